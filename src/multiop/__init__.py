@@ -1,0 +1,48 @@
+"""Multi-operator learning: one model for a whole family of operators G[α][u](x)."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from multiop.errors import MultiopError, MultiopWarning
+
+if TYPE_CHECKING:
+    from multiop.analysis.plots import plot
+    from multiop.data.operator_data import OperatorData
+    from multiop.data.reading import read
+    from multiop.equations.generation import generate
+    from multiop.surrogate.surrogate import Surrogate, load
+    from multiop.training.fitting import fit
+
+__version__ = "0.1.0"
+__all__ = [
+    "MultiopError",
+    "MultiopWarning",
+    "OperatorData",
+    "Surrogate",
+    "fit",
+    "generate",
+    "load",
+    "plot",
+    "read",
+]
+
+# Imported on first use, so that `multiop --help` does not wait for PyTorch.
+_HOMES = {
+    "OperatorData": "data.operator_data",
+    "Surrogate": "surrogate.surrogate",
+    "fit": "training.fitting",
+    "generate": "equations.generation",
+    "load": "surrogate.surrogate",
+    "plot": "analysis.plots",
+    "read": "data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'multiop' has no attribute {name!r}")
+    return getattr(import_module(f"multiop.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

@@ -1,0 +1,203 @@
+"""From a file's arrays and their roles to a checked Dataset, samples first, and its description."""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from multiop.data import values as checks
+from multiop.data.axis import SPACING_TOLERANCE, Axis
+from multiop.data.contents import Contents, check_fits
+from multiop.data.description import SAMPLE, Description, Variable
+from multiop.data.naming import Named, name_axes
+from multiop.data.roles import Roles
+from multiop.errors import MultiopError, listing, unknown
+
+
+def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]:
+    named = name_axes(contents, roles)
+    fields = [variable for variable in named if variable.role != "coord"]
+    sizes = {dim: n for variable in fields for dim, n in variable.sizes.items() if dim != SAMPLE}
+    count = max(variable.sizes.get(SAMPLE, 1) for variable in named)
+    check_fits(f"{contents.origin}", sum(contents[v.name].size * 4 for v in named))
+    for name in roles.log:
+        if name not in (v.name for v in named):
+            raise unknown("variable", name, (v.name for v in named), " to put on a log scale")
+
+    variables, arrays = [], {}
+    for variable in named:
+        described, arrays[variable.name] = _variable(contents, variable, sizes, count, variable.name in roles.log)
+        variables.append(described)
+    grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
+    for coord in [v for v in variables if v.role == "coord" and _is_grid_axis(v, arrays[v.name].values)]:
+        variables.remove(coord)
+        grid[coord.dims[0]] = arrays.pop(coord.name).values.ravel().astype(np.float64)
+    if roles.group is not None and roles.group not in arrays:
+        arrays[roles.group] = _group(contents, roles.group, count)
+
+    along = _along(roles.along, sizes, grid)
+    points = {dim: grid.get(dim, np.arange(n) / n) for dim, n in sizes.items()}
+    description = Description(
+        variables=tuple(variables),
+        periodic=_periods(roles.periodic, points, along),
+        along=along,
+        labels=labels,
+        gridded=tuple(grid),
+        group=roles.group,
+    )
+    units = {dim: contents[dim].units for dim in grid if dim in contents.arrays and contents[dim].units}
+    coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
+    dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})
+    return dataset, description
+
+
+def _variable(
+    contents: Contents, named: Named, sizes: dict[str, int], count: int, log: bool
+) -> tuple[Variable, xr.Variable]:
+    values = contents.load(named.name).reshape(named.shape)
+    dims = [dim for dim in named.dims if dim != SAMPLE]
+    if named.role == "coord":
+        dims = _coord_dims(named, dims, sizes)
+    per_sample = named.role != "coord" or SAMPLE in named.dims
+    leading = [named.dims.index(SAMPLE)] if SAMPLE in named.dims else []
+    values = values.transpose(leading + [named.dims.index(dim) for dim in dims])
+    values = values if leading else values[None]
+
+    categories = None
+    if named.role == "param" and values[0].size == 1 and checks.is_text(values):
+        values = checks.as_text(values)
+        categories = _categories(named.name, values)
+    else:
+        values = checks.as_numbers(named.name, values)
+        checks.check_finite(named.name, named.role, values)
+        if not per_sample and np.isnan(values).any():
+            raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
+        if log:
+            checks.check_positive(named.name, values)
+    units = contents[named.name].units
+    described = Variable(
+        name=named.name,
+        role=named.role,
+        dims=tuple(dims),
+        shape=values.shape[1:],
+        stored_dims=named.dims,
+        per_sample=per_sample,
+        units=units,
+        categories=categories,
+        log=log,
+    )
+    attrs = {"units": units} if units else {}
+    if not per_sample:
+        return described, xr.Variable(dims, values[0], attrs)
+    if len(values) < count:
+        values = np.broadcast_to(values, (count, *values.shape[1:]))
+    return described, xr.Variable([SAMPLE, *dims], values, attrs)
+
+
+def _categories(name: str, words: np.ndarray) -> tuple[str, ...]:
+    distinct = np.unique(words).tolist()
+    strays = [word for word in distinct if not checks.reads_as_number(word)]
+    if 0 < len(strays) < len(distinct) / 2:
+        raise MultiopError(
+            f"'{name}' mixes numbers with text, such as '{strays[0]}' in sample "
+            f"{np.flatnonzero(words == strays[0])[0]}. A parameter holds either numbers or labels: repair it."
+        )
+    return tuple(distinct)
+
+
+def _coord_dims(coord: Named, dims: list[str], sizes: dict[str, int]) -> list[str]:
+    """Its point dimensions, then at most one of components."""
+    components = [dim for dim in dims if dim not in sizes]
+    if len(components) > 1 or len(components) == len(dims):
+        raise MultiopError(
+            f"The coordinate '{coord.name}' has the dimensions {listing(dims)}, but the variables have "
+            f"{listing(sizes)}. Name the same dimension in both, as in --output NAME:sample,node "
+            f"--coord {coord.name}:node,xy."
+        )
+    return [dim for dim in dims if dim in sizes] + components
+
+
+def _is_grid_axis(coord: Variable, values: np.ndarray) -> bool:
+    is_one_axis = not coord.per_sample and coord.size == coord.shape[0]
+    return is_one_axis and (coord.name == coord.dims[0] or (not coord.log and _is_ordered(values.ravel())))
+
+
+def _is_ordered(points: np.ndarray) -> bool:
+    return bool((np.diff(points) > 0).all() or (np.diff(points) < 0).all())
+
+
+def _grid(
+    contents: Contents, sizes: dict[str, int], fields: set[str]
+) -> tuple[dict[str, np.ndarray], dict[str, tuple[str, ...]]]:
+    """A one-dimensional variable named like a dimension is its coordinate, or its labels."""
+    grid, labels = {}, {}
+    for dim, n in sizes.items():
+        if dim not in contents.arrays or dim in fields:
+            continue
+        array = contents[dim]
+        if array.size != max(array.shape, default=0):
+            continue
+        if array.size != n:
+            raise MultiopError(
+                f"The dimension '{dim}' has {n} points, but the variable '{dim}' that would be its "
+                f"coordinate has {array.size}. Check the order of the dimensions, or use another name."
+            )
+        points = contents.load(dim).ravel()
+        if checks.is_text(points):
+            labels[dim] = tuple(checks.as_text(points).tolist())
+            continue
+        grid[dim] = checks.as_numbers(dim, points).astype(np.float64)
+        if not np.isfinite(grid[dim]).all() or len(np.unique(grid[dim])) < n:
+            raise MultiopError(
+                f"The coordinate '{dim}' has repeated, missing or infinite values. Give each point its own."
+            )
+    return grid, labels
+
+
+def _group(contents: Contents, name: str, count: int) -> xr.Variable:
+    values = contents.load(name)
+    if values.size != count:
+        raise MultiopError(
+            f"The group '{name}' has the shape {values.shape}, but there are {count} samples. "
+            "It needs one value for each."
+        )
+    return xr.Variable(SAMPLE, (checks.as_text(values) if checks.is_text(values) else values).ravel())
+
+
+def _along(along: dict[str, str], sizes: dict[str, int], grid: dict[str, np.ndarray]) -> dict[str, str]:
+    for dim, target in along.items():
+        for name in (dim, target):
+            if name not in sizes:
+                raise unknown("dimension", name, sizes, " for --along")
+        if target in along:
+            raise MultiopError(f"--along {dim}={target} points at a dimension that is itself along another.")
+        if (dim in grid) != (target in grid):
+            has, lacks = (dim, target) if dim in grid else (target, dim)
+            raise MultiopError(
+                f"--along {dim}={target} needs to know where both lie, but '{has}' has a coordinate and "
+                f"'{lacks}' has none. Store one named '{lacks}', or name it with --coord NAME:{lacks}."
+            )
+    return along
+
+
+def _periods(
+    periodic: dict[str, float | None], points: dict[str, np.ndarray], along: dict[str, str]
+) -> dict[str, float]:
+    periods = {}
+    # A dimension that lies along another takes that one's period, so it goes first.
+    for dim in sorted(periodic, key=lambda dim: dim not in along):
+        if dim not in points:
+            error = unknown("dimension", dim, points, " for --periodic")
+            raise MultiopError(f"{error} To name an axis, write --input NAME:sample,{dim}.")
+        axis = Axis(points[dim], periodic[dim])
+        if axis.period is None:
+            if not axis.is_even:
+                raise MultiopError(
+                    f"'{dim}' is not evenly spaced, so its period is unknown. Pass --periodic {dim}=PERIOD."
+                )
+            axis = replace(axis, period=len(axis) * abs(axis.spacing))
+        assert axis.period is not None
+        if (span := np.ptp(axis.points)) > axis.period + SPACING_TOLERANCE * abs(axis.spacing):
+            raise MultiopError(f"'{dim}' spans {span:g}, more than its period of {axis.period:g}. Check it.")
+        periods[along.get(dim, dim)] = axis.period
+    return periods

@@ -1,0 +1,76 @@
+"""What the variables are: their roles, dimensions and sizes. Stored as JSON in files."""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+
+SAMPLE = "sample"
+
+Role = Literal["input", "param", "output", "coord"]
+
+
+class Record(BaseModel):
+    """Base of everything that is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Variable(Record):
+    name: str
+    role: Role
+    dims: tuple[str, ...]
+    """Without `sample`."""
+    shape: tuple[PositiveInt, ...]
+    stored_dims: tuple[str, ...]
+    """The order of the axes in the user's file, so that the next such file needs no flags."""
+    per_sample: bool = True
+    """False only for a coordinate that all samples share."""
+    units: str | None = None
+    categories: tuple[str, ...] | None = None
+    """The labels of a parameter that is no number."""
+    log: bool = False
+    """Whether models see its logarithm."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Description(Record):
+    variables: tuple[Variable, ...]
+    periodic: dict[str, PositiveFloat] = {}
+    along: dict[str, str] = {}
+    labels: dict[str, tuple[str, ...]] = {}
+    """Dimensions whose entries have names, such as the components of a velocity."""
+    gridded: tuple[str, ...] = ()
+    """Dimensions whose coordinate was given. The others are at i/n."""
+    group: str | None = None
+
+    def with_role(self, *roles: Role) -> tuple[Variable, ...]:
+        return tuple(variable for role in roles for variable in self.variables if variable.role == role)
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return self.with_role("input")
+
+    @property
+    def params(self) -> tuple[Variable, ...]:
+        return self.with_role("param")
+
+    @property
+    def outputs(self) -> tuple[Variable, ...]:
+        return self.with_role("output")
+
+    @property
+    def coords(self) -> tuple[Variable, ...]:
+        return self.with_role("coord")
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {dim: n for v in self.variables for dim, n in zip(v.dims, v.shape, strict=True)}
+
+    @property
+    def field_dims(self) -> tuple[str, ...]:
+        """The dimensions of inputs, parameters and outputs, as opposed to a mesh's components."""
+        return tuple(dict.fromkeys(d for v in self.with_role("output", "input", "param") for d in v.dims))

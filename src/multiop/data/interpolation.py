@@ -1,0 +1,121 @@
+"""Sparse matrices that carry values from a grid or a mesh to other points."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import Delaunay, KDTree, QhullError
+
+from multiop.data.axis import Axis
+
+EVEN_STENCIL = 6
+UNEVEN_STENCIL = 4
+# Beyond the last point a high degree amplifies errors more than it gains.
+OUTER_STENCIL = 3
+
+
+def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
+    """(query, point) weights of local polynomials, which wrap round a period.
+
+    A bounded axis is extended by one step at each end, and held constant beyond that.
+    """
+    queries = np.asarray(queries, dtype=np.float64)
+    order = np.argsort(axis.points)
+    nodes = axis.points[order]
+    stencil = EVEN_STENCIL if axis.is_even else UNEVEN_STENCIL
+    if axis.period is not None:
+        distinct = nodes < nodes[0] + axis.period - 1e-2 * abs(axis.spacing)
+        queries = nodes[0] + (queries - nodes[0]) % axis.period
+        nodes = np.concatenate([nodes[distinct] + turn * axis.period for turn in (-1, 0, 1)])
+        order = np.tile(order[distinct], 3)
+    elif len(nodes) > 1:
+        queries = queries.clip(2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2])
+
+    outside = (queries < nodes[0]) | (queries > nodes[-1])
+    rows, cols, weights = [], [], []
+    for chosen, count in ((~outside, stencil), (outside, OUTER_STENCIL)):
+        near, weight = _lagrange(nodes, queries[chosen], min(count, len(nodes)))
+        rows.append(np.repeat(np.flatnonzero(chosen), near.shape[1]))
+        cols.append(order[near].ravel())
+        weights.append(weight.ravel())
+    entries = np.concatenate(weights), (np.concatenate(rows), np.concatenate(cols))
+    return _without_dust(sparse.csr_array(entries, shape=(len(queries), len(axis))))
+
+
+def _lagrange(nodes: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    first = (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)
+    near = first[:, None] + np.arange(count)
+    at = nodes[near]
+    weights = np.ones_like(at)
+    for i in range(count):
+        for j in set(range(count)) - {i}:
+            weights[:, i] *= (queries - at[:, j]) / (at[:, i] - at[:, j])
+    return near, weights
+
+
+def on_mesh(nodes: np.ndarray, queries: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """(query, node) weights, linear on each simplex, and which queries lie outside the mesh.
+
+    A query outside takes the nearest node's value.
+    """
+    centre = nodes.mean(axis=0)
+    _, extents, directions = np.linalg.svd(nodes - centre, full_matrices=False)
+    # A flat mesh in a larger space, such as a plate in 3-D, is triangulated in its own plane.
+    basis = directions[extents >= 1e-7 * extents[0]].T
+    nodes, queries = (nodes - centre) @ basis, (queries - centre) @ basis
+    distance, nearest = KDTree(nodes).query(queries)
+    off_node = distance > 1e-6 * np.ptp(nodes, axis=0).max()
+    corners = np.repeat(nearest[:, None], nodes.shape[1] + 1, axis=1)
+    weights = np.zeros(corners.shape)
+    weights[:, 0] = 1
+    inside = np.zeros(len(queries), dtype=bool)
+    if off_node.any():
+        found, enclosing, barycentric = (_segments if nodes.shape[1] == 1 else _simplices)(nodes, queries)
+        inside = found & off_node
+        corners[inside], weights[inside] = enclosing[inside], barycentric[inside]
+    rows = np.repeat(np.arange(len(queries)), corners.shape[1])
+    matrix = sparse.csr_array((weights.ravel(), (rows, corners.ravel())), shape=(len(queries), len(nodes)))
+    return _without_dust(matrix), off_node & ~inside
+
+
+def _segments(nodes: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    distinct, first = np.unique(nodes[:, 0], return_index=True)
+    near, weights = _lagrange(distinct, queries[:, 0], min(2, len(distinct)))
+    return (queries[:, 0] >= distinct[0]) & (queries[:, 0] <= distinct[-1]), first[near], weights
+
+
+def _simplices(nodes: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    try:
+        mesh = Delaunay(nodes)
+    except QhullError:
+        mesh = Delaunay(nodes, qhull_options="QJ")
+    simplex = mesh.find_simplex(queries, tol=1e-6)
+    transform = mesh.transform[simplex]
+    partial = np.einsum("qij,qj->qi", transform[:, :-1], queries - transform[:, -1])
+    return simplex >= 0, mesh.simplices[simplex], np.column_stack([partial, 1 - partial.sum(axis=1)])
+
+
+def row_products(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    """Weights on a product grid, from each axis's weights for the same scattered queries."""
+    product = factors[0]
+    for factor in factors[1:]:
+        left = product.tocoo()
+        right = factor[left.row].tocoo()
+        cols = left.col[right.row].astype(np.int64) * factor.shape[1] + right.col
+        entries = left.data[right.row] * right.data, (left.row[right.row], cols)
+        product = sparse.csr_array(entries, shape=(product.shape[0], product.shape[1] * factor.shape[1]))
+    return product
+
+
+def apply(weights: sparse.csr_array, values: np.ndarray, axis: int) -> np.ndarray:
+    """Carry one axis of `values` to the queries."""
+    moved = np.moveaxis(values, axis, 0)
+    carried = weights @ moved.reshape(len(moved), -1)
+    return np.moveaxis(carried.reshape(-1, *moved.shape[1:]), 0, axis)
+
+
+def _without_dust(weights: sparse.csr_array) -> sparse.csr_array:
+    # A query on a node must not inherit NaN from a masked neighbour.
+    weights.data[np.abs(weights.data) < 1e-12] = 0
+    weights.eliminate_zeros()
+    return weights

@@ -1,0 +1,128 @@
+"""A description with its coordinates: all that a model may know before it sees values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from multiop.data.axis import Axis
+from multiop.data.description import Description, Variable
+
+# Unless it is periodic, a shorter axis is taken for channels, such as a velocity's components.
+SHORTEST_GRID = 6
+
+
+@dataclass(frozen=True)
+class Layout:
+    description: Description
+    coordinates: Mapping[str, np.ndarray]
+    """Of every dimension, and of every `coord` variable that all samples share."""
+
+    def axis(self, dim: str) -> Axis:
+        period = self.description.periodic.get(self.description.along.get(dim, dim))
+        return Axis(self.coordinates[dim], period)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether each sample has its own output points."""
+        return any(c.per_sample for output in self.description.outputs for c in self.mesh_of(output))
+
+    def mesh_of(self, variable: Variable) -> tuple[Variable, ...]:
+        """The `coord` variables that place this variable's points."""
+        return tuple(c for c in self.description.coords if set(self.point_dims(c)) <= set(variable.dims))
+
+    def point_dims(self, coord: Variable) -> tuple[str, ...]:
+        return tuple(dim for dim in coord.dims if dim in self.description.field_dims)
+
+    def mesh_dims(self, variable: Variable) -> tuple[str, ...]:
+        covered = {dim for coord in self.mesh_of(variable) for dim in coord.dims}
+        return tuple(dim for dim in variable.dims if dim in covered)
+
+    def plain_dims(self, variable: Variable) -> tuple[str, ...]:
+        """The dimensions that no mesh covers."""
+        return tuple(dim for dim in variable.dims if dim not in self.mesh_dims(variable))
+
+    def is_channel(self, dim: str) -> bool:
+        """Whether there is nothing between the entries of this dimension."""
+        described = self.description
+        if dim in described.labels or len(self.axis(dim)) == 1:
+            return True
+        placed = dim in described.gridded or self.axis(dim).period is not None
+        return not placed and len(self.axis(dim)) < SHORTEST_GRID
+
+    def is_function(self, param: Variable) -> bool:
+        """Whether a parameter samples a function, rather than listing unrelated numbers."""
+        described = self.description
+        placed = {dim for variable in described.with_role("input", "output") for dim in variable.dims}
+        return any(
+            dim in described.along or dim in described.periodic or (dim in placed and not self.is_channel(dim))
+            for dim in param.dims
+        )
+
+    def dim_along(self, variable: Variable, dim: str) -> str | None:
+        """The variable's own dimension on the physical axis that `dim` samples."""
+        along = self.description.along
+        return next((own for own in variable.dims if along.get(own, own) == along.get(dim, dim)), None)
+
+    def shared_grid(self) -> tuple[str, ...]:
+        """The grid axes of every output along which an input, or a parameter, also varies."""
+        described = self.description
+        return tuple(
+            dim
+            for dim in described.outputs[0].dims
+            if all(dim in self.plain_dims(output) for output in described.outputs)
+            and not self.is_channel(dim)
+            and len(self.axis(dim)) >= SHORTEST_GRID
+            and any(self.dim_along(variable, dim) for variable in described.with_role("input", "param"))
+        )
+
+    def periods(self, variable: Variable) -> list[float | None]:
+        """One for each column of `points`."""
+        components = sum(self._components(coord) for coord in self.mesh_of(variable))
+        return [self.axis(dim).period for dim in self.plain_dims(variable)] + [None] * components
+
+    def points(self, variable: Variable, own: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """Where each value lies: (point, coordinate), after a sample axis if samples have their `own`.
+
+        The columns are the plain dimensions in order, then the components of each mesh coordinate.
+        """
+        dims = self.plain_dims(variable)
+        columns = [spread(self.coordinates[dim][None], (dim,), variable) for dim in dims]
+        columns += self.mesh_columns(variable, own or {})
+        if not columns:
+            return np.zeros((1, 0))
+        stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
+        return stacked if any(coord.per_sample for coord in self.mesh_of(variable)) else stacked[0]
+
+    def mesh_columns(self, variable: Variable, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Each component of the mesh at each of the variable's points, as (sample or 1, point)."""
+        columns = []
+        for coord in self.mesh_of(variable):
+            values = own[coord.name] if coord.per_sample else self.coordinates[coord.name][None]
+            values = np.log(values) if coord.log else values
+            dims = self.point_dims(coord)
+            values = values.reshape(*values.shape[: len(dims) + 1], -1)
+            columns += [spread(component, dims, variable) for component in np.moveaxis(values, -1, 0)]
+        return columns
+
+    def _components(self, coord: Variable) -> int:
+        return coord.shape[-1] if len(coord.dims) > len(self.point_dims(coord)) else 1
+
+
+def spread(values: np.ndarray, dims: tuple[str, ...], variable: Variable) -> np.ndarray:
+    """Repeat (sample, *dims) over the variable's other dimensions, as (sample, point)."""
+    order = [dims.index(dim) + 1 for dim in variable.dims if dim in dims]
+    shape = [n if dim in dims else 1 for dim, n in zip(variable.dims, variable.shape, strict=True)]
+    aligned = values.transpose(0, *order).reshape(len(values), *shape)
+    return np.broadcast_to(aligned, (len(values), *variable.shape)).reshape(len(values), -1)
+
+
+def width(variable: Variable) -> int:
+    """Its columns in a model's tensors, where a label takes one for each category."""
+    return variable.size * len(variable.categories or (None,))
+
+
+def columns(variables: tuple[Variable, ...]) -> dict[str, slice]:
+    """Where each variable lies once they are flattened and set side by side."""
+    ends = np.cumsum([width(variable) for variable in variables], dtype=int).tolist()
+    return {v.name: slice(end - width(v), end) for v, end in zip(variables, ends, strict=True)}

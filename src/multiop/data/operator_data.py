@@ -1,0 +1,128 @@
+"""Samples of a family of operators, with the role of every variable."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from multiop.data.assembly import assemble
+from multiop.data.contents import Contents, from_memory
+from multiop.data.description import SAMPLE, Description
+from multiop.data.formats import write_file
+from multiop.data.layout import Layout
+from multiop.data.roles import Names, Periodic, Roles
+from multiop.errors import MultiopError, listing
+
+
+class OperatorData:
+    """Inputs u, parameters α and outputs G[α][u], checked and with their samples first.
+
+    `source` is an `xarray.Dataset` or a dict of arrays. Each name in `inputs`, `params`, `outputs` and
+    `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension `sample` counts the cases. `periodic` lists
+    dimensions, or maps them to periods. `along` maps a dimension to another that samples the same physical
+    axis. Samples with equal values of the variable `group` stay together in validation. Models see the
+    logarithm of the variables in `log`.
+
+    `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
+    """
+
+    dataset: xr.Dataset
+    _description: Description
+
+    def __init__(
+        self,
+        source: xr.Dataset | Mapping[str, Any],
+        *,
+        inputs: Names = (),
+        params: Names = (),
+        outputs: Names = (),
+        coords: Names = (),
+        periodic: Periodic = (),
+        along: Mapping[str, str] | None = None,
+        group: str | None = None,
+        log: Names = (),
+    ) -> None:
+        roles = Roles.given(
+            inputs=inputs,
+            params=params,
+            outputs=outputs,
+            coords=coords,
+            periodic=periodic,
+            along=along,
+            group=group,
+            log=log,
+        )
+        contents = from_memory(source)
+        require_task(roles, contents)
+        self.dataset, self._description = assemble(contents, roles)
+
+    def __len__(self) -> int:
+        return self.dataset.sizes[SAMPLE]
+
+    def __getitem__(self, samples: int | slice | Sequence[int] | np.ndarray) -> "OperatorData":
+        chosen = [samples] if isinstance(samples, int | np.integer) else samples
+        return described(self.dataset.isel({SAMPLE: chosen}), self._description)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"OperatorData of {len(self)} samples", *variable_lines(self._description)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that describes itself, so that `multiop.read` needs no roles for it."""
+        write_file(self.dataset, Path(path), Roles.of(self._description))
+
+
+def described(dataset: xr.Dataset, description: Description) -> OperatorData:
+    """Wrap what `assemble` has already checked."""
+    data = object.__new__(OperatorData)
+    data.dataset, data._description = dataset, description
+    return data
+
+
+def require_task(roles: Roles, contents: Contents) -> None:
+    if not roles.outputs or not (roles.inputs or roles.params):
+        lacking = "input or parameter" if roles.outputs else "output"
+        raise MultiopError(
+            f"No {lacking} is named. Name at least one --output, and one --input or --param (in Python: "
+            f"outputs=, inputs=, params=). The variables in {contents.origin} are: {listing(contents.arrays)}."
+        )
+
+
+def layout_of(data: OperatorData) -> Layout:
+    description = data._description
+    coordinates = {
+        dim: data.dataset[dim].values if dim in description.gridded else np.arange(n) / n
+        for dim, n in description.sizes.items()
+    }
+    for coord in description.coords:
+        if not coord.per_sample:
+            coordinates[coord.name] = data.dataset[coord.name].values.astype(np.float64)
+    return Layout(description, coordinates)
+
+
+def operators_of(data: OperatorData) -> np.ndarray | None:
+    """Number each sample's group, or else its distinct parameters. None where nothing repeats."""
+    description = data._description
+    names = [description.group] if description.group else [param.name for param in description.params]
+    if not names:
+        return None
+    numbers: dict[tuple[bytes, ...], int] = {}
+    arrays = [data.dataset[name].values for name in names]
+    keys = (tuple(values[i].tobytes() for values in arrays) for i in range(len(data)))
+    operators = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return operators if len(numbers) < len(data) or description.group else None
+
+
+def variable_lines(description: Description) -> list[str]:
+    lines = []
+    for variable in description.variables:
+        sizes = [f"{dim} {n}" for dim, n in zip(variable.dims, variable.shape, strict=True)]
+        notes = [f"[{variable.units}]"] * bool(variable.units) + ["on a log scale"] * variable.log
+        notes += [f"one of {listing(variable.categories)}"] if variable.categories else []
+        shape = ", ".join([SAMPLE] * variable.per_sample + sizes)
+        lines.append(" ".join([f"  {variable.role:<7}{variable.name} ({shape})", *notes]))
+    lines += [f"  {dim} has the period {period:g}" for dim, period in description.periodic.items()]
+    lines += [f"  {dim} lies along {target}" for dim, target in description.along.items()]
+    return lines

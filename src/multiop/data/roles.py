@@ -1,0 +1,73 @@
+"""What the user says about a file: the role flags, or their spelling in Python."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from pydantic import PositiveFloat, ValidationError
+
+from multiop.data.description import Description, Record
+from multiop.errors import MultiopError
+
+Names = str | Iterable[str]
+Periodic = Names | Mapping[str, float | None]
+
+
+class Roles(Record):
+    """Each entry of the four lists is `NAME` or `NAME:dim,dim,…`."""
+
+    inputs: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    coords: tuple[str, ...] = ()
+    periodic: dict[str, PositiveFloat | None] = {}
+    along: dict[str, str] = {}
+    group: str | None = None
+    log: tuple[str, ...] = ()
+
+    @classmethod
+    def given(cls, *, periodic: Periodic = (), **others: Any) -> "Roles":
+        """Accept a lone name for a list of them, and a list of dimensions for `periodic`."""
+        for key in ("inputs", "params", "outputs", "coords", "log"):
+            if isinstance(others.get(key), str):
+                others[key] = [others[key]]
+        if not isinstance(periodic, Mapping):
+            periodic = dict.fromkeys([periodic] if isinstance(periodic, str) else periodic)
+        stated = {key: value for key, value in others.items() if value is not None}
+        try:
+            return cls.model_validate({**stated, "periodic": periodic})
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = " ".join(map(str, first["loc"]))
+            raise MultiopError(f"{where}: {first['msg']}, but found {first['input']!r}.") from error
+
+    @classmethod
+    def of(cls, description: Description) -> "Roles":
+        """The roles that read a described data set back from a file with samples first."""
+
+        def spelled(role: Any) -> tuple[str, ...]:
+            return tuple(
+                f"{v.name}:{','.join(('sample',) * v.per_sample + v.dims)}" for v in description.with_role(role)
+            )
+
+        return cls(
+            inputs=spelled("input"),
+            params=spelled("param"),
+            outputs=spelled("output"),
+            coords=spelled("coord"),
+            periodic=dict(description.periodic),
+            along=description.along,
+            group=description.group,
+            log=tuple(v.name for v in description.variables if v.log),
+        )
+
+    @property
+    def names_variables(self) -> bool:
+        return bool(self.inputs or self.params or self.outputs)
+
+
+def split_spec(spec: str, names: Collection[str]) -> tuple[str, tuple[str, ...] | None]:
+    """`NAME:dim,dim` splits at its last colon, and an exact name wins."""
+    if spec in names or ":" not in spec:
+        return spec, None
+    name, _, dims = spec.rpartition(":")
+    return name, tuple(dim.strip() for dim in dims.split(",")) if dims else ()

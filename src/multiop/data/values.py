@@ -1,0 +1,75 @@
+"""Checks on the numbers themselves."""
+
+import numpy as np
+
+from multiop.data.description import Role
+from multiop.errors import MultiopError
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "US" or (
+        values.dtype.kind == "O" and all(isinstance(value, str | bytes) for value in values.flat)
+    )
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    words = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat]
+    return np.array(words, dtype=str).reshape(values.shape)
+
+
+def reads_as_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
+    """float32 where that is exact, and float64 otherwise."""
+    kind = values.dtype.kind
+    if kind in "mM":
+        return (values - (np.datetime64(0, "s") if kind == "M" else 0)) / np.timedelta64(1, "s")
+    if kind == "c":
+        raise MultiopError(f"'{name}' is complex. Store its real and imaginary parts as two variables.")
+    if kind not in "biuf":
+        example = next((v for v in values.flat if not reads_as_number(str(v))), values.flat[0])
+        raise MultiopError(
+            f"'{name}' must hold numbers, but holds text or objects such as '{str(example)[:40]}'. "
+            "Convert it to numbers, or choose another variable."
+        )
+    is_short = values.dtype.itemsize <= (4 if kind == "f" else 2)
+    return values.astype(np.float32 if is_short else np.float64, copy=False)
+
+
+def check_finite(name: str, role: Role, values: np.ndarray) -> None:
+    """NaN masks a point of an output or of a sample's own mesh, or the same points of every input."""
+    if np.isfinite(values.min()) and np.isfinite(values.max()):
+        return
+    rows = values.reshape(len(values), -1)
+    if (infinite := np.isinf(rows).any(axis=1)).any():
+        raise MultiopError(
+            f"'{name}' is infinite in sample {infinite.argmax()} ({infinite.sum()} of {len(rows)} samples "
+            "are affected). Values must be finite: remove or repair those samples."
+        )
+    missing = np.isnan(rows)
+    if (empty := missing.all(axis=1)).any():
+        raise MultiopError(
+            f"'{name}' is missing (NaN) throughout sample {empty.argmax()} ({empty.sum()} of {len(rows)} "
+            "samples are affected). Remove or repair those samples."
+        )
+    stray = (missing & ~missing.all(axis=0)).any(axis=1)
+    if role in ("input", "param") and stray.any():
+        raise MultiopError(
+            f"'{name}' has a missing value (NaN) in sample {stray.argmax()} ({stray.sum()} of {len(rows)} "
+            f"samples are affected). NaN in an input or parameter is allowed only as a mask of the same "
+            "points in every sample. Fill the gaps, or remove those samples."
+        )
+
+
+def check_positive(name: str, values: np.ndarray) -> None:
+    if (least := np.nanmin(values)) <= 0:
+        raise MultiopError(
+            f"'{name}' is on a log scale, which needs positive values, but it reaches {least:g}. "
+            "Remove those values, or the log scale."
+        )

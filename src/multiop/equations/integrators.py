@@ -1,0 +1,54 @@
+"""Time stepping for equations that are stiff only in their linear part."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from multiop.equations.equation import INTERVAL, TIMES, Field, Spectrum, to_field
+
+
+def exponential_rk4(
+    spectrum: Spectrum, linear: Tensor, nonlinear: Callable[[Spectrum], Spectrum], steps: int
+) -> Iterator[Field]:
+    """Solve û' = linear·û + nonlinear(û) by the fourth-order scheme of Cox and Matthews (2002)."""
+    dt = INTERVAL / steps
+    z = dt * linear.to(torch.complex128)
+    phi1, phi2, phi3 = _phi_functions(z)
+    whole, half, stage, first, middle, last = (
+        weight.to(spectrum.dtype)
+        for weight in (
+            _flush(z.exp()),
+            _flush((z / 2).exp()),
+            dt / 2 * _phi_functions(z / 2)[0],
+            dt * (phi1 - 3 * phi2 + 4 * phi3),
+            dt * (2 * phi2 - 4 * phi3),
+            dt * (4 * phi3 - phi2),
+        )
+    )
+    for _ in TIMES:
+        for _ in range(steps):
+            at_start = nonlinear(spectrum)
+            halfway = half * spectrum
+            a = halfway + stage * at_start
+            at_a = nonlinear(a)
+            at_b = nonlinear(halfway + stage * at_a)
+            at_c = nonlinear(half * a + stage * (2 * at_b - at_start))
+            spectrum = whole * spectrum + first * at_start + middle * (at_a + at_b) + last * at_c
+        yield to_field(spectrum)
+
+
+def _phi_functions(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """φ_j(z) = Σ zⁿ/(n+j)!, by the series near 0, where the closed form cancels."""
+    small = z.abs() < 0.02
+    safe = torch.where(small, 1, z)
+    closed = (((safe.exp() - 1) / safe - 1) / safe - 1 / 2) / safe
+    series = 1 / 6 + z * (1 / 24 + z * (1 / 120 + z * (1 / 720 + z / 5040)))
+    phi3 = torch.where(small, series, closed)
+    phi2 = torch.where(small, 1 / 2 + z * phi3, ((safe.exp() - 1) / safe - 1) / safe)
+    return torch.where(small, 1 + z * phi2, (safe.exp() - 1) / safe), phi2, phi3
+
+
+def _flush(decay: Tensor) -> Tensor:
+    # Denormal numbers are many times slower to multiply.
+    return torch.where(decay.abs() < 1e-20, 0, decay)

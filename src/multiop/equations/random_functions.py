@@ -1,0 +1,58 @@
+"""The benchmark's random initial conditions and coefficient functions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from multiop.equations.equation import PERIOD, Field, grid
+
+WAVES = 4
+CORRELATION_LENGTH = 0.5
+WINDOW_EDGE = 0.1
+FINE_POINTS = 2048
+
+
+@dataclass(frozen=True)
+class InitialConditions:
+    """Sums of four sines; a tenth folded by |u|, half negated and a tenth windowed."""
+
+    draws: np.ndarray
+    """One row of uniform numbers for each function, so that more samples only add rows."""
+
+    @classmethod
+    def draw(cls, random: np.random.Generator, count: int) -> "InitialConditions":
+        return cls(random.random((count, 3 * WAVES + 5)))
+
+    def on_fine_grid(self, rows: slice | np.ndarray, *, scaled: bool) -> Field:
+        draws = torch.from_numpy(self.draws[rows])
+        modes, amplitudes, phases = draws[:, : 3 * WAVES].split(WAVES, dim=1)
+        folded, negated, windowed, start, end = draws[:, 3 * WAVES :].T
+        x = torch.from_numpy(grid(FINE_POINTS))
+
+        coefficients = torch.zeros(len(draws), WAVES, dtype=torch.complex128)
+        coefficients.scatter_add_(1, (WAVES * modes).long(), torch.polar(amplitudes, 2 * torch.pi * phases))
+        angles = torch.pi * torch.arange(1, WAVES + 1)[:, None].double() * x
+        u = coefficients.real @ angles.sin() + coefficients.imag @ angles.cos()
+
+        u[folded < 0.1] = u[folded < 0.1].abs()
+        u[negated < 0.5] *= -1
+        chosen = windowed < 0.1
+        a, b = 0.2 + 0.7 * start[chosen, None], 1.1 + 0.7 * end[chosen, None]
+        u[chosen] *= sum(
+            (torch.tanh((x + shift - a) / WINDOW_EDGE) - torch.tanh((x + shift - b) / WINDOW_EDGE)) / 2
+            for shift in (-PERIOD, 0, PERIOD)
+        )
+        if scaled:
+            u -= u.amin(dim=1, keepdim=True)
+            u /= u.amax(dim=1, keepdim=True)
+        return u
+
+
+def gaussian_process(random: np.random.Generator, count: int, distances: np.ndarray) -> np.ndarray:
+    """Draws with the kernel exp(−d²/(2·0.5²)), each scaled to span [0, 1]."""
+    variances, modes = np.linalg.eigh(np.exp(-(distances**2) / (2 * CORRELATION_LENGTH**2)))
+    # The symmetric root is unique, so a seed gives the same draws whichever signs LAPACK chooses.
+    root = (modes * np.sqrt(np.where(variances > 1e-11, variances, 0))) @ modes.T
+    draws = random.standard_normal((count, len(distances))) @ root
+    return (draws - draws.min(axis=1, keepdims=True)) / np.ptp(draws, axis=1, keepdims=True)

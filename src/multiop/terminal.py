@@ -1,0 +1,56 @@
+"""Progress and messages on standard error. Text from files is never read as markup."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+SECONDS_BETWEEN_LOG_LINES = 5.0
+
+Report = Callable[[float, str], None]
+"""Takes the fraction done and a few words on the state of the work."""
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, which a terminal would otherwise obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def say(message: object) -> None:
+    console(stderr=True).print(printable(message))
+
+
+def percent(fraction: float | None) -> str:
+    if fraction is None:
+        return "not measured"
+    return f"{100 * fraction:.3g}%" if fraction < 10 else f"{100 * fraction:.0f}%"
+
+
+@contextmanager
+def progress(title: str, *, shown: bool) -> Iterator[Report]:
+    """A bar on a terminal, and a line every few seconds in a log."""
+    screen = console(stderr=True)
+    if not shown:
+        yield lambda fraction, state: None
+    elif screen.is_terminal or screen.is_jupyter:
+        columns = TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        note = TextColumn("{task.description}", markup=False)
+        with Progress(*columns, note, console=screen, transient=True, refresh_per_second=2) as bar:
+            task = bar.add_task("", total=1.0)
+            yield lambda fraction, state: bar.update(task, completed=fraction, description=state)
+    else:
+        last_line = time.monotonic()
+
+        def log(fraction: float, state: str) -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= SECONDS_BETWEEN_LOG_LINES:
+                last_line = time.monotonic()
+                say(f"{title} {min(fraction, 1):4.0%}  {state}".rstrip())
+
+        yield log
