@@ -29,8 +29,10 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         described, arrays[variable.name] = _variable(contents, variable, sizes, count, variable.name in roles.log)
         variables.append(described)
     grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
+    gridded = {dim: dim for dim in grid}
     for coord in [v for v in variables if v.role == "coord" and _is_grid_axis(v, arrays[v.name].values)]:
         variables.remove(coord)
+        gridded[coord.dims[0]] = coord.name
         grid[coord.dims[0]] = arrays.pop(coord.name).values.ravel().astype(np.float64)
     if roles.group is not None and roles.group not in arrays:
         arrays[roles.group] = _group(contents, roles.group, count)
@@ -42,10 +44,10 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         periodic=_periods(roles.periodic, points, along),
         along=along,
         labels=labels,
-        gridded=tuple(grid),
+        gridded=gridded,
         group=roles.group,
     )
-    units = {dim: contents[dim].units for dim in grid if dim in contents.arrays and contents[dim].units}
+    units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
     coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
     dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})
     return dataset, description

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from multiop.data.roles import Roles
 from multiop.errors import MultiopError, unknown
 
 Index = tuple[int | slice, ...]
@@ -37,7 +38,7 @@ class Contents:
     arrays: dict[str, Array]
     origin: str = "the data"
     attributes: dict[str, Any] = field(default_factory=dict)
-    roles: dict[str, Any] | None = None
+    roles: Roles | None = None
     """Set where the file describes itself."""
 
     def __getitem__(self, name: str) -> Array:

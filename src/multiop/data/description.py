@@ -43,8 +43,8 @@ class Description(Record):
     along: dict[str, str] = {}
     labels: dict[str, tuple[str, ...]] = {}
     """Dimensions whose entries have names, such as the components of a velocity."""
-    gridded: tuple[str, ...] = ()
-    """Dimensions whose coordinate was given. The others are at i/n."""
+    gridded: dict[str, str] = {}
+    """The dimensions whose coordinate was given, and the variable that held it. The others are at i/n."""
     group: str | None = None
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:
@@ -69,6 +69,11 @@ class Description(Record):
     @property
     def sizes(self) -> dict[str, int]:
         return {dim: n for v in self.variables for dim, n in zip(v.dims, v.shape, strict=True)}
+
+    @property
+    def coordinate_names(self) -> list[str]:
+        """Every dimension, then every `coord` variable that all samples share."""
+        return [*self.sizes, *(coord.name for coord in self.coords if not coord.per_sample)]
 
     @property
     def field_dims(self) -> tuple[str, ...]:

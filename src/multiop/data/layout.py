@@ -65,20 +65,24 @@ class Layout:
         return next((own for own in variable.dims if along.get(own, own) == along.get(dim, dim)), None)
 
     def shared_grid(self) -> tuple[str, ...]:
-        """The grid axes of every output along which an input, or a parameter, also varies."""
+        """The grid axes of every output along which an input, or failing that a parameter, also varies."""
         described = self.description
-        return tuple(
+        grid = [
             dim
             for dim in described.outputs[0].dims
             if all(dim in self.plain_dims(output) for output in described.outputs)
             and not self.is_channel(dim)
             and len(self.axis(dim)) >= SHORTEST_GRID
-            and any(self.dim_along(variable, dim) for variable in described.with_role("input", "param"))
+        ]
+        of_inputs, of_params = (
+            tuple(dim for dim in grid if any(self.dim_along(variable, dim) for variable in variables))
+            for variables in (described.inputs, described.params)
         )
+        return of_inputs or of_params
 
     def periods(self, variable: Variable) -> list[float | None]:
         """One for each column of `points`."""
-        components = sum(self._components(coord) for coord in self.mesh_of(variable))
+        components = sum(self.components(coord) for coord in self.mesh_of(variable))
         return [self.axis(dim).period for dim in self.plain_dims(variable)] + [None] * components
 
     def points(self, variable: Variable, own: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
@@ -87,14 +91,23 @@ class Layout:
         The columns are the plain dimensions in order, then the components of each mesh coordinate.
         """
         dims = self.plain_dims(variable)
+        variable = variable.model_copy(update={"shape": self.shape_with(variable, own or {})})
         columns = [spread(self.coordinates[dim][None], (dim,), variable) for dim in dims]
-        columns += self.mesh_columns(variable, own or {})
+        columns += self._mesh_columns(variable, own or {})
         if not columns:
             return np.zeros((1, 0))
         stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
         return stacked if any(coord.per_sample for coord in self.mesh_of(variable)) else stacked[0]
 
-    def mesh_columns(self, variable: Variable, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def shape_with(self, variable: Variable, own: Mapping[str, np.ndarray]) -> tuple[int, ...]:
+        """New samples with their own points may have another number of them."""
+        sizes = dict(zip(variable.dims, variable.shape, strict=True))
+        for coord in self.mesh_of(variable):
+            if coord.per_sample and coord.name in own:
+                sizes.update(zip(self.point_dims(coord), own[coord.name].shape[1:], strict=False))
+        return tuple(sizes.values())
+
+    def _mesh_columns(self, variable: Variable, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Each component of the mesh at each of the variable's points, as (sample or 1, point)."""
         columns = []
         for coord in self.mesh_of(variable):
@@ -105,7 +118,7 @@ class Layout:
             columns += [spread(component, dims, variable) for component in np.moveaxis(values, -1, 0)]
         return columns
 
-    def _components(self, coord: Variable) -> int:
+    def components(self, coord: Variable) -> int:
         return coord.shape[-1] if len(coord.dims) > len(self.point_dims(coord)) else 1
 
 

@@ -1,0 +1,171 @@
+"""Other points at which to have a variable: a new grid, scattered points, a new mesh, or a mixture."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from multiop.data import interpolation
+from multiop.data.contents import Contents, from_memory
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.data.values import as_numbers, check_positive
+from multiop.errors import MultiopError, listing, warn
+
+POINT = "point"
+
+
+@dataclass(frozen=True)
+class Query:
+    """New values for some of a layout's coordinates. Those that share a new dimension vary together."""
+
+    layout: Layout
+    values: Mapping[str, np.ndarray]
+    """By dimension, (point,), or by mesh coordinate, (point, component)."""
+    new_dims: Mapping[str, str]
+
+    def _replaced(self, variable: Variable) -> dict[str, str]:
+        """The new dimension of each of the variable's own that is replaced."""
+        replaced = {dim: self.new_dims[dim] for dim in self.layout.plain_dims(variable) if dim in self.values}
+        for coord in self.layout.mesh_of(variable):
+            if coord.name in self.values:
+                replaced |= dict.fromkeys(self.layout.mesh_dims(variable), self.new_dims[coord.name])
+        return replaced
+
+    def sizes(self, variable: Variable) -> dict[str, int]:
+        replaced = self._replaced(variable)
+        lengths = {self.new_dims[name]: len(values) for name, values in self.values.items()}
+        pairs = zip(variable.dims, variable.shape, strict=True)
+        return dict((replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs)
+
+    def carry(self, variable: Variable, values: np.ndarray) -> np.ndarray:
+        """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
+        replaced, dims = self._replaced(variable), list(variable.dims)
+        mesh_dims = self.layout.mesh_dims(variable)
+        for new_dim in dict.fromkeys(replaced.values()):
+            plain = [dim for dim in dims if replaced.get(dim) == new_dim and dim not in mesh_dims]
+            meshed = [dim for dim in mesh_dims if replaced.get(dim) == new_dim]
+            factors = [interpolation.along_axis(self.layout.axis(dim), self.values[dim]) for dim in plain]
+            factors += [self._mesh_weights(variable)] if meshed else []
+            axes = [dims.index(dim) + 1 for dim in plain + meshed]
+            gathered = np.moveaxis(values, axes, range(len(axes)))
+            gathered = gathered.reshape(-1, *gathered.shape[len(axes) :])
+            values = np.moveaxis(interpolation.apply(interpolation.row_products(factors), gathered, 0), 0, min(axes))
+            dims = [dim for dim in dims if dim not in plain + meshed]
+            dims.insert(min(axes) - 1, "")
+        return values
+
+    def _mesh_queries(self, variable: Variable) -> np.ndarray:
+        mesh = self.layout.mesh_of(variable)
+        return np.hstack([np.log(self.values[c.name]) if c.log else self.values[c.name] for c in mesh])
+
+    def _mesh_weights(self, variable: Variable) -> sparse.csr_array:
+        sizes = {dim: self.layout.description.sizes[dim] for dim in self.layout.mesh_dims(variable)}
+        on_mesh = variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())})
+        weights, outside = interpolation.on_mesh(self.layout.points(on_mesh), self._mesh_queries(variable))
+        if outside.any():
+            warn(
+                f"{outside.sum()} of {len(outside)} points lie outside the mesh of '{variable.name}'. "
+                "They take the nearest node's value."
+            )
+        return weights
+
+    def points(self, variable: Variable) -> np.ndarray:
+        """The new points, with the columns of `Layout.points`."""
+        sizes, replaced = self.sizes(variable), self._replaced(variable)
+        indices = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True))
+        columns = [np.zeros((math.prod(sizes.values()), 0))]
+        for dim in self.layout.plain_dims(variable):
+            columns.append(self.values.get(dim, self.layout.coordinates[dim])[indices[replaced.get(dim, dim)], None])
+        if mesh_dims := self.layout.mesh_dims(variable):
+            if mesh_dims[0] in replaced:
+                columns.append(self._mesh_queries(variable)[indices[replaced[mesh_dims[0]]]])
+            else:
+                nodes = self.layout.points(variable)[:, len(columns) - 1 :].reshape(*variable.shape, -1)
+                columns.append(nodes[tuple(indices[dim] if dim in mesh_dims else 0 for dim in variable.dims)])
+        return np.hstack(columns)
+
+    def warn_outside(self) -> None:
+        for dim in set(self.values) & set(self.layout.description.sizes):
+            axis, values = self.layout.axis(dim), self.values[dim]
+            margin = 1.001 * abs(axis.spacing)
+            lowest, highest = axis.points.min(), axis.points.max()
+            outside = (values < lowest - margin) | (values > highest + margin)
+            if axis.period is None and outside.any():
+                warn(
+                    f"{outside.sum()} of {len(values)} values of '{dim}', such as {values[outside][0]:g}, lie "
+                    f"outside the training range of {lowest:g} to {highest:g}. Do not trust the answers there."
+                )
+
+
+def query_from(layout: Layout, at: Any) -> Query:
+    """Read a user's `at`: coordinates by name, or one array of scattered points with a column for each."""
+    described = layout.description
+    dims = list(dict.fromkeys(d for v in described.outputs for d in layout.plain_dims(v) if not layout.is_channel(d)))
+    mesh = {coord.name: coord for output in described.outputs for coord in layout.mesh_of(output)}
+    contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
+    aliases = {described.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
+    found = {aliases[name]: name for name in contents.arrays if name in aliases}
+    if not found and len(contents.arrays) == 1 and contents.arrays[next(iter(contents.arrays))].dims is None:
+        (name,) = contents.arrays
+        if len(contents[name].shape) == 2 or not isinstance(at, Mapping):
+            return _scattered(layout, _finite(name, contents.load(name)), dims, mesh)
+    strays = [name for name in contents.arrays if name not in aliases] if isinstance(at, dict) else []
+    if not found or strays:
+        raise MultiopError(
+            f"The points to predict at must be given as the coordinates {listing([*dims, *mesh])}, but "
+            f"{contents.origin} has {listing(strays or contents.arrays)}. Rename them."
+        )
+
+    values, new_dims = {}, {}
+    for key, name in found.items():
+        points, named = _finite(name, contents.load(name)), contents[name].dims
+        components = layout.components(mesh[key]) if key in mesh else 1
+        if points.ndim == 2 and points.shape[0] == components != points.shape[1]:
+            points, named = points.T, named and named[::-1]
+        if (points.shape[-1] != components if components > 1 else points.size != max(points.shape, default=1)):
+            raise MultiopError(
+                f"'{name}' has the shape {points.shape}, but must list points"
+                f"{f' with {components} components' * (components > 1)}. For scattered points, give one "
+                f"array with the columns {listing([*dims, *mesh])}."
+            )
+        values[key] = points.reshape(-1, components) if key in mesh else points.ravel()
+        own_dim = layout.point_dims(mesh[key]) if key in mesh else (key,)
+        default = own_dim[0] if len(own_dim) == 1 else POINT
+        new_dims[key] = named[0] if named and len(named) <= 2 and named[0] != name else default
+    return _checked(Query(layout, values, new_dims), mesh)
+
+
+def _scattered(layout: Layout, table: np.ndarray, dims: list[str], mesh: Mapping[str, Variable]) -> Query:
+    widths = [1] * len(dims) + [layout.components(coord) for coord in mesh.values()]
+    table = table.reshape(-1, 1) if table.ndim < 2 and sum(widths) == 1 else np.atleast_2d(table)
+    if table.ndim != 2 or table.shape[1] != sum(widths):
+        raise MultiopError(
+            f"The points have the shape {table.shape}, but each row needs {sum(widths)} values: "
+            f"{listing([*dims, *mesh])}."
+        )
+    parts = dict(zip([*dims, *mesh], np.split(table, np.cumsum(widths)[:-1], axis=1), strict=True))
+    values = {name: part if name in mesh else part[:, 0] for name, part in parts.items()}
+    return _checked(Query(layout, values, dict.fromkeys(values, POINT)), mesh)
+
+
+def _finite(name: str, values: np.ndarray) -> np.ndarray:
+    if values.size == 0 or not np.isfinite(numbers := as_numbers(name, values).astype(np.float64)).all():
+        raise MultiopError(f"The points '{name}' are empty, or have missing or infinite values. Repair them.")
+    return numbers
+
+
+def _checked(query: Query, mesh: Mapping[str, Variable]) -> Query:
+    for output in query.layout.description.outputs:
+        names = [coord.name for coord in query.layout.mesh_of(output)]
+        lengths = {len(query.values[name]) if name in query.values else None for name in names}
+        if len(lengths) > 1:
+            raise MultiopError(f"A point of the mesh needs all of {listing(names)}, with equal lengths.")
+    for name in set(mesh) & set(query.values):
+        if mesh[name].log:
+            check_positive(name, query.values[name])
+    query.warn_outside()
+    return query

@@ -1,0 +1,116 @@
+"""Principal components of inputs and outputs, half whitened."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+MOST_ROWS = 8192
+MOST_VALUES = 12_000_000
+LARGEST_EXACT = 768
+VALUES_PER_CHUNK = 1_000_000
+# Directions this much weaker than the first hold only float32 rounding.
+NOISE_FLOOR = 1e-6
+
+Rows = Float[Tensor, "*row feature"]
+
+
+@dataclass(frozen=True)
+class Components:
+    mean: Float[Tensor, " feature"]
+    modes: Float[Tensor, "feature component"]
+    deviations: Float[Tensor, " component"]
+
+    def __len__(self) -> int:
+        return len(self.deviations)
+
+    @property
+    def half_scales(self) -> Tensor:
+        """(λᵢλ₁)^¼: weak components gain weight without drowning the strong in their noise."""
+        return (self.deviations * self.deviations[:1]).sqrt()
+
+
+def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -> Components:
+    """Up to `most` components, of deviation above `floor` times the first's. Constant rows give none."""
+    rows = rows[: min(MOST_ROWS, max(4 * most, MOST_VALUES // max(rows.shape[1], 1)))].double()
+    mean = rows.mean(dim=0)
+    centred = rows - mean
+    span = None
+    if centred.shape[1] > LARGEST_EXACT:
+        span = _leading_span(centred, min(most + 16, *centred.shape))
+        centred = centred @ span
+    variances, modes = torch.linalg.eigh(centred.T @ centred / len(rows))
+    deviations, modes = variances.flip(0)[:most].clamp_min(0).sqrt(), modes.flip(1)[:, :most]
+    kept = (deviations > floor * deviations[:1]) & (deviations > 1e-7 * mean.norm() + 1e-30)
+    return Components(mean, (modes if span is None else span @ modes)[:, kept], deviations[kept])
+
+
+def _leading_span(centred: Tensor, rank: int) -> Tensor:
+    """A randomised range finder with one power step (Halko, Martinsson and Tropp, 2011)."""
+    sketch = centred.T @ torch.randn(len(centred), rank, dtype=centred.dtype).to(centred.device)
+    return torch.linalg.qr(centred.T @ torch.linalg.qr(centred @ torch.linalg.qr(sketch).Q).Q).Q
+
+
+def side_by_side(rows: Rows, widths: Sequence[int], most: int) -> Components:
+    """Components of each variable on its own, already scaled, so that none hides another."""
+    parts = [principal_components(part, most) for part in rows.split(list(widths), dim=-1)]
+    if not parts:
+        return principal_components(rows, most)
+    modes = torch.block_diag(*(part.modes / part.half_scales for part in parts))
+    return Components(torch.cat([part.mean for part in parts]), modes, modes.new_ones(modes.shape[1]))
+
+
+class Encoder(nn.Module):
+    """Values to half-whitened components."""
+
+    mean: Tensor
+    weights: Tensor
+
+    def __init__(self, features: int, components: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("weights", torch.zeros(features, components))
+
+    def adopt(self, components: Components) -> None:
+        self.mean.copy_(components.mean)
+        self.weights.copy_(components.modes / components.half_scales)
+
+    def forward(self, rows: Rows) -> Rows:
+        return (rows.to(self.mean.dtype) - self.mean) @ self.weights
+
+
+class Decoder(nn.Module):
+    """Half-whitened coefficients of orthonormal modes to values."""
+
+    mean: Tensor
+    modes: Tensor
+    scales: Tensor
+
+    def __init__(self, components: int, features: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("modes", torch.zeros(features, components))
+        self.register_buffer("scales", torch.ones(components))
+
+    def adopt(self, components: Components) -> None:
+        self.mean.copy_(components.mean)
+        self.modes.copy_(components.modes)
+        self.scales.copy_(components.half_scales)
+
+    def forward(self, coefficients: Rows) -> Rows:
+        return (coefficients * self.scales) @ self.modes.T + self.mean
+
+    def targets(self, y: Tensor, arrange: Callable[[Tensor], Rows] = lambda y: y) -> tuple[Rows, Tensor]:
+        """The exact coefficients of `arrange(y)`, and the squared residual that no coefficients remove."""
+        coefficients, residuals = [], []
+        for chunk in y.split(max(1, VALUES_PER_CHUNK // y.shape[1])):
+            centred = arrange(chunk.to(self.mean.dtype)) - self.mean
+            coefficients.append(centred @ self.modes)
+            residuals.append((centred - coefficients[-1] @ self.modes.T).square().sum(dim=-1))
+        return torch.cat(coefficients), torch.cat(residuals)
+
+    def squared_error(self, predicted: Rows, coefficients: Rows, residual: Tensor) -> Tensor:
+        """‖forward(predicted) − values‖², without touching the grid. Never 0, where √ has no gradient."""
+        return (predicted * self.scales - coefficients).square().sum(dim=-1) + (residual + 1e-20)

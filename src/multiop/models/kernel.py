@@ -1,0 +1,152 @@
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from multiop.data.description import Record
+from multiop.data.layout import Layout, width
+from multiop.models.cross_validation import CrossValidation, solve_dual
+from multiop.models.model import ClosedForm, Count
+from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+
+MOST_SAMPLES = 4096
+ROUGH_SAMPLES = 1024
+SEARCH_SAMPLES = 512
+LENGTH_FACTORS = (4.0, 2.0, 2**0.5)
+LENGTH_RANGE = (1e-2, 1e3)
+
+
+class Factor(Record):
+    """One of the two kernels, on features whose mean square distance from their centre is 1."""
+
+    kind: Literal["linear", "rbf", "matern"]
+    length: PositiveFloat = 2.0
+
+    def __call__(self, products: Tensor, squared_distances: Tensor) -> Tensor:
+        if self.kind == "linear":
+            return 1 + products
+        if self.kind == "rbf":
+            return (squared_distances / (-2 * self.length**2)).exp()
+        # The floor keeps the gradient finite at a training sample.
+        r = (5 * squared_distances + 1e-30).sqrt() / self.length
+        return (1 + r + r.square() / 3) * (-r).exp()
+
+
+class KernelSettings(Record):
+    on_inputs: Factor
+    on_params: Factor
+    penalty: PositiveFloat
+    samples: Count
+
+
+def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    products = a @ b.T
+    return products, (a.square().sum(dim=1)[:, None] + b.square().sum(dim=1) - 2 * products).clamp_min(0)
+
+
+def _normalisation(features: Tensor) -> tuple[Tensor, Tensor]:
+    centre = features.mean(dim=0)
+    spread = float((features - centre).square().sum(dim=1).mean().sqrt())
+    return centre, torch.full_like(centre, 1 / spread if spread > 1e-6 else 0.0)
+
+
+class Kernel(ClosedForm):
+    """G[α][u] = c + Σ_n k(α, α_n) k(u, u_n) w_n: ridge regression with a product kernel, in float64.
+
+    The MNO's form with kernel features. Cross-validation chooses each factor (linear, Gaussian or Matérn
+    5/2), its length and the penalty. On small sets, and linear ones above all, it beats any network. It
+    uses at most 4,096 samples, and **stores their inputs and parameters**.
+    """
+
+    Settings = KernelSettings
+    embeds_training_data = True
+    centre: Tensor
+    gain: Tensor
+    anchors: Tensor
+    weights: Tensor
+    intercept: Tensor
+
+    def __init__(self, layout: Layout, settings: KernelSettings) -> None:
+        super().__init__(layout, settings)
+        described = layout.description
+        self.widths = [sum(map(width, side)) for side in (described.inputs, described.params)]
+        features, points = sum(self.widths), sum(map(width, described.outputs))
+        shapes = {"centre": (features,), "gain": (features,), "anchors": (settings.samples, features)}
+        for name, shape in (shapes | {"weights": (settings.samples, points), "intercept": (points,)}).items():
+            self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))
+
+    @classmethod
+    def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
+        # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
+        is_rough = len(samples) > MOST_SAMPLES
+        some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
+        factors, penalty = _search(some, must_hurry)
+        return cls._solved(layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, factors, penalty)
+
+    def refit(self, samples: Samples) -> Self:
+        chosen = self.settings
+        return self._solved(self.layout, samples, (chosen.on_inputs, chosen.on_params), chosen.penalty)
+
+    @classmethod
+    def _solved(cls, layout: Layout, samples: Samples, factors: tuple[Factor, ...], penalty: float) -> Self:
+        samples = samples[:MOST_SAMPLES]
+        settings = KernelSettings(on_inputs=factors[0], on_params=factors[1], penalty=penalty, samples=len(samples))
+        model = cls(layout, settings).to(samples.y.device)
+        sides = [samples.u.double(), samples.alpha.double()]
+        model.centre, model.gain = (torch.cat(parts) for parts in zip(*map(_normalisation, sides), strict=True))
+        model.anchors = (torch.cat(sides, dim=1) - model.centre) * model.gain
+        gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
+        model.weights, model.intercept = solve_dual(gram, samples.filled().double(), penalty)
+        return model
+
+    def values_per_sample(self) -> int:
+        return super().values_per_sample() + len(self.anchors)
+
+    def _against_anchors(self, features: Tensor) -> Tensor:
+        u, alpha = map(_pairs, features.split(self.widths, dim=1), self.anchors.split(self.widths, dim=1))
+        return self.settings.on_inputs(*u) * self.settings.on_params(*alpha)
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        features = (torch.cat([u, alpha], dim=1) - self.centre) * self.gain
+        return self._against_anchors(features) @ self.weights + self.intercept
+
+
+def _search(samples: Samples, must_hurry: Callable[[], bool]) -> tuple[tuple[Factor, ...], float]:
+    """Descend over each factor's kind and length in turn."""
+    validation, pairs, varies = CrossValidation(samples), [], []
+    for side in (samples.u.double(), samples.alpha.double()):
+        centre, gain = _normalisation(side)
+        pairs.append(_pairs((side - centre) * gain, (side - centre) * gain))
+        varies.append(bool(gain.any()))
+    scores: dict[tuple[Factor, ...], tuple[float, float]] = {}
+
+    def error(factors: tuple[Factor, ...]) -> float:
+        if factors not in scores:
+            if scores and must_hurry():
+                return math.inf
+            scores[factors] = validation.best_penalty(factors[0](*pairs[0]) * factors[1](*pairs[1]))
+        return scores[factors][0]
+
+    def changed(factors: tuple[Factor, ...], side: int, **changes: Any) -> tuple[Factor, ...]:
+        return tuple(f.model_copy(update=changes) if i == side else f for i, f in enumerate(factors))
+
+    def tuned(factors: tuple[Factor, ...], steps: tuple[float, ...]) -> tuple[Factor, ...]:
+        for step, side in itertools.product(steps, range(2)):
+            for ratio in (step, 1 / step) if factors[side].kind != "linear" else ():
+                while LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]:
+                    if 0.995 * error(factors) <= error(changed(factors, side, length=length)):
+                        break
+                    factors = changed(factors, side, length=length)
+        return factors
+
+    linear = Factor(kind="linear")
+    starts = [tuple(Factor(kind=kind) if v else linear for v in varies) for kind in ("rbf", "matern")]
+    best = min((tuned(start, LENGTH_FACTORS[:1]) for start in starts), key=error)
+    for side in range(2):
+        best = min(changed(best, side, kind="linear", length=linear.length), best, key=error)
+    best = tuned(best, LENGTH_FACTORS[1:])
+    return best, scores[best][1]

@@ -1,0 +1,124 @@
+"""What training and `auto` may ask of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from multiop.data.description import Record
+from multiop.data.layout import Layout
+from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+
+Size = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+Count = Annotated[int, Field(ge=0)]
+
+Draw = Callable[[int, int], Tensor]
+"""`draw(n, k)` gives k random whole numbers below n, from the run's own stream."""
+BatchLoss = Callable[[Draw], Tensor]
+
+OWN_POINTS = "each sample has its own points"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    learning_rate: float
+    batch_size: int
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Options worth a place in `auto`'s race, and the evidence for them."""
+
+    reason: str
+    options: dict[str, Any] = field(default_factory=dict)
+    handicap: float = 1.0
+    """Multiplies its error in the race: above 1 for a model that starts fast and levels off early."""
+
+
+class Model(nn.Module):
+    """Maps scaled inputs and parameters to scaled outputs on the training points.
+
+    The constructor takes only what a surrogate file stores: `cls(layout, settings)` followed by
+    `load_state_dict` restores a model exactly.
+    """
+
+    Settings: ClassVar[type[Record]]
+    """Every option and size, resolved."""
+    dtype: ClassVar[torch.dtype] = torch.float32
+    mesh_free: ClassVar[bool] = False
+    """Whether `forward` takes any points. The others are interpolated."""
+    embeds_training_data: ClassVar[bool] = False
+
+    def __init__(self, layout: Layout, settings: Any) -> None:
+        super().__init__()
+        self.layout, self.settings = layout, settings
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        """Why this model cannot take such data, if it cannot."""
+        return OWN_POINTS if layout.is_ragged and not cls.mesh_free else None
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        raise NotImplementedError
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def values_per_sample(self) -> int:
+        """Roughly the largest tensor that one prediction needs, to size batches by."""
+        return sum(variable.size for variable in self.layout.description.variables)
+
+
+class ClosedForm(Model):
+    """A model that needs no training loop."""
+
+    dtype = torch.float64
+
+    @classmethod
+    def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
+        """Cross-validate and fit. The search ends early once `must_hurry()`."""
+        raise NotImplementedError
+
+    def parameter_count(self) -> int:
+        return sum(buffer.numel() for buffer in self.buffers())
+
+    def refit(self, samples: Samples) -> Self:
+        """Solve again on other samples, keeping what cross-validation chose."""
+        raise NotImplementedError
+
+
+class Network(Model):
+    """A model that the training loop fits."""
+
+    Options: ClassVar[type[Record]]
+    """What a user may choose."""
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        """An untrained model, with its sizes and bases taken from the samples."""
+        raise NotImplementedError
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        raise NotImplementedError
+
+    def recipe(self, sample_count: int) -> Recipe:
+        raise NotImplementedError
+
+    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+        """The mean relative L2 error of a random batch. Models replace it with a cheaper equal."""
+
+        def loss(draw: Draw) -> Tensor:
+            batch = samples[draw(len(samples), batch_size)]
+            return batch.errors(self(batch.u.float(), batch.alpha.float(), batch.points)).mean()
+
+        return loss
+
+    def simplified(self) -> Self | None:
+        """A copy with a symmetry made exact, which replaces this model if it validates as well."""
+        return None

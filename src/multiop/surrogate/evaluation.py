@@ -1,0 +1,105 @@
+"""Errors of predictions, beside those of the training mean."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from multiop.data.matching import Matched
+from multiop.data.operator_data import layout_of, operators_of
+from multiop.surrogate.scaling import Scaling
+
+LISTED_PARAMETER_VALUES = 8
+
+Sums = dict[str, dict[str, np.ndarray]]
+
+
+def epsilon(typical_norm: float) -> float:
+    """The benchmark's 1e-5, reduced for outputs so small in their units that it would hide their error."""
+    return min(1e-5, 1e-3 * typical_norm) or 1e-5
+
+
+def relative(squared_errors: np.ndarray, squared_norms: np.ndarray) -> np.ndarray:
+    norms = np.sqrt(squared_norms)
+    return np.sqrt(squared_errors) / (norms + epsilon(float(norms.mean())))
+
+
+def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
+    means = {}
+    for output in scaling.layout.description.outputs:
+        mean = scaling.of[output.name].mean.numpy()
+        means[output.name] = mean if scaling.layout.is_ragged else matched.query.carry(output, mean.reshape(1, *output.shape))
+    return means
+
+
+def sums_of_squares(
+    matched: Matched, scaling: Scaling, predictions: Iterator[tuple[slice, dict[str, np.ndarray]]]
+) -> Sums:
+    """For each output and sample: the squared `error`, `mean_error` and `norm`, the `largest` error and the `points`."""
+    means = _training_mean(matched, scaling)
+    keys = ("error", "mean_error", "norm", "largest", "points")
+    sums = {name: {key: np.zeros(len(matched.data)) for key in keys} for name in means}
+    for rows, answers in predictions:
+        for name, predicted in answers.items():
+            predicted = predicted.reshape(len(predicted), -1)
+            true = matched.data.dataset[name].values[rows].reshape(predicted.shape).astype(np.float64)
+            mean = means[name].reshape(1, -1)
+            # The mean is NaN only at points that were masked throughout training.
+            known = ~np.isnan(true + mean)
+            errors = np.where(known, predicted - true, 0)
+            parts = errors, np.where(known, mean - true, 0), np.where(known, true, 0)
+            values = [np.square(part).sum(axis=1) for part in parts] + [np.abs(errors).max(axis=1), known.sum(axis=1)]
+            for key, value in zip(keys, values, strict=True):
+                sums[name][key][rows] = value
+    return sums
+
+
+def sample_errors(sums: Sums, key: str = "error") -> np.ndarray:
+    """With all points and outputs of a sample in one vector."""
+    return relative(*(np.sum([of[part] for of in sums.values()], axis=0) for part in (key, "norm")))
+
+
+def summary(matched: Matched, scaling: Scaling, sums: Sums, rows: np.ndarray) -> dict[str, Any]:
+    """`rows` numbers the samples as the user's data does."""
+    errors = sample_errors(sums)
+    return {
+        "samples": len(errors),
+        "relative_l2": float(errors.mean()),
+        "median": float(np.median(errors)),
+        "worst": float(errors.max()),
+        "worst_sample": int(rows[errors.argmax()]),
+        "training_mean": float(sample_errors(sums, "mean_error").mean()),
+        "outputs": {
+            name: {
+                "relative_l2": float(relative(of["error"], of["norm"]).mean()),
+                "training_mean": float(relative(of["mean_error"], of["norm"]).mean()),
+                "rmse": float(np.sqrt(of["error"].sum() / max(of["points"].sum(), 1))),
+                "max_error": float(of["largest"].max()),
+                "units": scaling.of[name].variable.units,
+            }
+            for name, of in sums.items()
+        },
+        "operators": _by_operator(matched, errors, rows),
+    }
+
+
+def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
+    operators = operators_of(matched.data)
+    if operators is None:
+        return []
+    description = layout_of(matched.data).description
+    names = [description.group] if description.group else [
+        param.name for param in description.params if param.size <= LISTED_PARAMETER_VALUES
+    ]
+    _, firsts, counts = np.unique(operators, return_index=True, return_counts=True)
+    means = np.bincount(operators, errors) / counts
+    arrays = {name: matched.data.dataset[name].values for name in names}
+    return [
+        {
+            "first_sample": int(rows[first]),
+            "params": {name: values[first].squeeze().tolist() for name, values in arrays.items()},
+            "samples": int(count),
+            "relative_l2": float(mean),
+        }
+        for first, count, mean in zip(firsts, counts, means, strict=True)
+    ]

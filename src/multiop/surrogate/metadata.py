@@ -1,0 +1,41 @@
+"""The JSON half of a surrogate file."""
+
+from typing import Any
+
+from multiop.data.description import Description, Record
+
+
+class Contender(Record):
+    """A model that `auto` tried, and its validation error when it left the race."""
+
+    model: str
+    reason: str
+    error: float | None
+
+
+class Training(Record):
+    """How a surrogate was made. Errors are mean relative L2 errors on the validation samples."""
+
+    samples: int
+    validation_samples: int
+    validation_error: float | None
+    baselines: dict[str, float | None]
+    choice: str
+    contenders: tuple[Contender, ...] = ()
+    refitted: bool = False
+    """Whether the model went on to learn from the validation samples, after their error was taken."""
+    curve: tuple[tuple[int, float], ...] = ()
+    steps: int
+    seconds: float | None
+    """None for a budget in steps, so that a repeated run writes the same bytes."""
+    interrupted: bool = False
+    divergences: int = 0
+    settings: dict[str, Any]
+    versions: dict[str, str]
+
+
+class Metadata(Record):
+    model: str
+    settings: dict[str, Any]
+    description: Description
+    training: Training

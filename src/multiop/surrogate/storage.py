@@ -1,0 +1,74 @@
+"""The surrogate file: safetensors, with one key of versioned JSON and a checksum of everything."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from multiop import __version__
+from multiop.atomic import replacing
+from multiop.data.formats import check_readable
+from multiop.errors import MultiopError
+
+FORMAT_VERSION = 1
+KEY = "multiop"
+
+
+def _checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
+    # safetensors refuses views and shared storage, and its own writer ignores the umask.
+    copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    content = {"format_version": FORMAT_VERSION, **content}
+    text = json.dumps({**content, "sha256": _checksum(copies, content)})
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(copies, {KEY: text}))
+
+
+def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    check_readable(path)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(KEY)
+            names = file.keys() if text else []
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise MultiopError(
+            f"'{path}' is not a surrogate, or is truncated ({error}). Give a .safetensors file that "
+            "`multiop train` wrote, or copy it again."
+        ) from error
+    if text is None:
+        raise MultiopError(f"'{path}' holds tensors, but no multiop surrogate. Make one with `multiop train`.")
+    try:
+        content = json.loads(text)
+        version = content["format_version"]
+        is_newer = version > FORMAT_VERSION
+        is_intact = is_newer or content.pop("sha256") == _checksum(tensors, content)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(path, "its description cannot be read") from error
+    if is_newer:
+        raise MultiopError(
+            f"'{path}' has format version {version}, but multiop {__version__} reads only up to version "
+            f"{FORMAT_VERSION}. Upgrade multiop."
+        )
+    if not is_intact:
+        raise damaged(path, "its checksum does not match")
+    del content["format_version"]
+    return tensors, content
+
+
+def damaged(path: Path, cause: str) -> MultiopError:
+    return MultiopError(f"'{path}' is damaged: {cause}. Copy it again, or train it again.")

@@ -1,0 +1,155 @@
+"""A trained model together with its variables' description, scaling and provenance."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from pydantic import ValidationError
+
+from multiop import terminal
+from multiop.data.contents import Contents, from_memory
+from multiop.data.layout import Layout
+from multiop.data.matching import Matched, match
+from multiop.data.operator_data import OperatorData, variable_lines
+from multiop.data.queries import query_from
+from multiop.errors import MultiopError, listing, warn
+from multiop.models import MODELS, name_of
+from multiop.models.model import Model
+from multiop.surrogate import evaluation, prediction, storage
+from multiop.surrogate.metadata import Metadata, Training
+from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.scaling import Scaling
+
+Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents
+
+
+class Surrogate:
+    """Predicts the outputs for any inputs and parameters, in physical units. Made by `fit` or `load`."""
+
+    def __init__(
+        self, model: Model, scaling: Scaling, training: Training, seen: np.ndarray, held_out: np.ndarray
+    ) -> None:
+        self._model, self._scaling, self._training = model.cpu().eval(), scaling, training
+        self._layout, self._seen, self._held_out = model.layout, seen, held_out
+
+    def predict(self, data: Data, *, at: Any = None, progress: bool = False) -> xr.Dataset:
+        """The outputs, samples first. `data` needs only the inputs and parameters.
+
+        A variable without a sample axis serves every sample. `at` takes other points: a dict of coordinates
+        for a new grid, such as `{"x": xs}`; DataArrays that share a dimension, for scattered points; or one
+        array with a row for each point and a column for each coordinate.
+        """
+        query = None if at is None else query_from(self._layout, at)
+        own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
+        replaces_points = query is not None and bool(own_points & set(query.values))
+        if query is not None and own_points and not replaces_points:
+            raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
+        matched = self._match(data, with_outputs=False, with_points=not replaces_points)
+        with terminal.progress("Predicting", shown=progress) as report:
+            return prediction.labelled(self._model, self._scaling, matched.given, query or matched.query, report)
+
+    def evaluate(self, data: Data, *, progress: bool = False) -> dict[str, Any]:
+        """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
+
+        `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). Given the data
+        that it was fitted on with a `holdout`, it scores the held-out samples alone.
+        """
+        matched = self._match(data, with_outputs=True)
+        marks = fingerprints(self._layout.description, matched.given)
+        held_out, seen = np.isin(marks, self._held_out), np.isin(marks, self._seen)
+        rows = np.arange(len(marks))
+        if scores_holdout := bool(held_out.any() and (seen & ~held_out).any()):
+            rows = rows[held_out | ~seen]
+            given = {name: values[rows] for name, values in matched.given.items()}
+            matched = replace(matched, data=matched.data[rows], given=given)
+        if trained_on := int(seen[rows].sum()):
+            warn(
+                f"The model was trained on {trained_on} of these {len(rows)} samples, so the error flatters it. "
+                "Score other samples, or train with --holdout 0.2."
+            )
+        result = evaluation.summary(matched, self._scaling, self._sums(matched, progress), rows)
+        return result | {"trained_on": trained_on, "holdout_only": scores_holdout}
+
+    def describe(self) -> dict[str, Any]:
+        """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
+        description = self._layout.description
+        variables = [
+            variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
+            | (self._scaling.of[variable.name].range() if variable.role != "coord" else {})
+            for variable in description.variables
+        ]
+        return {
+            "model": name_of(self._model),
+            "parameters": self._model.parameter_count(),
+            "settings": self._model.settings.model_dump(mode="json"),
+            "embeds_training_data": self._model.embeds_training_data,
+            "variables": variables,
+            "periodic": description.periodic,
+            "training": self._training.model_dump(mode="json"),
+            "format_version": storage.FORMAT_VERSION,
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, atomically."""
+        coordinates = {str(i): torch.tensor(self._layout.coordinates[name]) for i, name in enumerate(self._layout.description.coordinate_names)}
+        parts = {
+            "model": self._model.state_dict(),
+            "scaling": self._scaling.state_dict(),
+            "coordinates": coordinates,
+            "samples": {"seen": torch.from_numpy(self._seen), "held_out": torch.from_numpy(self._held_out)},
+        }
+        metadata = Metadata(
+            model=name_of(self._model),
+            settings=self._model.settings.model_dump(mode="json"),
+            description=self._layout.description,
+            training=self._training,
+        )
+        tensors = {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+        storage.write(Path(path), tensors, metadata.model_dump(mode="json"))
+
+    def __repr__(self) -> str:
+        error = terminal.percent(self._training.validation_error)
+        title = f"Surrogate: {name_of(self._model)}, validation error {error}"
+        return "\n".join([title, *variable_lines(self._layout.description)])
+
+    def _match(self, data: Data, *, with_outputs: bool, with_points: bool = True) -> Matched:
+        contents = from_memory(data.dataset if isinstance(data, OperatorData) else data)
+        matched = match(self._layout, contents, with_outputs=with_outputs, with_points=with_points)
+        if matched.resampled:
+            warn(f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those.")
+        return matched
+
+    def _sums(self, matched: Matched, progress: bool = False) -> evaluation.Sums:
+        with terminal.progress("Evaluating", shown=progress) as report:
+            answers = prediction.predictions(self._model, self._scaling, matched.given, matched.query, report)
+            return evaluation.sums_of_squares(matched, self._scaling, answers)
+
+
+def load(path: str | os.PathLike[str]) -> Surrogate:
+    """Open a surrogate file. Nothing in it is unpickled or run."""
+    path = Path(path)
+    tensors, content = storage.read(path)
+
+    def part(prefix: str) -> dict[str, torch.Tensor]:
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+    if (name := content.get("model")) not in MODELS:
+        raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
+    try:
+        metadata = Metadata.model_validate(content)
+        names = metadata.description.coordinate_names
+        layout = Layout(metadata.description, {name: tensors[f"coordinates.{i}"].numpy() for i, name in enumerate(names)})
+        kind = MODELS[metadata.model]
+        with torch.random.fork_rng(devices=[]):
+            model, scaling = kind(layout, kind.Settings.model_validate(metadata.settings)), Scaling(layout)
+        model.load_state_dict(part("model."))
+        scaling.load_state_dict(part("scaling."))
+        seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
+    except (ValidationError, RuntimeError, LookupError) as error:
+        raise storage.damaged(path, "its tensors and its description disagree") from error
+    return Surrogate(model, scaling, metadata.training, seen, held_out)

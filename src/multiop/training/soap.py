@@ -1,0 +1,106 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariances.
+
+Matrices of one shape are stacked and share every operation, which is what makes a small model's step cheap.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+MOMENTUM, MEMORY, COVARIANCE_MEMORY = 0.95, 0.99, 0.97
+STEPS_PER_COVARIANCE = 3
+STEPS_PER_BASIS = 30
+LONGEST_ROTATED_SIDE = 400
+EPSILON = 1e-12
+
+
+class Stack:
+    """The state of equally shaped matrices. Moments are kept in the rotated frame."""
+
+    def __init__(self, parameters: list[Tensor], shape: tuple[int, int]) -> None:
+        self.parameters = parameters
+        count = sum(parameter.numel() for parameter in parameters) // (shape[0] * shape[1])
+        self.gradient = parameters[0].new_zeros(count, *shape)
+        self.first, self.second = torch.zeros_like(self.gradient), torch.zeros_like(self.gradient)
+        self.covariances = {
+            side: self.gradient.new_zeros(count, n, n)
+            for side, n in enumerate(shape)
+            if 1 < n <= LONGEST_ROTATED_SIDE and shape[0] > 1
+        }
+        self.bases: dict[int, Tensor] = {}
+
+    def rotated(self, matrices: Tensor, *, back: bool = False) -> Tensor:
+        if (left := self.bases.get(0)) is not None:
+            matrices = torch.bmm(left if back else left.mT, matrices)
+        if (right := self.bases.get(1)) is not None:
+            matrices = torch.bmm(matrices, right.mT if back else right)
+        return matrices
+
+    def step(self, number: int, rate: float, weight_decay: float) -> None:
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        gradient = self.gradient
+        torch.cat([g.reshape(-1) for g in gradients], out=gradient.view(-1))
+        if number < STEPS_PER_BASIS or number % STEPS_PER_COVARIANCE == 0:
+            for side, covariance in self.covariances.items():
+                factor = gradient.mT if side else gradient
+                covariance.baddbmm_(factor, factor.mT, beta=COVARIANCE_MEMORY)
+        if number in (1, 4, 12) or number % STEPS_PER_BASIS == 0:
+            self._refresh_bases()
+
+        gradient = self.rotated(gradient)
+        self.first.lerp_(gradient, 1 - MOMENTUM)
+        self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
+        update = self.rotated(self.first / self.second.sqrt().add_(EPSILON), back=True)
+        updates = update.view(-1).split([p.numel() for p in self.parameters])
+        if weight_decay and gradient.shape[1] > 1:
+            torch._foreach_mul_(self.parameters, 1 - rate * weight_decay)
+        size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
+        torch._foreach_add_(self.parameters, [u.view_as(p) for u, p in zip(updates, self.parameters, strict=True)], alpha=-size)
+
+    def _refresh_bases(self) -> None:
+        """One step of subspace iteration, carrying both moments into the new frame."""
+        momentum = self.rotated(self.first, back=True)
+        for side, covariance in self.covariances.items():
+            identity = torch.eye(covariance.shape[1], device=covariance.device)
+            # The shift keeps directions with no gradient yet where they are.
+            covariance = covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
+            old = self.bases.get(side, identity.expand_as(covariance))
+            image = covariance @ old
+            order = (old * image).sum(dim=1).argsort(dim=1, descending=True)
+            new = torch.linalg.qr(image.gather(2, order[:, None].expand_as(image))).Q.contiguous()
+            overlap = (new.mT @ old).square()
+            self.second = self.second @ overlap.mT if side else overlap @ self.second
+            self.bases[side] = new
+        self.first = self.rotated(momentum)
+
+
+class Soap:
+    def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float = 0.0) -> None:
+        by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
+        vectors = []
+        for parameter in parameters:
+            if parameter.ndim > 1 and parameter.numel() > len(parameter) > 1:
+                by_shape[_block_shape(parameter)].append(parameter)
+            elif parameter.numel():
+                vectors.append(parameter)
+        if vectors:
+            by_shape[1, sum(vector.numel() for vector in vectors)] = vectors
+        self.stacks = [Stack(members, shape) for shape, members in by_shape.items()]
+        self.weight_decay, self.steps = weight_decay, 0
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Apply the gradients, and clear them."""
+        self.steps += 1
+        for stack in self.stacks:
+            stack.step(self.steps, rate, self.weight_decay)
+            for parameter in stack.parameters:
+                parameter.grad = None
+
+
+def _block_shape(parameter: Tensor) -> tuple[int, int]:
+    """A tall matrix is cut into square blocks where it can be, which join the stack of the hidden layers."""
+    rows, cols = len(parameter), parameter.numel() // len(parameter)
+    return (cols, cols) if cols >= 64 and rows % cols == 0 else (rows, cols)
