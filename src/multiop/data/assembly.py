@@ -26,7 +26,9 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
 
     variables, arrays = [], {}
     for variable in named:
-        described, arrays[variable.name] = _variable(contents, variable, sizes, count, variable.name in roles.log)
+        described, arrays[variable.name] = _variable(
+            contents, variable, sizes, count, variable.name in roles.log
+        )
         variables.append(described)
     grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
     gridded = {dim: dim for dim in grid}

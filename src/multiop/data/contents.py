@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[Index], np.ndarray]
+    """Takes one entry for each leading axis. Slices never run backwards."""
     dims: tuple[str, ...] | None = None
     """None where the format has no names for axes."""
     units: str | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: np.ndarray, dims: tuple[str, ...] | None = None, units: str | None = None) -> "Array":
@@ -32,6 +34,39 @@ class Array:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def named(self, *dims: str) -> "Array":
+        return replace(self, dims=dims)
+
+    def __getitem__(self, index: int | slice | Index) -> "Array":
+        """A view that has read nothing yet."""
+        picks = _picked([range(n) for n in self.shape], index if isinstance(index, tuple) else (index,))
+        kept = [axis for axis, pick in enumerate(picks) if isinstance(pick, range)]
+        ranges = [pick for pick in picks if isinstance(pick, range)]
+
+        def read(inner: Index) -> np.ndarray:
+            narrowed = dict(zip(kept, _picked(ranges, inner), strict=True))
+            final = [narrowed.get(axis, pick) for axis, pick in enumerate(picks)]
+            return self.read(
+                tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in final)
+            )
+
+        dims = None if self.dims is None else tuple(self.dims[axis] for axis in kept)
+        return replace(self, shape=tuple(map(len, ranges)), read=read, dims=dims)
+
+    def squeezed(self, rank: int) -> "Array":
+        """Drop axes of length 1, last first, down to `rank`: MATLAB stores a vector as (n, 1)."""
+        ones = [axis for axis, n in enumerate(self.shape) if n == 1][::-1][: max(0, len(self.shape) - rank)]
+        return (
+            self[tuple(0 if axis in ones else slice(None) for axis in range(len(self.shape)))]
+            if ones
+            else self
+        )
+
+
+def _picked(ranges: list[range], index: Index) -> list[int | range]:
+    padded = (*index, *[slice(None)] * (len(ranges) - len(index)))
+    return [whole[pick] for whole, pick in zip(ranges, padded, strict=True)]
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -39,12 +74,17 @@ class Contents:
     origin: str = "the data"
     attributes: dict[str, Any] = field(default_factory=dict)
     roles: Roles | None = None
-    """Set where the file describes itself."""
+    """Set where the file describes itself, or follows a known `convention`."""
+    convention: str | None = None
+    is_table: bool = False
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.arrays:
             raise unknown("variable", name, self.arrays, f" in {self.origin}")
         return self.arrays[name]
+
+    def adding(self, arrays: Mapping[str, Array], **changes: Any) -> "Contents":
+        return replace(self, arrays={**self.arrays, **arrays}, **changes)
 
     def load(self, name: str) -> np.ndarray:
         array = self[name]

@@ -13,7 +13,7 @@ Role = Literal["input", "param", "output", "coord"]
 class Record(BaseModel):
     """Base of everything that is stored as JSON."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True)
 
 
 class Variable(Record):

@@ -55,7 +55,9 @@ class Layout:
         described = self.description
         placed = {dim for variable in described.with_role("input", "output") for dim in variable.dims}
         return any(
-            dim in described.along or dim in described.periodic or (dim in placed and not self.is_channel(dim))
+            dim in described.along
+            or dim in described.periodic
+            or (dim in placed and not self.is_channel(dim))
             for dim in param.dims
         )
 

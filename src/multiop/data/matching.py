@@ -11,7 +11,7 @@ from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, described, layout_of
 from multiop.data.queries import Query
-from multiop.data.roles import Roles, split_spec
+from multiop.data.roles import Roles, spelled, split_spec
 from multiop.errors import MultiopError, listing
 
 
@@ -21,7 +21,11 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     arrays = {}
     for variable in variables:
         if variable.name not in contents.arrays:
-            fix = f"Add it, or supply it with --set {variable.name}=VALUES." if variable.role != "output" else "Add it."
+            fix = (
+                f"Add it, or supply it with --set {variable.name}=VALUES."
+                if variable.role != "output"
+                else "Add it."
+            )
             raise MultiopError(
                 f"The model needs the {variable.role} '{variable.name}', but {contents.origin} has only "
                 f"{listing(contents.arrays)}. {fix}"
@@ -31,9 +35,9 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     shared = [coord for coord in shared if set(trained.point_dims(coord)) <= used]
     specs: dict[str, list[str]] = {role: [] for role in ("input", "param", "output", "coord")}
     for variable in [*variables, *shared]:
-        own, dims = _own_dims(contents, variable.name), _dims_for(variable, contents)
+        own, dims = _own_dims(contents, variable.name), dims_for(variable, contents)
         arrays[variable.name] = replace(contents[variable.name], dims=None)
-        specs[variable.role].append(f"{variable.name}:{','.join(dims)}")
+        specs[variable.role].append(spelled(variable.name, dims))
         theirs = dict(zip(dims, own, strict=True)) if own and len(own) == len(dims) else {}
         for dim in set(variable.dims) & {*description.gridded, *description.labels}:
             for name in (theirs.get(dim), description.gridded.get(dim), dim):
@@ -53,16 +57,19 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
 def _own_dims(contents: Contents, name: str) -> tuple[str, ...] | None:
     """The names that the file itself gives to a variable's axes."""
     if contents[name].dims is None and contents.roles is not None:
-        for specs in (contents.roles.inputs, contents.roles.params, contents.roles.outputs, contents.roles.coords):
-            for spec in specs:
-                if (parts := split_spec(spec, ()))[0] == name:
-                    return parts[1]
+        for spec in contents.roles.specs:
+            if (parts := split_spec(spec, contents.arrays))[0] == name:
+                return parts[1]
     return contents[name].dims
 
 
-def _dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
+def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     own, shape = _own_dims(contents, variable.name), contents[variable.name].shape
-    if own is not None and set(variable.dims) <= set(own) and len(own) <= len(variable.dims) + variable.per_sample:
+    if (
+        own is not None
+        and set(variable.dims) <= set(own)
+        and len(own) <= len(variable.dims) + variable.per_sample
+    ):
         return tuple(dim if dim in variable.dims else SAMPLE for dim in own)
     if own is not None and SAMPLE in own and len(own) == len(variable.dims) + 1:
         others = iter(variable.dims)
@@ -76,7 +83,9 @@ def _dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     long = tuple(n for n in shape if n > 1)
     for lengths in (shape, long):
         for order in orders:
-            if len(order) == len(lengths) and all(sizes.get(d, n) == n for d, n in zip(order, lengths, strict=True)):
+            if len(order) == len(lengths) and all(
+                sizes.get(d, n) == n for d, n in zip(order, lengths, strict=True)
+            ):
                 return order
     # Otherwise it may be the same function at another resolution.
     for order in orders:
@@ -87,7 +96,9 @@ def _dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
 
 def _wrong_shape(variable: Variable, shape: tuple[int, ...], fix: str = "Check the file.") -> MultiopError:
     expected = ", ".join([SAMPLE] * variable.per_sample + [str(n) for n in variable.shape])
-    return MultiopError(f"'{variable.name}' has the shape {shape}, but the model was trained on ({expected}). {fix}")
+    return MultiopError(
+        f"'{variable.name}' has the shape {shape}, but the model was trained on ({expected}). {fix}"
+    )
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,11 @@ class Matched:
     resampled: tuple[str, ...]
     query: Query
     """From the training points to the data's own."""
+
+    def rows(self, rows: np.ndarray) -> "Matched":
+        return replace(
+            self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()}
+        )
 
 
 def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_points: bool = True) -> Matched:
@@ -114,7 +130,9 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
 
     dims = {name: trained.point_dims(own[name])[0] if name in own else name for name in moved}
     back = {name: trained.coordinates[name].reshape(-1, *points.shape[1:]) for name, points in moved.items()}
-    periodic = {dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)}
+    periodic = {
+        dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)
+    }
     source = replace(found, description=found.description.model_copy(update={"periodic": periodic}))
     to_training = Query(source, back, dims)
     given, resampled = {}, []
@@ -133,12 +151,16 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
             values = values.reshape(len(values), *variable.shape)
         if variable.role != "output":
             given[variable.name] = values
-    of_outputs = {name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))}
+    of_outputs = {
+        name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))
+    }
     query = Query(trained, {name: points for name, points in moved.items() if name in of_outputs}, dims)
     return Matched(data, given, tuple(resampled), query)
 
 
-def _moved_coordinates(variable: Variable, own: Variable, trained: Layout, found: Layout) -> dict[str, np.ndarray]:
+def _moved_coordinates(
+    variable: Variable, own: Variable, trained: Layout, found: Layout
+) -> dict[str, np.ndarray]:
     """The data's coordinates of this variable, where they differ from the training data's."""
     moved, shape = {}, (SAMPLE, *own.shape)
     if variable.size == own.size == 1:
@@ -156,11 +178,16 @@ def _moved_coordinates(variable: Variable, own: Variable, trained: Layout, found
                 raise _wrong_shape(variable, shape, f"Include the new mesh, {listing(c.name for c in mesh)}.")
             continue
         is_placed = dim in trained.description.gridded
-        if n != expected and (trained.is_channel(dim) or (variable.role == "param" and not is_placed and not trained.is_function(variable))):
+        if n != expected and (
+            trained.is_channel(dim)
+            or (variable.role == "param" and not is_placed and not trained.is_function(variable))
+        ):
             raise _wrong_shape(variable, shape)
         if is_placed and dim not in found.description.gridded:
             if n != expected:
-                raise _wrong_shape(variable, shape, f"If that is another resolution, include its coordinate '{dim}'.")
+                raise _wrong_shape(
+                    variable, shape, f"If that is another resolution, include its coordinate '{dim}'."
+                )
         elif not trained.axis(dim).has_points(found.coordinates[dim]):
             moved[dim] = found.coordinates[dim]
     return moved
@@ -188,7 +215,9 @@ def _in_label_order(data: OperatorData, trained: Layout) -> OperatorData:
     for dim, labels in description.labels.items():
         expected = trained.description.labels.get(dim, ())
         if sorted(labels) != sorted(expected):
-            raise MultiopError(f"'{dim}' has the labels {listing(labels)}, but the model knows {listing(expected)}.")
+            raise MultiopError(
+                f"'{dim}' has the labels {listing(labels)}, but the model knows {listing(expected)}."
+            )
         if labels != expected:
             dataset = dataset.sel({dim: list(expected)})
     return described(dataset, description)

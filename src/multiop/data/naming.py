@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from multiop.data.contents import Contents
+from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE, Role
-from multiop.data.roles import Roles, split_spec
+from multiop.data.roles import Roles, spelled, split_spec
 from multiop.errors import MultiopError, listing
 
 
@@ -23,7 +23,7 @@ class Named:
         return dict(zip(self.dims, self.shape, strict=True))
 
     def flag(self, dims: tuple[str, ...]) -> str:
-        return f"--{self.role} {self.name}:{','.join(dims)}"
+        return f"--{self.role} {spelled(self.name, dims)}"
 
 
 def name_axes(contents: Contents, roles: Roles) -> list[Named]:
@@ -41,13 +41,15 @@ def name_axes(contents: Contents, roles: Roles) -> list[Named]:
             _check_new(variable, variables)
             variables.append(variable)
             if dims is not None:
-                _give_dims(variable, dims)
+                variable.shape, variable.dims = with_dims(name, contents[name], dims).shape, dims
             elif (stored := contents[name].dims) is not None:
                 variable.dims = stored
                 as_stored.append(variable)
             else:
                 bare.append(variable)
-    _find_sample_dim(variables, as_stored)
+    sample_dims = _sample_dims(contents, variables, as_stored)
+    for variable in as_stored:
+        variable.dims = tuple(SAMPLE if dim in sample_dims else dim for dim in variable.dims)
     taken = {*contents.arrays, *(dim for variable in variables for dim in variable.dims)}
     fresh = (name for i in itertools.count() if (name := f"dim_{i}") not in taken)
     for variable in sorted(bare, key=lambda variable: variable.role == "coord"):
@@ -68,40 +70,40 @@ def _check_new(variable: Named, earlier: list[Named]) -> None:
         raise MultiopError(f"'{variable.name}' is empty: its shape is {variable.shape}. Check the file.")
 
 
-def _give_dims(variable: Named, dims: tuple[str, ...]) -> None:
-    shape = list(variable.shape)
-    # MATLAB stores a vector as (n, 1), and many files keep a channel axis of length 1.
-    while len(shape) > len(dims) and 1 in shape:
-        del shape[len(shape) - 1 - shape[::-1].index(1)]
-    if len(shape) != len(dims):
+def with_dims(name: str, array: Array, dims: tuple[str, ...]) -> Array:
+    squeezed = array.squeezed(len(dims))
+    if len(squeezed.shape) != len(dims):
         raise MultiopError(
-            f"'{variable.name}' has the shape {variable.shape}, but {len(dims)} dimensions were named "
+            f"'{name}' has the shape {array.shape}, but {len(dims)} dimensions were named "
             f"({', '.join(dims)}). Give one name for each axis."
         )
-    variable.shape, variable.dims = tuple(shape), dims
+    return squeezed.named(*dims)
 
 
-def _find_sample_dim(variables: list[Named], as_stored: list[Named]) -> None:
-    """A file may call its samples `run` or `case`: take the one dimension that all share, or start with."""
+def _sample_dims(contents: Contents, variables: list[Named], as_stored: list[Named]) -> set[str]:
+    """What the file calls its samples, such as `run`: the dimension that the user renamed, or else the
+    one that all variables share or start with."""
+    if any(SAMPLE in variable.dims for variable in as_stored):
+        return set()
+    stored = [(v, contents[v.name].squeezed(len(v.dims)).dims) for v in variables if SAMPLE in v.dims]
+    if renamed := {dims[v.dims.index(SAMPLE)] for v, dims in stored if dims}:
+        return renamed
     fields = [variable for variable in as_stored if variable.role != "coord" and variable.dims]
-    if not fields or any(SAMPLE in variable.dims for variable in as_stored):
-        return
-    if any(SAMPLE in v.dims for v in variables) and all(v.role != "output" for v in fields):
-        count = next(v.sizes[SAMPLE] for v in variables if SAMPLE in v.dims)
-        fields = [variable for variable in fields if variable.shape[0] == count]
-    if not fields:
-        return
+    if not any(variable.role == "output" for variable in fields):
+        return set()
     common = set.intersection(*(set(variable.dims) for variable in fields))
     candidates = common if len(common) == 1 else {variable.dims[0] for variable in fields}
-    if len(candidates) != 1:
+    named = {variable.name for variable in variables}
+    # A dimension with real coordinates, such as time, is more likely a grid than a count of cases.
+    is_grid = any(contents[dim].dtype.kind in "fM" for dim in candidates & set(contents.arrays) - named)
+    if len(candidates) != 1 or is_grid:
         last = fields[-1]
         raise MultiopError(
-            f"No dimension is called 'sample', and the variables start with different ones "
-            f"({listing(sorted(candidates))}). Say which axis counts the samples, as in "
-            f"{last.flag((SAMPLE, *last.dims[1:]))}."
+            f"No dimension is called 'sample', and none clearly counts the cases: '{last.name}' has "
+            f"{listing(last.dims)}. Name the one that does, as in {last.flag((SAMPLE, *last.dims[1:]))}. If each "
+            "file is one sample, write a description with one_sample_per_file = true."
         )
-    for variable in as_stored:
-        variable.dims = tuple(SAMPLE if dim in candidates else dim for dim in variable.dims)
+    return candidates
 
 
 def _put_samples_first(variable: Named, variables: list[Named], fresh: Iterator[str]) -> None:
@@ -113,7 +115,10 @@ def _put_samples_first(variable: Named, variables: list[Named], fresh: Iterator[
         grid = {dim: n for dim, n in other.sizes.items() if dim != SAMPLE and n > 1} if other.dims else {}
         if {variable.role, other.role} <= {"input", "output"} and list(grid.values()) == lengths:
             shared = shared or list(grid)
-    variable.dims = (SAMPLE, *(shared.pop(0) if shared and n > 1 else next(fresh) for n in variable.shape[1:]))
+    variable.dims = (
+        SAMPLE,
+        *(shared.pop(0) if shared and n > 1 else next(fresh) for n in variable.shape[1:]),
+    )
 
 
 def _attach_coord(coord: Named, variables: list[Named], fresh: Iterator[str]) -> None:
@@ -134,7 +139,9 @@ def _attach_coord(coord: Named, variables: list[Named], fresh: Iterator[str]) ->
 
 def _check_sample_counts(variables: list[Named], bare: list[Named]) -> None:
     """One parameter value, or one input, may serve every sample."""
-    counted = [v for v in variables if v.sizes.get(SAMPLE, 1) > 1 or (v.role == "output" and SAMPLE in v.dims)]
+    counted = [
+        v for v in variables if v.sizes.get(SAMPLE, 1) > 1 or (v.role == "output" and SAMPLE in v.dims)
+    ]
     for variable in variables:
         if variable.role == "output" and SAMPLE not in variable.dims:
             raise MultiopError(
@@ -150,7 +157,9 @@ def _check_sample_counts(variables: list[Named], bare: list[Named]) -> None:
             flags = [v.flag((*itertools.islice(letters, len(v.shape) - 1), SAMPLE)) for v in (first, other)]
             fix = f"If the samples are on the last axis, pass {' '.join(flags)}."
         elif other in bare:
-            fix += f" If its samples are on another axis, name the axes: --{other.role} {other.name}:DIM,sample."
+            fix += (
+                f" If its samples are on another axis, name the axes: --{other.role} {other.name}:DIM,sample."
+            )
         axis = "its first axis" if first in bare else "its sample axis"
         raise MultiopError(
             f"'{other.name}' has {other.sizes[SAMPLE]} samples but '{first.name}' has {first.sizes[SAMPLE]} "

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from multiop.data.arranging import arranged
 from multiop.data.assembly import assemble
 from multiop.data.contents import Contents, from_memory
+from multiop.data.deriving import derived
 from multiop.data.description import SAMPLE, Description
 from multiop.data.formats import write_file
 from multiop.data.layout import Layout
+from multiop.data.recipe import Recipe
 from multiop.data.roles import Names, Periodic, Roles
 from multiop.errors import MultiopError, listing
 
@@ -24,13 +27,15 @@ class OperatorData:
     `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension `sample` counts the cases. `periodic` lists
     dimensions, or maps them to periods. `along` maps a dimension to another that samples the same physical
     axis. Samples with equal values of the variable `group` stay together in validation. Models see the
-    logarithm of the variables in `log`.
+    logarithm of the variables in `log`. Where each row of the arrays is one point, rows form a sample if they
+    share the variable `sample_id`, or by default their parameters and inputs.
 
     `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
     """
 
     dataset: xr.Dataset
     _description: Description
+    _recipe: Recipe
 
     def __init__(
         self,
@@ -44,6 +49,7 @@ class OperatorData:
         along: Mapping[str, str] | None = None,
         group: str | None = None,
         log: Names = (),
+        sample_id: str | None = None,
     ) -> None:
         roles = Roles.given(
             inputs=inputs,
@@ -57,14 +63,16 @@ class OperatorData:
         )
         contents = from_memory(source)
         require_task(roles, contents)
-        self.dataset, self._description = assemble(contents, roles)
+        self._recipe = Recipe(roles=roles, sample_id=sample_id)
+        contents = derived(contents, self._recipe, None)
+        self.dataset, self._description = assemble(*arranged(contents, self._recipe))
 
     def __len__(self) -> int:
         return self.dataset.sizes[SAMPLE]
 
     def __getitem__(self, samples: int | slice | Sequence[int] | np.ndarray) -> "OperatorData":
         chosen = [samples] if isinstance(samples, int | np.integer) else samples
-        return described(self.dataset.isel({SAMPLE: chosen}), self._description)
+        return described(self.dataset.isel({SAMPLE: chosen}), self._description, self._recipe)
 
     def __repr__(self) -> str:
         return "\n".join([f"OperatorData of {len(self)} samples", *variable_lines(self._description)])
@@ -74,10 +82,10 @@ class OperatorData:
         write_file(self.dataset, Path(path), Roles.of(self._description))
 
 
-def described(dataset: xr.Dataset, description: Description) -> OperatorData:
+def described(dataset: xr.Dataset, description: Description, recipe: Recipe | None = None) -> OperatorData:
     """Wrap what `assemble` has already checked."""
     data = object.__new__(OperatorData)
-    data.dataset, data._description = dataset, description
+    data.dataset, data._description, data._recipe = dataset, description, recipe or Recipe()
     return data
 
 
@@ -88,6 +96,10 @@ def require_task(roles: Roles, contents: Contents) -> None:
             f"No {lacking} is named. Name at least one --output, and one --input or --param (in Python: "
             f"outputs=, inputs=, params=). The variables in {contents.origin} are: {listing(contents.arrays)}."
         )
+
+
+def recipe_of(data: OperatorData) -> Recipe:
+    return data._recipe
 
 
 def layout_of(data: OperatorData) -> Layout:

@@ -1,12 +1,14 @@
 """What the user says about a file: the role flags, or their spelling in Python."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic import PositiveFloat, ValidationError
 
-from multiop.data.description import Description, Record
+from multiop.data.description import SAMPLE, Description, Record, Role
 from multiop.errors import MultiopError
+
+LISTS = ("inputs", "params", "outputs", "coords")
 
 Names = str | Iterable[str]
 Periodic = Names | Mapping[str, float | None]
@@ -27,7 +29,7 @@ class Roles(Record):
     @classmethod
     def given(cls, *, periodic: Periodic = (), **others: Any) -> "Roles":
         """Accept a lone name for a list of them, and a list of dimensions for `periodic`."""
-        for key in ("inputs", "params", "outputs", "coords", "log"):
+        for key in (*LISTS, "log"):
             if isinstance(others.get(key), str):
                 others[key] = [others[key]]
         if not isinstance(periodic, Mapping):
@@ -44,16 +46,16 @@ class Roles(Record):
     def of(cls, description: Description) -> "Roles":
         """The roles that read a described data set back from a file with samples first."""
 
-        def spelled(role: Any) -> tuple[str, ...]:
+        def specs(role: Role) -> tuple[str, ...]:
             return tuple(
-                f"{v.name}:{','.join(('sample',) * v.per_sample + v.dims)}" for v in description.with_role(role)
+                spelled(v.name, (SAMPLE,) * v.per_sample + v.dims) for v in description.with_role(role)
             )
 
         return cls(
-            inputs=spelled("input"),
-            params=spelled("param"),
-            outputs=spelled("output"),
-            coords=spelled("coord"),
+            inputs=specs("input"),
+            params=specs("param"),
+            outputs=specs("output"),
+            coords=specs("coord"),
             periodic=dict(description.periodic),
             along=description.along,
             group=description.group,
@@ -61,8 +63,27 @@ class Roles(Record):
         )
 
     @property
-    def names_variables(self) -> bool:
-        return bool(self.inputs or self.params or self.outputs)
+    def specs(self) -> tuple[str, ...]:
+        return self.inputs + self.params + self.outputs + self.coords
+
+    def over(self, base: "Roles | None") -> "Roles":
+        """Naming an output starts afresh. Anything less adds to what a file says of itself."""
+        if base is None or self.outputs:
+            return self
+        restated = {split_spec(spec, ())[0] for spec in self.specs}
+        kept = base.rewritten(lambda spec: None if split_spec(spec, ())[0] in restated else spec)
+        return Roles(
+            **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log")},
+            periodic=base.periodic | self.periodic,
+            along=base.along | self.along,
+            group=self.group or base.group,
+        )
+
+    def rewritten(self, rewrite: Callable[[str], str | None]) -> "Roles":
+        """Each entry of the four lists replaced, or dropped where `rewrite` gives None."""
+        return self.model_copy(
+            update={key: tuple(filter(None, map(rewrite, getattr(self, key)))) for key in LISTS}
+        )
 
 
 def split_spec(spec: str, names: Collection[str]) -> tuple[str, tuple[str, ...] | None]:
@@ -71,3 +92,7 @@ def split_spec(spec: str, names: Collection[str]) -> tuple[str, tuple[str, ...] 
         return spec, None
     name, _, dims = spec.rpartition(":")
     return name, tuple(dim.strip() for dim in dims.split(",")) if dims else ()
+
+
+def spelled(name: str, dims: Iterable[str] | None) -> str:
+    return name if dims is None else f"{name}:{','.join(dims)}"

@@ -15,7 +15,9 @@ from multiop.errors import MultiopError, unknown
 SOURCE_SAMPLE = "source_sample"
 
 
-def with_values(layout: Layout, contents: Contents | None, values: Mapping[str, np.ndarray], *, with_points: bool) -> tuple[Contents, list[str]]:
+def with_values(
+    layout: Layout, contents: Contents | None, values: Mapping[str, np.ndarray], *, with_points: bool
+) -> tuple[Contents, list[str]]:
     """Every sample of `contents` with every combination of the values, the last name varying fastest.
 
     Also gives the names of the variables that tell the combinations apart.
@@ -35,7 +37,9 @@ def with_values(layout: Layout, contents: Contents | None, values: Mapping[str, 
     arrays, count = {}, 1
     if contents is not None and (rest or own_points):
         dataset = read_as(layout, contents, rest + own_points).dataset
-        arrays = {str(name): Array.of(v.values, tuple(map(str, v.dims))) for name, v in dataset.variables.items()}
+        arrays = {
+            str(name): Array.of(v.values, tuple(map(str, v.dims))) for name, v in dataset.variables.items()
+        }
         count = dataset.sizes[SAMPLE]
 
     shape = (count, *map(len, rows.values()))
@@ -55,8 +59,10 @@ def with_values(layout: Layout, contents: Contents | None, values: Mapping[str, 
 
 
 def _as_rows(variable: Variable, numbers: np.ndarray, layout: Layout) -> np.ndarray:
-    is_function = variable.role == "input" or layout.is_function(variable) or any(
-        dim in layout.description.gridded for dim in variable.dims
+    is_function = (
+        variable.role == "input"
+        or layout.is_function(variable)
+        or any(dim in layout.description.gridded for dim in variable.dims)
     )
     if numbers.size == 1 and is_function:
         numbers = np.repeat(numbers, variable.size)

@@ -56,8 +56,14 @@ def generate(
         u0, solution = _solve(equation, InitialConditions.draw(for_u0, samples), alpha, not unscaled, report)
 
     dim = equation.alpha_dim
-    coords = {"t": TIMES, "x": SENSORS} | ({} if equation.alpha_sensors is None else {dim: equation.alpha_sensors})
-    arrays = {"u0": ((SAMPLE, "x"), u0), "alpha": ((SAMPLE, dim), alpha), "solution": ((SAMPLE, "t", "x"), solution)}
+    coords = {"t": TIMES, "x": SENSORS} | (
+        {} if equation.alpha_sensors is None else {dim: equation.alpha_sensors}
+    )
+    arrays = {
+        "u0": ((SAMPLE, "x"), u0),
+        "alpha": ((SAMPLE, dim), alpha),
+        "solution": ((SAMPLE, "t", "x"), solution),
+    }
     return OperatorData(
         xr.Dataset(arrays, coords),
         inputs=["u0"],
@@ -99,7 +105,9 @@ def _solve(
         for amplitude in amplitudes.unique():
             chosen = amplitudes == amplitude
             resolution = equation.resolution(int(amplitude))
-            solution[rows][chosen] = equation.solve(fine[chosen], torch.from_numpy(alpha[rows])[chosen], resolution)
+            solution[rows][chosen] = equation.solve(
+                fine[chosen], torch.from_numpy(alpha[rows])[chosen], resolution
+            )
         done = min(start + SAMPLES_PER_CHUNK, len(alpha))
         report(done / len(alpha), f"{done:,} of {len(alpha):,} samples")
     return u0.numpy(), solution.numpy()

@@ -41,7 +41,9 @@ class CrossValidation:
             # block B that is left out are H_BB⁻¹ (Hy)_B.
             inverse = 1 / (variances + penalty * unit)
             total, pull = ones @ (inverse * ones), vectors @ (inverse * ones)
-            residuals = vectors @ (inverse[:, None] * rotated) - pull[:, None] * ((inverse * ones) @ rotated) / total
+            residuals = (
+                vectors @ (inverse[:, None] * rotated) - pull[:, None] * ((inverse * ones) @ rotated) / total
+            )
             if self.folds is None:
                 residuals = residuals / (squares @ inverse - pull**2 / total)[:, None]
             for fold in self.folds or ():

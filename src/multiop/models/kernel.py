@@ -85,7 +85,9 @@ class Kernel(ClosedForm):
         is_rough = len(samples) > MOST_SAMPLES
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
         factors, penalty = _search(some, must_hurry)
-        return cls._solved(layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, factors, penalty)
+        return cls._solved(
+            layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, factors, penalty
+        )
 
     def refit(self, samples: Samples) -> Self:
         chosen = self.settings
@@ -94,10 +96,14 @@ class Kernel(ClosedForm):
     @classmethod
     def _solved(cls, layout: Layout, samples: Samples, factors: tuple[Factor, ...], penalty: float) -> Self:
         samples = samples[:MOST_SAMPLES]
-        settings = KernelSettings(on_inputs=factors[0], on_params=factors[1], penalty=penalty, samples=len(samples))
+        settings = KernelSettings(
+            on_inputs=factors[0], on_params=factors[1], penalty=penalty, samples=len(samples)
+        )
         model = cls(layout, settings).to(samples.y.device)
         sides = [samples.u.double(), samples.alpha.double()]
-        model.centre, model.gain = (torch.cat(parts) for parts in zip(*map(_normalisation, sides), strict=True))
+        model.centre, model.gain = (
+            torch.cat(parts) for parts in zip(*map(_normalisation, sides), strict=True)
+        )
         model.anchors = (torch.cat(sides, dim=1) - model.centre) * model.gain
         gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
         model.weights, model.intercept = solve_dual(gram, samples.filled().double(), penalty)
@@ -137,7 +143,9 @@ def _search(samples: Samples, must_hurry: Callable[[], bool]) -> tuple[tuple[Fac
     def tuned(factors: tuple[Factor, ...], steps: tuple[float, ...]) -> tuple[Factor, ...]:
         for step, side in itertools.product(steps, range(2)):
             for ratio in (step, 1 / step) if factors[side].kind != "linear" else ():
-                while LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]:
+                while (
+                    LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]
+                ):
                     if 0.995 * error(factors) <= error(changed(factors, side, length=length)):
                         break
                     factors = changed(factors, side, length=length)

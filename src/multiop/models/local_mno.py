@@ -24,9 +24,9 @@ POSITION_SCALE = 0.3
 
 
 class LocalOptions(Record):
-    width: Size = 80
-    depth: Depth = 3
-    heads: Size = 4
+    width: Size = 64
+    depth: Depth = 4
+    heads: Size = 8
     radius: Count | None = None
     """Points on each side of the window's centre. By default, as far as the data shows influence."""
     patch: Size | None = None
@@ -115,7 +115,10 @@ class LocalMNO(Network):
         everything = Proposal("inputs and outputs share one axis; its window is all of it", {"radius": whole})
         if radius > 0.75 * whole:
             return [everything]
-        return [Proposal(f"an input's influence reaches about {radius} points", {"radius": radius}), everything]
+        return [
+            Proposal(f"an input's influence reaches about {radius} points", {"radius": radius}),
+            everything,
+        ]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:

@@ -56,7 +56,10 @@ class Trunk(nn.Module):
     def adopt(self, points: Tensor, values: Tensor) -> None:
         if self.periods:
             lowest, highest = points.flatten(0, -2).aminmax(dim=0)
-            extents = [period or float(extent) or 1.0 for period, extent in zip(self.periods, highest - lowest, strict=True)]
+            extents = [
+                period or float(extent) or 1.0
+                for period, extent in zip(self.periods, highest - lowest, strict=True)
+            ]
             self.origin.copy_(lowest)
             self.span.copy_(torch.tensor(extents, dtype=torch.float64))
         self.level.copy_(torch.stack([values.mean(), values.std(correction=0)]).nan_to_num())
@@ -114,14 +117,24 @@ class MNO(Network):
         some = samples[:1024]
         sizes = [output.size for output in described.outputs]
         known = torch.ones_like(some.y, dtype=torch.bool) if some.mask is None else some.mask
-        parts = zip(model._trunks, model._points(samples.points), some.y.split(sizes, 1), known.split(sizes, 1), strict=True)
+        parts = zip(
+            model._trunks,
+            model._points(samples.points),
+            some.y.split(sizes, 1),
+            known.split(sizes, 1),
+            strict=True,
+        )
         for trunk, points, values, mask in parts:
             trunk.adopt(points, values[mask])
         return model
 
     def recipe(self, sample_count: int) -> Recipe:
         if sample_count < 4096:
-            return Recipe(learning_rate=3e-3, batch_size=min(32 if self.layout.is_ragged else 128, 2 * sample_count), weight_decay=0.03)
+            return Recipe(
+                learning_rate=3e-3,
+                batch_size=min(32 if self.layout.is_ragged else 128, 2 * sample_count),
+                weight_decay=0.03,
+            )
         return Recipe(learning_rate=3e-3, batch_size=64 if self.layout.is_ragged else 512)
 
     def values_per_sample(self) -> int:
@@ -156,14 +169,20 @@ class MNO(Network):
         points = self._points(samples.points)
         sizes = [at.shape[-2] for at in points]
         starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        most = max(8, OWN_POINTS_PER_BATCH // batch_size) if self.layout.is_ragged else SHARED_POINTS_PER_BATCH
+        most = (
+            max(8, OWN_POINTS_PER_BATCH // batch_size) if self.layout.is_ragged else SHARED_POINTS_PER_BATCH
+        )
         # Each drawn point stands for this many, so that the loss estimates the whole error.
-        weights = torch.cat([torch.full((min(n, most),), math.sqrt(n / min(n, most))) for n in sizes]).to(samples.y.device)
+        weights = torch.cat([torch.full((min(n, most),), math.sqrt(n / min(n, most))) for n in sizes]).to(
+            samples.y.device
+        )
 
         def loss(draw: Draw) -> Tensor:
             rows = draw(len(samples), batch_size)
             drawn = [draw(n, most) if n > most else torch.arange(n, device=rows.device) for n in sizes]
-            at = tuple(p[i] if p.ndim == 2 else p[rows[:, None], i] for p, i in zip(points, drawn, strict=True))
+            at = tuple(
+                p[i] if p.ndim == 2 else p[rows[:, None], i] for p, i in zip(points, drawn, strict=True)
+            )
             cells = rows[:, None], torch.cat([start + i for start, i in zip(starts, drawn, strict=True)])
             difference = (self(samples.u[rows], samples.alpha[rows], at) - samples.y[cells].float()) * weights
             if samples.mask is not None:

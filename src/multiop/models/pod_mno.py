@@ -43,7 +43,12 @@ class PodMNO(Network):
         self.encode_u = Encoder(sum(map(width, described.inputs)), inputs)
         self.encode_alpha = Encoder(sum(map(width, described.params)), settings.param_components)
         self.branch = ConditionedBranch(
-            inputs, settings.param_components, terms, width=settings.width, depth=settings.depth, heads=settings.heads
+            inputs,
+            settings.param_components,
+            terms,
+            width=settings.width,
+            depth=settings.depth,
+            heads=settings.heads,
         )
         self.weak_modes = linear(terms, modes - terms, gain=0.1)
         self.decode = Decoder(modes, sum(map(width, described.outputs)))
@@ -85,7 +90,9 @@ class PodMNO(Network):
 
         def loss(draw: Draw) -> Tensor:
             rows = draw(len(samples), batch_size)
-            squared = self.decode.squared_error(self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows])
+            squared = self.decode.squared_error(
+                self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows]
+            )
             return (squared.sqrt() / samples.norms[rows]).mean()
 
         return loss

@@ -3,6 +3,7 @@ from typing import Any, Self
 import torch
 from jaxtyping import Complex
 from torch import Tensor, nn
+from torch.nn import functional
 
 from multiop.data.description import Record
 from multiop.data.layout import Layout
@@ -16,14 +17,14 @@ from multiop.models.travel import estimate_travel, wave_geometry
 Spectra = Complex[Tensor, "sample channel mode"]
 
 CONSTANT_COMPONENTS = 48
-MODES_PER_BATCH = 70_000
+MODES_PER_BATCH = 135_000
 # The network's outputs move the phase of the first mode by this many radians.
 TRAVEL_SCALE = 0.3
 FORCING_SCALE = 0.03
 
 
 class SpectralOptions(Record):
-    width: Size = 64
+    width: Size = 96
     depth: Depth = 3
     rank: Size = 8
 
@@ -54,15 +55,22 @@ class SpectralMNO(Network):
         self.inputs, self.outputs, rank = sum(view.channels), sum(view.output_channels), settings.rank
         self.register_buffer("geometry", geometry)
         self.register_buffer("multiplicity", multiplicity)
-        self.register_buffer("mean_travel", torch.zeros(self.outputs, len(geometry)))
+        self.register_buffer("mean_travel", torch.zeros(self.outputs * len(geometry)))
+        self.travel_slopes = nn.Parameter(torch.zeros(settings.constant_components, len(self.mean_travel)))
         self.encode_constants = Encoder(sum(view.constants), settings.constant_components)
         pairs, modes = self.outputs * self.inputs, geometry.shape[1]
         self.sizes = [self.outputs * len(geometry), 4 * pairs * rank]
         self.network = ResidualNetwork(
-            settings.constant_components, sum(self.sizes), width=settings.width, depth=settings.depth, gain=0.1
+            settings.constant_components,
+            sum(self.sizes),
+            width=settings.width,
+            depth=settings.depth,
+            gain=0.1,
         )
         wavenumber = geometry[-1] / geometry[-1].max()
-        self.profiles = nn.Parameter((torch.pi * torch.arange(rank)[:, None] * wavenumber.sqrt()).cos() / rank)
+        self.profiles = nn.Parameter(
+            (torch.pi * torch.arange(rank)[:, None] * wavenumber.sqrt()).cos() / rank
+        )
         self.mean_gains = nn.Parameter(torch.zeros(4 * pairs, modes))
         self.forcing = nn.Parameter(torch.zeros(2 * self.outputs, modes))
         self.register_buffer("mean_forcing", torch.zeros_like(self.forcing))
@@ -91,19 +99,36 @@ class SpectralMNO(Network):
         model = cls(layout, SpectralSettings(**chosen.model_dump(), constant_components=len(alpha)))
         model.encode_constants.adopt(alpha)
         u, y = model._spectra(fields).cpu(), model._spectra(view.to_grid(some.filled().float())).cpu()
-        by_output = [estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)]
+        by_output = [
+            estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)
+        ]
         gains = torch.cat([gain for _, gain in by_output], dim=1)
+        encoded = model.encode_constants(constants.cpu())
         with torch.no_grad():
-            model.mean_travel.copy_(torch.cat([travel for travel, _ in by_output]))
+            model._start_travel(torch.cat([travel for travel, _ in by_output], dim=1), encoded)
             model.mean_gains.copy_(torch.cat([gains.real, gains.imag]).reshape(-1, 1))
-            model._start_mean_response(u, y, model.encode_constants(constants.cpu()))
+            model._start_mean_response(u, y, encoded)
         return model
+
+    def _start_travel(self, travel: Tensor, constants: Tensor) -> None:
+        """Linear in α, by least squares that give less weight to paths that lost their wave."""
+        x, s = functional.pad(constants[: len(travel)], (1, 0), value=1.0), travel.flatten(1)
+        penalty = torch.diag(functional.pad(torch.full((constants.shape[1],), 0.5), (1, 0), value=1e-6))
+        weights = torch.ones(len(x), 1)
+        for _ in range(5):
+            fit = torch.linalg.solve((weights * x).T @ x + penalty, (weights * x).T @ s)
+            misfit = (x @ fit - s).norm(dim=1, keepdim=True) + 1e-6
+            weights = (misfit.median() / misfit).clamp_max(1).square()
+        self.mean_travel.copy_(fit[0])
+        self.travel_slopes.copy_(fit[1:] / TRAVEL_SCALE)
 
     def _start_mean_response(self, u: Spectra, y: Spectra, constants: Tensor) -> None:
         """Mode 0 does not travel and f is not small, so both start from least squares."""
         means = u[..., 0].real - u[..., 0].real.mean(dim=0)
         gram = means.T @ means
-        gain = torch.linalg.solve(gram + (1e-4 * gram.trace() + 1e-6) * torch.eye(self.inputs), means.T @ y[..., 0].real)
+        gain = torch.linalg.solve(
+            gram + (1e-4 * gram.trace() + 1e-6) * torch.eye(self.inputs), means.T @ y[..., 0].real
+        )
         self.mean_gains[:, 0] = 0
         self.mean_gains[: gain.numel(), 0] = gain.T.flatten()
         real, imag = self._response(u, constants)
@@ -125,7 +150,8 @@ class SpectralMNO(Network):
     def _response(self, u: Spectra, constants: Tensor) -> tuple[Tensor, Tensor]:
         """The real and imaginary parts of ŷ."""
         travel, terms = self.network(constants).split(self.sizes, dim=1)
-        phase = ((self.mean_travel + TRAVEL_SCALE * travel.unflatten(1, (self.outputs, -1))) @ self.geometry)
+        travel = self.mean_travel + TRAVEL_SCALE * (travel + constants @ self.travel_slopes)
+        phase = travel.unflatten(1, (self.outputs, -1)) @ self.geometry
         gains = terms.unflatten(1, (-1, self.settings.rank)) @ self.profiles + self.mean_gains
         a_real, b_real, a_imag, b_imag = gains.unflatten(1, (4, self.outputs, self.inputs)).unbind(1)
         cos, sin = phase.cos()[:, :, None], phase.sin()[:, :, None]

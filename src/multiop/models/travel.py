@@ -37,8 +37,8 @@ def estimate_travel(
     u: Complex[Tensor, "sample input mode"],
     y: Complex[Tensor, "sample output mode"],
     geometry: Float[Tensor, "direction mode"],
-) -> tuple[Float[Tensor, "output direction"], Complex[Tensor, "2 output input"]]:
-    """The mean travel s, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
+) -> tuple[Float[Tensor, "sample output direction"], Complex[Tensor, "2 output input"]]:
+    """The travel s of the first few samples, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
 
     Averaging samples of different speeds would wash the phase out, so each sample is followed on its own.
     Output channels are usually times in order: a path through them that never turns back settles how many
@@ -61,7 +61,7 @@ def estimate_travel(
             if score > best + REQUIRED_GAIN:
                 best, travel[..., direction] = score, path * turn[1]
                 moved = before * form(travel[..., direction, None] * wavenumbers)
-    return travel.mean(dim=0), _gains(travel @ k, u, y)
+    return travel, _gains(travel @ k, u, y)
 
 
 def _correlation(u: Tensor, y: Tensor, factors: Complex[Tensor, "candidate mode"]) -> Tensor:
@@ -75,9 +75,13 @@ def _forward_path(scores: Float[Tensor, "sample output candidate"]) -> tuple[Ten
     cost = COST_PER_TURN / turn * torch.arange(turn)
     total, steps = scores[:, 0] - cost, []
     for score in scores.unbind(1)[1:]:
-        earlier = functional.pad(total[:, None], (longest, 0), mode="circular")[:, 0].unfold(1, longest + 1, 1)
+        earlier = functional.pad(total[:, None], (longest, 0), mode="circular")[:, 0].unfold(
+            1, longest + 1, 1
+        )
         # A long step costs more than two short ones, which keeps the path from jumping to a mirror image.
-        total, step = (earlier.flip(-1) - cost[: longest + 1] - (torch.arange(longest + 1) / longest) ** 2).max(-1)
+        total, step = (
+            earlier.flip(-1) - cost[: longest + 1] - (torch.arange(longest + 1) / longest) ** 2
+        ).max(-1)
         total = total + score
         steps.append(step)
     best, position = total.max(dim=1)
@@ -94,5 +98,7 @@ def _gains(phases: Float[Tensor, "sample output mode"], u: Tensor, y: Tensor) ->
     features = features.flatten(3).flatten(1, 2)
     gram = features.mH @ features
     penalty = 1e-3 * gram.abs().amax() + 1e-20
-    solved = torch.linalg.solve(gram + penalty * torch.eye(gram.shape[1]), features.mH @ y.transpose(0, 1).flatten(1)[..., None])
+    solved = torch.linalg.solve(
+        gram + penalty * torch.eye(gram.shape[1]), features.mH @ y.transpose(0, 1).flatten(1)[..., None]
+    )
     return solved.unflatten(1, (2, -1))[..., 0].transpose(0, 1)

@@ -28,7 +28,9 @@ def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
     means = {}
     for output in scaling.layout.description.outputs:
         mean = scaling.of[output.name].mean.numpy()
-        means[output.name] = mean if scaling.layout.is_ragged else matched.query.carry(output, mean.reshape(1, *output.shape))
+        means[output.name] = (
+            mean if scaling.layout.is_ragged else matched.query.carry(output, mean.reshape(1, *output.shape))
+        )
     return means
 
 
@@ -48,7 +50,10 @@ def sums_of_squares(
             known = ~np.isnan(true + mean)
             errors = np.where(known, predicted - true, 0)
             parts = errors, np.where(known, mean - true, 0), np.where(known, true, 0)
-            values = [np.square(part).sum(axis=1) for part in parts] + [np.abs(errors).max(axis=1), known.sum(axis=1)]
+            values = [np.square(part).sum(axis=1) for part in parts] + [
+                np.abs(errors).max(axis=1),
+                known.sum(axis=1),
+            ]
             for key, value in zip(keys, values, strict=True):
                 sums[name][key][rows] = value
     return sums
@@ -88,9 +93,11 @@ def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list
     if operators is None:
         return []
     description = layout_of(matched.data).description
-    names = [description.group] if description.group else [
-        param.name for param in description.params if param.size <= LISTED_PARAMETER_VALUES
-    ]
+    names = (
+        [description.group]
+        if description.group
+        else [param.name for param in description.params if param.size <= LISTED_PARAMETER_VALUES]
+    )
     _, firsts, counts = np.unique(operators, return_index=True, return_counts=True)
     means = np.bincount(operators, errors) / counts
     arrays = {name: matched.data.dataset[name].values for name in names}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from multiop.data.description import Description, Record
+from multiop.data.recipe import Recipe
 
 
 class Contender(Record):
@@ -38,4 +39,5 @@ class Metadata(Record):
     model: str
     settings: dict[str, Any]
     description: Description
+    recipe: Recipe
     training: Training

@@ -37,7 +37,9 @@ def predictions(
     fixed = None
     if answers_directly and not has_own_points:
         fixed = tuple(torch.from_numpy(query.points(output)) for output in outputs)
-    per_sample = sum(int(np.prod(shape)) for shape in shapes.values()) + sum(output.size for output in outputs)
+    per_sample = sum(int(np.prod(shape)) for shape in shapes.values()) + sum(
+        output.size for output in outputs
+    )
     step = batch_size(model)
     if query.values and not answers_directly:
         step = max(step, VALUES_PER_INTERPOLATION // per_sample)
@@ -101,7 +103,10 @@ def _coordinates(layout: Layout, given: Mapping[str, np.ndarray], query: Query) 
             components = coord.dims[len(layout.point_dims(coord)) :]
             if coord.name in query.values:
                 values = query.values[coord.name]
-                coords[coord.name] = ((query.new_dims[coord.name], *components), values if components else values[:, 0])
+                coords[coord.name] = (
+                    (query.new_dims[coord.name], *components),
+                    values if components else values[:, 0],
+                )
             elif coord.per_sample:
                 coords[coord.name] = ((SAMPLE, *coord.dims), given[coord.name])
             else:

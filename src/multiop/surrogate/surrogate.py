@@ -17,6 +17,8 @@ from multiop.data.layout import Layout
 from multiop.data.matching import Matched, match
 from multiop.data.operator_data import OperatorData, variable_lines
 from multiop.data.queries import query_from
+from multiop.data.reading import Paths, read_for
+from multiop.data.recipe import Recipe
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import MODELS, name_of
 from multiop.models.model import Model
@@ -25,20 +27,26 @@ from multiop.surrogate.metadata import Metadata, Training
 from multiop.surrogate.provenance import fingerprints
 from multiop.surrogate.scaling import Scaling
 
-Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents
+Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
 
 class Surrogate:
     """Predicts the outputs for any inputs and parameters, in physical units. Made by `fit` or `load`."""
 
     def __init__(
-        self, model: Model, scaling: Scaling, training: Training, seen: np.ndarray, held_out: np.ndarray
+        self,
+        model: Model,
+        scaling: Scaling,
+        recipe: Recipe,
+        training: Training,
+        seen: np.ndarray,
+        held_out: np.ndarray,
     ) -> None:
         self._model, self._scaling, self._training = model.cpu().eval(), scaling, training
-        self._layout, self._seen, self._held_out = model.layout, seen, held_out
+        self._layout, self._recipe, self._seen, self._held_out = model.layout, recipe, seen, held_out
 
     def predict(self, data: Data, *, at: Any = None, progress: bool = False) -> xr.Dataset:
-        """The outputs, samples first. `data` needs only the inputs and parameters.
+        """The outputs, samples first. `data` is arrays or files, and needs only the inputs and parameters.
 
         A variable without a sample axis serves every sample. `at` takes other points: a dict of coordinates
         for a new grid, such as `{"x": xs}`; DataArrays that share a dimension, for scattered points; or one
@@ -50,8 +58,7 @@ class Surrogate:
         if query is not None and own_points and not replaces_points:
             raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
         matched = self._match(data, with_outputs=False, with_points=not replaces_points)
-        with terminal.progress("Predicting", shown=progress) as report:
-            return prediction.labelled(self._model, self._scaling, matched.given, query or matched.query, report)
+        return self._predicted(replace(matched, query=query or matched.query), progress)
 
     def evaluate(self, data: Data, *, progress: bool = False) -> dict[str, Any]:
         """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
@@ -65,8 +72,7 @@ class Surrogate:
         rows = np.arange(len(marks))
         if scores_holdout := bool(held_out.any() and (seen & ~held_out).any()):
             rows = rows[held_out | ~seen]
-            given = {name: values[rows] for name, values in matched.given.items()}
-            matched = replace(matched, data=matched.data[rows], given=given)
+            matched = matched.rows(rows)
         if trained_on := int(seen[rows].sum()):
             warn(
                 f"The model was trained on {trained_on} of these {len(rows)} samples, so the error flatters it. "
@@ -79,7 +85,9 @@ class Surrogate:
         """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
         description = self._layout.description
         variables = [
-            variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
+            variable.model_dump(
+                mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"}
+            )
             | (self._scaling.of[variable.name].range() if variable.role != "coord" else {})
             for variable in description.variables
         ]
@@ -96,7 +104,10 @@ class Surrogate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        coordinates = {str(i): torch.tensor(self._layout.coordinates[name]) for i, name in enumerate(self._layout.description.coordinate_names)}
+        coordinates = {
+            str(i): torch.tensor(self._layout.coordinates[name])
+            for i, name in enumerate(self._layout.description.coordinate_names)
+        }
         parts = {
             "model": self._model.state_dict(),
             "scaling": self._scaling.state_dict(),
@@ -107,9 +118,12 @@ class Surrogate:
             model=name_of(self._model),
             settings=self._model.settings.model_dump(mode="json"),
             description=self._layout.description,
+            recipe=self._recipe,
             training=self._training,
         )
-        tensors = {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+        tensors = {
+            f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()
+        }
         storage.write(Path(path), tensors, metadata.model_dump(mode="json"))
 
     def __repr__(self) -> str:
@@ -117,12 +131,27 @@ class Surrogate:
         title = f"Surrogate: {name_of(self._model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._layout.description)])
 
+    def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
+        if isinstance(data, str | os.PathLike | list | tuple):
+            return read_for(self._layout, self._recipe, data, with_outputs=with_outputs)
+        return from_memory(data.dataset if isinstance(data, OperatorData) else data)
+
     def _match(self, data: Data, *, with_outputs: bool, with_points: bool = True) -> Matched:
-        contents = from_memory(data.dataset if isinstance(data, OperatorData) else data)
-        matched = match(self._layout, contents, with_outputs=with_outputs, with_points=with_points)
+        matched = match(
+            self._layout,
+            self._contents(data, with_outputs=with_outputs),
+            with_outputs=with_outputs,
+            with_points=with_points,
+        )
         if matched.resampled:
-            warn(f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those.")
+            warn(
+                f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those."
+            )
         return matched
+
+    def _predicted(self, matched: Matched, progress: bool = False) -> xr.Dataset:
+        with terminal.progress("Predicting", shown=progress) as report:
+            return prediction.labelled(self._model, self._scaling, matched.given, matched.query, report)
 
     def _sums(self, matched: Matched, progress: bool = False) -> evaluation.Sums:
         with terminal.progress("Evaluating", shown=progress) as report:
@@ -136,14 +165,20 @@ def load(path: str | os.PathLike[str]) -> Surrogate:
     tensors, content = storage.read(path)
 
     def part(prefix: str) -> dict[str, torch.Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
+        }
 
     if (name := content.get("model")) not in MODELS:
-        raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
+        raise MultiopError(
+            f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop."
+        )
     try:
         metadata = Metadata.model_validate(content)
         names = metadata.description.coordinate_names
-        layout = Layout(metadata.description, {name: tensors[f"coordinates.{i}"].numpy() for i, name in enumerate(names)})
+        layout = Layout(
+            metadata.description, {name: tensors[f"coordinates.{i}"].numpy() for i, name in enumerate(names)}
+        )
         kind = MODELS[metadata.model]
         with torch.random.fork_rng(devices=[]):
             model, scaling = kind(layout, kind.Settings.model_validate(metadata.settings)), Scaling(layout)
@@ -152,4 +187,4 @@ def load(path: str | os.PathLike[str]) -> Surrogate:
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
         raise storage.damaged(path, "its tensors and its description disagree") from error
-    return Surrogate(model, scaling, metadata.training, seen, held_out)
+    return Surrogate(model, scaling, metadata.recipe, metadata.training, seen, held_out)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from multiop import __version__, terminal
-from multiop.data.operator_data import OperatorData, layout_of, operators_of
+from multiop.data.operator_data import OperatorData, layout_of, operators_of, recipe_of
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.metadata import Training
 from multiop.surrogate.provenance import fingerprints
@@ -63,7 +63,11 @@ def fit(
     options, where = arguments.checked_options(model, options or {}), arguments.checked_device(device)
 
     budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
-    with _isolated(seed, threads), budget.ended_by_ctrl_c(), terminal.progress("Training", shown=progress) as report:
+    with (
+        _isolated(seed, threads),
+        budget.ended_by_ctrl_c(),
+        terminal.progress("Training", shown=progress) as report,
+    ):
         groups = _groups(data)
         training_rows, validation_rows, held_out = _split(len(data), holdout, groups, seed)
         rows = np.concatenate([training_rows, validation_rows])
@@ -91,12 +95,22 @@ def fit(
         steps=run.steps if run else 0,
         seconds=None if steps else round(budget.elapsed, 2),
         interrupted=budget.interrupted,
-        divergences=sum(entry.run.divergences for entry in search.entries if entry.run is run or model != "auto"),
-        settings=settings | {"threads": used_threads, "device": str(where)} | (vars(run.recipe) if run else {}),
-        versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+        divergences=sum(
+            entry.run.divergences for entry in search.entries if entry.run is run or model != "auto"
+        ),
+        settings=settings
+        | {"threads": used_threads, "device": str(where)}
+        | (vars(run.recipe) if run else {}),
+        versions={
+            "multiop": __version__,
+            "torch": str(torch.__version__),
+            "python": platform.python_version(),
+        },
     )
     _warn_of_trouble(training)
-    return Surrogate(outcome.model, scaling, training, np.unique(marks[rows]), np.unique(marks[held_out]))
+    return Surrogate(
+        outcome.model, scaling, recipe_of(data), training, np.unique(marks[rows]), np.unique(marks[held_out])
+    )
 
 
 @contextmanager

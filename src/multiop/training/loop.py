@@ -50,7 +50,11 @@ class Run:
         return self.divergences >= MOST_DIVERGENCES
 
     def advance(
-        self, budget: Budget, until: float, on_step: Callable[[], None], annealing: tuple[float, float] | None = None
+        self,
+        budget: Budget,
+        until: float,
+        on_step: Callable[[], None],
+        annealing: tuple[float, float] | None = None,
     ) -> None:
         """Train until that fraction of the budget is spent.
 

@@ -73,7 +73,10 @@ class Search:
 
     @property
     def contenders(self) -> tuple[Contender, ...]:
-        return tuple(Contender(model=e.name, reason=e.proposal.reason, error=finite(e.run.best_error)) for e in self.entries)
+        return tuple(
+            Contender(model=e.name, reason=e.proposal.reason, error=finite(e.run.best_error))
+            for e in self.entries
+        )
 
     def best(self) -> Outcome:
         """What `auto` does."""
@@ -83,17 +86,29 @@ class Search:
             # Of two fits that are both exact, the first listed is the simpler.
             rival = next((outcome for outcome in self.solved.values() if outcome.error <= SOLVED / 10), rival)
             if rival.error <= SOLVED:
-                return self._refit(rival, "it fits the validation samples to rounding, leaving nothing to gain")
+                return self._refit(
+                    rival, "it fits the validation samples to rounding, leaving nothing to gain"
+                )
             if self.budget.spent >= 1:
                 return self._refit(rival, "the budget ended before any network could train")
         for name, kind in self._applicable(Network):
-            self.entries += [self._enter(name, kind, proposal) for proposal in kind.proposals(self.layout, self.training)]
+            self.entries += [
+                self._enter(name, kind, proposal) for proposal in kind.proposals(self.layout, self.training)
+            ]
         leader = self._race()
-        if rival is not None and len(self.entries) > 1 and leader.run.best_error > OUT_OF_REACH * rival.error and leader.run.steps > 100:
+        if (
+            rival is not None
+            and len(self.entries) > 1
+            and leader.run.best_error > OUT_OF_REACH * rival.error
+            and leader.run.steps > 100
+        ):
             return self._refit(rival, f"the best network, {leader.name}, was too far behind to catch up")
         outcome = self._train(leader, math.inf if rival is None else rival.error)
         if rival is not None and rival.error <= outcome.error:
-            return self._refit(rival, f"it validated better than the best network, {leader.name}, at {percent(finite(outcome.error))}")
+            return self._refit(
+                rival,
+                f"it validated better than the best network, {leader.name}, at {percent(finite(outcome.error))}",
+            )
         won = "it led the race on validation error, and " if len(self.entries) > 1 else ""
         return replace(outcome, choice=won + leader.proposal.reason)
 
@@ -107,12 +122,18 @@ class Search:
         return self._train(self.entries[0], math.inf)
 
     def _applicable(self, base: type[Model]) -> Iterable[tuple[str, Any]]:
-        return [(n, kind) for n, kind in MODELS.items() if issubclass(kind, base) and not kind.obstacle(self.layout)]
+        return [
+            (n, kind)
+            for n, kind in MODELS.items()
+            if issubclass(kind, base) and not kind.obstacle(self.layout)
+        ]
 
     def _solve_closed_forms(self, until: float = CLOSED_FORMS_UNTIL) -> None:
         for name, kind in self._applicable(ClosedForm):
             self.report(self.budget.spent, f"solving {name}")
-            model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(self.samples.y.device)
+            model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(
+                self.samples.y.device
+            )
             self.solved[name] = Outcome(model, self.validation.full(model), "")
 
     def _refit(self, outcome: Outcome, choice: str) -> Outcome:
@@ -180,7 +201,9 @@ class Search:
 
     def _simplest(self, model: Network) -> Network:
         simpler = model.simplified()
-        is_as_good = simpler is not None and self.validation.quick(simpler) <= 1.05 * self.validation.quick(model)
+        is_as_good = simpler is not None and self.validation.quick(simpler) <= 1.05 * self.validation.quick(
+            model
+        )
         return simpler if simpler is not None and is_as_good else model
 
 

@@ -57,7 +57,11 @@ class Stack:
         if weight_decay and gradient.shape[1] > 1:
             torch._foreach_mul_(self.parameters, 1 - rate * weight_decay)
         size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
-        torch._foreach_add_(self.parameters, [u.view_as(p) for u, p in zip(updates, self.parameters, strict=True)], alpha=-size)
+        torch._foreach_add_(
+            self.parameters,
+            [u.view_as(p) for u, p in zip(updates, self.parameters, strict=True)],
+            alpha=-size,
+        )
 
     def _refresh_bases(self) -> None:
         """One step of subspace iteration, carrying both moments into the new frame."""
@@ -65,7 +69,9 @@ class Stack:
         for side, covariance in self.covariances.items():
             identity = torch.eye(covariance.shape[1], device=covariance.device)
             # The shift keeps directions with no gradient yet where they are.
-            covariance = covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
+            covariance = (
+                covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
+            )
             old = self.bases.get(side, identity.expand_as(covariance))
             image = covariance @ old
             order = (old * image).sum(dim=1).argsort(dim=1, descending=True)

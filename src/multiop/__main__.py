@@ -1,0 +1,3 @@
+from multiop.cli import main
+
+main()

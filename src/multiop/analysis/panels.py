@@ -1,0 +1,177 @@
+"""One row of a plot: an output cut down to a curve, a map or a cloud of points, and drawn."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import SubFigure
+from matplotlib.tri import Triangulation
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.terminal import printable
+
+MOST_VIEWS = 8
+CUTS = 3
+# A triangle this much longer than the spacing of its nodes spans a hole, or a bay in the boundary.
+LONGEST_EDGE = 4.0
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    coordinates: dict[str, np.ndarray]
+    """One for a curve, and two for a map. Scattered points have two or three of equal length."""
+    fields: np.ndarray
+    """The target, then each prediction."""
+    is_logarithmic: bool = False
+
+    @property
+    def is_curve(self) -> bool:
+        return len(self.coordinates) < 2
+
+
+def column_count(view: View) -> int:
+    return 2 if view.is_curve else 2 * len(view.fields) - 1
+
+
+def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.ndarray) -> list[View]:
+    """A view for each channel, and for a few cuts along any axis beyond the two that a map shows."""
+    dims = [str(dim) for dim in prediction[output.name].dims]
+    mesh = layout.mesh_of(output)
+    plain = [dim for dim in dims if dim in layout.plain_dims(output)]
+    grids = [dim for dim in plain if not layout.is_channel(dim)]
+    shown = [dim for dim in dims if dim not in plain] if mesh else grids[-2:] or plain[-1:]
+    cuts = {
+        dim: range(n)
+        if layout.is_channel(dim)
+        else np.unique(np.linspace(0, n - 1, CUTS + 1).round().astype(int)[1:])
+        for dim, n in zip(dims, fields.shape[1:], strict=True)
+        if dim not in shown
+    }
+    coordinates = {}
+    for coord in mesh:
+        placed = prediction[coord.name].broadcast_like(
+            prediction[output.name].isel(dict.fromkeys(cuts, 0), drop=True)
+        )
+        columns = placed.transpose(*shown, ...).values.reshape(-1, layout.components(coord)).T
+        coordinates |= {
+            f"{coord.name}[{i}]" if len(columns) > 1 else coord.name: c for i, c in enumerate(columns)
+        }
+    if not mesh:
+        coordinates = {dim: prediction[dim].values for dim in shown}
+
+    found = []
+    for indices in itertools.islice(itertools.product(*cuts.values()), MOST_VIEWS):
+        at = dict(zip(cuts, indices, strict=True))
+        labels = [
+            f"{dim} = {_label(prediction[dim].values[i])}"
+            for dim, i in at.items()
+            if prediction.sizes[dim] > 1
+        ]
+        title = ", ".join([output.name + (f" [{output.units}]" if output.units else ""), *labels])
+        cut = fields[(slice(None), *(at.get(dim, slice(None)) for dim in dims))]
+        cut = cut.reshape(len(cut), -1) if mesh or not shown else cut
+        found.append(
+            View(printable(title), coordinates or {"": np.zeros(1)}, cut, len(mesh) == 1 and mesh[0].log)
+        )
+    return found
+
+
+def _label(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:.4g}"
+
+
+def draw(row: SubFigure, view: View, names: list[str]) -> None:
+    axes = row.subplots(1, column_count(view))
+    (_curves if view.is_curve else _maps)(row, axes, view, names)
+
+
+def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
+    ((label, x),) = view.coordinates.items()
+    order = np.argsort(x) if x.dtype.kind in "fi" else np.arange(len(x))
+    x, (target, *predictions) = x[order], view.fields[:, order]
+    marker = "o" if len(x) <= 32 else None
+    lines = axes[0].plot(x, target, color="0.7", linewidth=3.5, marker=marker, markersize=7)
+    for number, predicted in enumerate(predictions):
+        style = {"color": f"C{number}", "marker": marker, "markersize": 3, "linewidth": 1.2}
+        lines += axes[0].plot(x, predicted, **style)
+        axes[1].plot(x, predicted - target, **style)
+    # Given outright, because Matplotlib hides labels that start with an underscore.
+    axes[0].legend(
+        lines, ["target", *(f" {name}" if name.startswith("_") else name for name in names)], frameon=False
+    )
+    axes[1].axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    for axis, title in zip(axes, (view.title, "error (prediction − target)"), strict=True):
+        axis.set(title=title, xlabel=printable(label))
+        if view.is_logarithmic:
+            axis.set_xscale("log")
+            axis.xaxis.set_major_formatter("{x:g}")
+            axis.xaxis.set_minor_formatter("")
+
+
+def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
+    """All values share one colour scale, and all errors another."""
+    target, *predictions = view.fields
+    errors = [predicted - target for predicted in predictions]
+    known = view.fields[np.isfinite(view.fields)]
+    scale = (
+        {"cmap": "viridis", "vmin": known.min(initial=np.inf), "vmax": known.max(initial=-np.inf)}
+        if known.size
+        else {}
+    )
+    largest = float(np.nan_to_num(np.abs(errors)).max()) or 1.0
+    count = len(view.fields)
+    titles = [
+        f"{view.title}: target",
+        *(f"prediction: {name}" for name in names),
+        *(f"error: {name}" for name in names),
+    ]
+    for position, (axis, field) in enumerate(zip(axes, [target, *predictions, *errors], strict=True)):
+        colours = scale if position < count else {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
+        drawn = _map(axis, view, field, colours)
+        axis.set_title(titles[position])
+        if position in (count - 1, len(axes) - 1):
+            row.colorbar(drawn, ax=axis).formatter.set_powerlimits((-3, 4))  # type: ignore[attr-defined]
+
+
+def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> Any:
+    axis.set_facecolor("0.9")
+    if field.ndim == 2:
+        (y_name, y), (x_name, x) = view.coordinates.items()
+        axis.set(xlabel=printable(x_name), ylabel=printable(y_name))
+        rows, cols = np.argsort(y), np.argsort(x)
+        return axis.pcolormesh(
+            x[cols], y[rows], field[rows][:, cols], shading="nearest", rasterized=True, **colours
+        )
+    # A mesh in three dimensions is seen along the axis in which it is thinnest.
+    widest = sorted(view.coordinates, key=lambda name: np.nanstd(view.coordinates[name]))[-2:]
+    (x_name, x), (y_name, y) = ((name, c) for name, c in view.coordinates.items() if name in widest)
+    axis.set(xlabel=printable(x_name), ylabel=printable(y_name))
+    known = np.isfinite(x + y + field)
+    x, y, field = x[known], y[known], field[known]
+    if len(x) and 0.1 < np.ptp(x) / (np.ptp(y) or np.inf) < 10:
+        axis.set_aspect("equal", adjustable="datalim")
+    triangles = _triangles(x, y) if len(view.coordinates) == 2 else None
+    if triangles is None:
+        return axis.scatter(x, y, c=field, s=12, linewidths=0, **colours)
+    return axis.tripcolor(triangles, field, shading="gouraud", rasterized=True, **colours)
+
+
+def _triangles(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
+    """None where the points fill no area, as on an airfoil's surface."""
+    try:
+        mesh = Triangulation(x, y)
+    except (ValueError, RuntimeError):
+        return None
+    corners = (x + 1j * y)[mesh.triangles]
+    edges = np.abs(corners - np.roll(corners, 1, axis=1))
+    spacing = np.full(len(x), np.inf)
+    np.minimum.at(spacing, mesh.triangles, np.minimum(edges, np.roll(edges, -1, axis=1)))
+    too_long = edges.max(axis=1) > LONGEST_EDGE * spacing[mesh.triangles].max(axis=1)
+    mesh.set_mask(too_long)
+    # Inside a filled region there are two triangles to a node. Along a curve there is at most one.
+    return mesh if (~too_long).sum() > 1.2 * len(x) else None

@@ -1,0 +1,116 @@
+"""A sample's target beside each surrogate's prediction and error."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from multiop.analysis import panels
+from multiop.atomic import check_writable, replacing
+from multiop.data.operator_data import layout_of
+from multiop.errors import MultiopError, listing
+from multiop.surrogate.evaluation import sample_errors
+from multiop.surrogate.surrogate import Data, Surrogate
+from multiop.terminal import percent, printable
+
+PICTURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+PANEL_INCHES = (4.0, 3.1)
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower() not in PICTURE_FORMATS:
+        raise MultiopError(
+            f"Cannot draw to '{path}': its extension must be one of {listing(PICTURE_FORMATS)}."
+        )
+    check_writable(path)
+
+
+def plot(
+    surrogates: Surrogate | Sequence[Surrogate] | Mapping[str, Surrogate],
+    data: Data,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    sample: int | str = "median",
+) -> Figure:
+    """Draw the target, and each surrogate's prediction and error, for one sample of `data`.
+
+    `sample` is a number, or `median` or `worst` by the first surrogate's error. A dict names the surrogates.
+    The figure is saved if there is a `path`.
+    """
+    if path is not None:
+        check_picture_path(Path(path))
+    if isinstance(surrogates, Mapping):
+        names, models = list(surrogates), list(surrogates.values())
+    else:
+        models = [surrogates] if isinstance(surrogates, Surrogate) else list(surrogates)
+        names = [model.describe()["model"] for model in models]
+    outputs = [[output.name for output in model._layout.description.outputs] for model in models]
+    if any(own != outputs[0] for own in outputs):
+        raise MultiopError(
+            f"The models predict different outputs ({listing(map(', '.join, outputs))}). Plot them apart."
+        )
+
+    matches = [model._match(data, with_outputs=True) for model in models]
+    index, note = _chosen(sample, len(matches[0].data), lambda: sample_errors(models[0]._sums(matches[0])))
+    matches = [matched.rows(np.array([index])) for matched in matches]
+    predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
+    errors = [
+        float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)
+    ]
+    titles = [printable(name) for name in names]
+
+    truth, trained = matches[0].data, models[0]._layout
+    views = []
+    for output in trained.description.outputs:
+        fields = [truth.dataset[output.name].values[0], *(p[output.name].values[0] for p in predictions)]
+        views += panels.views(
+            output,
+            trained,
+            predictions[0].isel(sample=0),
+            np.stack([f.reshape(fields[1].shape) for f in fields]),
+        )
+    views = views[: panels.MOST_VIEWS]
+    columns = max(panels.column_count(view) for view in views)
+
+    # Names from files may hold `$`, which Matplotlib would otherwise typeset.
+    with mpl.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False, "font.size": 9}):
+        figure = Figure(
+            figsize=(PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * len(views) + 0.4),
+            layout="constrained",
+        )
+        for row, view in zip(figure.subfigures(len(views), 1, squeeze=False)[:, 0], views, strict=True):
+            panels.draw(row, view, titles)
+        scores = ", ".join(f"{title} {percent(error)}" for title, error in zip(titles, errors, strict=True))
+        params = [
+            f"{param.name} = {_short(truth.dataset[param.name].values[0])}"
+            for param in layout_of(truth).description.params
+            if param.size <= 6
+        ]
+        figure.suptitle(
+            printable("   ".join([f"Sample {index}{note}", *params[:5], f"relative L2 error: {scores}"])),
+            wrap=True,
+        )
+        if path is not None:
+            with replacing(Path(path)) as scratch:
+                FigureCanvasBase(figure).print_figure(scratch, dpi=130)
+    return figure
+
+
+def _chosen(sample: int | str, count: int, errors_of_all: Callable[[], np.ndarray]) -> tuple[int, str]:
+    if sample in ("median", "worst"):
+        order = np.argsort(errors_of_all())
+        return int(order[-1] if sample == "worst" else order[count // 2]), f" (the {sample} of {count:,})"
+    if not str(sample).isdecimal() or int(sample) >= count:
+        raise MultiopError(
+            f"--sample must be median, worst or a number from 0 to {count - 1}, but is '{sample}'."
+        )
+    return int(sample), ""
+
+
+def _short(values: np.ndarray) -> str:
+    words = [value if isinstance(value, str) else f"{value:.4g}" for value in np.ravel(values).tolist()]
+    return words[0] if len(words) == 1 else f"({', '.join(words)})"

@@ -1,0 +1,66 @@
+"""The `multiop` command: parse, call the library, print. Commands import what they need when they run."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from multiop import __version__, terminal
+from multiop.cli import demo, evaluate, generate, inspect, plot, predict, train
+from multiop.errors import MultiopError, MultiopWarning
+
+USER_MISTAKE = 2
+
+app = typer.Typer(
+    help="Train one model for a whole family of operators. Start with: multiop demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    demo.demo,
+    generate.generate,
+    inspect.inspect,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    plot.plot,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"multiop {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    terminal.say(f"Warning: {message}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", MultiopWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(args=arguments, prog_name="multiop")
+        except MultiopError as error:
+            terminal.say(f"Error: {error}")
+            sys.exit(USER_MISTAKE)
+        except MemoryError:
+            terminal.say("Error: This machine ran out of memory. Use fewer samples or points.")
+            sys.exit(USER_MISTAKE)

@@ -1,0 +1,86 @@
+"""Options, and ways of printing, that several commands share."""
+
+import json
+import math
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.table import Table
+
+from multiop import terminal
+from multiop.errors import MultiopError
+
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
+]
+Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A surrogate that `train` wrote.")]
+DataFiles = Annotated[
+    list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")
+]
+
+
+def destination(text: str, metavar: str = "FILE") -> Any:
+    return typer.Option("-o", "--save", metavar=metavar, help=text)
+
+
+def repeatable(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
+
+
+def assignment(text: str, flag: str, example: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not (equals and name and value):
+        raise MultiopError(f"{flag} needs the form NAME=VALUE, as in {flag} {example}, but got '{text}'.")
+    return name.strip(), value.strip()
+
+
+def check_is_no_source(path: Path, sources: Iterable[Path | None]) -> None:
+    for source in sources:
+        if source is not None and path.exists() and source.exists() and path.samefile(source):
+            raise MultiopError(
+                f"-o '{path}' would overwrite a file that this command reads. Choose another path."
+            )
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["multiop", *map(str, words)])
+
+
+def show(*lines: str) -> None:
+    for line in lines:
+        terminal.console().print(terminal.printable(line))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="bold")
+    for heading in headings:
+        table.add_column(terminal.printable(heading), overflow="fold")
+    for row in rows:
+        table.add_row(*(terminal.printable(cell) for cell in row))
+    screen = terminal.console()
+    if not screen.is_terminal:
+        screen.width = 200
+    with screen.capture() as captured:
+        screen.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def show_json(content: dict[str, Any]) -> None:
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(finite(content), indent=2, default=str))
+
+
+def numbers(values: Any) -> str:
+    if isinstance(values, list):
+        return f"({', '.join(map(numbers, values))})"
+    return f"{values:.4g}" if isinstance(values, float) else str(values)

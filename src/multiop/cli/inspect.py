@@ -1,0 +1,148 @@
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import multiop
+from multiop.atomic import replacing
+from multiop.cli.common import AsJson, command_line, numbers, show, show_json, show_table
+from multiop.cli.train import show_training
+from multiop.errors import MultiopError
+
+
+def inspect(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Data, a description, or a surrogate.")
+    ],
+    draft: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Write a description to edit.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what a file holds, and propose how to train on it."""
+    from multiop.data.formats import FORMATS
+
+    if draft is not None and (draft.suffix.lower() != ".toml" or draft.exists()):
+        raise MultiopError(f"--draft needs the name of a new .toml file, but '{draft}' exists or is none.")
+    if len(files) == 1 and files[0].suffix.lower() not in (*FORMATS, ".toml") and _may_be_surrogate(files[0]):
+        (show_json if as_json else _show_surrogate)(multiop.load(files[0]).describe())
+    else:
+        (show_json if as_json else _show_data)(_data_facts(files, draft))
+
+
+def _may_be_surrogate(path: Path) -> bool:
+    """A safetensors file, under any name, starts with its header's length and then the header."""
+    if path.suffix.lower() == ".safetensors" or not os.access(path, os.R_OK) or not path.is_file():
+        return path.suffix.lower() == ".safetensors"
+    with path.open("rb") as stream:
+        return stream.read(10)[8:] == b'{"'
+
+
+def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
+    from dataclasses import replace
+
+    from multiop.data import inspection, reading
+    from multiop.data.contents import from_memory
+    from multiop.data.operator_data import layout_of
+    from multiop.data.recipe import Recipe
+    from multiop.data.roles import Roles
+
+    job = reading.job_for(files, Recipe(), "train")
+    if files[0].suffix.lower() == ".toml":
+        data = multiop.read(files)
+        contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
+    else:
+        opened = reading.opened(job, "train")
+        contents = replace(
+            opened[0], arrays={n: a for file in reversed(opened) for n, a in file.arrays.items()}
+        )
+    variables, proposal = inspection.variables_of(contents), inspection.propose(contents)
+    flags = "" if contents.roles else f" {proposal.flags()}"
+    if draft is not None:
+        with replacing(draft) as scratch:
+            relative = [Path(os.path.relpath(path, draft.parent)).as_posix() for path in job.paths]
+            scratch.write_text(proposal.toml(relative), encoding="utf-8")
+    return {
+        "files": [str(path) for path in job.paths],
+        "layout": contents.convention,
+        "variables": variables,
+        "attributes": {name: str(value)[:80] for name, value in contents.attributes.items()},
+        "roles": contents.roles and contents.roles.model_dump(),
+        "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
+        if proposal.roles.outputs
+        else None,
+        "doubts": proposal.doubts,
+        "draft": draft and str(draft),
+    }
+
+
+def _shape(variable: dict[str, Any]) -> str:
+    dims = variable["dims"] or [""] * len(variable["shape"])
+    return f"({', '.join(f'{dim} {n}'.strip() for dim, n in zip(dims, variable['shape'], strict=True))})"
+
+
+def _range(variable: dict[str, Any]) -> str:
+    if labels := variable.get("labels") or variable.get("categories"):
+        return ", ".join(labels) + ", …" * (variable.get("distinct", 0) > len(labels))
+    if "min" not in variable:
+        return variable.get("problem", "")
+    part = f" in the first {variable['scanned']:.0%}" if variable.get("scanned", 1) < 1 else ""
+    return (
+        f"{numbers(variable['min'])} to {numbers(variable['max'])} {variable['units'] or ''}".strip() + part
+    )
+
+
+def _show_data(facts: dict[str, Any]) -> None:
+    rows = [
+        (
+            v["name"],
+            _shape(v),
+            v["dtype"],
+            _range(v),
+            ", ".join(f"{v[k]:,} {k}" for k in ("missing", "infinite") if v.get(k)),
+        )
+        for v in facts["variables"]
+    ]
+    show_table(["variable", "shape", "type", "range", "gaps"], rows)
+    if facts["attributes"]:
+        show(
+            "Attributes: "
+            + ", ".join(f"{name} = {value}" for name, value in list(facts["attributes"].items())[:20])
+        )
+    if roles := facts["roles"]:
+        words = [
+            word
+            for key in ("inputs", "params", "outputs", "coords")
+            for s in roles[key]
+            for word in (f"--{key[:-1]}", s)
+        ]
+        words += [word for dim in roles["periodic"] for word in ("--periodic", dim)]
+        known = f"The layout is that of {facts['layout']}" if facts["layout"] else "It describes itself"
+        show(f"{known}, and is read as: {shlex.join(words)}")
+    if facts["command"]:
+        show("To train on it:", f"  {facts['command']}")
+    show(*facts["doubts"])
+    if facts["draft"]:
+        show(f"Wrote {facts['draft']}. Edit it, then give it to `train` in place of the data.")
+
+
+def _show_surrogate(facts: dict[str, Any]) -> None:
+    show_training(facts)
+    show("Variables, with their ranges in the data given:")
+    show_table(
+        ["role", "name", "shape", "range"],
+        [(v["role"], v["name"], _shape(v), _range(v)) for v in facts["variables"]],
+    )
+    for title, values in (
+        ("Periods", facts["periodic"]),
+        ("Sizes", facts["settings"]),
+        ("Settings", facts["training"]["settings"]),
+        ("Versions", {"format": facts["format_version"], **facts["training"]["versions"]}),
+    ):
+        if values:
+            show(
+                f"{title}: "
+                + ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
+            )

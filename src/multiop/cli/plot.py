@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import multiop
+from multiop.cli import common
+from multiop.errors import MultiopError
+
+
+def plot(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="MODEL... DATA", help="One or more surrogates, then the data.")
+    ],
+    save: Annotated[Path, common.destination("The .png, .pdf, .svg or .jpg file to write.")],
+    sample: Annotated[str, typer.Option(metavar="N|median|worst", help="Which sample to draw.")] = "median",
+    as_json: common.AsJson = False,
+) -> None:
+    """Draw the target, the prediction and the error for one sample."""
+    from multiop.analysis.plots import check_picture_path
+
+    check_picture_path(save)
+    if len(files) < 2:
+        raise MultiopError(
+            "plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png"
+        )
+    *models, data = files
+    are_distinct = len({path.stem for path in models}) == len(models)
+    surrogates = {path.stem if are_distinct else str(path): multiop.load(path) for path in models}
+    multiop.plot(surrogates, data, save, sample=sample)
+    if as_json:
+        common.show_json({"path": str(save)})
+    else:
+        common.show(f"Wrote {save}")

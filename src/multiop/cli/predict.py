@@ -1,0 +1,108 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import multiop
+from multiop.cli import common
+from multiop.cli.common import AsJson, ModelFile, assignment
+from multiop.errors import MultiopError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from multiop.data.contents import Contents
+
+SET_HELP = "A parameter or input for every sample: 1,1,0.9, or START:STOP:COUNT. Several values make a sweep."
+LONGEST_RANGE = 10_000_000
+
+
+def predict(
+    model: ModelFile,
+    save: Annotated[Path, common.destination("The .nc, .npz, .csv or .mat file to write.")],
+    data: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DATA...]", help="Inputs and parameters.")
+    ] = None,
+    at: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Other points, by their coordinates' names.")
+    ] = None,
+    settings: Annotated[list[str] | None, common.repeatable("--set", "NAME=VALUES", SET_HELP)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict the outputs for new inputs and parameters."""
+    from multiop.data.formats import check_output, write_file
+    from multiop.data.sweeps import with_values
+
+    check_output(save)
+    common.check_is_no_source(save, [model, at, *(data or ())])
+    surrogate = multiop.load(model)
+    points = None if at is None else _points(at)
+    contents = surrogate._contents(data, with_outputs=False) if data else None
+    labels: list[str] = []
+    if settings or contents is None:
+        described = surrogate._layout.description
+        values = _values(settings or [], {param.name for param in described.params if param.categories})
+        contents, labels = with_values(surrogate._layout, contents, values, with_points=at is None)
+    prediction = surrogate.predict(contents, at=points, progress=True)
+    for name in labels:
+        dims = contents[name].dims or ()
+        # A parameter on the output's own axis keeps its points when --at moves the output's.
+        dims = tuple(
+            d if prediction.sizes.get(d, n) == n else f"{name}_{d}"
+            for d, n in zip(dims, contents[name].shape, strict=True)
+        )
+        prediction.coords[name] = dims, contents.load(name)
+    write_file(prediction, save)
+
+    shapes = {str(name): dict(variable.sizes) for name, variable in prediction.data_vars.items()}
+    if as_json:
+        common.show_json({"path": str(save), "samples": prediction.sizes["sample"], "outputs": shapes})
+    else:
+        written = [
+            f"{name} ({', '.join(f'{dim} {n}' for dim, n in sizes.items())})"
+            for name, sizes in shapes.items()
+        ]
+        common.show(f"Wrote {', '.join(written)} to {save}")
+
+
+def _points(path: Path) -> "Contents":
+    """In a table, each row is one point."""
+    from multiop.data.formats import open_file
+    from multiop.data.rows import POINT
+
+    contents = open_file(path)
+    if not contents.is_table:
+        return contents
+    if path.stem in contents.arrays and "column_0" in contents.arrays:
+        return replace(contents, arrays={path.stem: contents[path.stem]})
+    return contents.adding(
+        {
+            n: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT)
+            for n, a in contents.arrays.items()
+        }
+    )
+
+
+def _values(settings: list[str], labelled: set[str]) -> dict[str, "np.ndarray"]:
+    import numpy as np
+
+    values: dict[str, list] = {}
+    for text in settings:
+        name, listed = assignment(text, "--set", "alpha=1,1,0.9")
+        for word in map(str.strip, listed.strip("[]()").split(",")):
+            try:
+                if name in labelled or ":" not in word:
+                    found = [word if name in labelled else float(word)]
+                else:
+                    start, stop, count = word.split(":")
+                    if not 0 < int(count) <= LONGEST_RANGE:
+                        raise ValueError(count)
+                    found = np.linspace(float(start), float(stop), int(count)).tolist()
+            except ValueError as error:
+                raise MultiopError(
+                    f"Cannot read '{word}' in --set {text}. Give numbers with commas between them, or "
+                    f"START:STOP:COUNT with a COUNT from 1 to {LONGEST_RANGE:,}."
+                ) from error
+            values.setdefault(name, []).extend(found)
+    return {name: np.array(found) for name, found in values.items()}

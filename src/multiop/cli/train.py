@@ -1,0 +1,160 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import multiop
+from multiop import terminal
+from multiop.atomic import check_writable
+from multiop.cli import common
+from multiop.cli.common import AsJson, DataFiles, Seed, assignment, repeatable, show, show_table
+from multiop.errors import MultiopError
+from multiop.terminal import percent
+
+INTERRUPTED = 130
+MODEL_HELP = "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel or ridge."
+Words = list[str] | None
+
+
+def train(
+    data: DataFiles,
+    save: Annotated[
+        Path | None, common.destination("The .safetensors file to write. Required.", "MODEL")
+    ] = None,
+    inputs: Annotated[
+        Words, repeatable("--input", "VAR", "An input function: NAME, or NAME:dim,dim,… .")
+    ] = None,
+    params: Annotated[
+        Words, repeatable("--param", "VAR", "A parameter: numbers, a function or a label.")
+    ] = None,
+    outputs: Annotated[Words, repeatable("--output", "VAR", "A variable to predict.")] = None,
+    coords: Annotated[
+        Words, repeatable("--coord", "VAR", "Where the points lie, such as a mesh's X:node,xy.")
+    ] = None,
+    periodic: Annotated[
+        Words, repeatable("--periodic", "DIM[=PERIOD]", "A dimension that wraps round.")
+    ] = None,
+    along: Annotated[Words, repeatable("--along", "DIM=DIM", "Two dimensions that sample one axis.")] = None,
+    log: Annotated[Words, repeatable("--log", "NAME", "A variable to put on a log scale.")] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its equal values stay together in validation.")
+    ] = None,
+    sample_id: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
+    ] = None,
+    holdout: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")
+    ] = None,
+    model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
+    options: Annotated[
+        Words, repeatable("--option", "NAME=VALUE", "A size of the named model, such as width=96.")
+    ] = None,
+    time: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Wall time for all fitting. By default 60.")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="A budget in steps, which is reproducible.")
+    ] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="By default the model's own.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="By default the model's own.")] = None,
+    seed: Seed = 0,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="By default PyTorch's choice.")] = None,
+    device: Annotated[str, typer.Option(metavar="D", help="A PyTorch device.")] = "cpu",
+    as_json: AsJson = False,
+) -> None:
+    """Fit a surrogate to data, and save it."""
+    for spec in outputs or ():
+        if spec.endswith(".safetensors"):
+            raise MultiopError(
+                f"--output names a variable to predict, not a file. To save the model, pass -o {spec}."
+            )
+    if save is None:
+        raise MultiopError("There is nowhere to save the model. Pass -o model.safetensors.")
+    check_writable(save)
+    common.check_is_no_source(save, data)
+    _check_is_no_data_file(save)
+    samples = multiop.read(
+        data,
+        inputs=inputs or (),
+        params=params or (),
+        outputs=outputs or (),
+        coords=coords or (),
+        periodic=dict(map(_period, periodic or ())),
+        along=dict(assignment(text, "--along", "xa=x") for text in along or ()),
+        group=group,
+        log=log or (),
+        sample_id=sample_id,
+    )
+    from multiop.data.advice import advice
+
+    terminal.say(repr(samples).replace("OperatorData of", "Read", 1))
+    for hint in advice(samples):
+        terminal.say(f"Hint: {hint}")
+    surrogate = multiop.fit(
+        samples,
+        model=model,
+        time=time,
+        steps=steps,
+        seed=seed,
+        holdout=holdout,
+        options=dict(assignment(text, "--option", "width=96") for text in options or ()),
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        threads=threads,
+        device=device,
+    )
+    surrogate.save(save)
+    facts = surrogate.describe()
+    if as_json:
+        common.show_json({"path": str(save), **facts})
+    else:
+        show_training(facts)
+        show(f"Saved {save}")
+    if facts["training"]["interrupted"]:
+        raise typer.Exit(INTERRUPTED)
+
+
+def _check_is_no_data_file(save: Path) -> None:
+    from multiop.data.formats import FORMATS
+
+    if save.suffix.lower() in (*FORMATS, ".toml"):
+        raise MultiopError(
+            f"'{save}' is named like a data file, but -o is the model. Pass -o {save.stem}.safetensors."
+        )
+
+
+def _period(text: str) -> tuple[str, float | None]:
+    if "=" not in text:
+        return text, None
+    dim, period = assignment(text, "--periodic", "x=6.283")
+    try:
+        return dim, float(period)
+    except ValueError as error:
+        raise MultiopError(f"The period in --periodic {text} must be a number, as in {dim}=6.283.") from error
+
+
+def show_training(facts: dict[str, Any]) -> None:
+    name, training = facts["model"], facts["training"]
+    spent = [f"{training['steps']:,} steps"] * bool(training["steps"])
+    spent += [f"{training['seconds']:.1f} s"] if training["seconds"] is not None else []
+    show(", ".join([f"Model: {name}", f"{facts['parameters']:,} parameters", *spent]))
+    show(f"Chosen because {training['choice']}.")
+    if len(training["contenders"]) > 1:
+        show(
+            "Tried: "
+            + ", ".join(f"{entry['model']} {percent(entry['error'])}" for entry in training["contenders"])
+        )
+    show(
+        f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):"
+    )
+    baselines = {
+        "training mean" if key == "mean" else key: error for key, error in training["baselines"].items()
+    }
+    errors = {name: training["validation_error"]} | {
+        key: error for key, error in baselines.items() if key != name
+    }
+    show_table(["model", "error"], [(key, percent(error)) for key, error in errors.items()])
+    if training["refitted"]:
+        show("After that was measured, the model learned from the validation samples too.")
+    if facts["embeds_training_data"]:
+        show("This model stores its training inputs and parameters. Whoever gets the file can read them.")

@@ -1,0 +1,126 @@
+"""Long data, with a row for each point, grouped into samples."""
+
+import math
+
+import numpy as np
+
+from multiop.data import values as checks
+from multiop.data.contents import Array, Contents, check_fits
+from multiop.data.description import SAMPLE
+from multiop.data.recipe import Recipe
+from multiop.data.roles import Roles
+from multiop.errors import MultiopError, listing
+
+POINT = "point"
+# Samples share one set of points, with gaps masked, if that set is at most this much larger than theirs.
+MOST_GAPS = 1.25
+
+
+def is_by_rows(contents: Contents, recipe: Recipe) -> bool:
+    roles = recipe.roles
+    if not roles.coords or not set(roles.specs) <= set(contents.arrays):
+        return False
+    arrays = [contents[name] for name in roles.specs if contents[name].shape]
+    is_aligned = len({array.shape[0] for array in arrays}) == 1 and all(
+        len(array.shape) <= 2 for array in arrays
+    )
+    is_unnamed = all(array.dims is None for array in arrays) or contents.is_table
+    if not roles.outputs:
+        return is_aligned and is_unnamed and (contents.is_table or contents.convention is not None)
+    return is_aligned and is_unnamed and all(contents[name].shape[1:] in ((), (1,)) for name in roles.outputs)
+
+
+def numbered(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows in order of appearance, and give the first row of each."""
+    count = len(columns[0])
+    changes = np.zeros(count, dtype=bool)
+    changes[0] = True
+    for column in columns:
+        changes[1:] |= (column[1:] != column[:-1]).reshape(count - 1, column[0].size).any(axis=1)
+    starts, seen = np.flatnonzero(changes), dict[tuple[bytes, ...], int]()
+    runs = np.array(
+        [seen.setdefault(tuple(c[row : row + 1].tobytes() for c in columns), len(seen)) for row in starts]
+    )
+    return runs[changes.cumsum() - 1], starts[np.unique(runs, return_index=True)[1]]
+
+
+def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tuple[Contents, Roles]:
+    roles = recipe.roles
+    names = [name for name in (*roles.specs, roles.group) if name is not None and contents[name].shape]
+    columns = {name: contents.load(name) for name in names}
+    columns = {name: values[:, 0] if values.shape[1:] == (1,) else values for name, values in columns.items()}
+    for name in (*roles.coords, *roles.outputs):
+        columns[name] = checks.as_numbers(name, columns[name])
+    for name in set(columns) - set(roles.outputs):
+        if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():
+            row = np.argwhere(~np.isfinite(columns[name]))[0, 0]
+            raise MultiopError(
+                f"'{name}' is missing or infinite in data row {row + 1} of {contents.origin}. Fill it in, or remove the row."
+            )
+    fixed = [
+        n
+        for n in columns
+        if n in roles.params or n == roles.group or (n in roles.inputs and columns[n].ndim > 1)
+    ]
+    varying = [name for name in (*roles.inputs, *roles.outputs) if name in columns and name not in fixed]
+    if recipe.sample_id is not None:
+        ids = contents.load(recipe.sample_id)
+        keys = [checks.as_text(ids) if ids.dtype == object else ids]
+    else:
+        keys = [columns[name] for name in fixed] or [np.zeros(len(columns[roles.coords[0]]))]
+    samples, firsts = numbered(keys)
+    arrays = {}
+    for name in fixed:
+        if (
+            differs := (columns[name] != columns[name][firsts][samples]).reshape(len(samples), -1).any(axis=1)
+        ).any():
+            raise MultiopError(
+                f"'{name}' changes within one '{recipe.sample_id}', at data row {differs.argmax() + 1} of "
+                f"{contents.origin}. If it varies from point to point, make it an --input or a --coord."
+            )
+        arrays[name] = Array.of(columns[name][firsts], (SAMPLE, f"{name}_entry")[: columns[name].ndim])
+
+    where = np.column_stack([columns[name] for name in roles.coords])
+    points, slots = np.unique(where, axis=0, return_inverse=True)
+    slots = slots.ravel()
+    has_repeats = len(np.unique(samples * len(points) + slots)) < len(samples)
+    if has_repeats and recipe.sample_id is None and (set(varying) & set(roles.inputs) or own_points is False):
+        raise MultiopError(
+            f"Rows of {contents.origin} with equal parameters repeat the same {listing(roles.coords)}, so they are "
+            "several samples. Name the column that tells them apart, with --sample-id."
+        )
+    if own_points is None:
+        own_points = has_repeats or len(points) * len(firsts) > MOST_GAPS * len(samples)
+    if own_points:
+        order = np.lexsort((slots, samples))
+        slots[order] = np.arange(len(order)) - np.searchsorted(samples[order], samples[order])
+        grid, varying = {POINT: int(slots.max()) + 1}, [*varying, *roles.coords]
+    else:
+        grid, shared = _shared_points(points, {name: columns[name] for name in roles.coords})
+        arrays |= shared
+    for name in varying:
+        values = checks.as_numbers(name, columns[name])
+        shape = (len(firsts), math.prod(grid.values()), *values.shape[1:])
+        check_fits(f"'{name}', padded to its longest sample,", 8 * math.prod(shape))
+        padded = np.full(shape, np.nan, values.dtype)
+        padded[samples, slots] = values
+        dims = (SAMPLE, *grid, f"{name}_component")[: len(grid) + values.ndim]
+        arrays[name] = Array.of(padded.reshape(len(firsts), *grid.values(), *values.shape[1:]), dims)
+    return contents.adding(
+        {name: Array.of(a.read(()), a.dims, contents[name].units) for name, a in arrays.items()}
+    ), roles
+
+
+def _shared_points(
+    points: np.ndarray, coords: dict[str, np.ndarray]
+) -> tuple[dict[str, int], dict[str, Array]]:
+    """Sorted points that fill a product of their coordinates are a grid, and any others a mesh."""
+    axes = [np.unique(column) for column in points.T]
+    if len(axes) == len(coords) and math.prod(map(len, axes)) == len(points):
+        arrays = {name: Array.of(axis, (name,)) for name, axis in zip(coords, axes, strict=True)}
+        return {name: array.size for name, array in arrays.items()}, arrays
+    parts = np.split(points, np.cumsum([values[0].size for values in coords.values()])[:-1], axis=1)
+    return {POINT: len(points)}, {
+        name: Array.of(part, (POINT, f"{name}_component")).squeezed(coords[name].ndim)
+        for name, part in zip(coords, parts, strict=True)
+    }
