@@ -12,7 +12,7 @@ from multiop.errors import MultiopError
 from multiop.terminal import percent
 
 INTERRUPTED = 130
-MODEL_HELP = "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel or ridge."
+MODEL_HELP = "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-kernel or point-ridge."
 Words = list[str] | None
 
 

@@ -6,6 +6,7 @@ from multiop.models.local_mno import LocalMNO
 from multiop.models.mno import MNO
 from multiop.models.model import Model
 from multiop.models.pod_mno import PodMNO
+from multiop.models.pointwise import PointKernel, PointRidge
 from multiop.models.ridge import Ridge
 from multiop.models.spectral_mno import SpectralMNO
 
@@ -14,6 +15,8 @@ __all__ = ["MODEL_NAMES"]
 MODELS: dict[str, type[Model]] = {
     "ridge": Ridge,
     "kernel": Kernel,
+    "point-ridge": PointRidge,
+    "point-kernel": PointKernel,
     "mno": MNO,
     "pod-mno": PodMNO,
     "local-mno": LocalMNO,

@@ -11,11 +11,13 @@ from multiop.data.description import Record
 from multiop.data.layout import Layout, width
 from multiop.models.cross_validation import CrossValidation, solve_dual
 from multiop.models.model import ClosedForm, Count
+from multiop.models.relevance import relevances
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 MOST_SAMPLES = 4096
 ROUGH_SAMPLES = 1024
 SEARCH_SAMPLES = 512
+MOST_WEIGHED_PARAMS = 16
 LENGTH_FACTORS = (4.0, 2.0, 2**0.5)
 LENGTH_RANGE = (1e-2, 1e3)
 
@@ -39,6 +41,8 @@ class Factor(Record):
 class KernelSettings(Record):
     on_inputs: Factor
     on_params: Factor
+    param_weights: tuple[PositiveFloat, ...]
+    """Empty where all parameters count alike."""
     penalty: PositiveFloat
     samples: Count
 
@@ -48,17 +52,24 @@ def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return products, (a.square().sum(dim=1)[:, None] + b.square().sum(dim=1) - 2 * products).clamp_min(0)
 
 
-def _normalisation(features: Tensor) -> tuple[Tensor, Tensor]:
-    centre = features.mean(dim=0)
-    spread = float((features - centre).square().sum(dim=1).mean().sqrt())
-    return centre, torch.full_like(centre, 1 / spread if spread > 1e-6 else 0.0)
+def _normalised(samples: Samples, param_weights: tuple[float, ...]) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre and gain of every feature, and the features after them. A constant side gets no gain."""
+    features = torch.cat([samples.u, samples.alpha], dim=1).double()
+    centre, gain = features.mean(dim=0), torch.ones_like(features[0])
+    inputs = samples.u.shape[1]
+    if param_weights:
+        gain[inputs:] = gain.new_tensor(param_weights)
+    for side in (slice(inputs), slice(inputs, None)):
+        spread = float(((features - centre) * gain)[:, side].square().sum(dim=1).mean().sqrt())
+        gain[side] *= 1 / spread if spread > 1e-6 else 0.0
+    return centre, gain, (features - centre) * gain
 
 
 class Kernel(ClosedForm):
     """G[α][u] = c + Σ_n k(α, α_n) k(u, u_n) w_n: ridge regression with a product kernel, in float64.
 
     The MNO's form with kernel features. Cross-validation chooses each factor (linear, Gaussian or Matérn
-    5/2), its length and the penalty. On small sets, and linear ones above all, it beats any network. It
+    5/2), its length, a weight for each parameter and the penalty. On small sets, and linear ones above all, it beats any network. It
     uses at most 4,096 samples, and **stores their inputs and parameters**.
     """
 
@@ -84,29 +95,24 @@ class Kernel(ClosedForm):
         # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
         is_rough = len(samples) > MOST_SAMPLES
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
-        factors, penalty = _search(some, must_hurry)
-        return cls._solved(
-            layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, factors, penalty
-        )
+        validation = CrossValidation(some)
+        error, settings = _search(some, validation, (), must_hurry)
+        if 1 < some.alpha.shape[1] <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
+            weights = _weights_of_params(some, validation, settings, must_hurry)
+            weighed_error, weighed = _search(some, validation, weights, must_hurry)
+            settings = weighed if weighed_error < 0.97 * error else settings
+        return cls._solved(layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, settings)
 
     def refit(self, samples: Samples) -> Self:
-        chosen = self.settings
-        return self._solved(self.layout, samples, (chosen.on_inputs, chosen.on_params), chosen.penalty)
+        return self._solved(self.layout, samples, self.settings)
 
     @classmethod
-    def _solved(cls, layout: Layout, samples: Samples, factors: tuple[Factor, ...], penalty: float) -> Self:
+    def _solved(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
         samples = samples[:MOST_SAMPLES]
-        settings = KernelSettings(
-            on_inputs=factors[0], on_params=factors[1], penalty=penalty, samples=len(samples)
-        )
-        model = cls(layout, settings).to(samples.y.device)
-        sides = [samples.u.double(), samples.alpha.double()]
-        model.centre, model.gain = (
-            torch.cat(parts) for parts in zip(*map(_normalisation, sides), strict=True)
-        )
-        model.anchors = (torch.cat(sides, dim=1) - model.centre) * model.gain
+        model = cls(layout, settings.model_copy(update={"samples": len(samples)})).to(samples.y.device)
+        model.centre, model.gain, model.anchors = _normalised(samples, settings.param_weights)
         gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
-        model.weights, model.intercept = solve_dual(gram, samples.filled().double(), penalty)
+        model.weights, model.intercept = solve_dual(gram, samples.filled().double(), settings.penalty)
         return model
 
     def values_per_sample(self) -> int:
@@ -121,13 +127,21 @@ class Kernel(ClosedForm):
         return self._against_anchors(features) @ self.weights + self.intercept
 
 
-def _search(samples: Samples, must_hurry: Callable[[], bool]) -> tuple[tuple[Factor, ...], float]:
+def _weights_of_params(
+    samples: Samples, validation: CrossValidation, chosen: KernelSettings, must_hurry: Callable[[], bool]
+) -> tuple[float, ...]:
+    u, alpha = _normalised(samples, ())[2].tensor_split([samples.u.shape[1]], dim=1)
+    of_inputs, smooth = chosen.on_inputs(*_pairs(u, u)), Factor(kind="matern")
+    gains = relevances(alpha, validation.targets, lambda x: of_inputs * smooth(*_pairs(x, x)), must_hurry)
+    return tuple(gains.tolist())
+
+
+def _search(
+    samples: Samples, validation: CrossValidation, param_weights: tuple[float, ...], must_hurry: Callable[[], bool]
+) -> tuple[float, KernelSettings]:
     """Descend over each factor's kind and length in turn."""
-    validation, pairs, varies = CrossValidation(samples), [], []
-    for side in (samples.u.double(), samples.alpha.double()):
-        centre, gain = _normalisation(side)
-        pairs.append(_pairs((side - centre) * gain, (side - centre) * gain))
-        varies.append(bool(gain.any()))
+    sides = _normalised(samples, param_weights)[2].tensor_split([samples.u.shape[1]], dim=1)
+    pairs, varies = [_pairs(side, side) for side in sides], [bool(side.any()) for side in sides]
     scores: dict[tuple[Factor, ...], tuple[float, float]] = {}
 
     def error(factors: tuple[Factor, ...]) -> float:
@@ -157,4 +171,7 @@ def _search(samples: Samples, must_hurry: Callable[[], bool]) -> tuple[tuple[Fac
     for side in range(2):
         best = min(changed(best, side, kind="linear", length=linear.length), best, key=error)
     best = tuned(best, LENGTH_FACTORS[1:])
-    return best, scores[best][1]
+    least, penalty = scores[best]
+    return least, KernelSettings(
+        on_inputs=best[0], on_params=best[1], param_weights=param_weights, penalty=penalty, samples=0
+    )

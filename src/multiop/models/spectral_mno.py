@@ -17,9 +17,9 @@ from multiop.models.travel import estimate_travel, wave_geometry
 Spectra = Complex[Tensor, "sample channel mode"]
 
 CONSTANT_COMPONENTS = 48
-MODES_PER_BATCH = 135_000
+MODES_PER_BATCH = 170_000
 # The network's outputs move the phase of the first mode by this many radians.
-TRAVEL_SCALE = 0.3
+TRAVEL_SCALE = 0.2
 FORCING_SCALE = 0.03
 
 
@@ -138,7 +138,7 @@ class SpectralMNO(Network):
 
     def recipe(self, sample_count: int) -> Recipe:
         per_sample = self.inputs * self.outputs * self.geometry.shape[1]
-        return Recipe(learning_rate=1e-2, batch_size=min(256, max(4, MODES_PER_BATCH // per_sample)))
+        return Recipe(learning_rate=1.5e-2, batch_size=min(256, max(4, MODES_PER_BATCH // per_sample)))
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + self.mean_gains.numel()

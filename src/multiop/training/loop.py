@@ -12,7 +12,7 @@ from multiop.models.samples import Samples
 from multiop.training.budget import Budget
 from multiop.training.soap import Soap
 
-WARM_UP_STEPS = 50
+WARM_UP_STEPS = 30
 # Validation sees an average over this share of the steps so far, which removes most of the rate's noise.
 AVERAGED_SHARE = 0.04
 STEPS_PER_AVERAGE = 4

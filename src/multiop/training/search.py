@@ -35,6 +35,7 @@ class Entry:
     name: str
     proposal: Proposal
     run: Run
+    race_error: float = math.inf
 
     @property
     def score(self) -> float:
@@ -48,6 +49,8 @@ class Outcome:
     choice: str
     refitted: bool = False
     run: Run | None = None
+    seconds: float = 0.0
+    """Set aside for solving it again."""
 
 
 @dataclass
@@ -74,8 +77,9 @@ class Search:
     @property
     def contenders(self) -> tuple[Contender, ...]:
         return tuple(
-            Contender(model=e.name, reason=e.proposal.reason, error=finite(e.run.best_error))
+            Contender(model=e.name, reason=e.proposal.reason, error=finite(e.race_error))
             for e in self.entries
+            if len(self.entries) > 1
         )
 
     def best(self) -> Outcome:
@@ -103,7 +107,7 @@ class Search:
             and leader.run.steps > 100
         ):
             return self._refit(rival, f"the best network, {leader.name}, was too far behind to catch up")
-        outcome = self._train(leader, math.inf if rival is None else rival.error)
+        outcome = self._train(leader, rival)
         if rival is not None and rival.error <= outcome.error:
             return self._refit(
                 rival,
@@ -119,7 +123,7 @@ class Search:
         if not issubclass(kind, Network):
             return self._refit(self.solved[name], choice)
         self.entries = [self._enter(name, kind, Proposal(choice, options))]
-        return self._train(self.entries[0], math.inf)
+        return self._train(self.entries[0], None)
 
     def _applicable(self, base: type[Model]) -> Iterable[tuple[str, Any]]:
         return [
@@ -131,10 +135,11 @@ class Search:
     def _solve_closed_forms(self, until: float = CLOSED_FORMS_UNTIL) -> None:
         for name, kind in self._applicable(ClosedForm):
             self.report(self.budget.spent, f"solving {name}")
+            started = self.budget.elapsed
             model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(
                 self.samples.y.device
             )
-            self.solved[name] = Outcome(model, self.validation.full(model), "")
+            self.solved[name] = Outcome(model, self.validation.full(model), "", seconds=min(self.budget.elapsed - started, 2.0))
 
     def _refit(self, outcome: Outcome, choice: str) -> Outcome:
         """Solve again with every sample of a small set, or with as many as the model takes of a large one."""
@@ -169,19 +174,21 @@ class Search:
                     entry.run.use(self.training[: max(512, RACE_VALUES // self.samples.y.shape[1])])
                 until = min(1.0, self.budget.spent + (LATER_HEAT if heat else FIRST_HEAT))
                 entry.run.advance(self.budget, until, self._progress(entry, "trying"))
+                entry.race_error = entry.run.best_error
             lead = min(entry.score for entry in running)
             running = [entry for entry in running if entry.score <= factor * lead]
         for entry in self.entries:
             entry.run.use(None)
         return min(running, key=lambda entry: entry.score)
 
-    def _train(self, entry: Entry, rival_error: float) -> Outcome:
+    def _train(self, entry: Entry, rival: Outcome | None) -> Outcome:
         run, budget, on_step = entry.run, self.budget, self._progress(entry, "training")
         run.use(self.training)
         started = budget.elapsed
         self.validation.quick(run.averaged)
         checks_left = 4 + len(self.validation.samples) / self.validation.watched
-        annealing = start, end = budget.spent, 1 - budget.share(checks_left * (budget.elapsed - started))
+        refit_seconds = rival.seconds if rival is not None and self.is_small else 0.0
+        annealing = start, end = budget.spent, 1 - budget.share(checks_left * (budget.elapsed - started) + refit_seconds)
 
         run.advance(budget, start + REFIT_FROM * (end - start) if self.is_small else end, on_step, annealing)
         if not self.is_small:
@@ -190,7 +197,8 @@ class Search:
         # A small set cannot spare its validation samples: the error is taken now, and then they join in.
         error = self.validation.full(run.best)
         is_still_learning = run.error <= 1.05 * run.best_error and budget.spent < end
-        refits = is_still_learning and error < rival_error
+        refits = is_still_learning and (rival is None or error < rival.error)
+        is_still_learning &= rival is None or error < 2 * rival.error
         if refits:
             run.use(self.samples)
         if is_still_learning:

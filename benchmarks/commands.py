@@ -1,0 +1,35 @@
+"""Running `multiop` as a user would, with its time and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+WORK = Path(__file__).parent / "work"
+
+
+@dataclass
+class Result:
+    output: dict
+    seconds: float
+    gigabytes: float
+
+
+def measured(command: list[str]) -> tuple[str, float, float]:
+    WORK.mkdir(exist_ok=True)
+    start = time.monotonic()
+    with (WORK / "stderr.txt").open("w") as log:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed:\n{(WORK / 'stderr.txt').read_text()}")
+    return printed, time.monotonic() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def multiop(*arguments: object) -> Result:
+    printed, seconds, gigabytes = measured([sys.executable, "-m", "multiop", *map(str, arguments), "--json"])
+    return Result(json.loads(printed), seconds, gigabytes)

@@ -1,0 +1,44 @@
+"""The five families with default settings: generate, train and score on the test and OOD splits.
+
+python benchmarks/families.py [FAMILY...] [--plain] [--time SECONDS] [--seed S]
+"""
+
+import argparse
+
+import numpy as np
+import xarray as xr
+from commands import WORK, multiop
+
+from multiop.equations import FAMILIES
+
+
+def as_plain_npz(path):
+    """The same arrays with no description, and the flags that a user would then pass."""
+    with xr.open_dataset(path) as dataset:
+        np.savez(path.with_suffix(".npz"), **{name: v.values for name, v in dataset.variables.items()})
+        param = ["alpha:sample,xa", "--along", "xa=x"] if "xa" in dataset.dims else ["alpha"]
+    flags = ["--input", "u0:sample,x", "--param", *param, "--output", "solution:sample,t,x", "--periodic", "x"]
+    return [path.with_suffix(".npz"), *flags]
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("families", nargs="*", default=list(FAMILIES))
+parser.add_argument("--plain", action="store_true", help="train from a plain .npz, by flags")
+parser.add_argument("--time", default=60)
+parser.add_argument("--seed", default=0)
+arguments = parser.parse_args()
+
+print("| family | model | validation | test | OOD | fit, s | fit, GB | generate, s | generate, GB |")
+print("|---|---|---|---|---|---|---|---|---|")
+for family in arguments.families:
+    files = {s: WORK / f"{family}-{s}.nc" for s in ("train", "test", "ood")[: 2 + FAMILIES[family].has_ood]}
+    made = {s: multiop("generate", family, "--split", s, "-o", f) for s, f in files.items() if not f.exists()}
+    data = as_plain_npz(files["train"]) if arguments.plain else [files["train"]]
+    model = WORK / f"{family}.safetensors"
+    trained = multiop("train", *data, "-o", model, "--time", arguments.time, "--seed", arguments.seed)
+    errors = [multiop("evaluate", model, file).output["relative_l2"] for file in list(files.values())[1:]]
+    training = trained.output["training"]
+    cells = [family, trained.output["model"], *(f"{e:.3%}" for e in [training["validation_error"], *errors])]
+    cells += [""] * (3 - len(files)) + [f"{training['seconds']:.1f}", f"{trained.gigabytes:.2f}"]
+    cells += [f"{made['train'].seconds:.0f}", f"{made['train'].gigabytes:.2f}"] if "train" in made else ["", ""]
+    print(f"| {' | '.join(cells)} |", flush=True)
