@@ -22,8 +22,7 @@ def check_writable(path: Path) -> None:
             raise MultiopError(f"Cannot write '{path}': it is a folder or a device. Give the name of a file.")
         if not path.resolve().parent.is_dir():
             raise MultiopError(
-                f"Cannot write '{path}': the folder '{path.parent}' does not exist. "
-                "Create it, or choose another path."
+                f"Cannot write '{path}': the folder '{path.parent}' does not exist. Create it, or choose another path."
             )
         if path.exists() and not os.access(path, os.W_OK):
             raise MultiopError(f"Cannot write '{path}': the file is read-only. Choose another path.")

@@ -46,38 +46,26 @@ def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.n
     grids = [dim for dim in plain if not layout.is_channel(dim)]
     shown = [dim for dim in dims if dim not in plain] if mesh else grids[-2:] or plain[-1:]
     cuts = {
-        dim: range(n)
-        if layout.is_channel(dim)
-        else np.unique(np.linspace(0, n - 1, CUTS + 1).round().astype(int)[1:])
+        dim: range(n) if layout.is_channel(dim) else np.unique(np.linspace(0, n - 1, CUTS + 1).round().astype(int)[1:])
         for dim, n in zip(dims, fields.shape[1:], strict=True)
         if dim not in shown
     }
-    coordinates = {}
+    coordinates: dict[str, np.ndarray] = {}
     for coord in mesh:
-        placed = prediction[coord.name].broadcast_like(
-            prediction[output.name].isel(dict.fromkeys(cuts, 0), drop=True)
-        )
+        placed = prediction[coord.name].broadcast_like(prediction[output.name].isel(dict.fromkeys(cuts, 0), drop=True))
         columns = placed.transpose(*shown, ...).values.reshape(-1, layout.components(coord)).T
-        coordinates |= {
-            f"{coord.name}[{i}]" if len(columns) > 1 else coord.name: c for i, c in enumerate(columns)
-        }
+        coordinates |= {f"{coord.name}[{i}]" if len(columns) > 1 else coord.name: c for i, c in enumerate(columns)}
     if not mesh:
         coordinates = {dim: prediction[dim].values for dim in shown}
 
     found = []
     for indices in itertools.islice(itertools.product(*cuts.values()), MOST_VIEWS):
         at = dict(zip(cuts, indices, strict=True))
-        labels = [
-            f"{dim} = {_label(prediction[dim].values[i])}"
-            for dim, i in at.items()
-            if prediction.sizes[dim] > 1
-        ]
+        labels = [f"{dim} = {_label(prediction[dim].values[i])}" for dim, i in at.items() if prediction.sizes[dim] > 1]
         title = ", ".join([output.name + (f" [{output.units}]" if output.units else ""), *labels])
         cut = fields[(slice(None), *(at.get(dim, slice(None)) for dim in dims))]
         cut = cut.reshape(len(cut), -1) if mesh or not shown else cut
-        found.append(
-            View(printable(title), coordinates or {"": np.zeros(1)}, cut, len(mesh) == 1 and mesh[0].log)
-        )
+        found.append(View(printable(title), coordinates or {"": np.zeros(1)}, cut, len(mesh) == 1 and mesh[0].log))
     return found
 
 
@@ -101,9 +89,7 @@ def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
         lines += axes[0].plot(x, predicted, **style)
         axes[1].plot(x, predicted - target, **style)
     # Given outright, because Matplotlib hides labels that start with an underscore.
-    axes[0].legend(
-        lines, ["target", *(f" {name}" if name.startswith("_") else name for name in names)], frameon=False
-    )
+    axes[0].legend(lines, ["target", *(f" {name}" if name.startswith("_") else name for name in names)], frameon=False)
     axes[1].axhline(0, color="0.7", linewidth=0.8, zorder=0)
     for axis, title in zip(axes, (view.title, "error (prediction − target)"), strict=True):
         axis.set(title=title, xlabel=printable(label))
@@ -119,9 +105,7 @@ def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
     errors = [predicted - target for predicted in predictions]
     known = view.fields[np.isfinite(view.fields)]
     scale = (
-        {"cmap": "viridis", "vmin": known.min(initial=np.inf), "vmax": known.max(initial=-np.inf)}
-        if known.size
-        else {}
+        {"cmap": "viridis", "vmin": known.min(initial=np.inf), "vmax": known.max(initial=-np.inf)} if known.size else {}
     )
     largest = float(np.nan_to_num(np.abs(errors)).max()) or 1.0
     count = len(view.fields)
@@ -144,9 +128,7 @@ def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> 
         (y_name, y), (x_name, x) = view.coordinates.items()
         axis.set(xlabel=printable(x_name), ylabel=printable(y_name))
         rows, cols = np.argsort(y), np.argsort(x)
-        return axis.pcolormesh(
-            x[cols], y[rows], field[rows][:, cols], shading="nearest", rasterized=True, **colours
-        )
+        return axis.pcolormesh(x[cols], y[rows], field[rows][:, cols], shading="nearest", rasterized=True, **colours)
     # A mesh in three dimensions is seen along the axis in which it is thinnest.
     widest = sorted(view.coordinates, key=lambda name: np.nanstd(view.coordinates[name]))[-2:]
     (x_name, x), (y_name, y) = ((name, c) for name, c in view.coordinates.items() if name in widest)

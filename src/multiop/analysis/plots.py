@@ -1,6 +1,7 @@
 """A sample's target beside each surrogate's prediction and error."""
 
 import os
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,14 +19,13 @@ from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.terminal import percent, printable
 
 PICTURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+CHARACTERS_PER_INCH = 11
 PANEL_INCHES = (4.0, 3.1)
 
 
 def check_picture_path(path: Path) -> None:
     if path.suffix.lower() not in PICTURE_FORMATS:
-        raise MultiopError(
-            f"Cannot draw to '{path}': its extension must be one of {listing(PICTURE_FORMATS)}."
-        )
+        raise MultiopError(f"Cannot draw to '{path}': its extension must be one of {listing(PICTURE_FORMATS)}.")
     check_writable(path)
 
 
@@ -58,9 +58,7 @@ def plot(
     index, note = _chosen(sample, len(matches[0].data), lambda: sample_errors(models[0]._sums(matches[0])))
     matches = [matched.rows(np.array([index])) for matched in matches]
     predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
-    errors = [
-        float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)
-    ]
+    errors = [float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)]
     titles = [printable(name) for name in names]
 
     truth, trained = matches[0].data, models[0]._layout
@@ -90,10 +88,8 @@ def plot(
             for param in layout_of(truth).description.params
             if param.size <= 6
         ]
-        figure.suptitle(
-            printable("   ".join([f"Sample {index}{note}", *params[:5], f"relative L2 error: {scores}"])),
-            wrap=True,
-        )
+        heading = "   ".join([f"Sample {index}{note}", *params[:5], f"relative L2 error: {scores}"])
+        figure.suptitle(textwrap.fill(printable(heading), int(CHARACTERS_PER_INCH * figure.get_figwidth())))
         if path is not None:
             with replacing(Path(path)) as scratch:
                 FigureCanvasBase(figure).print_figure(scratch, dpi=130)
@@ -105,9 +101,7 @@ def _chosen(sample: int | str, count: int, errors_of_all: Callable[[], np.ndarra
         order = np.argsort(errors_of_all())
         return int(order[-1] if sample == "worst" else order[count // 2]), f" (the {sample} of {count:,})"
     if not str(sample).isdecimal() or int(sample) >= count:
-        raise MultiopError(
-            f"--sample must be median, worst or a number from 0 to {count - 1}, but is '{sample}'."
-        )
+        raise MultiopError(f"--sample must be median, worst or a number from 0 to {count - 1}, but is '{sample}'.")
     return int(sample), ""
 
 

@@ -13,14 +13,10 @@ from rich.table import Table
 from multiop import terminal
 from multiop.errors import MultiopError
 
-AsJson = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
-]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A surrogate that `train` wrote.")]
-DataFiles = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")
-]
+DataFiles = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")]
 
 
 def destination(text: str, metavar: str = "FILE") -> Any:
@@ -41,9 +37,7 @@ def assignment(text: str, flag: str, example: str) -> tuple[str, str]:
 def check_is_no_source(path: Path, sources: Iterable[Path | None]) -> None:
     for source in sources:
         if source is not None and path.exists() and source.exists() and path.samefile(source):
-            raise MultiopError(
-                f"-o '{path}' would overwrite a file that this command reads. Choose another path."
-            )
+            raise MultiopError(f"-o '{path}' would overwrite a file that this command reads. Choose another path.")
 
 
 def command_line(*words: object) -> str:

@@ -32,16 +32,12 @@ def demo(
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise MultiopError(
-            f"Cannot make the folder '{folder}': {error.strerror}. Choose another with -o."
-        ) from error
+        raise MultiopError(f"Cannot make the folder '{folder}': {error.strerror}. Choose another with -o.") from error
     train_file, test_file, model_file, picture = paths = [folder / name for name in FILES]
     for path in paths:
         check_writable(path)
 
-    terminal.say(
-        f"1/3 Solving {family} {TRAINING_SAMPLES:,} times, each with its own parameters and initial condition"
-    )
+    terminal.say(f"1/3 Solving {family} {TRAINING_SAMPLES:,} times, each with its own parameters and initial condition")
     training = multiop.generate(family, samples=TRAINING_SAMPLES)
     test = multiop.generate(family, split="test", samples=TEST_SAMPLES)
     training.save(train_file)
@@ -62,12 +58,8 @@ def demo(
     commands = [
         command_line("inspect", model_file),
         command_line("plot", model_file, test_file, "--sample", "worst", "-o", folder / "worst.png"),
-        command_line(
-            "predict", model_file, test_file, "--set", f"alpha={values}", "-o", folder / "prediction.nc"
-        ),
-        command_line(
-            "train", train_file, "--model", "pod-mno", "--time", "20", "-o", folder / "pod.safetensors"
-        ),
+        command_line("predict", model_file, test_file, "--set", f"alpha={values}", "-o", folder / "prediction.nc"),
+        command_line("train", train_file, "--model", "pod-mno", "--time", "20", "-o", folder / "pod.safetensors"),
         command_line("evaluate", folder / "pod.safetensors", test_file),
     ]
     if as_json:

@@ -28,23 +28,18 @@ def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATO
     show_table(
         ["output", "error", "training mean", "root mean square", "largest"],
         [
-            (name, percent(of["relative_l2"]), percent(of["training_mean"]))
-            + tuple(f"{of[key]:.3g} {of['units'] or ''}" for key in ("rmse", "max_error"))
+            [name, percent(of["relative_l2"]), percent(of["training_mean"])]
+            + [f"{of[key]:.3g} {of['units'] or ''}" for key in ("rmse", "max_error")]
             for name, of in result["outputs"].items()
         ],
     )
     operators = sorted(result["operators"], key=lambda operator: -operator["relative_l2"])
     if len(operators) > 1:
-        cut = f", the worst {most_operators} of {len(operators)} (--json has all)" * (
-            len(operators) > most_operators
-        )
+        cut = f", the worst {most_operators} of {len(operators)} (--json has all)" * (len(operators) > most_operators)
         show(f"By operator{cut}:")
         show_table(
             ["operator", "samples", "error"],
-            [
-                (_operator_name(of), of["samples"], percent(of["relative_l2"]))
-                for of in operators[:most_operators]
-            ],
+            [(_operator_name(of), of["samples"], percent(of["relative_l2"])) for of in operators[:most_operators]],
         )
 
 

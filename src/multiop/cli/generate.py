@@ -12,18 +12,12 @@ FAMILY_HELP = "conservation, diffusion-reaction-advection, klein-gordon, diffusi
 def generate(
     family: Annotated[str, typer.Argument(metavar="FAMILY", help=FAMILY_HELP)],
     save: Annotated[Path, destination("The .nc, .npz or .mat file to write.")],
-    split: Annotated[
-        str, typer.Option(metavar="train|test|ood", help="Each has its own random stream.")
-    ] = "train",
-    samples: Annotated[
-        int | None, typer.Option(help="By default 51,200 for train, and 4,000 otherwise.")
-    ] = None,
+    split: Annotated[str, typer.Option(metavar="train|test|ood", help="Each has its own random stream.")] = "train",
+    samples: Annotated[int | None, typer.Option(help="By default 51,200 for train, and 4,000 otherwise.")] = None,
     per_operator: Annotated[
         int | None, typer.Option(help="Samples that share each α. By default 1 for train, and 50 otherwise.")
     ] = None,
-    unscaled: Annotated[
-        bool, typer.Option("--unscaled", help="Do not scale initial conditions to [0, 1].")
-    ] = False,
+    unscaled: Annotated[bool, typer.Option("--unscaled", help="Do not scale initial conditions to [0, 1].")] = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:

@@ -13,12 +13,8 @@ from multiop.errors import MultiopError
 
 
 def inspect(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Data, a description, or a surrogate.")
-    ],
-    draft: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Write a description to edit.")
-    ] = None,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Data, a description, or a surrogate.")],
+    draft: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Write a description to edit.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List what a file holds, and propose how to train on it."""
@@ -55,9 +51,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
     else:
         opened = reading.opened(job, "train")
-        contents = replace(
-            opened[0], arrays={n: a for file in reversed(opened) for n, a in file.arrays.items()}
-        )
+        contents = replace(opened[0], arrays={n: a for file in reversed(opened) for n, a in file.arrays.items()})
     variables, proposal = inspection.variables_of(contents), inspection.propose(contents)
     flags = "" if contents.roles else f" {proposal.flags()}"
     if draft is not None:
@@ -70,9 +64,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "variables": variables,
         "attributes": {name: str(value)[:80] for name, value in contents.attributes.items()},
         "roles": contents.roles and contents.roles.model_dump(),
-        "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
-        if proposal.roles.outputs
-        else None,
+        "command": f"{command_line('train', *files)}{flags} -o model.safetensors" if proposal.roles.outputs else None,
         "doubts": proposal.doubts,
         "draft": draft and str(draft),
     }
@@ -89,9 +81,7 @@ def _range(variable: dict[str, Any]) -> str:
     if "min" not in variable:
         return variable.get("problem", "")
     part = f" in the first {variable['scanned']:.0%}" if variable.get("scanned", 1) < 1 else ""
-    return (
-        f"{numbers(variable['min'])} to {numbers(variable['max'])} {variable['units'] or ''}".strip() + part
-    )
+    return f"{numbers(variable['min'])} to {numbers(variable['max'])} {variable['units'] or ''}".strip() + part
 
 
 def _show_data(facts: dict[str, Any]) -> None:
@@ -107,10 +97,7 @@ def _show_data(facts: dict[str, Any]) -> None:
     ]
     show_table(["variable", "shape", "type", "range", "gaps"], rows)
     if facts["attributes"]:
-        show(
-            "Attributes: "
-            + ", ".join(f"{name} = {value}" for name, value in list(facts["attributes"].items())[:20])
-        )
+        show("Attributes: " + ", ".join(f"{name} = {value}" for name, value in list(facts["attributes"].items())[:20]))
     if roles := facts["roles"]:
         words = [
             word
@@ -142,7 +129,4 @@ def _show_surrogate(facts: dict[str, Any]) -> None:
         ("Versions", {"format": facts["format_version"], **facts["training"]["versions"]}),
     ):
         if values:
-            show(
-                f"{title}: "
-                + ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
-            )
+            show(f"{title}: " + ", ".join(f"{name} {value}" for name, value in values.items() if value is not None))

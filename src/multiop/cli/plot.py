@@ -21,9 +21,7 @@ def plot(
 
     check_picture_path(save)
     if len(files) < 2:
-        raise MultiopError(
-            "plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png"
-        )
+        raise MultiopError("plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png")
     *models, data = files
     are_distinct = len({path.stem for path in models}) == len(models)
     surrogates = {path.stem if are_distinct else str(path): multiop.load(path) for path in models}

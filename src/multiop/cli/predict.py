@@ -21,12 +21,8 @@ LONGEST_RANGE = 10_000_000
 def predict(
     model: ModelFile,
     save: Annotated[Path, common.destination("The .nc, .npz, .csv or .mat file to write.")],
-    data: Annotated[
-        list[Path] | None, typer.Argument(metavar="[DATA...]", help="Inputs and parameters.")
-    ] = None,
-    at: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Other points, by their coordinates' names.")
-    ] = None,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA...]", help="Inputs and parameters.")] = None,
+    at: Annotated[Path | None, typer.Option(metavar="FILE", help="Other points, by their coordinates' names.")] = None,
     settings: Annotated[list[str] | None, common.repeatable("--set", "NAME=VALUES", SET_HELP)] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -43,7 +39,9 @@ def predict(
     if settings or contents is None:
         described = surrogate._layout.description
         values = _values(settings or [], {param.name for param in described.params if param.categories})
-        contents, labels = with_values(surrogate._layout, contents, values, with_points=at is None)
+        contents, labels = with_values(
+            surrogate._layout, contents, values, with_points=surrogate._needs_own_points(at is not None)
+        )
     prediction = surrogate.predict(contents, at=points, progress=True)
     for name in labels:
         dims = contents[name].dims or ()
@@ -59,10 +57,7 @@ def predict(
     if as_json:
         common.show_json({"path": str(save), "samples": prediction.sizes["sample"], "outputs": shapes})
     else:
-        written = [
-            f"{name} ({', '.join(f'{dim} {n}' for dim, n in sizes.items())})"
-            for name, sizes in shapes.items()
-        ]
+        written = [f"{name} ({', '.join(f'{dim} {n}' for dim, n in sizes.items())})" for name, sizes in shapes.items()]
         common.show(f"Wrote {', '.join(written)} to {save}")
 
 
@@ -77,10 +72,7 @@ def _points(path: Path) -> "Contents":
     if path.stem in contents.arrays and "column_0" in contents.arrays:
         return replace(contents, arrays={path.stem: contents[path.stem]})
     return contents.adding(
-        {
-            n: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT)
-            for n, a in contents.arrays.items()
-        }
+        {n: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT) for n, a in contents.arrays.items()}
     )
 
 

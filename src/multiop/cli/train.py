@@ -18,22 +18,12 @@ Words = list[str] | None
 
 def train(
     data: DataFiles,
-    save: Annotated[
-        Path | None, common.destination("The .safetensors file to write. Required.", "MODEL")
-    ] = None,
-    inputs: Annotated[
-        Words, repeatable("--input", "VAR", "An input function: NAME, or NAME:dim,dim,… .")
-    ] = None,
-    params: Annotated[
-        Words, repeatable("--param", "VAR", "A parameter: numbers, a function or a label.")
-    ] = None,
+    save: Annotated[Path | None, common.destination("The .safetensors file to write. Required.", "MODEL")] = None,
+    inputs: Annotated[Words, repeatable("--input", "VAR", "An input function: NAME, or NAME:dim,dim,… .")] = None,
+    params: Annotated[Words, repeatable("--param", "VAR", "A parameter: numbers, a function or a label.")] = None,
     outputs: Annotated[Words, repeatable("--output", "VAR", "A variable to predict.")] = None,
-    coords: Annotated[
-        Words, repeatable("--coord", "VAR", "Where the points lie, such as a mesh's X:node,xy.")
-    ] = None,
-    periodic: Annotated[
-        Words, repeatable("--periodic", "DIM[=PERIOD]", "A dimension that wraps round.")
-    ] = None,
+    coords: Annotated[Words, repeatable("--coord", "VAR", "Where the points lie, such as a mesh's X:node,xy.")] = None,
+    periodic: Annotated[Words, repeatable("--periodic", "DIM[=PERIOD]", "A dimension that wraps round.")] = None,
     along: Annotated[Words, repeatable("--along", "DIM=DIM", "Two dimensions that sample one axis.")] = None,
     log: Annotated[Words, repeatable("--log", "NAME", "A variable to put on a log scale.")] = None,
     group: Annotated[
@@ -42,9 +32,7 @@ def train(
     sample_id: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
     ] = None,
-    holdout: Annotated[
-        float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")
-    ] = None,
+    holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
     options: Annotated[
         Words, repeatable("--option", "NAME=VALUE", "A size of the named model, such as width=96.")
@@ -52,9 +40,7 @@ def train(
     time: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Wall time for all fitting. By default 60.")
     ] = None,
-    steps: Annotated[
-        int | None, typer.Option(metavar="N", help="A budget in steps, which is reproducible.")
-    ] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="A budget in steps, which is reproducible.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default the model's own.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default the model's own.")] = None,
     seed: Seed = 0,
@@ -65,9 +51,7 @@ def train(
     """Fit a surrogate to data, and save it."""
     for spec in outputs or ():
         if spec.endswith(".safetensors"):
-            raise MultiopError(
-                f"--output names a variable to predict, not a file. To save the model, pass -o {spec}."
-            )
+            raise MultiopError(f"--output names a variable to predict, not a file. To save the model, pass -o {spec}.")
     if save is None:
         raise MultiopError("There is nowhere to save the model. Pass -o model.safetensors.")
     check_writable(save)
@@ -118,9 +102,7 @@ def _check_is_no_data_file(save: Path) -> None:
     from multiop.data.formats import FORMATS
 
     if save.suffix.lower() in (*FORMATS, ".toml"):
-        raise MultiopError(
-            f"'{save}' is named like a data file, but -o is the model. Pass -o {save.stem}.safetensors."
-        )
+        raise MultiopError(f"'{save}' is named like a data file, but -o is the model. Pass -o {save.stem}.safetensors.")
 
 
 def _period(text: str) -> tuple[str, float | None]:
@@ -140,19 +122,10 @@ def show_training(facts: dict[str, Any]) -> None:
     show(", ".join([f"Model: {name}", f"{facts['parameters']:,} parameters", *spent]))
     show(f"Chosen because {training['choice']}.")
     if len(training["contenders"]) > 1:
-        show(
-            "Tried: "
-            + ", ".join(f"{entry['model']} {percent(entry['error'])}" for entry in training["contenders"])
-        )
-    show(
-        f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):"
-    )
-    baselines = {
-        "training mean" if key == "mean" else key: error for key, error in training["baselines"].items()
-    }
-    errors = {name: training["validation_error"]} | {
-        key: error for key, error in baselines.items() if key != name
-    }
+        show("Tried: " + ", ".join(f"{entry['model']} {percent(entry['error'])}" for entry in training["contenders"]))
+    show(f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):")
+    baselines = {"training mean" if key == "mean" else key: error for key, error in training["baselines"].items()}
+    errors = {name: training["validation_error"]} | {key: error for key, error in baselines.items() if key != name}
     show_table(["model", "error"], [(key, percent(error)) for key, error in errors.items()])
     if training["refitted"]:
         show("After that was measured, the model learned from the validation samples too.")

@@ -23,7 +23,7 @@ def _shared_axis(data: OperatorData) -> list[str]:
     u, y = described.inputs[0], described.outputs[0]
     grid = [dim for dim in u.dims if not layout.is_channel(dim)]
     # Space usually comes last, after time.
-    partners = {}
+    partners: dict[str, str] = {}
     for dim in reversed(grid):
         equal = [d for d in y.dims if described.sizes[d] == described.sizes[dim] and d not in partners]
         partners |= {equal[-1]: dim} if equal else {}
@@ -34,9 +34,7 @@ def _shared_axis(data: OperatorData) -> list[str]:
     names = {dim: fresh.pop(0) if dim.startswith("dim_") and fresh else dim for dim in grid}
     names |= {theirs: names[own] for theirs, own in partners.items()}
     flags = [
-        word
-        for v in (u, y)
-        for word in (f"--{v.role}", spelled(v.name, (names.get(d, d) for d in v.stored_dims)))
+        word for v in (u, y) for word in (f"--{v.role}", spelled(v.name, (names.get(d, d) for d in v.stored_dims)))
     ]
     return [
         f"'{u.name}' and '{y.name}' have axes of equal length. If they are the same grid, naming it allows more "

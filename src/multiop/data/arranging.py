@@ -33,9 +33,7 @@ def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None)
     if recipe.sample_dims or recipe.pairs:
         contents, roles = _stacked(contents, roles, recipe)
     else:
-        contents = contents.adding(
-            {name: _as_one_sample(contents, name, name in roles.coords) for name in named}
-        )
+        contents = contents.adding({name: _as_one_sample(contents, name, name in roles.coords) for name in named})
     return contents, explicit(contents, roles)
 
 
@@ -62,24 +60,18 @@ def _stacked(contents: Contents, roles: Roles, recipe: Recipe) -> tuple[Contents
             raise MultiopError(f"'{name}' needs dims = […], because sample_dims and pairs find axes by name.")
         variables[name] = xr.Variable(dims, contents.load(name))
     sizes = {str(dim): n for variable in variables.values() for dim, n in variable.sizes.items()}
-    over = list(
-        dict.fromkeys([*[SAMPLE] * (SAMPLE in sizes), *recipe.sample_dims, *filter(None, [recipe.pairs])])
-    )
+    over = list(dict.fromkeys([*[SAMPLE] * (SAMPLE in sizes), *recipe.sample_dims, *filter(None, [recipe.pairs])]))
     for dim in set(over) - set(sizes):
         raise unknown("dimension", dim, sizes, f" in {contents.origin} to take samples from")
     if roles.group in over and roles.group not in contents.arrays:
         variables[roles.group] = xr.Variable(roles.group, np.arange(sizes[roles.group]))
     elif roles.group is not None and roles.group not in variables:
         stored = contents[roles.group]
-        variables[roles.group] = xr.Variable(
-            stored.dims or over[: len(stored.shape)], contents.load(roles.group)
-        )
+        variables[roles.group] = xr.Variable(stored.dims or over[: len(stored.shape)], contents.load(roles.group))
 
     if time := recipe.pairs:
         if sizes[time] < 2 or any(time not in variables[name].dims for name in roles.outputs):
-            raise MultiopError(
-                f"pairs = '{time}' needs two times or more in each of {listing(roles.outputs)}."
-            )
+            raise MultiopError(f"pairs = '{time}' needs two times or more in each of {listing(roles.outputs)}.")
         sizes[time] -= 1
         for name, variable in variables.items():
             part = slice(1, None) if name in roles.outputs else slice(-1)

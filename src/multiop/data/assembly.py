@@ -9,6 +9,7 @@ from multiop.data import values as checks
 from multiop.data.axis import SPACING_TOLERANCE, Axis
 from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE, Description, Variable
+from multiop.data.layout import MOST_DISPLACEMENT, displacement
 from multiop.data.naming import Named, name_axes
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError, listing, unknown
@@ -26,9 +27,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
 
     variables, arrays = [], {}
     for variable in named:
-        described, arrays[variable.name] = _variable(
-            contents, variable, sizes, count, variable.name in roles.log
-        )
+        described, arrays[variable.name] = _variable(contents, variable, sizes, count, roles)
         variables.append(described)
     grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
     gridded = {dim: dim for dim in grid}
@@ -41,12 +40,14 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
 
     along = _along(roles.along, sizes, grid)
     points = {dim: grid.get(dim, np.arange(n) / n) for dim, n in sizes.items()}
+    own = [arrays[v.name].values for v in variables if v.role == "coord" and v.per_sample]
     description = Description(
         variables=tuple(variables),
         periodic=_periods(roles.periodic, points, along),
         along=along,
         labels=labels,
         gridded=gridded,
+        deforms=bool(own) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in own),
         group=roles.group,
     )
     units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
@@ -56,11 +57,12 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
 
 
 def _variable(
-    contents: Contents, named: Named, sizes: dict[str, int], count: int, log: bool
+    contents: Contents, named: Named, sizes: dict[str, int], count: int, roles: Roles
 ) -> tuple[Variable, xr.Variable]:
-    values = contents.load(named.name).reshape(named.shape)
+    values, log = contents.load(named.name).reshape(named.shape), named.name in roles.log
     dims = [dim for dim in named.dims if dim != SAMPLE]
-    if named.role == "coord":
+    # Data to predict for has each sample's points, but no output to attach them to.
+    if named.role == "coord" and (roles.outputs or SAMPLE not in named.dims):
         dims = _coord_dims(named, dims, sizes)
     per_sample = named.role != "coord" or SAMPLE in named.dims
     leading = [named.dims.index(SAMPLE)] if SAMPLE in named.dims else []

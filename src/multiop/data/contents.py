@@ -46,9 +46,7 @@ class Array:
         def read(inner: Index) -> np.ndarray:
             narrowed = dict(zip(kept, _picked(ranges, inner), strict=True))
             final = [narrowed.get(axis, pick) for axis, pick in enumerate(picks)]
-            return self.read(
-                tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in final)
-            )
+            return self.read(tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in final))
 
         dims = None if self.dims is None else tuple(self.dims[axis] for axis in kept)
         return replace(self, shape=tuple(map(len, ranges)), read=read, dims=dims)
@@ -56,11 +54,7 @@ class Array:
     def squeezed(self, rank: int) -> "Array":
         """Drop axes of length 1, last first, down to `rank`: MATLAB stores a vector as (n, 1)."""
         ones = [axis for axis, n in enumerate(self.shape) if n == 1][::-1][: max(0, len(self.shape) - rank)]
-        return (
-            self[tuple(0 if axis in ones else slice(None) for axis in range(len(self.shape)))]
-            if ones
-            else self
-        )
+        return self[tuple(0 if axis in ones else slice(None) for axis in range(len(self.shape)))] if ones else self
 
 
 def _picked(ranges: list[range], index: Index) -> list[int | range]:
@@ -133,7 +127,7 @@ def _array(name: str, value: Any) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     if np.ma.isMaskedArray(value):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
         return Array.of(np.asarray(value))
     except ValueError as error:

@@ -41,17 +41,13 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
             arrays[name] = Array.of(values, tuple(f"{name}_{axis}" for axis in range(values.ndim)))
         if name in arrays and source.units:
             arrays[name] = replace(arrays[name], units=source.units)
-    coordinates = {
-        dim: coordinate for dim, (_, _, coordinate) in axes.items() if coordinate and dim not in arrays
-    }
+    coordinates = {dim: coordinate for dim, (_, _, coordinate) in axes.items() if coordinate and dim not in arrays}
     return contents.adding(coordinates | arrays)
 
 
 def _lookup(contents: Contents, name: str) -> Array | None:
     if name == ONLY_ARRAY and name not in contents.arrays:
-        bare = [
-            array for array in contents.arrays.values() if len(contents.arrays) == 1 or len(array.shape) > 1
-        ]
+        bare = [array for array in contents.arrays.values() if len(contents.arrays) == 1 or len(array.shape) > 1]
         return bare[0] if len(bare) == 1 else None
     if name in contents.arrays or not contents.is_table:
         return contents.arrays.get(name)
@@ -79,24 +75,18 @@ def parse_index(text: str, shape: tuple[int, ...], whole: str) -> Index:
         at = parts.index("...")
         parts[at : at + 1] = [":"] * (len(shape) - len(parts) + 1)
     if len(parts) > len(shape):
-        raise MultiopError(
-            f"'{whole}' has {len(parts)} indices, but the array has the shape {shape}. Remove some."
-        )
+        raise MultiopError(f"'{whole}' has {len(parts)} indices, but the array has the shape {shape}. Remove some.")
     index: list[int | slice] = []
     for part, n in zip(parts, shape, strict=False):
         fields = [field.strip() for field in part.split(":")]
         if not part or len(fields) > 3 or not all(re.fullmatch(r"(-?\d{1,18})?", field) for field in fields):
-            raise MultiopError(
-                f"Cannot read '{part}' in '{whole}'. Write a number, or START:STOP:STEP as in Python."
-            )
+            raise MultiopError(f"Cannot read '{part}' in '{whole}'. Write a number, or START:STOP:STEP as in Python.")
         numbers = [int(field) if field else None for field in fields]
         if len(numbers) == 3 and numbers[2] is not None and numbers[2] < 1:
             raise MultiopError(f"The step in '{whole}' must be at least 1.")
         pick = slice(*numbers) if len(numbers) > 1 else int(fields[0])
         if not (range(n)[pick] if isinstance(pick, slice) else -n <= pick < n):
-            raise MultiopError(
-                f"'{part}' in '{whole}' selects nothing from an axis of length {n}. Indices start at 0."
-            )
+            raise MultiopError(f"'{part}' in '{whole}' selects nothing from an axis of length {n}. Indices start at 0.")
         index.append(pick)
     return tuple(index)
 
@@ -112,14 +102,10 @@ def _note_axes(
     """A coordinate follows its axis through a slice and a change of name."""
     picks = [*index, *[slice(None)] * (len(whole.shape) - len(index))]
     stored = whole.dims or (None,) * len(picks)
-    kept = [
-        (old, n, pick)
-        for old, n, pick in zip(stored, whole.shape, picks, strict=True)
-        if isinstance(pick, slice)
-    ]
+    kept = [(old, n, pick) for old, n, pick in zip(stored, whole.shape, picks, strict=True) if isinstance(pick, slice)]
     if dims is not None and len(dims) < len(kept):
         kept = [(old, n, pick) for old, n, pick in kept if len(range(n)[pick]) > 1]
-    new_dims = dims or tuple(old for old, _, _ in kept)
+    new_dims: tuple[str | None, ...] = dims or tuple(old for old, _, _ in kept)
     if len(new_dims) != len(kept):
         return
     for dim, (old, n, pick) in zip(new_dims, kept, strict=True):
@@ -155,9 +141,7 @@ def _constant(contents: Contents, name: str, source: Source, path: Path | None) 
 def _from_file_name(name: str, pattern: str, path: Path) -> float | str:
     before, braces, after = pattern.partition("{}")
     if not braces:
-        raise MultiopError(
-            f"The filename pattern of '{name}', '{pattern}', needs {{}} where the value stands."
-        )
+        raise MultiopError(f"The filename pattern of '{name}', '{pattern}', needs {{}} where the value stands.")
     text = path.name if after.endswith(path.suffix) else path.stem
     if "/" in pattern:
         text = path.with_name(text).absolute().as_posix()

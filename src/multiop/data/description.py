@@ -45,6 +45,8 @@ class Description(Record):
     """Dimensions whose entries have names, such as the components of a velocity."""
     gridded: dict[str, str] = {}
     """The dimensions whose coordinate was given, and the variable that held it. The others are at i/n."""
+    deforms: bool = False
+    """Whether the samples' own points are one mesh that deforms, so that nodes correspond by number."""
     group: str | None = None
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:
@@ -72,8 +74,8 @@ class Description(Record):
 
     @property
     def coordinate_names(self) -> list[str]:
-        """Every dimension, then every `coord` variable that all samples share."""
-        return [*self.sizes, *(coord.name for coord in self.coords if not coord.per_sample)]
+        """Every dimension, then every `coord` variable that has one mesh, or a mean one."""
+        return [*self.sizes, *(coord.name for coord in self.coords if self.deforms or not coord.per_sample)]
 
     @property
     def field_dims(self) -> tuple[str, ...]:

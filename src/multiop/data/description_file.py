@@ -19,9 +19,7 @@ from multiop.data.recipe import Recipe, Source
 from multiop.data.roles import LISTS, Roles, spelled, split_spec
 from multiop.errors import MultiopError, unknown
 
-Words = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Entry(Source):
@@ -70,9 +68,7 @@ class Selection(Record):
             chosen[parse_index(part, (count,), f"[samples] {stated}")] = True
         rows = np.flatnonzero(~chosen if own is None else chosen)
         if not len(rows):
-            raise MultiopError(
-                f"[samples] leaves none of the {count} samples for the {split} split. Change it."
-            )
+            raise MultiopError(f"[samples] leaves none of the {count} samples for the {split} split. Change it.")
         return rows
 
 
@@ -127,9 +123,7 @@ def read_description(path: Path, split: str) -> Job:
         group=stated.group,
         log=[name for name, entry in entries.items() if entry.log],
     )
-    sources = {
-        name: Source(**entry.model_dump(include=set(Source.model_fields))) for name, entry in entries.items()
-    }
+    sources = {name: Source(**entry.model_dump(include=set(Source.model_fields))) for name, entry in entries.items()}
     recipe = Recipe(
         roles=roles,
         sources={name: source for name, source in sources.items() if source != Source()},
@@ -147,9 +141,7 @@ def read_description(path: Path, split: str) -> Job:
         raise MultiopError(
             f'\'{path}\' lists no data files. Set files = ["data.npz"], or a pattern such as "runs/*.nc".'
         )
-    return Job(
-        paths, recipe, Selection() if has_own_files and stated.samples.test is None else stated.samples, table
-    )
+    return Job(paths, recipe, Selection() if has_own_files and stated.samples.test is None else stated.samples, table)
 
 
 def matching(pattern: str, folder: Path) -> list[Path]:
@@ -162,9 +154,7 @@ def matching(pattern: str, folder: Path) -> list[Path]:
         check_limit(f"The number of files that match '{pattern}'", len(found), MOST_FILES)
     if not found:
         raise MultiopError(f"No file matches '{folder / pattern}'. Check the pattern and the folder.")
-    found.sort(
-        key=lambda name: [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-    )
+    found.sort(key=lambda name: [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))])
     return [folder / name for name in found]
 
 
@@ -176,9 +166,7 @@ def _explained(error: ValidationError, path: Path) -> MultiopError:
         tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
         owner = DescriptionFile if len(keys) == 1 else tables.get(keys[0], Entry)
         where = f" under [{'.'.join(keys[:-1])}]" * (len(keys) > 1) + f" in '{path}'"
-        wrong = unknown(
-            "key", keys[-1], (info.alias or name for name, info in owner.model_fields.items()), where
-        )
+        wrong = unknown("key", keys[-1], (info.alias or name for name, info in owner.model_fields.items()), where)
         is_misplaced = owner is not DescriptionFile and keys[-1] in DescriptionFile.model_fields
         return MultiopError(f"{wrong}{' That key belongs above the first [table].' * is_misplaced}")
     key = ".".join(key for key in keys if re.fullmatch(r"[^\[]+", key) and key != "str")

@@ -35,9 +35,7 @@ def summary(name: str, array: Array) -> dict[str, Any]:
     while view.shape and view.size // view.shape[0] > SCANNED_VALUES:
         view = view[0]
     step = max(1, VALUES_PER_READ * view.shape[0] // view.size) if view.shape else 1
-    starts = (
-        range(0, min(view.shape[0], SCANNED_VALUES * view.shape[0] // view.size), step) if view.shape else [0]
-    )
+    starts = range(0, min(view.shape[0], SCANNED_VALUES * view.shape[0] // view.size), step) if view.shape else [0]
     lowest, highest, missing, infinite, scanned = np.inf, -np.inf, 0, 0, 0
     for start in starts:
         try:
@@ -83,9 +81,7 @@ class Proposal:
         lines = [f"# {' '.join(doubt.split())}" for doubt in self.doubts] + [f"files = {quoted(files)}"]
         lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
         if self.roles.along:
-            lines += [
-                f"along = {{ {', '.join(f'{quoted(a)} = {quoted(b)}' for a, b in self.roles.along.items())} }}"
-            ]
+            lines += [f"along = {{ {', '.join(f'{quoted(a)} = {quoted(b)}' for a, b in self.roles.along.items())} }}"]
         for key in LISTS:
             for name, dims in (split_spec(spec, ()) for spec in getattr(self.roles, key)):
                 lines += [
@@ -128,9 +124,7 @@ def propose(contents: Contents) -> Proposal:
     params = [name for name in others if chosen[name].size <= 8 * count]
     doubts.append(f"The roles are a guess from sizes and order, with '{output}' as the output. Check them.")
     inputs = [spec(name) for name in others if name not in params]
-    return Proposal(
-        Roles.given(inputs=inputs, params=[spec(name) for name in params], outputs=spec(output)), doubts
-    )
+    return Proposal(Roles.given(inputs=inputs, params=[spec(name) for name in params], outputs=spec(output)), doubts)
 
 
 def _named_count(array: Array) -> int | None:

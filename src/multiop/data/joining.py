@@ -39,10 +39,7 @@ def bundled(files: list[Contents], names: Collection[str], shared_names: Collect
             raise MultiopError(
                 f"{file.origin} has none of the variables that were named, such as '{most}'. Leave it out."
             )
-    return [
-        _merged([*extras, *(found[min(i, len(found) - 1)] for found in holders.values())])
-        for i in range(count)
-    ]
+    return [_merged([*extras, *(found[min(i, len(found) - 1)] for found in holders.values())]) for i in range(count)]
 
 
 def _merged(files: list[Contents]) -> Contents:
@@ -57,9 +54,7 @@ def _merged(files: list[Contents]) -> Contents:
     return replace(files[-1], arrays=arrays, origin=origin)
 
 
-def _check_same(
-    name: str, first: np.ndarray, other: np.ndarray, first_file: Contents, file: Contents
-) -> None:
+def _check_same(name: str, first: np.ndarray, other: np.ndarray, first_file: Contents, file: Contents) -> None:
     first, other = np.squeeze(first), np.squeeze(other)
     if first.shape != other.shape or not (
         np.allclose(first, other, rtol=1e-6, atol=0)
@@ -73,18 +68,14 @@ def _check_same(
 
 
 def sample_count(part: Part) -> int:
-    return max(
-        (a.shape[a.dims.index(SAMPLE)] for a in part[1].values() if a.dims and SAMPLE in a.dims), default=1
-    )
+    return max((a.shape[a.dims.index(SAMPLE)] for a in part[1].values() if a.dims and SAMPLE in a.dims), default=1)
 
 
 def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str]) -> Contents:
     """The chosen rows of each part, end to end. Only those rows are read."""
     (first, chosen), arrays = parts[0], {}
     padded_dims = {d for name in coords if SAMPLE in (dims := chosen[name].dims or ()) for d in dims}
-    grids = {
-        dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE
-    }
+    grids = {dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE}
     shared = {name for name in coords if SAMPLE not in (chosen[name].dims or ())}
     for name in (shared | grids - set(chosen) - padded_dims) if len(parts) > 1 else ():
         expected = first.load(name)
@@ -164,6 +155,4 @@ def _runs(rows: np.ndarray) -> list[slice]:
     steps = np.unique(np.diff(rows))
     if len(steps) <= 1 or 2 * len(rows) > rows[-1] - rows[0]:
         return [slice(int(rows[0]), int(rows[-1]) + 1, int(steps[0]) if len(steps) == 1 else 1)]
-    return [
-        slice(int(run[0]), int(run[-1]) + 1) for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-    ]
+    return [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)]

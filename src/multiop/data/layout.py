@@ -10,13 +10,15 @@ from multiop.data.description import Description, Variable
 
 # Unless it is periodic, a shorter axis is taken for channels, such as a velocity's components.
 SHORTEST_GRID = 6
+# Meshes whose nodes move less than this, by `displacement`, are one mesh that deforms.
+MOST_DISPLACEMENT = 0.3
 
 
 @dataclass(frozen=True)
 class Layout:
     description: Description
     coordinates: Mapping[str, np.ndarray]
-    """Of every dimension, and of every `coord` variable that all samples share."""
+    """Of every dimension, and of every `coord` variable that all samples share, or its mean if it deforms."""
 
     def axis(self, dim: str) -> Axis:
         period = self.description.periodic.get(self.description.along.get(dim, dim))
@@ -27,9 +29,19 @@ class Layout:
         """Whether each sample has its own output points."""
         return any(c.per_sample for output in self.description.outputs for c in self.mesh_of(output))
 
+    @property
+    def has_common_nodes(self) -> bool:
+        """Whether the nth output value means the same in every sample."""
+        return not self.is_ragged or self.description.deforms
+
     def mesh_of(self, variable: Variable) -> tuple[Variable, ...]:
         """The `coord` variables that place this variable's points."""
         return tuple(c for c in self.description.coords if set(self.point_dims(c)) <= set(variable.dims))
+
+    def with_mesh(self, meshes: Mapping[str, np.ndarray]) -> "Layout":
+        """As if every sample had this one sample's points."""
+        variables = [v.model_copy(update={"per_sample": v.role != "coord"}) for v in self.description.variables]
+        return Layout(self.description.model_copy(update={"variables": variables}), {**self.coordinates, **meshes})
 
     def point_dims(self, coord: Variable) -> tuple[str, ...]:
         return tuple(dim for dim in coord.dims if dim in self.description.field_dims)
@@ -55,9 +67,7 @@ class Layout:
         described = self.description
         placed = {dim for variable in described.with_role("input", "output") for dim in variable.dims}
         return any(
-            dim in described.along
-            or dim in described.periodic
-            or (dim in placed and not self.is_channel(dim))
+            dim in described.along or dim in described.periodic or (dim in placed and not self.is_channel(dim))
             for dim in param.dims
         )
 
@@ -122,6 +132,13 @@ class Layout:
 
     def components(self, coord: Variable) -> int:
         return coord.shape[-1] if len(coord.dims) > len(self.point_dims(coord)) else 1
+
+
+def displacement(meshes: np.ndarray, reference: np.ndarray) -> float:
+    """How far nodes lie from their place in `reference`, as a share of its size. NaN if any are missing."""
+    nodes = reference.reshape(-1, reference.shape[-1] if reference.ndim > 1 else 1)
+    size = np.sqrt(nodes.var(axis=0).mean())
+    return float(np.sqrt(np.square(meshes - reference).mean()) / size) if size else np.inf
 
 
 def spread(values: np.ndarray, dims: tuple[str, ...], variable: Variable) -> np.ndarray:

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from multiop.data.assembly import assemble
-from multiop.data.contents import Contents
+from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
+from multiop.data.naming import with_dims
 from multiop.data.operator_data import OperatorData, described, layout_of
 from multiop.data.queries import Query
 from multiop.data.roles import Roles, spelled, split_spec
@@ -21,11 +22,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     arrays = {}
     for variable in variables:
         if variable.name not in contents.arrays:
-            fix = (
-                f"Add it, or supply it with --set {variable.name}=VALUES."
-                if variable.role != "output"
-                else "Add it."
-            )
+            fix = f"Add it, or supply it with --set {variable.name}=VALUES." if variable.role != "output" else "Add it."
             raise MultiopError(
                 f"The model needs the {variable.role} '{variable.name}', but {contents.origin} has only "
                 f"{listing(contents.arrays)}. {fix}"
@@ -36,8 +33,11 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     specs: dict[str, list[str]] = {role: [] for role in ("input", "param", "output", "coord")}
     for variable in [*variables, *shared]:
         own, dims = _own_dims(contents, variable.name), dims_for(variable, contents)
-        arrays[variable.name] = replace(contents[variable.name], dims=None)
-        specs[variable.role].append(spelled(variable.name, dims))
+        order = [dim for dim in (SAMPLE, *variable.dims) if dim in dims]
+        array = with_dims(variable.name, contents[variable.name], dims)
+        values = contents.load(variable.name).reshape(array.shape).transpose([dims.index(dim) for dim in order])
+        arrays[variable.name] = Array.of(values, units=array.units)
+        specs[variable.role].append(spelled(variable.name, order))
         theirs = dict(zip(dims, own, strict=True)) if own and len(own) == len(dims) else {}
         for dim in set(variable.dims) & {*description.gridded, *description.labels}:
             for name in (theirs.get(dim), description.gridded.get(dim), dim):
@@ -65,11 +65,7 @@ def _own_dims(contents: Contents, name: str) -> tuple[str, ...] | None:
 
 def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     own, shape = _own_dims(contents, variable.name), contents[variable.name].shape
-    if (
-        own is not None
-        and set(variable.dims) <= set(own)
-        and len(own) <= len(variable.dims) + variable.per_sample
-    ):
+    if own is not None and set(variable.dims) <= set(own) and len(own) <= len(variable.dims) + variable.per_sample:
         return tuple(dim if dim in variable.dims else SAMPLE for dim in own)
     if own is not None and SAMPLE in own and len(own) == len(variable.dims) + 1:
         others = iter(variable.dims)
@@ -79,13 +75,11 @@ def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     # As in the training file, then with samples first, then one value for every sample.
     orders = [variable.stored_dims, (SAMPLE,) * variable.per_sample + variable.dims, variable.dims]
     if variable.size == 1 and variable.per_sample:
-        orders.append((SAMPLE,))
+        orders += [(SAMPLE,), ()]
     long = tuple(n for n in shape if n > 1)
     for lengths in (shape, long):
         for order in orders:
-            if len(order) == len(lengths) and all(
-                sizes.get(d, n) == n for d, n in zip(order, lengths, strict=True)
-            ):
+            if len(order) == len(lengths) and all(sizes.get(d, n) == n for d, n in zip(order, lengths, strict=True)):
                 return order
     # Otherwise it may be the same function at another resolution.
     for order in orders:
@@ -94,10 +88,10 @@ def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     raise _wrong_shape(variable, shape)
 
 
-def _wrong_shape(variable: Variable, shape: tuple[int, ...], fix: str = "Check the file.") -> MultiopError:
+def _wrong_shape(variable: Variable, shape: tuple[int | str, ...], fix: str = "Check the file.") -> MultiopError:
     expected = ", ".join([SAMPLE] * variable.per_sample + [str(n) for n in variable.shape])
     return MultiopError(
-        f"'{variable.name}' has the shape {shape}, but the model was trained on ({expected}). {fix}"
+        f"'{variable.name}' has the shape ({', '.join(map(str, shape))}), but the model was trained on ({expected}). {fix}"
     )
 
 
@@ -112,9 +106,7 @@ class Matched:
     """From the training points to the data's own."""
 
     def rows(self, rows: np.ndarray) -> "Matched":
-        return replace(
-            self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()}
-        )
+        return replace(self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()})
 
 
 def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_points: bool = True) -> Matched:
@@ -130,9 +122,7 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
 
     dims = {name: trained.point_dims(own[name])[0] if name in own else name for name in moved}
     back = {name: trained.coordinates[name].reshape(-1, *points.shape[1:]) for name, points in moved.items()}
-    periodic = {
-        dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)
-    }
+    periodic = {dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)}
     source = replace(found, description=found.description.model_copy(update={"periodic": periodic}))
     to_training = Query(source, back, dims)
     given, resampled = {}, []
@@ -151,18 +141,15 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
             values = values.reshape(len(values), *variable.shape)
         if variable.role != "output":
             given[variable.name] = values
-    of_outputs = {
-        name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))
-    }
+    of_outputs = {name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))}
     query = Query(trained, {name: points for name, points in moved.items() if name in of_outputs}, dims)
     return Matched(data, given, tuple(resampled), query)
 
 
-def _moved_coordinates(
-    variable: Variable, own: Variable, trained: Layout, found: Layout
-) -> dict[str, np.ndarray]:
+def _moved_coordinates(variable: Variable, own: Variable, trained: Layout, found: Layout) -> dict[str, np.ndarray]:
     """The data's coordinates of this variable, where they differ from the training data's."""
-    moved, shape = {}, (SAMPLE, *own.shape)
+    moved: dict[str, np.ndarray] = {}
+    shape = (SAMPLE, *own.shape)
     if variable.size == own.size == 1:
         return moved
     mesh = trained.mesh_of(variable) if variable.role != "coord" else ()
@@ -185,9 +172,7 @@ def _moved_coordinates(
             raise _wrong_shape(variable, shape)
         if is_placed and dim not in found.description.gridded:
             if n != expected:
-                raise _wrong_shape(
-                    variable, shape, f"If that is another resolution, include its coordinate '{dim}'."
-                )
+                raise _wrong_shape(variable, shape, f"If that is another resolution, include its coordinate '{dim}'.")
         elif not trained.axis(dim).has_points(found.coordinates[dim]):
             moved[dim] = found.coordinates[dim]
     return moved
@@ -215,9 +200,7 @@ def _in_label_order(data: OperatorData, trained: Layout) -> OperatorData:
     for dim, labels in description.labels.items():
         expected = trained.description.labels.get(dim, ())
         if sorted(labels) != sorted(expected):
-            raise MultiopError(
-                f"'{dim}' has the labels {listing(labels)}, but the model knows {listing(expected)}."
-            )
+            raise MultiopError(f"'{dim}' has the labels {listing(labels)}, but the model knows {listing(expected)}.")
         if labels != expected:
             dataset = dataset.sel({dim: list(expected)})
     return described(dataset, description)

@@ -33,7 +33,8 @@ def name_axes(contents: Contents, roles: Roles) -> list[Named]:
         ("output", roles.outputs),
         ("coord", roles.coords),
     )
-    variables, as_stored, bare = [], [], []
+    variables: list[Named] = []
+    as_stored, bare = [], []
     for role, specs in chosen:
         for spec in specs:
             name, dims = split_spec(spec, contents.arrays)
@@ -139,9 +140,7 @@ def _attach_coord(coord: Named, variables: list[Named], fresh: Iterator[str]) ->
 
 def _check_sample_counts(variables: list[Named], bare: list[Named]) -> None:
     """One parameter value, or one input, may serve every sample."""
-    counted = [
-        v for v in variables if v.sizes.get(SAMPLE, 1) > 1 or (v.role == "output" and SAMPLE in v.dims)
-    ]
+    counted = [v for v in variables if v.sizes.get(SAMPLE, 1) > 1 or (v.role == "output" and SAMPLE in v.dims)]
     for variable in variables:
         if variable.role == "output" and SAMPLE not in variable.dims:
             raise MultiopError(
@@ -157,9 +156,7 @@ def _check_sample_counts(variables: list[Named], bare: list[Named]) -> None:
             flags = [v.flag((*itertools.islice(letters, len(v.shape) - 1), SAMPLE)) for v in (first, other)]
             fix = f"If the samples are on the last axis, pass {' '.join(flags)}."
         elif other in bare:
-            fix += (
-                f" If its samples are on another axis, name the axes: --{other.role} {other.name}:DIM,sample."
-            )
+            fix += f" If its samples are on another axis, name the axes: --{other.role} {other.name}:DIM,sample."
         axis = "its first axis" if first in bare else "its sample axis"
         raise MultiopError(
             f"'{other.name}' has {other.sizes[SAMPLE]} samples but '{first.name}' has {first.sizes[SAMPLE]} "

@@ -109,8 +109,9 @@ def layout_of(data: OperatorData) -> Layout:
         for dim, n in description.sizes.items()
     }
     for coord in description.coords:
-        if not coord.per_sample:
-            coordinates[coord.name] = data.dataset[coord.name].values.astype(np.float64)
+        if coord.name in description.coordinate_names:
+            values = data.dataset[coord.name].values
+            coordinates[coord.name] = (values.mean(axis=0) if coord.per_sample else values).astype(np.float64)
     return Layout(description, coordinates)
 
 

@@ -21,9 +21,7 @@ def _key(value: object) -> str | float:
     return float(text) if reads_as_number(text) else PureWindowsPath(text).as_posix().removeprefix("./")
 
 
-def with_table_rows(
-    files: list[Contents], paths: list[Path], join: ParameterTable, recipe: Recipe
-) -> list[Contents]:
+def with_table_rows(files: list[Contents], paths: list[Path], join: ParameterTable, recipe: Recipe) -> list[Contents]:
     """Each file gains the wanted columns of its row, as values for all of its samples."""
     names = [split_spec(spec, ())[0] for spec in recipe.roles.specs] + [recipe.roles.group or join.key]
     names = [source_name(recipe.sources[n].array or n) if n in recipe.sources else n for n in names]

@@ -38,9 +38,7 @@ class Query:
         replaced = self._replaced(variable)
         lengths = {self.new_dims[name]: len(values) for name, values in self.values.items()}
         pairs = zip(variable.dims, variable.shape, strict=True)
-        return dict(
-            (replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs
-        )
+        return dict((replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs)
 
     def carry(self, variable: Variable, values: np.ndarray) -> np.ndarray:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
@@ -54,9 +52,7 @@ class Query:
             axes = [dims.index(dim) + 1 for dim in plain + meshed]
             gathered = np.moveaxis(values, axes, range(len(axes)))
             gathered = gathered.reshape(-1, *gathered.shape[len(axes) :])
-            values = np.moveaxis(
-                interpolation.apply(interpolation.row_products(factors), gathered, 0), 0, min(axes)
-            )
+            values = np.moveaxis(interpolation.apply(interpolation.row_products(factors), gathered, 0), 0, min(axes))
             dims = [dim for dim in dims if dim not in plain + meshed]
             dims.insert(min(axes) - 1, "")
         return values
@@ -82,9 +78,7 @@ class Query:
         indices = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True))
         columns = [np.zeros((math.prod(sizes.values()), 0))]
         for dim in self.layout.plain_dims(variable):
-            columns.append(
-                self.values.get(dim, self.layout.coordinates[dim])[indices[replaced.get(dim, dim)], None]
-            )
+            columns.append(self.values.get(dim, self.layout.coordinates[dim])[indices[replaced.get(dim, dim)], None])
         if mesh_dims := self.layout.mesh_dims(variable):
             if mesh_dims[0] in replaced:
                 columns.append(self._mesh_queries(variable)[indices[replaced[mesh_dims[0]]]])
@@ -109,9 +103,7 @@ class Query:
 def query_from(layout: Layout, at: Any) -> Query:
     """Read a user's `at`: coordinates by name, or one array of scattered points with a column for each."""
     described = layout.description
-    dims = list(
-        dict.fromkeys(d for v in described.outputs for d in layout.plain_dims(v) if not layout.is_channel(d))
-    )
+    dims = list(dict.fromkeys(d for v in described.outputs for d in layout.plain_dims(v) if not layout.is_channel(d)))
     mesh = {coord.name: coord for output in described.outputs for coord in layout.mesh_of(output)}
     contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
     aliases = {described.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}

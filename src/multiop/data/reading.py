@@ -73,9 +73,7 @@ def read(
     bundles = _bundles(files, replace(job, recipe=recipe))
     for name in _names(recipe, bundles[0]):
         _require(bundles[0], name, recipe.sources.get(name, Source()))
-    return described(
-        *assemble(*_gathered(bundles, replace(job, recipe=recipe), split, name_by_rule, None)), recipe
-    )
+    return described(*assemble(*_gathered(bundles, replace(job, recipe=recipe), split, name_by_rule, None)), recipe)
 
 
 def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs: bool) -> Contents:
@@ -107,28 +105,22 @@ def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs:
 
     job = replace(
         job,
-        recipe=recipe.changed(
-            roles=roles, sample_id=recipe.sample_id if recipe.sample_id in present else None
-        ),
+        recipe=recipe.changed(roles=roles, sample_id=recipe.sample_id if recipe.sample_id in present else None),
     )
-    return _gathered(
-        bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=job.recipe is not remembered
-    )[0]
+    return _gathered(bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=job.recipe is not remembered)[
+        0
+    ]
 
 
 def job_for(paths: Paths, recipe: Recipe, split: str) -> Job:
     patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
-        raise MultiopError(
-            "Expected the path of a data file, or a list of them. Give arrays in a dict, by name."
-        )
+        raise MultiopError("Expected the path of a data file, or a list of them. Give arrays in a dict, by name.")
     found = [path for pattern in patterns for path in matching(os.fspath(pattern), Path())]
     if not any(path.suffix.lower() == ".toml" for path in found):
         return Job(found, recipe)
     if len(found) > 1:
-        raise MultiopError(
-            "A description stands alone, in place of the data. List the other files in its `files`."
-        )
+        raise MultiopError("A description stands alone, in place of the data. List the other files in its `files`.")
     return read_description(found[0], split)
 
 
@@ -164,8 +156,7 @@ def _bundles(files: list[Contents], job: Job) -> list[Contents]:
     files = [derived(file, job.recipe, path) for file, path in zip(files, job.paths, strict=True)]
     everything = {name for file in files for name in file.arrays}
     names, coords = (
-        [split_spec(s, everything)[0] for s in specs]
-        for specs in (job.recipe.roles.specs, job.recipe.roles.coords)
+        [split_spec(s, everything)[0] for s in specs] for specs in (job.recipe.roles.specs, job.recipe.roles.coords)
     )
     return files if len(files) == 1 else bundled(files, names, coords)
 
@@ -174,7 +165,7 @@ def _gathered(
     bundles: list[Contents],
     job: Job,
     split: str,
-    name: AxisNamer,
+    axes_of: AxisNamer,
     own_points: bool | None,
     *,
     is_stated: bool = False,
@@ -189,7 +180,7 @@ def _gathered(
     parts: list[Part] = []
     for contents, own_roles in arrangements:
         chosen: dict[str, Array] = {
-            n: with_dims(n, contents[n], dims) for n, dims in name(contents, own_roles).items()
+            n: with_dims(n, contents[n], dims) for n, dims in axes_of(contents, own_roles).items()
         }
         if roles.group is not None and roles.group not in chosen:
             values = contents[roles.group].squeezed(0)

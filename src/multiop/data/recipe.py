@@ -13,7 +13,7 @@ Value = float | str | list[float]
 class Source(Record):
     """Where a variable comes from, if not from the array of its own name."""
 
-    array: str | None = Field(None, alias="from")
+    array: str | None = Field(default=None, alias="from")
     """Another array, or a slice of one such as `u[:, 1:]`."""
     attribute: str | None = None
     filename: str | None = None

@@ -47,9 +47,7 @@ class Roles(Record):
         """The roles that read a described data set back from a file with samples first."""
 
         def specs(role: Role) -> tuple[str, ...]:
-            return tuple(
-                spelled(v.name, (SAMPLE,) * v.per_sample + v.dims) for v in description.with_role(role)
-            )
+            return tuple(spelled(v.name, (SAMPLE,) * v.per_sample + v.dims) for v in description.with_role(role))
 
         return cls(
             inputs=specs("input"),
@@ -81,9 +79,7 @@ class Roles(Record):
 
     def rewritten(self, rewrite: Callable[[str], str | None]) -> "Roles":
         """Each entry of the four lists replaced, or dropped where `rewrite` gives None."""
-        return self.model_copy(
-            update={key: tuple(filter(None, map(rewrite, getattr(self, key)))) for key in LISTS}
-        )
+        return self.model_copy(update={key: tuple(filter(None, map(rewrite, getattr(self, key)))) for key in LISTS})
 
 
 def split_spec(spec: str, names: Collection[str]) -> tuple[str, tuple[str, ...] | None]:

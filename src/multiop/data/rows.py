@@ -21,9 +21,7 @@ def is_by_rows(contents: Contents, recipe: Recipe) -> bool:
     if not roles.coords or not set(roles.specs) <= set(contents.arrays):
         return False
     arrays = [contents[name] for name in roles.specs if contents[name].shape]
-    is_aligned = len({array.shape[0] for array in arrays}) == 1 and all(
-        len(array.shape) <= 2 for array in arrays
-    )
+    is_aligned = len({array.shape[0] for array in arrays}) == 1 and all(len(array.shape) <= 2 for array in arrays)
     is_unnamed = all(array.dims is None for array in arrays) or contents.is_table
     if not roles.outputs:
         return is_aligned and is_unnamed and (contents.is_table or contents.convention is not None)
@@ -38,9 +36,7 @@ def numbered(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     for column in columns:
         changes[1:] |= (column[1:] != column[:-1]).reshape(count - 1, column[0].size).any(axis=1)
     starts, seen = np.flatnonzero(changes), dict[tuple[bytes, ...], int]()
-    runs = np.array(
-        [seen.setdefault(tuple(c[row : row + 1].tobytes() for c in columns), len(seen)) for row in starts]
-    )
+    runs = np.array([seen.setdefault(tuple(c[row : row + 1].tobytes() for c in columns), len(seen)) for row in starts])
     return runs[changes.cumsum() - 1], starts[np.unique(runs, return_index=True)[1]]
 
 
@@ -55,13 +51,10 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
         if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():
             row = np.argwhere(~np.isfinite(columns[name]))[0, 0]
             raise MultiopError(
-                f"'{name}' is missing or infinite in data row {row + 1} of {contents.origin}. Fill it in, or remove the row."
+                f"'{name}' is missing or infinite in data row {row + 1} of {contents.origin}. "
+                "Fill it in, or remove the row."
             )
-    fixed = [
-        n
-        for n in columns
-        if n in roles.params or n == roles.group or (n in roles.inputs and columns[n].ndim > 1)
-    ]
+    fixed = [n for n in columns if n in roles.params or n == roles.group or (n in roles.inputs and columns[n].ndim > 1)]
     varying = [name for name in (*roles.inputs, *roles.outputs) if name in columns and name not in fixed]
     if recipe.sample_id is not None:
         ids = contents.load(recipe.sample_id)
@@ -71,9 +64,7 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     samples, firsts = numbered(keys)
     arrays = {}
     for name in fixed:
-        if (
-            differs := (columns[name] != columns[name][firsts][samples]).reshape(len(samples), -1).any(axis=1)
-        ).any():
+        if (differs := (columns[name] != columns[name][firsts][samples]).reshape(len(samples), -1).any(axis=1)).any():
             raise MultiopError(
                 f"'{name}' changes within one '{recipe.sample_id}', at data row {differs.argmax() + 1} of "
                 f"{contents.origin}. If it varies from point to point, make it an --input or a --coord."
@@ -92,7 +83,8 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     if own_points is None:
         own_points = has_repeats or len(points) * len(firsts) > MOST_GAPS * len(samples)
     if own_points:
-        order = np.lexsort((slots, samples))
+        # Rows keep their order, which may be the numbering of one mesh that deforms.
+        order = np.argsort(samples, kind="stable")
         slots[order] = np.arange(len(order)) - np.searchsorted(samples[order], samples[order])
         grid, varying = {POINT: int(slots.max()) + 1}, [*varying, *roles.coords]
     else:
@@ -111,9 +103,7 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     ), roles
 
 
-def _shared_points(
-    points: np.ndarray, coords: dict[str, np.ndarray]
-) -> tuple[dict[str, int], dict[str, Array]]:
+def _shared_points(points: np.ndarray, coords: dict[str, np.ndarray]) -> tuple[dict[str, int], dict[str, Array]]:
     """Sorted points that fill a product of their coordinates are a grid, and any others a mesh."""
     axes = [np.unique(column) for column in points.T]
     if len(axes) == len(coords) and math.prod(map(len, axes)) == len(points):

@@ -37,9 +37,7 @@ def with_values(
     arrays, count = {}, 1
     if contents is not None and (rest or own_points):
         dataset = read_as(layout, contents, rest + own_points).dataset
-        arrays = {
-            str(name): Array.of(v.values, tuple(map(str, v.dims))) for name, v in dataset.variables.items()
-        }
+        arrays = {str(name): Array.of(v.values, tuple(map(str, v.dims))) for name, v in dataset.variables.items()}
         count = dataset.sizes[SAMPLE]
 
     shape = (count, *map(len, rows.values()))

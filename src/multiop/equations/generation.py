@@ -47,18 +47,14 @@ def generate(
             raise MultiopError(f"--{name} must be a whole number of at least {least}, but is {value}.")
     check_fits(f"A set of {samples:,} samples", 4 * samples * len(TIMES) * len(SENSORS))
 
-    for_alpha, for_u0 = np.random.default_rng(
-        np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split),))
-    ).spawn(2)
+    for_alpha, for_u0 = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split),))).spawn(2)
     operators = equation.draw_alpha(for_alpha, math.ceil(samples / per_operator), ood=split == "ood")
     alpha = operators.astype(np.float32)[np.arange(samples) // per_operator]
     with terminal.progress(f"Solving {family}", shown=progress) as report:
         u0, solution = _solve(equation, InitialConditions.draw(for_u0, samples), alpha, not unscaled, report)
 
     dim = equation.alpha_dim
-    coords = {"t": TIMES, "x": SENSORS} | (
-        {} if equation.alpha_sensors is None else {dim: equation.alpha_sensors}
-    )
+    coords = {"t": TIMES, "x": SENSORS} | ({} if equation.alpha_sensors is None else {dim: equation.alpha_sensors})
     arrays = {
         "u0": ((SAMPLE, "x"), u0),
         "alpha": ((SAMPLE, dim), alpha),
@@ -105,9 +101,7 @@ def _solve(
         for amplitude in amplitudes.unique():
             chosen = amplitudes == amplitude
             resolution = equation.resolution(int(amplitude))
-            solution[rows][chosen] = equation.solve(
-                fine[chosen], torch.from_numpy(alpha[rows])[chosen], resolution
-            )
+            solution[rows][chosen] = equation.solve(fine[chosen], torch.from_numpy(alpha[rows])[chosen], resolution)
         done = min(start + SAMPLES_PER_CHUNK, len(alpha))
         report(done / len(alpha), f"{done:,} of {len(alpha):,} samples")
     return u0.numpy(), solution.numpy()

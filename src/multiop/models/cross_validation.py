@@ -26,8 +26,8 @@ class CrossValidation:
             sketch = torch.randn(y.shape[1], SCORED_COMPONENTS // 2, dtype=y.dtype).to(y.device)
             self.targets = torch.cat([self.targets @ leading, rest @ sketch / sketch.shape[1] ** 0.5], dim=1)
         self.folds = None
-        if samples.groups is not None and len(distinct := samples.groups.unique()) > 1:
-            fold = torch.searchsorted(distinct, samples.groups) % FOLDS
+        if samples.groups is not None and len(samples.groups.unique()) > 1:
+            fold = samples.groups.unique(return_inverse=True)[1] % FOLDS
             self.folds = [(fold == number).nonzero()[:, 0] for number in fold.unique()]
 
     def best_penalty(self, gram: Float[Tensor, "sample sample"]) -> tuple[float, float]:
@@ -41,9 +41,7 @@ class CrossValidation:
             # block B that is left out are H_BB⁻¹ (Hy)_B.
             inverse = 1 / (variances + penalty * unit)
             total, pull = ones @ (inverse * ones), vectors @ (inverse * ones)
-            residuals = (
-                vectors @ (inverse[:, None] * rotated) - pull[:, None] * ((inverse * ones) @ rotated) / total
-            )
+            residuals = vectors @ (inverse[:, None] * rotated) - pull[:, None] * ((inverse * ones) @ rotated) / total
             if self.folds is None:
                 residuals = residuals / (squares @ inverse - pull**2 / total)[:, None]
             for fold in self.folds or ():

@@ -75,9 +75,7 @@ class GridMNO(Network):
         self.view = view = GridView(layout)
         width, points = settings.width, math.prod(settings.patch)
         counts = [math.ceil(n / p) for n, p in zip(view.shape, settings.patch, strict=True)]
-        wraps = [
-            axis.ring == count * p for axis, count, p in zip(view.axes, counts, settings.patch, strict=True)
-        ]
+        wraps = [axis.ring == count * p for axis, count, p in zip(view.axes, counts, settings.patch, strict=True)]
         self.encode_patch = Encoder(points * sum(view.channels), settings.patch_components)
         self.encode_constants = Encoder(sum(view.constants), settings.constant_components)
         self.parameter_network = ParameterNetwork(settings.constant_components, settings.heads)
@@ -133,9 +131,7 @@ class GridMNO(Network):
 
     def recipe(self, sample_count: int) -> Recipe:
         batch_size = min(32, max(8, TOKENS_PER_BATCH // len(self.positions)))
-        return Recipe(
-            learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < 4096 else 0.0
-        )
+        return Recipe(learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < 4096 else 0.0)
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + 2 * self.positions.numel()

@@ -29,9 +29,7 @@ class GridView(nn.Module):
         self.axes = [layout.axis(dim) for dim in self.dims]
         self.shape = tuple(len(axis) for axis in self.axes)
         self.given = described.with_role("input", "param")
-        self.on_grid = [
-            v for v in self.given if any(self._own_dims(v)) and (with_params or v.role == "input")
-        ]
+        self.on_grid = [v for v in self.given if any(self._own_dims(v)) and (with_params or v.role == "input")]
         self.channels = [self._channels(v) for v in self.on_grid]
         self.constants = [width(v) for v in self.given if v not in self.on_grid]
         self.output_channels = [self._channels(v) for v in described.outputs]

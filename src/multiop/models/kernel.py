@@ -69,12 +69,11 @@ class Kernel(ClosedForm):
     """G[α][u] = c + Σ_n k(α, α_n) k(u, u_n) w_n: ridge regression with a product kernel, in float64.
 
     The MNO's form with kernel features. Cross-validation chooses each factor (linear, Gaussian or Matérn
-    5/2), its length, a weight for each parameter and the penalty. On small sets, and linear ones above all, it beats any network. It
-    uses at most 4,096 samples, and **stores their inputs and parameters**.
+    5/2), its length, a weight for each parameter and the penalty. On small sets, and linear ones above all,
+    it beats any network. It uses at most 4,096 samples, and **stores their inputs and parameters**.
     """
 
     Settings = KernelSettings
-    embeds_training_data = True
     centre: Tensor
     gain: Tensor
     anchors: Tensor
@@ -122,6 +121,10 @@ class Kernel(ClosedForm):
         u, alpha = map(_pairs, features.split(self.widths, dim=1), self.anchors.split(self.widths, dim=1))
         return self.settings.on_inputs(*u) * self.settings.on_params(*alpha)
 
+    @property
+    def embeds_training_data(self) -> bool:
+        return True
+
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         features = (torch.cat([u, alpha], dim=1) - self.centre) * self.gain
         return self._against_anchors(features) @ self.weights + self.intercept
@@ -157,9 +160,7 @@ def _search(
     def tuned(factors: tuple[Factor, ...], steps: tuple[float, ...]) -> tuple[Factor, ...]:
         for step, side in itertools.product(steps, range(2)):
             for ratio in (step, 1 / step) if factors[side].kind != "linear" else ():
-                while (
-                    LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]
-                ):
+                while LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]:
                     if 0.995 * error(factors) <= error(changed(factors, side, length=length)):
                         break
                     factors = changed(factors, side, length=length)

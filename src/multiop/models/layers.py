@@ -19,7 +19,7 @@ def linear(inputs: int, outputs: int, *, gain: float = 1.0, bias: bool = True) -
         layer = nn.Linear(inputs, outputs, bias=bias)
     with torch.no_grad():
         for parameter in layer.parameters():
-            parameter *= gain
+            parameter.mul_(gain)
     return layer
 
 
@@ -30,8 +30,7 @@ class ResidualNetwork(nn.Module):
         super().__init__()
         self.first = linear(inputs, width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(linear(width, width, gain=2.0), nn.SiLU(), linear(width, width))
-            for _ in range(depth)
+            nn.Sequential(linear(width, width, gain=2.0), nn.SiLU(), linear(width, width)) for _ in range(depth)
         )
         self.last = linear(width, outputs, gain=gain)
 
@@ -88,9 +87,7 @@ def mix_heads(heads: Features, weights: Features) -> Features:
 class ConditionedBranch(nn.Module):
     """The coefficients Σ_p l_p(α) b_pk(u, α), plus a linear map of u."""
 
-    def __init__(
-        self, inputs: int, parameters: int, outputs: int, *, width: int, depth: int, heads: int
-    ) -> None:
+    def __init__(self, inputs: int, parameters: int, outputs: int, *, width: int, depth: int, heads: int) -> None:
         super().__init__()
         self.parameter_network = ParameterNetwork(parameters, heads)
         self.first = linear(inputs + self.parameter_network.code_width, width, gain=2.0)

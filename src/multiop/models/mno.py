@@ -57,8 +57,7 @@ class Trunk(nn.Module):
         if self.periods:
             lowest, highest = points.flatten(0, -2).aminmax(dim=0)
             extents = [
-                period or float(extent) or 1.0
-                for period, extent in zip(self.periods, highest - lowest, strict=True)
+                period or float(extent) or 1.0 for period, extent in zip(self.periods, highest - lowest, strict=True)
             ]
             self.origin.copy_(lowest)
             self.span.copy_(torch.tensor(extents, dtype=torch.float64))
@@ -105,7 +104,7 @@ class MNO(Network):
         chosen, described = MNOOptions(**options), layout.description
         u = side_by_side(samples.u, list(map(width, described.inputs)), INPUT_COMPONENTS)
         alpha = side_by_side(samples.alpha, list(map(width, described.params)), INPUT_COMPONENTS)
-        resolved = {"input_components": len(u), "param_components": len(alpha)}
+        resolved: dict[str, Any] = {"input_components": len(u), "param_components": len(alpha)}
         if not len(alpha):
             resolved |= {"heads": 1, "terms": 2 * chosen.terms}
         if chosen.harmonics is None:
@@ -169,9 +168,7 @@ class MNO(Network):
         points = self._points(samples.points)
         sizes = [at.shape[-2] for at in points]
         starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        most = (
-            max(8, OWN_POINTS_PER_BATCH // batch_size) if self.layout.is_ragged else SHARED_POINTS_PER_BATCH
-        )
+        most = max(8, OWN_POINTS_PER_BATCH // batch_size) if self.layout.is_ragged else SHARED_POINTS_PER_BATCH
         # Each drawn point stands for this many, so that the loss estimates the whole error.
         weights = torch.cat([torch.full((min(n, most),), math.sqrt(n / min(n, most))) for n in sizes]).to(
             samples.y.device
@@ -180,9 +177,7 @@ class MNO(Network):
         def loss(draw: Draw) -> Tensor:
             rows = draw(len(samples), batch_size)
             drawn = [draw(n, most) if n > most else torch.arange(n, device=rows.device) for n in sizes]
-            at = tuple(
-                p[i] if p.ndim == 2 else p[rows[:, None], i] for p, i in zip(points, drawn, strict=True)
-            )
+            at = tuple(p[i] if p.ndim == 2 else p[rows[:, None], i] for p, i in zip(points, drawn, strict=True))
             cells = rows[:, None], torch.cat([start + i for start, i in zip(starts, drawn, strict=True)])
             difference = (self(samples.u[rows], samples.alpha[rows], at) - samples.y[cells].float()) * weights
             if samples.mask is not None:

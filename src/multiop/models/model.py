@@ -52,7 +52,6 @@ class Model(nn.Module):
     dtype: ClassVar[torch.dtype] = torch.float32
     mesh_free: ClassVar[bool] = False
     """Whether `forward` takes any points. The others are interpolated."""
-    embeds_training_data: ClassVar[bool] = False
 
     def __init__(self, layout: Layout, settings: Any) -> None:
         super().__init__()
@@ -61,10 +60,14 @@ class Model(nn.Module):
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
         """Why this model cannot take such data, if it cannot."""
-        return OWN_POINTS if layout.is_ragged and not cls.mesh_free else None
+        return None if cls.mesh_free or layout.has_common_nodes else OWN_POINTS
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         raise NotImplementedError
+
+    @property
+    def embeds_training_data(self) -> bool:
+        return False
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())

@@ -90,9 +90,7 @@ class PodMNO(Network):
 
         def loss(draw: Draw) -> Tensor:
             rows = draw(len(samples), batch_size)
-            squared = self.decode.squared_error(
-                self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows]
-            )
+            squared = self.decode.squared_error(self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows])
             return (squared.sqrt() / samples.norms[rows]).mean()
 
         return loss

@@ -67,6 +67,10 @@ class Pointwise(ClosedForm):
         model.inner, model.centre, model.spread = inner, centre, spread
         return model
 
+    @property
+    def embeds_training_data(self) -> bool:
+        return self.inner.embeds_training_data
+
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         assert points is not None
         at = ((points[0] - self.centre) / self.spread).expand(len(u), -1, -1)
@@ -101,4 +105,3 @@ class PointKernel(Pointwise):
     """`Kernel` with the position among the parameters, on up to 4,096 points, **which it stores**."""
 
     Inner, Settings = Kernel, Kernel.Settings
-    embeds_training_data = True

@@ -38,9 +38,7 @@ def reach_of_influence(view: GridView, samples: Samples) -> int:
     x = fields[rows[:, None], index % ring if ring else index.clamp(0, view.shape[0] - 1)].flatten(1).double()
     left = _unexplained(x - x.mean(dim=0), (y - components.mean) @ components.modes)
     # Each further feature explains a little by chance alone.
-    left = left / (1 - torch.arange(1, len(left) + 1) / min(ROWS, len(samples) * view.shape[0])).clamp_min(
-        0.1
-    )
+    left = left / (1 - torch.arange(1, len(left) + 1) / min(ROWS, len(samples) * view.shape[0])).clamp_min(0.1)
     by_offset = left[fields.shape[-1] - 1 :: fields.shape[-1]]
     first_enough = int((by_offset <= (1 + NEGLIGIBLE_SHARE) * by_offset.min()).int().argmax())
     return min(whole, MARGIN * abs(int(offsets[first_enough])) + 2)

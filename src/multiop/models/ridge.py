@@ -69,6 +69,11 @@ class Ridge(ClosedForm):
         model.load_state_dict({"centre": centre, "left": left, "right": right, "intercept": intercept})
         return model
 
+    @property
+    def embeds_training_data(self) -> bool:
+        """With more features than samples, the left factor is the samples themselves."""
+        return self.left.shape[0] > self.left.shape[1]
+
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         return (torch.cat([u, alpha], dim=1) - self.centre) @ self.left @ self.right + self.intercept
 

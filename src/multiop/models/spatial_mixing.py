@@ -27,9 +27,7 @@ class SpatialMixing(nn.Module):
 
     modes: Tensor
 
-    def __init__(
-        self, counts: Sequence[int], wraps: Sequence[bool], channels: int, highest_mode: int
-    ) -> None:
+    def __init__(self, counts: Sequence[int], wraps: Sequence[bool], channels: int, highest_mode: int) -> None:
         super().__init__()
         self.counts, self.wraps = tuple(counts), tuple(wraps)
         per_axis = [low_modes(n, wrap, highest_mode) for n, wrap in zip(counts, wraps, strict=True)]

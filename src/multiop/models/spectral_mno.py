@@ -68,9 +68,7 @@ class SpectralMNO(Network):
             gain=0.1,
         )
         wavenumber = geometry[-1] / geometry[-1].max()
-        self.profiles = nn.Parameter(
-            (torch.pi * torch.arange(rank)[:, None] * wavenumber.sqrt()).cos() / rank
-        )
+        self.profiles = nn.Parameter((torch.pi * torch.arange(rank)[:, None] * wavenumber.sqrt()).cos() / rank)
         self.mean_gains = nn.Parameter(torch.zeros(4 * pairs, modes))
         self.forcing = nn.Parameter(torch.zeros(2 * self.outputs, modes))
         self.register_buffer("mean_forcing", torch.zeros_like(self.forcing))
@@ -99,9 +97,7 @@ class SpectralMNO(Network):
         model = cls(layout, SpectralSettings(**chosen.model_dump(), constant_components=len(alpha)))
         model.encode_constants.adopt(alpha)
         u, y = model._spectra(fields).cpu(), model._spectra(view.to_grid(some.filled().float())).cpu()
-        by_output = [
-            estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)
-        ]
+        by_output = [estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)]
         gains = torch.cat([gain for _, gain in by_output], dim=1)
         encoded = model.encode_constants(constants.cpu())
         with torch.no_grad():

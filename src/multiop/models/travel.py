@@ -38,7 +38,7 @@ def estimate_travel(
     y: Complex[Tensor, "sample output mode"],
     geometry: Float[Tensor, "direction mode"],
 ) -> tuple[Float[Tensor, "sample output direction"], Complex[Tensor, "2 output input"]]:
-    """The travel s of the first few samples, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
+    """The first samples' travel s, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
 
     Averaging samples of different speeds would wash the phase out, so each sample is followed on its own.
     Output channels are usually times in order: a path through them that never turns back settles how many
@@ -75,13 +75,9 @@ def _forward_path(scores: Float[Tensor, "sample output candidate"]) -> tuple[Ten
     cost = COST_PER_TURN / turn * torch.arange(turn)
     total, steps = scores[:, 0] - cost, []
     for score in scores.unbind(1)[1:]:
-        earlier = functional.pad(total[:, None], (longest, 0), mode="circular")[:, 0].unfold(
-            1, longest + 1, 1
-        )
+        earlier = functional.pad(total[:, None], (longest, 0), mode="circular")[:, 0].unfold(1, longest + 1, 1)
         # A long step costs more than two short ones, which keeps the path from jumping to a mirror image.
-        total, step = (
-            earlier.flip(-1) - cost[: longest + 1] - (torch.arange(longest + 1) / longest) ** 2
-        ).max(-1)
+        total, step = (earlier.flip(-1) - cost[: longest + 1] - (torch.arange(longest + 1) / longest) ** 2).max(-1)
         total = total + score
         steps.append(step)
     best, position = total.max(dim=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from multiop.data.matching import Matched
 from multiop.data.operator_data import layout_of, operators_of
+from multiop.surrogate.prediction import Arrays
 from multiop.surrogate.scaling import Scaling
 
 LISTED_PARAMETER_VALUES = 8
@@ -28,16 +29,16 @@ def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
     means = {}
     for output in scaling.layout.description.outputs:
         mean = scaling.of[output.name].mean.numpy()
-        means[output.name] = (
-            mean if scaling.layout.is_ragged else matched.query.carry(output, mean.reshape(1, *output.shape))
-        )
+        if not scaling.layout.is_ragged:
+            mean = matched.query.carry(output, mean.reshape(1, *output.shape))
+        elif mean.size != matched.data.dataset[output.name][0].size:
+            mean = np.nanmean(mean, keepdims=True)
+        means[output.name] = mean
     return means
 
 
-def sums_of_squares(
-    matched: Matched, scaling: Scaling, predictions: Iterator[tuple[slice, dict[str, np.ndarray]]]
-) -> Sums:
-    """For each output and sample: the squared `error`, `mean_error` and `norm`, the `largest` error and the `points`."""
+def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tuple[slice, Arrays]]) -> Sums:
+    """For each output and sample: the squared `error`, `mean_error` and `norm`, the `largest` error and `points`."""
     means = _training_mean(matched, scaling)
     keys = ("error", "mean_error", "norm", "largest", "points")
     sums = {name: {key: np.zeros(len(matched.data)) for key in keys} for name in means}

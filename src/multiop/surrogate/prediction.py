@@ -1,6 +1,8 @@
 """Running a model in batches, and labelling what it gives."""
 
+import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,8 +10,9 @@ import xarray as xr
 
 from multiop.data.contents import check_fits
 from multiop.data.description import SAMPLE
-from multiop.data.layout import Layout
+from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
 from multiop.data.queries import Query
+from multiop.errors import MultiopError
 from multiop.models.model import Model
 from multiop.surrogate.scaling import Scaling
 from multiop.terminal import Report
@@ -18,6 +21,8 @@ VALUES_PER_BATCH = 1_000_000
 # Each batch builds the interpolation weights again, so those batches are larger.
 VALUES_PER_INTERPOLATION = 16_000_000
 
+Arrays = Mapping[str, np.ndarray]
+
 
 def batch_size(model: Model) -> int:
     return max(1, VALUES_PER_BATCH // model.values_per_sample())
@@ -25,55 +30,72 @@ def batch_size(model: Model) -> int:
 
 @torch.no_grad()
 def predictions(
-    model: Model, scaling: Scaling, given: Mapping[str, np.ndarray], query: Query, report: Report
-) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+    model: Model, scaling: Scaling, given: Arrays, query: Query, report: Report
+) -> Iterator[tuple[slice, Arrays]]:
     """Each output in physical units at the query's points, for one run of samples after another."""
-    layout = model.layout
-    outputs, count = layout.description.outputs, len(next(iter(given.values())))
-    device = next(iter(model.state_dict().values())).device
-    shapes = {output.name: tuple(query.sizes(output).values()) for output in outputs}
-    answers_directly = model.mesh_free and (bool(query.values) or layout.is_ragged)
-    has_own_points = layout.is_ragged and any(c.name in given for c in layout.description.coords)
-    fixed = None
-    if answers_directly and not has_own_points:
-        fixed = tuple(torch.from_numpy(query.points(output)) for output in outputs)
-    per_sample = sum(int(np.prod(shape)) for shape in shapes.values()) + sum(
-        output.size for output in outputs
-    )
-    step = batch_size(model)
-    if query.values and not answers_directly:
-        step = max(step, VALUES_PER_INTERPOLATION // per_sample)
-
+    layout, count = model.layout, len(next(iter(given.values())))
+    is_direct = model.mesh_free and (bool(query.values) or layout.is_ragged)
+    answer, step = _at_any_points if is_direct else _from_nodes, batch_size(model)
+    if query.values and not is_direct:
+        points = sum(math.prod(query.sizes(v).values()) + v.size for v in layout.description.outputs)
+        step = max(step, VALUES_PER_INTERPOLATION // points)
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
-        arrays = {name: values[rows] for name, values in given.items()}
-        u, alpha = (side.to(device, model.dtype) for side in scaling.given(arrays))
-        points = scaling.points(arrays) if has_own_points else fixed
-        points = points and tuple(at.to(device) for at in points)
-        batches = zip(u.split(batch_size(model)), alpha.split(batch_size(model)), strict=True)
-        scaled = torch.cat([model(*batch, points) for batch in batches]).cpu()
-        sizes = [at.shape[-2] for at in points] if points else [output.size for output in outputs]
-        answers = {}
-        for output, part in zip(outputs, scaled.split(sizes, dim=1), strict=True):
-            values = scaling.of[output.name].decode(part).numpy()
-            if has_own_points:
-                values = values + 0 * layout.points(output, arrays).sum(axis=-1)
-                answers[output.name] = values.reshape(len(values), *layout.shape_with(output, arrays))
-            elif answers_directly:
-                answers[output.name] = values.reshape(len(values), *shapes[output.name])
-            else:
-                values[:, scaling.of[output.name].lowest.isnan().numpy()] = np.nan
-                answers[output.name] = query.carry(output, values.reshape(len(values), *output.shape))
+        yield rows, answer(model, scaling, {name: values[rows] for name, values in given.items()}, query)
         report(rows.stop / count, f"{rows.stop:,} of {count:,} samples")
-        yield rows, answers
 
 
-def labelled(
-    model: Model, scaling: Scaling, given: Mapping[str, np.ndarray], query: Query, report: Report
-) -> xr.Dataset:
+def _at_any_points(model: Model, scaling: Scaling, arrays: Arrays, query: Query) -> Arrays:
+    layout, outputs = model.layout, model.layout.description.outputs
+    own = None if query.values else scaling.points(arrays)
+    points = own or tuple(torch.from_numpy(query.points(output)) for output in outputs)
+    scaled = model(*(side.to(model.dtype) for side in scaling.given(arrays)), points)
+    answers = {}
+    for output, part in zip(outputs, scaled.split([at.shape[-2] for at in points], dim=1), strict=True):
+        values = scaling.of[output.name].decode(part).numpy()
+        if own:
+            values = np.where(np.isnan(layout.points(output, arrays)).any(axis=-1), np.nan, values)
+        shape = layout.shape_with(output, arrays) if own else query.sizes(output).values()
+        answers[output.name] = values.reshape(len(values), *shape)
+    return answers
+
+
+def _from_nodes(model: Model, scaling: Scaling, arrays: Arrays, query: Query) -> Arrays:
+    layout, outputs = model.layout, model.layout.description.outputs
+    meshes = {coord.name: arrays[coord.name] for coord in layout.description.coords if coord.per_sample}
+    _check_nodes_correspond(layout, meshes)
+    batches = zip(*(side.to(model.dtype).split(batch_size(model)) for side in scaling.given(arrays)), strict=True)
+    scaled = torch.cat([model(*batch) for batch in batches])
+    answers = {}
+    for output, part in zip(outputs, scaled.split([output.size for output in outputs], dim=1), strict=True):
+        values = scaling.of[output.name].decode(part).numpy()
+        values[:, scaling.of[output.name].lowest.isnan().numpy()] = np.nan
+        values = values.reshape(len(values), *output.shape)
+        if meshes and query.values:
+            own = (layout.with_mesh({name: mesh[i] for name, mesh in meshes.items()}) for i in range(len(values)))
+            each = zip(own, values, strict=True)
+            answers[output.name] = np.concatenate([replace(query, layout=m).carry(output, v[None]) for m, v in each])
+        else:
+            answers[output.name] = query.carry(output, values)
+    return answers
+
+
+def _check_nodes_correspond(layout: Layout, meshes: Arrays) -> None:
+    for name, mesh in meshes.items():
+        reference = layout.coordinates.get(name)
+        if reference is not None and not (
+            mesh.shape[1:] == reference.shape and displacement(mesh, reference) < 3 * MOST_DISPLACEMENT
+        ):
+            raise MultiopError(
+                f"The model predicts node by node on one mesh that deforms, but '{name}' is another mesh, or is in "
+                "another order. Keep the training order of the nodes, or train with --model mno."
+            )
+
+
+def labelled(model: Model, scaling: Scaling, given: Arrays, query: Query, report: Report) -> xr.Dataset:
     layout, count = model.layout, len(next(iter(given.values())))
     dtype = np.dtype(np.float64 if model.dtype == torch.float64 else np.float32)
-    points = sum(int(np.prod(list(query.sizes(output).values()))) for output in layout.description.outputs)
+    points = sum(math.prod(query.sizes(output).values()) for output in layout.description.outputs)
     check_fits(f"A prediction of {count:,} samples at {points:,} points", dtype.itemsize * count * points)
     wholes: dict[str, np.ndarray] = {}
     for rows, answers in predictions(model, scaling, given, query, report):
@@ -88,7 +110,7 @@ def labelled(
     return xr.Dataset(variables, _coordinates(layout, given, query))
 
 
-def _coordinates(layout: Layout, given: Mapping[str, np.ndarray], query: Query) -> dict[str, tuple]:
+def _coordinates(layout: Layout, given: Arrays, query: Query) -> dict[str, tuple]:
     described = layout.description
     coords: dict[str, tuple] = {}
     for output in described.outputs:

@@ -15,8 +15,6 @@ def fingerprints(description: Description, arrays: Mapping[str, np.ndarray]) -> 
     for row in zip(*parts, strict=True):
         digest = hashlib.blake2b(digest_size=8)
         for values in map(np.asarray, row):
-            digest.update(
-                str(values.item()).encode() if values.dtype.kind == "U" else values.astype("<f4").tobytes()
-            )
+            digest.update(str(values.item()).encode() if values.dtype.kind == "U" else values.astype("<f4").tobytes())
         digests.append(digest.digest())
     return np.frombuffer(b"".join(digests), dtype="<i8").copy()

@@ -44,7 +44,7 @@ class VariableScaling(nn.Module):
         for name in ("centre", "scale"):
             self.register_buffer(name, torch.ones(variable.size if self.by_entry else 1, dtype=torch.float64))
         # Where samples have their own points, an entry is no fixed place, and one figure serves for all.
-        self.entries = 1 if variable.role == "output" and layout.is_ragged else variable.size
+        self.entries = 1 if variable.role == "output" and not layout.has_common_nodes else variable.size
         for name in ("lowest", "highest", "mean"):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
 
@@ -82,9 +82,7 @@ class VariableScaling(nn.Module):
         numbers = {label: number for number, label in enumerate(categories)}
         for label in set(values.ravel().tolist()) - set(numbers):
             raise unknown("label", label, categories, f" among the training values of '{self.variable.name}'")
-        return functional.one_hot(
-            torch.tensor([numbers[v] for v in values.ravel()]), len(categories)
-        ).double()
+        return functional.one_hot(torch.tensor([numbers[v] for v in values.ravel()]), len(categories)).double()
 
     def encode(self, values: Tensor) -> Tensor:
         if self.variable.categories:
@@ -143,9 +141,7 @@ class Scaling(nn.Module):
     def physical(self, scaled: Outputs) -> Outputs:
         outputs = self.layout.description.outputs
         parts = scaled.split([output.size for output in outputs], dim=1)
-        return torch.cat(
-            [self.of[v.name].decode(part) for v, part in zip(outputs, parts, strict=True)], dim=1
-        )
+        return torch.cat([self.of[v.name].decode(part) for v, part in zip(outputs, parts, strict=True)], dim=1)
 
     def samples(self, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None = None) -> Samples:
         """Built in chunks, so that the only whole copy is the result."""
@@ -153,9 +149,7 @@ class Scaling(nn.Module):
         arrays = {v.name: data.dataset[v.name].values for v in described.variables if v.per_sample}
         per_sample = sum(variable.size for variable in described.variables if variable.per_sample)
         is_precise = any(values.dtype == np.float64 for values in arrays.values())
-        dtype = (
-            torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
-        )
+        dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
         wholes: list[Tensor] = []
         step = math.ceil(VALUES_PER_CHUNK / per_sample)
         has_mask = False
@@ -190,6 +184,4 @@ class Scaling(nn.Module):
             # An error in a logarithm is already relative.
             size = (0 * parts[-1] + 1) / scaling.scale if output.log else parts[-1]
             squares.append(size.square().nansum(dim=1))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(
-            dim=0
-        ).sqrt()
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(dim=0).sqrt()

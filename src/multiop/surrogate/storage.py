@@ -31,9 +31,7 @@ def _checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
 
 def write(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
     # safetensors refuses views and shared storage, and its own writer ignores the umask.
-    copies = {
-        name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
-    }
+    copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     content = {"format_version": FORMAT_VERSION, **content}
     text = json.dumps({**content, "sha256": _checksum(copies, content)})
     with replacing(path) as scratch:
@@ -53,9 +51,7 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             "`multiop train` wrote, or copy it again."
         ) from error
     if text is None:
-        raise MultiopError(
-            f"'{path}' holds tensors, but no multiop surrogate. Make one with `multiop train`."
-        )
+        raise MultiopError(f"'{path}' holds tensors, but no multiop surrogate. Make one with `multiop train`.")
     try:
         content = json.loads(text)
         version = content["format_version"]

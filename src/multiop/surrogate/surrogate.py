@@ -1,7 +1,7 @@
 """A trained model together with its variables' description, scaling and provenance."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,9 @@ class Surrogate:
         """
         query = None if at is None else query_from(self._layout, at)
         own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
-        replaces_points = query is not None and bool(own_points & set(query.values))
-        if query is not None and own_points and not replaces_points:
+        if query is not None and own_points and not own_points & set(query.values):
             raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
-        matched = self._match(data, with_outputs=False, with_points=not replaces_points)
+        matched = self._match(data, with_outputs=False, with_points=self._needs_own_points(query is not None))
         return self._predicted(replace(matched, query=query or matched.query), progress)
 
     def evaluate(self, data: Data, *, progress: bool = False) -> dict[str, Any]:
@@ -85,9 +84,7 @@ class Surrogate:
         """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
         description = self._layout.description
         variables = [
-            variable.model_dump(
-                mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"}
-            )
+            variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
             | (self._scaling.of[variable.name].range() if variable.role != "coord" else {})
             for variable in description.variables
         ]
@@ -121,9 +118,7 @@ class Surrogate:
             recipe=self._recipe,
             training=self._training,
         )
-        tensors = {
-            f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()
-        }
+        tensors = {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
         storage.write(Path(path), tensors, metadata.model_dump(mode="json"))
 
     def __repr__(self) -> str:
@@ -131,8 +126,11 @@ class Surrogate:
         title = f"Surrogate: {name_of(self._model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._layout.description)])
 
+    def _needs_own_points(self, has_other_points: bool) -> bool:
+        return not (has_other_points and self._model.mesh_free)
+
     def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
-        if isinstance(data, str | os.PathLike | list | tuple):
+        if isinstance(data, os.PathLike | Sequence):
             return read_for(self._layout, self._recipe, data, with_outputs=with_outputs)
         return from_memory(data.dataset if isinstance(data, OperatorData) else data)
 
@@ -144,9 +142,7 @@ class Surrogate:
             with_points=with_points,
         )
         if matched.resampled:
-            warn(
-                f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those."
-            )
+            warn(f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those.")
         return matched
 
     def _predicted(self, matched: Matched, progress: bool = False) -> xr.Dataset:
@@ -165,14 +161,10 @@ def load(path: str | os.PathLike[str]) -> Surrogate:
     tensors, content = storage.read(path)
 
     def part(prefix: str) -> dict[str, torch.Tensor]:
-        return {
-            name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)
-        }
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
     if (name := content.get("model")) not in MODELS:
-        raise MultiopError(
-            f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop."
-        )
+        raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
     try:
         metadata = Metadata.model_validate(content)
         names = metadata.description.coordinate_names

@@ -40,9 +40,7 @@ def checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return kind.Options.model_validate(options).model_dump()
     except ValidationError as error:
         first = error.errors()[0]
-        raise MultiopError(
-            f"The option '{first['loc'][0]}' is {first['input']!r}. {first['msg']}."
-        ) from error
+        raise MultiopError(f"The option '{first['loc'][0]}' is {first['input']!r}. {first['msg']}.") from error
 
 
 def checked_device(name: str) -> torch.device:

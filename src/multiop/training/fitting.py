@@ -95,12 +95,8 @@ def fit(
         steps=run.steps if run else 0,
         seconds=None if steps else round(budget.elapsed, 2),
         interrupted=budget.interrupted,
-        divergences=sum(
-            entry.run.divergences for entry in search.entries if entry.run is run or model != "auto"
-        ),
-        settings=settings
-        | {"threads": used_threads, "device": str(where)}
-        | (vars(run.recipe) if run else {}),
+        divergences=sum(entry.run.divergences for entry in search.entries if entry.run is run or model != "auto"),
+        settings=settings | {"threads": used_threads, "device": str(where)} | (vars(run.recipe) if run else {}),
         versions={
             "multiop": __version__,
             "torch": str(torch.__version__),

@@ -29,14 +29,14 @@ class Run:
         self.model, self.recipe, self.validate = model, recipe, validate
         self.rate = recipe.learning_rate
         self.averaged, self.best = copy.deepcopy(model), copy.deepcopy(model)
-        self.error = self.best_error = math.inf
+        self.error = self.best_error = validate(model)
         self.steps = self.divergences = 0
         self.curve: list[tuple[int, float]] = []
         self._optimiser = Soap(model.parameters(), weight_decay=recipe.weight_decay)
         self._random = torch.Generator().manual_seed(seed)
         self._device = next(model.parameters()).device
         self._loss: BatchLoss | None = None
-        self._pairs = list(self.averaged.parameters()), list(model.parameters())
+        self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.averaged.parameters()), list(model.parameters())
 
     def use(self, samples: Samples | None) -> None:
         """Prepare the batches, or with None release them."""

@@ -90,9 +90,7 @@ class Search:
             # Of two fits that are both exact, the first listed is the simpler.
             rival = next((outcome for outcome in self.solved.values() if outcome.error <= SOLVED / 10), rival)
             if rival.error <= SOLVED:
-                return self._refit(
-                    rival, "it fits the validation samples to rounding, leaving nothing to gain"
-                )
+                return self._refit(rival, "it fits the validation samples to rounding, leaving nothing to gain")
             if self.budget.spent >= 1:
                 return self._refit(rival, "the budget ended before any network could train")
         for name, kind in self._applicable(Network):
@@ -108,10 +106,11 @@ class Search:
         ):
             return self._refit(rival, f"the best network, {leader.name}, was too far behind to catch up")
         outcome = self._train(leader, rival)
-        if rival is not None and rival.error <= outcome.error:
+        # On few samples a network can lead by chance, so it must lead by about a standard error.
+        if rival is not None and rival.error <= outcome.error * (1 + len(self.validation.samples) ** -0.5):
             return self._refit(
                 rival,
-                f"it validated better than the best network, {leader.name}, at {percent(finite(outcome.error))}",
+                f"the best network, {leader.name}, did not clearly beat it ({percent(finite(outcome.error))})",
             )
         won = "it led the race on validation error, and " if len(self.entries) > 1 else ""
         return replace(outcome, choice=won + leader.proposal.reason)
@@ -126,20 +125,16 @@ class Search:
         return self._train(self.entries[0], None)
 
     def _applicable(self, base: type[Model]) -> Iterable[tuple[str, Any]]:
-        return [
-            (n, kind)
-            for n, kind in MODELS.items()
-            if issubclass(kind, base) and not kind.obstacle(self.layout)
-        ]
+        return [(n, kind) for n, kind in MODELS.items() if issubclass(kind, base) and not kind.obstacle(self.layout)]
 
     def _solve_closed_forms(self, until: float = CLOSED_FORMS_UNTIL) -> None:
         for name, kind in self._applicable(ClosedForm):
             self.report(self.budget.spent, f"solving {name}")
             started = self.budget.elapsed
-            model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(
-                self.samples.y.device
+            model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(self.samples.y.device)
+            self.solved[name] = Outcome(
+                model, self.validation.full(model), "", seconds=min(self.budget.elapsed - started, 2.0)
             )
-            self.solved[name] = Outcome(model, self.validation.full(model), "", seconds=min(self.budget.elapsed - started, 2.0))
 
     def _refit(self, outcome: Outcome, choice: str) -> Outcome:
         """Solve again with every sample of a small set, or with as many as the model takes of a large one."""
@@ -188,7 +183,10 @@ class Search:
         self.validation.quick(run.averaged)
         checks_left = 4 + len(self.validation.samples) / self.validation.watched
         refit_seconds = rival.seconds if rival is not None and self.is_small else 0.0
-        annealing = start, end = budget.spent, 1 - budget.share(checks_left * (budget.elapsed - started) + refit_seconds)
+        annealing = start, end = (
+            budget.spent,
+            1 - budget.share(checks_left * (budget.elapsed - started) + refit_seconds),
+        )
 
         run.advance(budget, start + REFIT_FROM * (end - start) if self.is_small else end, on_step, annealing)
         if not self.is_small:
@@ -209,9 +207,7 @@ class Search:
 
     def _simplest(self, model: Network) -> Network:
         simpler = model.simplified()
-        is_as_good = simpler is not None and self.validation.quick(simpler) <= 1.05 * self.validation.quick(
-            model
-        )
+        is_as_good = simpler is not None and self.validation.quick(simpler) <= 1.05 * self.validation.quick(model)
         return simpler if simpler is not None and is_as_good else model
 
 

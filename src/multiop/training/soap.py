@@ -69,9 +69,7 @@ class Stack:
         for side, covariance in self.covariances.items():
             identity = torch.eye(covariance.shape[1], device=covariance.device)
             # The shift keeps directions with no gradient yet where they are.
-            covariance = (
-                covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
-            )
+            covariance = covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
             old = self.bases.get(side, identity.expand_as(covariance))
             image = covariance @ old
             order = (old * image).sum(dim=1).argsort(dim=1, descending=True)

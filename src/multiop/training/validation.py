@@ -46,6 +46,4 @@ class Validation:
     def _squares(self, predicted: Tensor, samples: Samples) -> np.ndarray:
         true = self.scaling.physical(samples.y.cpu())
         both = torch.stack([predicted - true, true])
-        return (
-            (both if samples.mask is None else both.where(samples.mask.cpu(), 0)).square().sum(dim=2).numpy()
-        )
+        return (both if samples.mask is None else both.where(samples.mask.cpu(), 0)).square().sum(dim=2).numpy()

@@ -9,8 +9,5 @@ def recognised(contents: Contents, split: str) -> Contents:
     if contents.roles is not None:
         return contents
     return (
-        pdebench.recognise(contents)
-        or the_well.recognise(contents)
-        or deepxde.recognise(contents, split)
-        or contents
+        pdebench.recognise(contents) or the_well.recognise(contents) or deepxde.recognise(contents, split) or contents
     )

@@ -16,17 +16,11 @@ def recognise(contents: Contents) -> Contents | None:
     stored = contents.arrays
     axes = {axis: stored[name] for axis in "txyz" if (name := f"{axis}-coordinate") in stored}
     axes |= {
-        axis: stored[name][0]
-        for axis in "txyz"
-        if (name := f"grid/{axis}") in stored and len(stored[name].shape) == 2
+        axis: stored[name][0] for axis in "txyz" if (name := f"grid/{axis}") in stored and len(stored[name].shape) == 2
     }
     times = axes.pop("t", None)
     grid = tuple(axis.size for axis in axes.values())
-    fields = {
-        name: stored[name]
-        for name in FIELDS
-        if name in stored and stored[name].shape[2:][: len(grid)] == grid
-    }
+    fields = {name: stored[name] for name in FIELDS if name in stored and stored[name].shape[2:][: len(grid)] == grid}
     if not fields or not axes:
         return None
 
@@ -66,9 +60,7 @@ def _configured(contents: Contents) -> dict[str, Array]:
     try:
         parsed = {text: yaml.safe_load(text[:LARGEST_DESCRIPTION])["sim"] for text in set(texts)}
         names = [
-            name
-            for name, value in parsed[texts[0]].items()
-            if name not in contents.arrays and not _is_count(value)
+            name for name, value in parsed[texts[0]].items() if name not in contents.arrays and not _is_count(value)
         ]
         columns = {name: [_number(parsed[text][name]) for text in texts] for name in names}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):

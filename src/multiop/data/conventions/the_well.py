@@ -25,7 +25,8 @@ def recognise(contents: Contents) -> Contents | None:
         return stored[(0,) * (len(stored.shape) - 1)].named(name)
 
     arrays = {name: axis(name) for name in space} | time_axes(axis("time"))
-    inputs, params, outputs = [], [], []
+    params: list[str] = []
+    inputs, outputs = [], []
     for path, stored in contents.arrays.items():
         group, _, name = path.partition("/")
         if group not in COMPONENTS:
@@ -60,7 +61,7 @@ def _named(field: Array, space: list[str], components: tuple[str, ...]) -> Array
     """Rank alone is ambiguous, so the attributes decide. An axis that does not vary is absent or of length 1."""
     flags = field.attributes
     leading = [SAMPLE] * bool(flags.get("sample_varying")) + [STORED_TIME] * bool(flags.get("time_varying"))
-    varying = np.broadcast_to(flags.get("dim_varying", True), len(space)) if space else []
+    varying = np.broadcast_to(flags.get("dim_varying", True), len(space) or 1)[: len(space)]
     kept = [dim for dim, varies in zip(space, varying, strict=True) if varies]
     if len(field.shape) == len(leading) + len(space) + len(components):
         field = field[(*[slice(None)] * len(leading), *(slice(None) if varies else 0 for varies in varying))]

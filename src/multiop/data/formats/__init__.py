@@ -67,12 +67,8 @@ def open_file(path: Path) -> Contents:
     check_readable(path)
     suffix = path.suffix.lower()
     if suffix not in FORMATS:
-        hint = " That is a surrogate's extension: give the model first, then the data." * (
-            suffix == ".safetensors"
-        )
-        raise MultiopError(
-            f"Cannot read '{path}' as data: its extension is none of {listing(FORMATS)}.{hint}"
-        )
+        hint = " That is a surrogate's extension: give the model first, then the data." * (suffix == ".safetensors")
+        raise MultiopError(f"Cannot read '{path}' as data: its extension is none of {listing(FORMATS)}.{hint}")
     kind = FORMATS[suffix]
 
     def guarded(array: Array) -> Array:
@@ -84,9 +80,7 @@ def open_file(path: Path) -> Contents:
 
     with _blaming(path, kind):
         contents = kind.read(path)
-    return replace(
-        contents, arrays={name: guarded(a) for name, a in contents.arrays.items()}, origin=f"'{path}'"
-    )
+    return replace(contents, arrays={name: guarded(a) for name, a in contents.arrays.items()}, origin=f"'{path}'")
 
 
 def check_output(path: Path) -> Callable[[xr.Dataset, Path, Roles | None], None]:

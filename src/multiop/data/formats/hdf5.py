@@ -46,9 +46,7 @@ def _dataset(path: Path, name: str, dataset: h5py.Dataset) -> Array:
 
     def read(index: Index) -> np.ndarray:
         if lies_elsewhere:
-            raise MultiopError(
-                f"'{name}' in '{path}' takes its values from other files. Give those files instead."
-            )
+            raise MultiopError(f"'{name}' in '{path}' takes its values from other files. Give those files instead.")
         with h5py.File(path, "r") as file:
             values = np.asarray(file[name][index])
         if "_FillValue" in attributes and values.dtype.kind == "f":
@@ -93,7 +91,7 @@ def read(path: Path) -> Contents:
     arrays |= {name: _stacked([members[group][name] for group in groups]) for name in members[groups[0]]}
     first = f"{groups[0]}/"
     for key in [name.removeprefix(first) for name in contents.attributes if name.startswith(first)]:
-        values = [contents.attributes.get(f"{group}/{key}") for group in groups]
+        values: list[Any] = [contents.attributes.get(f"{group}/{key}") for group in groups]
         if all(value is not None and np.shape(value) == np.shape(values[0]) for value in values):
             arrays.setdefault(key, Array.of(np.array(values)))
     attributes = {name: v for name, v in contents.attributes.items() if name.partition("/")[0] not in members}
@@ -103,10 +101,6 @@ def read(path: Path) -> Contents:
 def _stacked(parts: list[Array]) -> Array:
     def read(index: Index) -> np.ndarray:
         chosen = parts[index[0]] if index else parts
-        return (
-            chosen.read(index[1:])
-            if isinstance(chosen, Array)
-            else np.stack([p.read(index[1:]) for p in chosen])
-        )
+        return chosen.read(index[1:]) if isinstance(chosen, Array) else np.stack([p.read(index[1:]) for p in chosen])
 
     return replace(parts[0], shape=(len(parts), *parts[0].shape), read=read)

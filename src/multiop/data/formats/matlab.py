@@ -35,17 +35,13 @@ def _read_v5(path: Path) -> Contents:
         if isinstance(value, dict):
             return [(name, item) for name, item in value.items() if not name.startswith("__")]
         if value.dtype.names:
-            return [
-                (name, value[name].item() if value.size == 1 else value[name]) for name in value.dtype.names
-            ]
+            return [(name, value[name].item() if value.size == 1 else value[name]) for name in value.dtype.names]
         return None
 
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, value in leaves("", scipy.io.loadmat(path), children, origin=path):
         if isinstance(value, np.ndarray):
-            arrays |= (
-                _cells(name, list(value.ravel(order="F"))) if value.dtype == object else {name: _plain(value)}
-            )
+            arrays |= _cells(name, list(value.ravel(order="F"))) if value.dtype == object else {name: _plain(value)}
     return Contents(arrays)
 
 
@@ -65,16 +61,14 @@ def _cells(name: str, cells: list[Any]) -> dict[str, Array]:
 
 def _read_v73(path: Path) -> Contents:
     stored = hdf5.read_tree(path).arrays
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, array in stored.items():
         if name.startswith("#"):
             continue
         if h5py.check_ref_dtype(array.dtype):
             check_fits(f"'{name}' in '{path}'", 1000 * array.size)
             with h5py.File(path, "r") as file:
-                targets = [
-                    stored.get(file[reference].name.lstrip("/")) for reference in file[name][()].ravel()
-                ]
+                targets = [stored.get(file[reference].name.lstrip("/")) for reference in file[name][()].ravel()]
             if all(target is not None for target in targets):
                 check_fits(f"'{name}' in '{path}'", sum(8 * target.size for target in targets if target))
                 arrays |= _cells(name, [_as_matlab(target).read(()) for target in targets if target])
@@ -109,7 +103,5 @@ def write(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
         if not re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII):
             raise MultiopError(f"MATLAB cannot name a variable '{name}'. Write .nc, .npz or .csv instead.")
         if values.nbytes >= LARGEST_V5_VARIABLE:
-            raise MultiopError(
-                f"'{name}' is over 2 GB, too large for a .mat file. Write .nc or .npz instead."
-            )
+            raise MultiopError(f"'{name}' is over 2 GB, too large for a .mat file. Write .nc or .npz instead.")
     scipy.io.savemat(path, arrays, oned_as="column")

@@ -19,8 +19,7 @@ def leaves(name: str, root: Any, children: Children, *, origin: object) -> Itera
             continue
         check_limit(f"The depth of nesting in '{origin}'", depth + 1, DEEPEST_NESTING)
         nested = [
-            (f"{name}[{k}]" if isinstance(k, int) else f"{name}/{k}".lstrip("/"), v, depth + 1)
-            for k, v in entries
+            (f"{name}[{k}]" if isinstance(k, int) else f"{name}/{k}".lstrip("/"), v, depth + 1) for k, v in entries
         ]
         visited += len(nested)
         check_limit(f"The number of entries in '{origin}'", visited, MOST_ENTRIES)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,9 +19,7 @@ def _open(path: Path, group: str | None = None) -> xr.Dataset:
         is_classic = stream.read(3) == b"CDF"
     options: dict = {"engine": "scipy"} if is_classic else {"engine": "h5netcdf", "group": group}
     # Times stay numbers in the file's own units, and no coordinate is read until it is needed.
-    return xr.open_dataset(
-        path, decode_times=False, decode_timedelta=False, create_default_indexes=False, **options
-    )
+    return xr.open_dataset(path, decode_times=False, decode_timedelta=False, create_default_indexes=False, **options)
 
 
 def read(path: Path) -> Contents:
@@ -39,26 +38,21 @@ def read(path: Path) -> Contents:
 
         return replace(array, read=read_slice)
 
-    arrays, attributes = {}, {}
+    arrays: dict[str, Array] = {}
+    attributes: dict[str, Any] = {}
     for group in groups:
         with _open(path, group) as dataset:
             prefix = f"{group}/" if group else ""
-            arrays |= {
-                prefix + name: reopening(group, name, a) for name, a in from_memory(dataset).arrays.items()
-            }
+            arrays |= {prefix + name: reopening(group, name, a) for name, a in from_memory(dataset).arrays.items()}
             attributes |= {f"{prefix}{name}": value for name, value in dataset.attrs.items()}
     stored = attributes.pop(ROLES_KEY, None)
-    return Contents(
-        arrays, attributes=attributes, roles=None if stored is None else Roles.model_validate_json(stored)
-    )
+    return Contents(arrays, attributes=attributes, roles=None if stored is None else Roles.model_validate_json(stored))
 
 
 def write(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
     for name in map(str, [*dataset.variables, *dataset.dims]):
         if "/" in name:
-            raise MultiopError(
-                f"NetCDF cannot store the name '{name}', which has a '/'. Write .npz or .csv instead."
-            )
+            raise MultiopError(f"NetCDF cannot store the name '{name}', which has a '/'. Write .npz or .csv instead.")
     if roles is not None:
         dataset = dataset.assign_attrs({ROLES_KEY: roles.model_dump_json()})
     dataset.to_netcdf(path, engine="h5netcdf")

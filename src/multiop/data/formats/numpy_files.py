@@ -72,9 +72,7 @@ def _mapped(path: Path, offset: int, header: tuple[tuple[int, ...], bool, np.dty
         flat = np.memmap(path, dtype, "r", offset, (math.prod(shape),))
         if index:
             return np.array(flat.reshape(shape, order="F" if is_fortran else "C")[index])
-        return np.fromfile(path, dtype, len(flat), offset=offset).reshape(
-            shape, order="F" if is_fortran else "C"
-        )
+        return np.fromfile(path, dtype, len(flat), offset=offset).reshape(shape, order="F" if is_fortran else "C")
 
     return Array(shape, dtype, read)
 
@@ -111,7 +109,7 @@ def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], b
 
 
 def read_npz(path: Path) -> Contents:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
             if not entry.filename.endswith(".npy"):
@@ -136,9 +134,7 @@ def with_stored_roles(contents: Contents) -> Contents:
 
 def plain_arrays(dataset: xr.Dataset, roles: Roles | None) -> dict[str, np.ndarray]:
     arrays = {str(name): variable.values for name, variable in dataset.variables.items()}
-    arrays = {
-        name: values.astype(str) if values.dtype == object else values for name, values in arrays.items()
-    }
+    arrays = {name: values.astype(str) if values.dtype == object else values for name, values in arrays.items()}
     return arrays if roles is None else arrays | {ROLES_KEY: np.array(roles.model_dump_json())}
 
 

@@ -26,9 +26,7 @@ def read(path: Path) -> Contents:
     lines = io.StringIO(read_text(path).translate(TYPOGRAPHY), newline=None).read().split("\n")
     dialect = sniff(lines, path)
     check_limit(f"The number of columns in '{path}'", dialect.width, MOST_COLUMNS)
-    kept = [
-        n for n in range(dialect.first_line, len(lines)) if lines[n].strip(" \t,;|") and lines[n][0] != "#"
-    ]
+    kept = [n for n in range(dialect.first_line, len(lines)) if lines[n].strip(" \t,;|") and lines[n][0] != "#"]
     kept = [n for n in kept if dialect.first_line == 0 or lines[n] != lines[dialect.first_line - 1]]
     frame = _parse([lines[number] for number in kept], dialect, path)
 
@@ -65,14 +63,11 @@ def _parse(lines: list[str], dialect: Dialect, path: Path) -> pd.DataFrame:
             na_values=MISSING,
             keep_default_na=False,
             skipinitialspace=True,
-            float_precision="round_trip",
             low_memory=False,
         )
     except pd.errors.ParserError as error:
         cause = str(error).split("error: ")[-1].strip()
-        raise MultiopError(
-            f"The data rows of '{path}' do not form a table ({cause}). Repair that row."
-        ) from error
+        raise MultiopError(f"The data rows of '{path}' do not form a table ({cause}). Repair that row.") from error
     if (overflows := frame[width].notna()).any():
         raise MultiopError(
             f"'{path}' has {width} columns, but this row has more: '{lines[overflows.argmax()][:80]}'. Repair "
@@ -81,9 +76,7 @@ def _parse(lines: list[str], dialect: Dialect, path: Path) -> pd.DataFrame:
     return frame.iloc[:, :width]
 
 
-def _column(
-    column: pd.Series, dialect: Dialect, units: str | None, where: str, line_numbers: list[int]
-) -> Array:
+def _column(column: pd.Series, dialect: Dialect, units: str | None, where: str, line_numbers: list[int]) -> Array:
     if column.dtype.kind in "biuf":
         return Array.of(column.to_numpy(), units=units)
     words = column.fillna("").astype(str).str.strip().str.replace(r"^'(?=[=+@-])", "", regex=True)
@@ -121,9 +114,7 @@ def _families(columns: dict[str, Array], dialect: Dialect) -> dict[str, Array]:
     for name in columns:
         if match := MEMBER.fullmatch(name.replace(dialect.decimal, ".")):
             stem = match[1] or UNNAMED_FAMILY
-            members.setdefault(spellings.setdefault(stem.casefold(), stem), {})[
-                float(match[2] or match[3])
-            ] = name
+            members.setdefault(spellings.setdefault(stem.casefold(), stem), {})[float(match[2] or match[3])] = name
     arrays: dict[str, Array] = {}
     axes: dict[tuple[float, ...], str] = {}
     for family, by_number in members.items():
@@ -143,15 +134,7 @@ def _families(columns: dict[str, Array], dialect: Dialect) -> dict[str, Array]:
 def members_of_families(contents: Contents) -> set[str]:
     """The columns that a listing can leave to their family."""
     families = {
-        name.casefold()
-        for name, array in contents.arrays.items()
-        if len(array.shape) == 2 and array.shape[1] > 3
+        name.casefold() for name, array in contents.arrays.items() if len(array.shape) == 2 and array.shape[1] > 3
     }
-    matches = {
-        name: MEMBER.fullmatch(name.replace(",", ".")) for name in contents.arrays if contents.is_table
-    }
-    return {
-        name
-        for name, match in matches.items()
-        if match and (match[1] or UNNAMED_FAMILY).casefold() in families
-    }
+    matches = {name: MEMBER.fullmatch(name.replace(",", ".")) for name in contents.arrays if contents.is_table}
+    return {name for name, match in matches.items() if match and (match[1] or UNNAMED_FAMILY).casefold() in families}

@@ -51,8 +51,7 @@ def sniff(lines: list[str], path: Path) -> Dialect:
     separator, width = _separator([lines[number] for number in body[::stride][:200]])
     sample = [split(lines[number], separator) for number in body[::stride]]
     is_numeric = [
-        sum(_is_text(row[i]) for row in sample if i < len(row)) <= (len(sample) - 1) // 2
-        for i in range(width)
+        sum(_is_text(row[i]) for row in sample if i < len(row)) <= (len(sample) - 1) // 2 for i in range(width)
     ]
     used = sum(any(i < len(row) and row[i] for row in sample) for i in range(width))
 
@@ -61,11 +60,7 @@ def sniff(lines: list[str], path: Path) -> Dialect:
         is_comment = lines[number].startswith("#")
         row = split(re.sub(r"^#+ *", "", lines[number]), separator)
         # R leaves the cell above its row names out.
-        row = (
-            ["", *row]
-            if len(row) == width - 1 and row[-1] and header is None and all(map(_is_text, row))
-            else row
-        )
+        row = ["", *row] if len(row) == width - 1 and row[-1] and header is None and all(map(_is_text, row)) else row
         texts = [_is_text(cell) for cell, numeric in zip(row, is_numeric, strict=False) if numeric and cell]
         is_full = len(row) >= width and sum(map(bool, row)) >= max(min(2, used), used - 1)
         if header is not None and any(texts) and all(map(UNITS.fullmatch, row)):

@@ -41,19 +41,13 @@ def _rows(dataset: xr.Dataset, dims: tuple[str, ...]) -> pd.DataFrame:
     placed = {dim for coord in dataset.coords.values() if SAMPLE not in coord.dims for dim in coord.dims}
     variables = {SAMPLE: dataset.variables[SAMPLE]}
     variables |= {dim: xr.Variable(dim, np.arange(sizes[dim])) for dim in dims[1:] if dim not in placed}
-    variables |= {
-        str(name): coord.variable for name, coord in dataset.coords.items() if set(coord.dims) & set(dims)
-    }
+    variables |= {str(name): coord.variable for name, coord in dataset.coords.items() if set(coord.dims) & set(dims)}
     variables |= {str(name): v.variable for name, v in dataset.data_vars.items() if v.dims == dims}
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, variable in variables.items():
         further = {str(dim): n for dim, n in variable.sizes.items() if dim not in sizes}
         if variable.dtype.kind in "UO":
-            variable = variable.copy(
-                data=np.vectorize(_inert)(variable.values.astype(str))
-            ).to_base_variable()
+            variable = variable.copy(data=np.vectorize(_inert)(variable.values.astype(str))).to_base_variable()
         values = variable.set_dims(sizes | further).values.reshape(math.prod(sizes.values()), -1)
-        columns |= {
-            f"{name}_{i}" if values.shape[1] > 1 else name: column for i, column in enumerate(values.T)
-        }
+        columns |= {f"{name}_{i}" if values.shape[1] > 1 else name: column for i, column in enumerate(values.T)}
     return pd.DataFrame(columns)

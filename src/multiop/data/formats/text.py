@@ -2,15 +2,9 @@
 
 from pathlib import Path
 
-import charset_normalizer
-
-from multiop.errors import MultiopError
+from bs4.dammit import UnicodeDammit
 
 
 def read_text(path: Path) -> str:
-    text = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None:
-        raise MultiopError(f"'{path}' is not text. Save it as UTF-8.")
-    return str(text)
+    # A byte-order mark decides, then these in order. Statistical detectors misread short UTF-8 tables.
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

@@ -1,0 +1,36 @@
+"""This project's SOAP against pytorch-optimizer's: the same model, data, threads and wall time.
+
+pip install pytorch-optimizer; python benchmarks/optimiser.py
+"""
+
+from pytorch_optimizer import SOAP
+
+import multiop
+from multiop.training import loop
+
+SECONDS = 20
+
+
+class LibrarySoap:
+    def __init__(self, parameters, weight_decay):
+        self.steps = 0
+        self.inner = SOAP(
+            [parameter for parameter in parameters if parameter.numel()],
+            betas=(0.95, 0.99),
+            weight_decay=weight_decay,
+            precondition_frequency=30,
+            max_precondition_dim=400,
+        )
+
+    def step(self, rate):
+        self.steps += 1
+        self.inner.param_groups[0]["lr"] = rate
+        self.inner.step()
+        self.inner.zero_grad()
+
+
+data = multiop.generate("conservation", samples=12_800, progress=False)
+for name, optimiser in (("own", loop.Soap), ("pytorch-optimizer", LibrarySoap)):
+    loop.Soap = optimiser
+    training = multiop.fit(data, model="local-mno", time=SECONDS, progress=False).describe()["training"]
+    print(f"{name:20}{training['steps']:6} steps, validation error {training['validation_error']:.3%}")

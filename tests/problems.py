@@ -1,0 +1,92 @@
+"""Small problems with known answers, in every shape that the library takes."""
+
+import numpy as np
+import torch
+
+import multiop
+from multiop.data.operator_data import layout_of
+from multiop.surrogate.scaling import Scaling
+
+TIMES = np.linspace(0.1, 0.4, 4)
+
+
+def waves(x, coefficients):
+    """Three harmonics of period 1, at any points."""
+    k = 2 * np.pi * np.arange(1, 4)[:, None]
+    return coefficients[:, :3] @ np.sin(k * x) + coefficients[:, 3:] @ np.cos(k * x)
+
+
+def advection_arrays(count=120, seed=0, points=16, times=TIMES):
+    """u(t, x) = u₀(x − ct) on the periodic unit interval."""
+    random = np.random.default_rng(seed)
+    x = np.arange(points) / points
+    coefficients, speed = random.normal(size=(count, 6)) / [1, 2, 4, 1, 2, 4], random.uniform(0.4, 0.6, (count, 1))
+    y = [[waves(x - c * t, row[None])[0] for t in times] for row, c in zip(coefficients, speed, strict=True)]
+    return {"u": waves(x, coefficients), "c": speed, "y": np.array(y), "x": x, "t": times}
+
+
+ADVECTION = {"inputs": "u:sample,x", "params": "c", "outputs": "y:sample,t,x", "periodic": "x"}
+
+
+def advection(count=120, seed=0, **sizes):
+    return multiop.OperatorData(advection_arrays(count, seed, **sizes), **ADVECTION)
+
+
+def linear_arrays(count=40, seed=0):
+    u = np.random.default_rng(seed).normal(size=(count, 6))
+    return {"u": u, "y": u @ np.random.default_rng(99).normal(size=(6, 9)) + 1}
+
+
+def ragged_arrays(count=40, seed=0):
+    """y = 2 + sin(ax), at 6 to 12 random points for each sample."""
+    random = np.random.default_rng(seed)
+    a, x = random.uniform(1, 2, count), random.uniform(0, 2, (count, 12))
+    x[np.arange(12) >= random.integers(6, 13, (count, 1))] = np.nan
+    return {"a": a, "x": x, "y": 2 + np.sin(a[:, None] * x)}
+
+
+RAGGED = {"params": "a", "outputs": "y:sample,point", "coords": "x:sample,point"}
+
+
+def ragged(count=40, seed=0):
+    return multiop.OperatorData(ragged_arrays(count, seed), **RAGGED)
+
+
+def mesh_arrays(count=30, seed=0):
+    """A plane in (x, y), which linear interpolation reproduces."""
+    corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    nodes = np.vstack([corners, np.random.default_rng(7).random((200, 2))])
+    slopes = np.random.default_rng(seed).normal(size=(count, 2))
+    return {"slopes": slopes, "X": nodes, "p": 1 + slopes @ nodes.T}
+
+
+MESH = {"params": "slopes", "outputs": "p", "coords": "X"}
+
+
+def smoothing(shape, count=60, seed=0, periodic=True):
+    """A local nonlinear filter on a grid of any rank."""
+    u = np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)
+    y = 1 + sum(np.roll(u, 1, axis) for axis in range(1, u.ndim)) / 2 + 0.2 * u**2
+    dims = list("pqr"[: len(shape)])
+    spec = ",".join(["sample", *dims])
+    return multiop.OperatorData({"u": u, "y": y}, inputs=f"u:{spec}", outputs=f"y:{spec}", periodic=dims * periodic)
+
+
+def tensors(data):
+    layout, rows = layout_of(data), np.arange(len(data))
+    return layout, Scaling.measured(layout, data, rows).samples(data, rows)
+
+
+def built(kind, data, **options):
+    """A network with every weight disturbed, so that no path through it is zero."""
+    layout, samples = tensors(data)
+    torch.manual_seed(0)
+    model = kind.build(layout, samples, **options)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.02 * torch.randn_like(parameter)
+    return model, samples
+
+
+def fit(data, model="auto", steps=60, **arguments):
+    return multiop.fit(data, model=model, steps=steps, progress=False, **arguments)

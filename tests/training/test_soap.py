@@ -1,0 +1,45 @@
+import torch
+
+from multiop.training.soap import Soap
+
+
+def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
+    torch.manual_seed(0)
+    inputs = torch.linalg.qr(torch.randn(16, 16)).Q * torch.logspace(0, -2.5, 16)
+    target = torch.randn(16, 16)
+    losses = []
+    for name in ("soap", "adam"):
+        weights = torch.zeros(16, 16, requires_grad=True)
+        soap, adam = Soap([weights]), torch.optim.Adam([weights])
+        for step in range(400):
+            loss = ((weights - target) @ inputs).square().sum()
+            loss.backward()
+            rate = adam.param_groups[0]["lr"] = 0.1 * (1 - step / 400)
+            soap.step(rate) if name == "soap" else (adam.step(), adam.zero_grad())
+        losses.append(loss.item())
+    assert losses[0] < losses[1] / 10
+
+
+def test_on_vectors_soap_is_adam():
+    ours, theirs = torch.ones(5, requires_grad=True), torch.ones(5, requires_grad=True)
+    soap, adam = Soap([ours]), torch.optim.Adam([theirs], lr=0.01, betas=(0.95, 0.99), eps=1e-12)
+    for _ in range(40):
+        for vector in (ours, theirs):
+            (vector * torch.arange(1, 6)).sin().sum().backward()
+        soap.step(0.01)
+        adam.step()
+        adam.zero_grad()
+    assert torch.allclose(ours, theirs, atol=1e-5)
+
+
+def test_stacking_matrices_does_not_couple_them():
+    torch.manual_seed(0)
+    start, gradients = torch.randn(2, 6, 6), torch.randn(40, 2, 6, 6)
+    together, apart = ([matrix.clone().requires_grad_() for matrix in start] for _ in range(2))
+    optimisers = [Soap(together), Soap(apart[:1]), Soap(apart[1:])]
+    for pair in gradients:
+        for matrix, gradient in zip(together + apart, [*pair, *pair], strict=True):
+            matrix.grad = gradient.clone()
+        for optimiser in optimisers:
+            optimiser.step(0.01)
+    assert torch.allclose(torch.stack(together), torch.stack(apart), atol=1e-3)
