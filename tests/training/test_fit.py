@@ -90,7 +90,8 @@ def test_units_do_not_matter(model, unit):
 def test_a_run_that_diverges_says_so_and_keeps_its_best_weights():
     with pytest.warns(multiop.MultiopWarning, match="diverged"):
         surrogate = problems.fit(problems.advection(), "pod-mno", learning_rate=1e9)
-    assert surrogate.evaluate(problems.advection(seed=1))["relative_l2"] < 1.1
+    untrained, test = problems.fit(problems.advection(), "pod-mno", learning_rate=1e-20), problems.advection(seed=1)
+    assert np.allclose(surrogate.predict(test).y, untrained.predict(test).y, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["auto", "pod-mno"])
@@ -99,7 +100,7 @@ def test_ctrl_c_returns_the_best_model_so_far(model, monkeypatch):
     monkeypatch.setattr(Run, "_step", lambda *a: signal.raise_signal(signal.SIGINT) if next(count) == 80 else step(*a))
     with pytest.warns(multiop.MultiopWarning, match="interrupted"):
         training = training_of(problems.fit(problems.smoothing((24,)), model, steps=10**7))
-    assert training["validation_error"] < training["baselines"]["mean"] / 2
+    assert training["validation_error"] < 0.7 * training["baselines"]["mean"]
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

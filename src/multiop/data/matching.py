@@ -91,7 +91,8 @@ def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
 def _wrong_shape(variable: Variable, shape: tuple[int | str, ...], fix: str = "Check the file.") -> MultiopError:
     expected = ", ".join([SAMPLE] * variable.per_sample + [str(n) for n in variable.shape])
     return MultiopError(
-        f"'{variable.name}' has the shape ({', '.join(map(str, shape))}), but the model was trained on ({expected}). {fix}"
+        f"'{variable.name}' has the shape ({', '.join(map(str, shape))}), but the model was trained on "
+        f"({expected}). {fix}"
     )
 
 
@@ -149,7 +150,7 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
 def _moved_coordinates(variable: Variable, own: Variable, trained: Layout, found: Layout) -> dict[str, np.ndarray]:
     """The data's coordinates of this variable, where they differ from the training data's."""
     moved: dict[str, np.ndarray] = {}
-    shape = (SAMPLE, *own.shape)
+    shape: tuple[int | str, ...] = (SAMPLE, *own.shape)
     if variable.size == own.size == 1:
         return moved
     mesh = trained.mesh_of(variable) if variable.role != "coord" else ()
