@@ -6,7 +6,7 @@ from multiop.models.local_mno import LocalMNO
 from multiop.models.mno import MNO
 from multiop.models.model import Model
 from multiop.models.pod_mno import PodMNO
-from multiop.models.pointwise import PointKernel, PointRidge
+from multiop.models.pointwise import PointKernel, PointMNO, PointRidge
 from multiop.models.ridge import Ridge
 from multiop.models.spectral_mno import SpectralMNO
 
@@ -18,6 +18,7 @@ MODELS: dict[str, type[Model]] = {
     "point-ridge": PointRidge,
     "point-kernel": PointKernel,
     "mno": MNO,
+    "point-mno": PointMNO,
     "pod-mno": PodMNO,
     "local-mno": LocalMNO,
     "grid-mno": GridMNO,

@@ -1,4 +1,4 @@
-"""The closed forms for samples with their own points: each point is a sample, its position a parameter."""
+"""Models for samples with their own points: each point is a sample, its position a parameter."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -9,12 +9,14 @@ from torch import Tensor
 from multiop.data.description import Description, Role, Variable
 from multiop.data.layout import Layout, width
 from multiop.models.kernel import Kernel
-from multiop.models.model import ClosedForm
+from multiop.models.model import OWN_POINTS, BatchLoss, ClosedForm, Model, Network, Proposal, Recipe
+from multiop.models.pod_mno import PodMNO
 from multiop.models.ridge import Ridge
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 MOST_ROWS = 4096
-ROWS_PER_BATCH = 256
+MOST_TRAINING_VALUES = 50_000_000
+ROWS_PER_BATCH = 1024
 
 
 def _row_layout(layout: Layout) -> Layout:
@@ -30,8 +32,10 @@ def _row_layout(layout: Layout) -> Layout:
     return Layout(Description(variables=tuple(variables)), {})
 
 
-class Pointwise(ClosedForm):
-    Inner: ClassVar[type[ClosedForm]]
+class Pointwise(Model):
+    """Wraps a model for fixed points."""
+
+    Inner: ClassVar[Any]
     mesh_free = True
     centre: Tensor
     spread: Tensor
@@ -40,8 +44,8 @@ class Pointwise(ClosedForm):
         super().__init__(layout, settings)
         self.inner = self.Inner(_row_layout(layout), settings)
         columns = len(layout.periods(layout.description.outputs[0]))
-        self.register_buffer("centre", torch.zeros(columns, dtype=self.dtype))
-        self.register_buffer("spread", torch.ones(columns, dtype=self.dtype))
+        self.register_buffer("centre", torch.zeros(columns, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(columns, dtype=torch.float64))
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
@@ -50,19 +54,7 @@ class Pointwise(ClosedForm):
         return "the outputs lie on different points" if len({v.dims for v in layout.description.outputs}) > 1 else None
 
     @classmethod
-    def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
-        assert samples.points is not None
-        spread, centre = torch.std_mean(samples.points[0].flatten(0, 1), dim=0, correction=0)
-        spread = torch.where(spread > 0, spread, 1.0)
-        rows = _rows(samples, centre, spread)
-        return cls._around(layout, cls.Inner.solve(_row_layout(layout), rows, must_hurry), centre, spread)
-
-    def refit(self, samples: Samples) -> Self:
-        inner = self.inner.refit(_rows(samples, self.centre, self.spread))
-        return self._around(self.layout, inner, self.centre, self.spread)
-
-    @classmethod
-    def _around(cls, layout: Layout, inner: ClosedForm, centre: Tensor, spread: Tensor) -> Self:
+    def _around(cls, layout: Layout, inner: Model, centre: Tensor, spread: Tensor) -> Self:
         model = cls(layout, inner.settings)
         model.inner, model.centre, model.spread = inner, centre, spread
         return model
@@ -76,11 +68,19 @@ class Pointwise(ClosedForm):
         at = ((points[0] - self.centre) / self.spread).expand(len(u), -1, -1)
         owners = torch.arange(len(u), device=u.device).repeat_interleave(at.shape[1])
         batches = zip(owners.split(ROWS_PER_BATCH), at.flatten(0, 1).split(ROWS_PER_BATCH), strict=True)
-        values = torch.cat([self.inner(u[rows], torch.cat([alpha[rows], x], dim=1)) for rows, x in batches])
+        values = torch.cat(
+            [self.inner(u[rows], torch.cat([alpha[rows], x.to(alpha.dtype)], dim=1)) for rows, x in batches]
+        )
         return values.unflatten(0, (len(u), -1)).transpose(1, 2).flatten(1)
 
 
-def _rows(samples: Samples, centre: Tensor, spread: Tensor) -> Samples:
+def _standardisation(samples: Samples) -> tuple[Tensor, Tensor]:
+    assert samples.points is not None
+    spread, centre = torch.std_mean(samples.points[0].flatten(0, 1), dim=0, correction=0)
+    return centre, torch.where(spread > 0, spread, 1.0)
+
+
+def _rows(samples: Samples, centre: Tensor, spread: Tensor, most: int = MOST_ROWS) -> Samples:
     """A random choice of the points where every output is known. A sample's points stay in one group."""
     assert samples.points is not None
     at = samples.points[0]
@@ -88,20 +88,56 @@ def _rows(samples: Samples, centre: Tensor, spread: Tensor) -> Samples:
     known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
     known = known.unflatten(1, (-1, at.shape[1])).transpose(1, 2)
     cells = (known.all(dim=2) if known.all(dim=2).any() else known.any(dim=2)).nonzero()
-    owners, slots = cells[torch.randperm(len(cells))[:MOST_ROWS]].T
+    owners, slots = cells[torch.randperm(len(cells))[:most]].T
     alpha = torch.cat([samples.alpha[owners], (at[owners, slots] - centre) / spread], dim=1)
     norms = (samples.norms / known.any(dim=2).sum(dim=1).sqrt())[owners]
     groups = owners if samples.groups is None else samples.groups[owners]
     return Samples(samples.u[owners], alpha, y[owners, slots], norms, groups=groups)
 
 
-class PointRidge(Pointwise):
+class PointwiseClosedForm(Pointwise, ClosedForm):
+    @classmethod
+    def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
+        scale = _standardisation(samples)
+        return cls._around(layout, cls.Inner.solve(_row_layout(layout), _rows(samples, *scale), must_hurry), *scale)
+
+    def refit(self, samples: Samples) -> Self:
+        scale = self.centre, self.spread
+        return self._around(self.layout, self.inner.refit(_rows(samples, *scale)), *scale)
+
+
+class PointRidge(PointwiseClosedForm):
     """G[α][u](x) = A u + B α + C x + c: the linear baseline where each sample has its own points."""
 
     Inner, Settings = Ridge, Ridge.Settings
 
 
-class PointKernel(Pointwise):
+class PointKernel(PointwiseClosedForm):
     """`Kernel` with the position among the parameters, on up to 4,096 points, **which it stores**."""
 
     Inner, Settings = Kernel, Kernel.Settings
+
+
+class PointMNO(Pointwise, Network):
+    """`PodMNO` with the position among the parameters, so that u, α and x mix in every layer.
+
+    Unlike `MNO` it is no short sum of products, which suits a feature that moves with α, such as a peak.
+    """
+
+    Inner, Options, Settings = PodMNO, PodMNO.Options, PodMNO.Settings
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        return [Proposal(OWN_POINTS)]
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        scale = _standardisation(samples)
+        return cls._around(layout, PodMNO.build(_row_layout(layout), _rows(samples, *scale), **options), *scale)
+
+    def recipe(self, sample_count: int) -> Recipe:
+        return self.inner.recipe(sample_count * self.layout.description.outputs[0].size)
+
+    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+        most = MOST_TRAINING_VALUES // (samples.u.shape[1] + samples.alpha.shape[1] + 8)
+        return self.inner.batch_loss(_rows(samples, self.centre, self.spread, most), batch_size)
