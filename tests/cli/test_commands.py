@@ -173,3 +173,48 @@ def test_quick_commands_do_not_import_torch(words, trained):
         [sys.executable, "-X", "importtime", "-m", "multiop", *words], capture_output=True, text=True
     )
     assert process.returncode == 0 and " typer\n" in process.stderr and " torch\n" not in process.stderr
+
+
+def test_a_range_inside_a_vector_sweeps_that_entry(run):
+    multiop.OperatorData(problems.mesh_arrays(), **problems.MESH).save("mesh.nc")
+    run("train", "mesh.nc", "-o", "m.safetensors")
+    run("predict", "m.safetensors", "--set", "slopes=5,0:1:3", "-o", "p.nc")
+    assert xr.load_dataset("p.nc").slopes.values.tolist() == [[5, 0], [5, 0.5], [5, 1]]
+    assert "has 2 values" in run("predict", "m.safetensors", "--set", "slopes=0:1:4", "-o", "p.nc", status=2).err
+
+
+def test_at_refuses_a_misnamed_column_and_ignores_letter_case(run, trained):
+    for header, status in (("time,x", 2), ("T,X", 0)):
+        Path("points.csv").write_text(f"{header}\n0.25,0.2\n")
+        run("predict", "m.safetensors", "test.npz", "--at", "points.csv", "-o", "p.nc", status=status)
+    assert xr.load_dataset("p.nc").y.shape == (4, 1)
+
+
+def test_train_doubts_a_square_file_and_a_constant_parameter(run):
+    np.savez("square.npz", u=np.eye(12), y=np.eye(12), a=np.ones(12))
+    hints = run(
+        "train", "square.npz", "--input", "u", "--param", "a", "--output", "y", "--steps", 1, "-o", "m.safetensors"
+    ).err
+    assert "equally long" in hints and "'a' is 1.0 in every sample" in hints
+
+
+@pytest.mark.parametrize(
+    ("pattern", "flags"),
+    [
+        ("green/laplace.mat", "--input F:F_1,sample --output U:U_1,sample"),
+        ("elastic/*.mat", "--input F --output Ux --output Uy --coord X"),
+        ("neuralop/darcy_train_16.pt", "--input x --output y"),
+        (
+            "airfoil-transonic/*.npy",
+            "--param params --output snapshots_p_airfoil --output snapshots_wn_airfoil --coord",
+        ),
+        ("airfoil-noise/*.csv", "--param Displacement --output 'Target(dB)' --coord Freq"),
+    ],
+)
+def test_inspect_proposes_the_task_of_a_public_set(pattern, flags, run, shared):
+    assert flags in run("inspect", shared / pattern, "--json").json["command"]
+
+
+def test_inspect_drafts_pairs_for_a_lone_field(run, shared):
+    run("inspect", shared / "sst" / "ostia_monthly.nc", "--draft", "task.toml")
+    assert multiop.read("task.toml").dataset["next"].shape == (53, 18, 432)

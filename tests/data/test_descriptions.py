@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -95,3 +96,56 @@ def test_runs_of_different_lengths_are_matched_by_file_name_and_padded(read, tmp
 def test_refusals(read, text, message):
     with pytest.raises(multiop.MultiopError, match=message):
         read(text)
+
+
+def test_a_number_that_all_names_share_matches_no_row(read, tmp_path):
+    (tmp_path / "table.csv").write_text("run,a\n1,10\n2,20\n3,30\n")
+    (tmp_path / "2").mkdir()
+    for number in (1, 2, 3):
+        np.savez(tmp_path / "2" / f"run_{number}_v2.npz", y=np.ones(4))
+    text = 'files = "2/*.npz"\none_sample_per_file = true\nparams = "a"\noutputs = "y"\n'
+    assert read(text + 'table = { file = "table.csv", key = "run" }').a.values.tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "value"),
+    [
+        ("10_steel", "{}", "10_steel"),
+        ("Sols_Nu0.01", "Nu{}", 0.01),
+        ("Nu0.5_Rho1e-3", "Nu{}", 0.5),
+        ("Nu0.5_Rho1e-3", "Rho{}", 1e-3),
+        ("Re100_3", "Re{}_", 100),
+        ("steel_E4", "{}_E", "steel"),
+        ("nu0_01", "nu{}", None),
+    ],
+)
+def test_values_in_file_names(read, tmp_path, name, pattern, value):
+    np.savez(tmp_path / f"{name}.npz", y=np.ones((3, 4)))
+    text = f'files = "*.npz"\noutputs = "y"\nparams.a.filename = "{pattern}"'
+    if value is None:
+        with pytest.raises(multiop.MultiopError, match="decimal point"):
+            read(text)
+    else:
+        assert read(text).a.values.tolist() == [value] * 3
+
+
+def test_series_of_files_with_gaps_are_not_paired(read, tmp_path):
+    for series, variable, numbers in (("in", "u", (1, 2, 4)), ("out", "y", (1, 3, 4))):
+        for number in numbers:
+            np.savez(tmp_path / f"{series}_{number}.npz", **{variable: np.ones((3, 4))})
+    with pytest.raises(multiop.MultiopError, match="would be paired"):
+        read('files = "*.npz"\ninputs = "u"\noutputs = "y"')
+
+
+def test_pairs_read_only_what_is_selected(read, tmp_path):
+    with h5py.File(tmp_path / "huge.h5", "w") as file:
+        file.create_dataset("u", (10**5, 100, 10**5), "f4", chunks=(1, 1, 1000))
+    entries = "".join(f'{key} = {{ from = "u", dims = ["sample", "t", "x"] }}\n' for key in ("inputs.a", "outputs.b"))
+    assert read(f'files = "huge.h5"\npairs = "t"\n{entries}samples.train = "95:105"').b.shape == (10, 10**5)
+
+
+def test_slices_of_a_recognised_layout_keep_their_times(read, tmp_path):
+    with h5py.File(tmp_path / "bench.hdf5", "w") as file:
+        file.update({"tensor": U, "x-coordinate": np.arange(6.0), "t-coordinate": np.arange(6.0)})
+    text = 'files = "bench.hdf5"\ninputs.a.from = "tensor[:, 0]"\n[outputs.b]\ndims = ["sample", "t", "x"]\n'
+    assert read(text + 'from = "tensor[:, :4]"').t.values.tolist() == [0, 1, 2, 3]

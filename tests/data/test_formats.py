@@ -223,3 +223,12 @@ def test_darcy_is_read_at_both_resolutions(shared):
     surrogate = problems.fit(multiop.read(shared / "neuralop/darcy_train_16.pt", inputs="x", outputs="y"), "ridge")
     with pytest.warns(multiop.MultiopWarning, match="interpolated"):
         assert np.allclose(surrogate.predict(fine).y[:, ::2, ::2], surrogate.predict(coarse).y)
+
+
+def test_cells_that_netcdf_left_unwritten_are_masked(tmp_path):
+    y = np.ones((3, 4), dtype=np.float32)
+    y[1, 2] = 9.96921e36
+    as_dataset({"u": y[:, :2], "y": y}).to_netcdf(tmp_path / "a.nc", encoding={"y": {"_FillValue": None}})
+    assert np.argwhere(multiop.read(tmp_path / "a.nc", inputs="u", outputs="y").dataset.y.isnull().values).tolist() == [
+        [1, 2]
+    ]

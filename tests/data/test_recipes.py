@@ -35,5 +35,6 @@ def test_recipe(title, run, folder, monkeypatch, capsys):
                 if command == "evaluate":
                     assert outcome.json["trained_on"] == 0
                     errors.append(outcome.json["relative_l2"] / outcome.json["training_mean"])
-                    run("plot", words[0], words[1], "-o", "plot.png", status=0 if words[1] != "loads.npy" else 2)
+                    run("plot", *words, "-o", "plot.png")
+                    run("predict", *words, "-o", "prediction.csv")
     assert errors and max(errors) < 1e-3

@@ -90,3 +90,12 @@ def test_an_id_groups_rows_whose_inputs_vary_and_a_product_of_points_is_a_grid(t
     assert dataset.y.dims == ("sample", "t", "x") and dataset.y[:, :, 0].values.tolist() == [[7, 14], [3, 6]]
     with pytest.raises(multiop.MultiopError, match="--sample-id"):
         read(tmp_path, "\n".join(["run,t,x,u,y", *rows]), **roles)
+
+
+def test_a_structured_mesh_is_numbered_alike_however_its_rows_are_ordered(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [f"{a},{x},{a * y},{x + y}" for a in (1, 1.01, 1.02) for x in range(5) for y in range(1, 6)]
+    dataset = read(
+        tmp_path, "\n".join(["a,x,y,p", *random.permutation(rows)]), params="a", coords=["x", "y"], outputs="p"
+    )
+    assert (dataset.p == dataset.p[0]).all()

@@ -134,8 +134,9 @@ def test_several_outputs_on_different_grids_and_scales_are_all_learned(model):
     assert all(of["relative_l2"] < 0.5 * of["training_mean"] for of in outputs.values())
 
 
-def test_mno_learns_from_ragged_samples_and_answers_anywhere():
-    surrogate, x = problems.fit(problems.ragged(80), "mno", 200), np.linspace(0.1, 1.9, 30)
+@pytest.mark.parametrize("model", ["mno", "point-mno"])
+def test_networks_learn_from_ragged_samples_and_answer_anywhere(model):
+    surrogate, x = problems.fit(problems.ragged(80), model, 200), np.linspace(0.1, 1.9, 30)
     assert surrogate.predict({"a": [1.5]}, at={"x": x}).y[0].values == pytest.approx(2 + np.sin(1.5 * x), abs=0.05)
     arrays = problems.ragged_arrays(seed=1)
     assert (np.isnan(surrogate.predict(arrays).y.values) == np.isnan(arrays["x"])).all()
@@ -187,6 +188,7 @@ def test_held_out_samples_are_seen_by_nothing_and_are_what_evaluate_scores():
         ({"model": "local-mno"}, "no input shares a grid axis.*These models do: .*'pod-mno'"),
         ({"time": 5}, "one budget"),
         ({"steps": 0}, "above 0"),
+        ({"batch_size": 2.5}, "whole number"),
         ({"holdout": 20}, "fraction"),
         ({"device": "abacus"}, "--device cpu"),
         ({"model": "mno", "options": {"widht": 3}}, "Did you mean 'width'"),

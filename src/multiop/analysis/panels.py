@@ -35,7 +35,7 @@ class View:
 
 
 def column_count(view: View) -> int:
-    return 2 if view.is_curve else 2 * len(view.fields) - 1
+    return 2 if view.is_curve or view.fields[0].size == 1 else 2 * len(view.fields) - 1
 
 
 def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.ndarray) -> list[View]:
@@ -75,7 +75,18 @@ def _label(value: Any) -> str:
 
 def draw(row: SubFigure, view: View, names: list[str]) -> None:
     axes = row.subplots(1, column_count(view))
-    (_curves if view.is_curve else _maps)(row, axes, view, names)
+    (_bars if view.fields[0].size == 1 else _curves if view.is_curve else _maps)(row, axes, view, names)
+
+
+def _bars(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
+    values, colours = view.fields.ravel(), [f"C{number}" for number in range(len(names))]
+    for axis, title, labels, heights, palette in (
+        (axes[0], view.title, ["target", *names], values, ["0.7", *colours]),
+        (axes[1], "error (prediction − target)", names, values[1:] - values[0], colours),
+    ):
+        axis.bar_label(axis.bar(range(len(labels)), heights, 0.5, color=palette, tick_label=labels), fmt="%.5g")
+        axis.set(title=title, xlim=(-1, len(labels)))
+        axis.margins(y=0.12)
 
 
 def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
@@ -136,7 +147,7 @@ def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> 
     known = np.isfinite(x + y + field)
     x, y, field = x[known], y[known], field[known]
     if len(x) and 0.1 < np.ptp(x) / (np.ptp(y) or np.inf) < 10:
-        axis.set_aspect("equal", adjustable="datalim")
+        axis.set_aspect("equal", adjustable="box")
     triangles = _triangles(x, y) if len(view.coordinates) == 2 else None
     if triangles is None:
         return axis.scatter(x, y, c=field, s=12, linewidths=0, **colours)
@@ -151,8 +162,8 @@ def _triangles(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
         return None
     corners = (x + 1j * y)[mesh.triangles]
     edges = np.abs(corners - np.roll(corners, 1, axis=1))
-    spacing = np.full(len(x), np.inf)
-    np.minimum.at(spacing, mesh.triangles, np.minimum(edges, np.roll(edges, -1, axis=1)))
+    shortest = np.repeat(edges.min(axis=1), 3)
+    spacing = np.bincount(mesh.triangles.ravel(), shortest) / np.bincount(mesh.triangles.ravel()).clip(1)
     too_long = edges.max(axis=1) > LONGEST_EDGE * spacing[mesh.triangles].max(axis=1)
     mesh.set_mask(too_long)
     # Inside a filled region there are two triangles to a node. Along a curve there is at most one.

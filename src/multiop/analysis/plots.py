@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib as mpl
@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from multiop.analysis import panels
 from multiop.atomic import check_writable, replacing
+from multiop.data.matching import Matched
 from multiop.data.operator_data import layout_of
 from multiop.errors import MultiopError, listing
 from multiop.surrogate.evaluation import sample_errors
@@ -48,14 +49,16 @@ def plot(
     else:
         models = [surrogates] if isinstance(surrogates, Surrogate) else list(surrogates)
         names = [model.describe()["model"] for model in models]
+    if not models:
+        raise MultiopError("There is no surrogate to plot. Give one, or a list of them.")
     outputs = [[output.name for output in model._layout.description.outputs] for model in models]
     if any(own != outputs[0] for own in outputs):
         raise MultiopError(
             f"The models predict different outputs ({listing(map(', '.join, outputs))}). Plot them apart."
         )
 
-    matches = [model._match(data, with_outputs=True) for model in models]
-    index, note = _chosen(sample, len(matches[0].data), lambda: sample_errors(models[0]._sums(matches[0])))
+    matches = [model._with_outputs(data) for model in models]
+    index, note = _chosen(sample, models[0], matches[0])
     matches = [matched.rows(np.array([index])) for matched in matches]
     predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
     errors = [float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)]
@@ -96,10 +99,14 @@ def plot(
     return figure
 
 
-def _chosen(sample: int | str, count: int, errors_of_all: Callable[[], np.ndarray]) -> tuple[int, str]:
+def _chosen(sample: int | str, surrogate: Surrogate, matched: Matched) -> tuple[int, str]:
+    count = len(matched.data)
     if sample in ("median", "worst"):
-        order = np.argsort(errors_of_all())
-        return int(order[-1] if sample == "worst" else order[count // 2]), f" (the {sample} of {count:,})"
+        rows, _ = surrogate._scored(matched)
+        is_holdout = len(rows) < count
+        order = rows[np.argsort(sample_errors(surrogate._sums(matched.rows(rows) if is_holdout else matched)))]
+        note = f" (the {sample} of {len(rows):,}{' held out' * is_holdout})"
+        return int(order[-1] if sample == "worst" else order[len(rows) // 2]), note
     if not str(sample).isdecimal() or int(sample) >= count:
         raise MultiopError(f"--sample must be median, worst or a number from 0 to {count - 1}, but is '{sample}'.")
     return int(sample), ""

@@ -39,20 +39,20 @@ def _may_be_surrogate(path: Path) -> bool:
 def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     from dataclasses import replace
 
-    from multiop.data import inspection, reading
+    from multiop.data import gathering, inspection, proposing
     from multiop.data.contents import from_memory
     from multiop.data.operator_data import layout_of
     from multiop.data.recipe import Recipe
     from multiop.data.roles import Roles
 
-    job = reading.job_for(files, Recipe(), "train")
+    job = gathering.job_for(files, Recipe(), "train")
     if files[0].suffix.lower() == ".toml":
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
     else:
-        opened = reading.opened(job, "train")
-        contents = replace(opened[0], arrays={n: a for file in reversed(opened) for n, a in file.arrays.items()})
-    variables, proposal = inspection.variables_of(contents), inspection.propose(contents)
+        opened = gathering.opened(job, "train")
+        contents = replace(opened[0], arrays={n: a for file in opened for n, a in file.arrays.items()})
+    variables, proposal = inspection.variables_of(contents), proposing.propose(contents)
     flags = "" if contents.roles else f" {proposal.flags()}"
     if draft is not None:
         with replacing(draft) as scratch:
@@ -64,7 +64,9 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "variables": variables,
         "attributes": {name: str(value)[:80] for name, value in contents.attributes.items()},
         "roles": contents.roles and contents.roles.model_dump(),
-        "command": f"{command_line('train', *files)}{flags} -o model.safetensors" if proposal.roles.outputs else None,
+        "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
+        if proposal.roles.outputs and not proposal.keys
+        else None,
         "doubts": proposal.doubts,
         "draft": draft and str(draft),
     }

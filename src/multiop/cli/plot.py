@@ -10,7 +10,7 @@ from multiop.errors import MultiopError
 
 def plot(
     files: Annotated[
-        list[Path], typer.Argument(metavar="MODEL... DATA", help="One or more surrogates, then the data.")
+        list[Path], typer.Argument(metavar="MODEL... DATA...", help="One or more surrogates, then the data.")
     ],
     save: Annotated[Path, common.destination("The .png, .pdf, .svg or .jpg file to write.")],
     sample: Annotated[str, typer.Option(metavar="N|median|worst", help="Which sample to draw.")] = "median",
@@ -18,11 +18,13 @@ def plot(
 ) -> None:
     """Draw the target, the prediction and the error for one sample."""
     from multiop.analysis.plots import check_picture_path
+    from multiop.data.formats import FORMATS
 
     check_picture_path(save)
-    if len(files) < 2:
+    count = next((i for i, path in enumerate(files) if path.suffix.lower() in (*FORMATS, ".toml")), len(files) - 1)
+    models, data = files[:count], files[count:]
+    if not models:
         raise MultiopError("plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png")
-    *models, data = files
     are_distinct = len({path.stem for path in models}) == len(models)
     surrogates = {path.stem if are_distinct else str(path): multiop.load(path) for path in models}
     multiop.plot(surrogates, data, save, sample=sample)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from multiop.data.contents import Contents
 
-SET_HELP = "A parameter or input for every sample: 1,1,0.9, or START:STOP:COUNT. Several values make a sweep."
+SET_HELP = "A parameter or input for every sample: 1,1,0.9. START:STOP:COUNT in place of a number sweeps it."
 LONGEST_RANGE = 10_000_000
 
 
@@ -35,22 +35,11 @@ def predict(
     surrogate = multiop.load(model)
     points = None if at is None else _points(at)
     contents = surrogate._contents(data, with_outputs=False) if data else None
-    labels: list[str] = []
     if settings or contents is None:
-        described = surrogate._layout.description
-        values = _values(settings or [], {param.name for param in described.params if param.categories})
-        contents, labels = with_values(
-            surrogate._layout, contents, values, with_points=surrogate._needs_own_points(at is not None)
-        )
+        values = _values(settings or [], {p.name for p in surrogate._layout.description.params if p.categories})
+        with_points = surrogate._needs_own_points(at is not None)
+        contents = with_values(surrogate._layout, contents, values, with_points=with_points)
     prediction = surrogate.predict(contents, at=points, progress=True)
-    for name in labels:
-        dims = contents[name].dims or ()
-        # A parameter on the output's own axis keeps its points when --at moves the output's.
-        dims = tuple(
-            d if prediction.sizes.get(d, n) == n else f"{name}_{d}"
-            for d, n in zip(dims, contents[name].shape, strict=True)
-        )
-        prediction.coords[name] = dims, contents.load(name)
     write_file(prediction, save)
 
     shapes = {str(name): dict(variable.sizes) for name, variable in prediction.data_vars.items()}
@@ -76,12 +65,13 @@ def _points(path: Path) -> "Contents":
     )
 
 
-def _values(settings: list[str], labelled: set[str]) -> dict[str, "np.ndarray"]:
+def _values(settings: list[str], labelled: set[str]) -> dict[str, list[list["np.ndarray"]]]:
     import numpy as np
 
     values: dict[str, list] = {}
     for text in settings:
         name, listed = assignment(text, "--set", "alpha=1,1,0.9")
+        values.setdefault(name, []).append([])
         for word in map(str.strip, listed.strip("[]()").split(",")):
             try:
                 if name in labelled or ":" not in word:
@@ -96,5 +86,5 @@ def _values(settings: list[str], labelled: set[str]) -> dict[str, "np.ndarray"]:
                     f"Cannot read '{word}' in --set {text}. Give numbers with commas between them, or "
                     f"START:STOP:COUNT with a COUNT from 1 to {LONGEST_RANGE:,}."
                 ) from error
-            values.setdefault(name, []).extend(found)
-    return {name: np.array(found) for name, found in values.items()}
+            values[name][-1].append(np.array(found))
+    return values

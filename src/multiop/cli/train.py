@@ -12,7 +12,9 @@ from multiop.errors import MultiopError
 from multiop.terminal import percent
 
 INTERRUPTED = 130
-MODEL_HELP = "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-kernel or point-ridge."
+MODEL_HELP = (
+    "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or point-ridge."
+)
 Words = list[str] | None
 
 
@@ -26,6 +28,7 @@ def train(
     periodic: Annotated[Words, repeatable("--periodic", "DIM[=PERIOD]", "A dimension that wraps round.")] = None,
     along: Annotated[Words, repeatable("--along", "DIM=DIM", "Two dimensions that sample one axis.")] = None,
     log: Annotated[Words, repeatable("--log", "NAME", "A variable to put on a log scale.")] = None,
+    labels: Annotated[Words, repeatable("--label", "NAME", "A parameter whose numbers are only labels.")] = None,
     group: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its equal values stay together in validation.")
     ] = None,
@@ -67,6 +70,7 @@ def train(
         along=dict(assignment(text, "--along", "xa=x") for text in along or ()),
         group=group,
         log=log or (),
+        labels=labels or (),
         sample_id=sample_id,
     )
     from multiop.data.advice import advice

@@ -1,11 +1,11 @@
 """Making one sample axis where a file has several, or none."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 
-from multiop.data.contents import Array, Contents, Index, check_fits
+from multiop.data.contents import Array, Contents, Index
 from multiop.data.deriving import explicit
 from multiop.data.description import SAMPLE
 from multiop.data.naming import with_dims
@@ -24,6 +24,11 @@ def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None)
         if is_by_rows(contents, recipe):
             contents, roles = grouped(contents, recipe, own_points)
             return contents, explicit(contents, roles)
+        if recipe.sample_id is not None:
+            raise MultiopError(
+                f"--sample-id groups the rows of a long table, but {contents.origin} is not read as one: that needs a "
+                "--coord, and one value of each output in a row. To keep samples together in validation, use --group."
+            )
         return contents, roles
     named = {}
     for spec in roles.specs:
@@ -53,43 +58,57 @@ def _as_one_sample(contents: Contents, name: str, is_coord: bool) -> Array:
 
 def _stacked(contents: Contents, roles: Roles, recipe: Recipe) -> tuple[Contents, Roles]:
     """Samples over several dimensions, and pairs of consecutive times, as one axis in row-major order."""
-    variables = {}
-    for name in roles.specs:
-        dims = contents[name].dims
-        if dims is None:
-            raise MultiopError(f"'{name}' needs dims = […], because sample_dims and pairs find axes by name.")
-        variables[name] = xr.Variable(dims, contents.load(name))
-    sizes = {str(dim): n for variable in variables.values() for dim, n in variable.sizes.items()}
+    arrays = {name: contents[name] for name in roles.specs}
+    for name in [name for name, array in arrays.items() if array.dims is None]:
+        raise MultiopError(f"'{name}' needs dims = […], because sample_dims and pairs find axes by name.")
+    sizes = {dim: n for array in arrays.values() for dim, n in array.sizes.items()}
     over = list(dict.fromkeys([*[SAMPLE] * (SAMPLE in sizes), *recipe.sample_dims, *filter(None, [recipe.pairs])]))
     for dim in set(over) - set(sizes):
         raise unknown("dimension", dim, sizes, f" in {contents.origin} to take samples from")
-    if roles.group in over and roles.group not in contents.arrays:
-        variables[roles.group] = xr.Variable(roles.group, np.arange(sizes[roles.group]))
-    elif roles.group is not None and roles.group not in variables:
+    for name, array in arrays.items():
+        if any(sizes[dim] != n for dim, n in array.sizes.items() if dim in over):
+            raise MultiopError(f"'{name}' has the sizes {array.sizes}, but other variables have {sizes}. Check them.")
+    tags = [dim for dim in over if dim != SAMPLE]
+    for dim in set(tags) - set(arrays):
+        is_stored = dim in contents.arrays and contents[dim].shape == (sizes[dim],)
+        arrays[dim] = (contents[dim] if is_stored else Array.of(np.arange(sizes[dim]))).named(dim)
+    if roles.group is not None and roles.group not in arrays:
         stored = contents[roles.group]
-        variables[roles.group] = xr.Variable(stored.dims or over[: len(stored.shape)], contents.load(roles.group))
+        arrays[roles.group] = stored.named(*(stored.dims or over[: len(stored.shape)]))
 
-    if time := recipe.pairs:
-        if sizes[time] < 2 or any(time not in variables[name].dims for name in roles.outputs):
+    # With no outputs to pair them with, every time is an input to forecast from.
+    if (time := recipe.pairs) and roles.outputs:
+        if sizes[time] < 2 or any(time not in arrays[name].sizes for name in roles.outputs):
             raise MultiopError(f"pairs = '{time}' needs two times or more in each of {listing(roles.outputs)}.")
         sizes[time] -= 1
-        for name, variable in variables.items():
+        for name, array in arrays.items():
             part = slice(1, None) if name in roles.outputs else slice(-1)
-            variables[name] = variable.isel({time: part}, missing_dims="ignore")
-        if roles.group is None:
-            runs = [sizes[dim] for dim in over if dim != time]
-            variables[TRAJECTORY] = xr.Variable(
-                [d for d in over if d != time], np.arange(np.prod(runs, dtype=int)).reshape(runs)
-            )
-            roles = roles.model_copy(update={"group": TRAJECTORY if np.prod(runs) > 1 else None})
+            arrays[name] = array[tuple(part if dim == time else slice(None) for dim in array.sizes)]
+        runs = {dim: sizes[dim] for dim in over if dim != time}
+        if roles.group is None and math.prod(runs.values()) > 1:
+            arrays[TRAJECTORY] = Array.of(np.arange(math.prod(runs.values())).reshape(*runs.values()), tuple(runs))
+            roles = roles.model_copy(update={"group": TRAJECTORY})
 
-    arrays = {}
-    for name, variable in variables.items():
-        rest = {str(dim): n for dim, n in variable.sizes.items() if dim not in over}
-        if name in roles.coords and len(rest) == variable.ndim:
-            continue
-        spread = variable.set_dims({dim: sizes[dim] for dim in over} | rest)
-        check_fits(f"'{name}', repeated for every sample,", spread.size * spread.dtype.itemsize)
-        units = contents.arrays[name].units if name in contents.arrays else None
-        arrays[name] = Array.of(spread.values.reshape(-1, *rest.values()), (SAMPLE, *rest), units)
-    return contents.adding(arrays), roles
+    counts = {dim: sizes[dim] for dim in over}
+    is_shared = {name for name in roles.coords if not set(arrays[name].sizes) & set(over)}
+    stacked = {name: _over_samples(array, counts) for name, array in arrays.items() if name not in is_shared}
+    return contents.adding(stacked, tags=tuple(tags)), roles
+
+
+def _over_samples(array: Array, counts: dict[str, int]) -> Array:
+    """Reads only the box of the array that holds the samples asked for."""
+    rest = {dim: n for dim, n in array.sizes.items() if dim not in counts}
+    shape = (math.prod(counts.values()), *rest.values())
+
+    def read(index: Index) -> np.ndarray:
+        rows = np.asarray(range(shape[0])[index[0] if index else slice(None)])
+        places = dict(zip(counts, np.unravel_index(rows.ravel(), tuple(counts.values())), strict=True))
+        box = [
+            slice(int(places[d].min()), int(places[d].max()) + 1) if d in counts else slice(None) for d in array.sizes
+        ]
+        own = [dim for dim in counts if dim in array.sizes]
+        values = array[tuple(box)].read(()).transpose([list(array.sizes).index(dim) for dim in (*own, *rest)])
+        picked = values[None][(np.zeros(rows.size, dtype=int), *(places[dim] - places[dim].min() for dim in own))]
+        return picked[(slice(None) if rows.ndim else 0, *index[1:])]
+
+    return Array(shape, array.dtype, read, (SAMPLE, *rest), array.units)

@@ -21,6 +21,11 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
     sizes = {dim: n for variable in fields for dim, n in variable.sizes.items() if dim != SAMPLE}
     count = max(variable.sizes.get(SAMPLE, 1) for variable in named)
     check_fits(f"{contents.origin}", sum(contents[v.name].size * 4 for v in named))
+    if contents.is_table:
+        spellings = {variable.name.casefold(): variable.name for variable in named}
+        roles = roles.model_copy(update={"log": tuple(spellings.get(name.casefold(), name) for name in roles.log)})
+    for name in set(roles.labels) - {variable.name for variable in named if variable.role == "param"}:
+        raise unknown("parameter", name, (v.name for v in named if v.role == "param"), " to read as labels")
     for name in roles.log:
         if name not in (v.name for v in named):
             raise unknown("variable", name, (v.name for v in named), " to put on a log scale")
@@ -72,7 +77,7 @@ def _variable(
     categories = None
     if named.role == "param" and values[0].size == 1 and checks.is_text(values):
         values = checks.as_text(values)
-        categories = _categories(named.name, values)
+        categories = _categories(named.name, values, is_declared=named.name in roles.labels)
     else:
         values = checks.as_numbers(named.name, values)
         checks.check_finite(named.name, named.role, values)
@@ -80,13 +85,15 @@ def _variable(
             raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
         if log:
             checks.check_positive(named.name, values)
-    units = contents[named.name].units
+    units, stored = contents[named.name].units, contents[named.name].dims
     described = Variable(
         name=named.name,
         role=named.role,
         dims=tuple(dims),
         shape=values.shape[1:],
         stored_dims=named.dims,
+        stored_sample=stored[leading[0]] if leading and stored and len(stored) == len(named.dims) else None,
+        bounds=_bounds(values, dims, sizes) if named.role == "coord" else (),
         per_sample=per_sample,
         units=units,
         categories=categories,
@@ -100,13 +107,25 @@ def _variable(
     return described, xr.Variable([SAMPLE, *dims], values, attrs)
 
 
-def _categories(name: str, words: np.ndarray) -> tuple[str, ...]:
+def _bounds(values: np.ndarray, dims: list[str], sizes: dict[str, int]) -> tuple[tuple[float, float], ...]:
+    has_components = len(dims) > 1 and dims[-1] not in sizes and dims[0] in sizes
+    components = values.reshape(-1, values.shape[-1] if has_components else 1).T
+    return tuple((float(np.nanmin(component)), float(np.nanmax(component))) for component in components)
+
+
+def _categories(name: str, words: np.ndarray, *, is_declared: bool) -> tuple[str, ...]:
     distinct = np.unique(words).tolist()
     strays = [word for word in distinct if not checks.reads_as_number(word)]
-    if 0 < len(strays) < len(distinct) / 2:
+    if "" in distinct:
+        raise MultiopError(
+            f"The label '{name}' is missing in sample {np.flatnonzero(words == '')[0]}. Fill it in. In a table, "
+            "NA and N/A count as missing."
+        )
+    if 0 < len(strays) < len(distinct) / 2 and not is_declared:
         raise MultiopError(
             f"'{name}' mixes numbers with text, such as '{strays[0]}' in sample "
-            f"{np.flatnonzero(words == strays[0])[0]}. A parameter holds either numbers or labels: repair it."
+            f"{np.flatnonzero(words == strays[0])[0]}. A parameter holds either numbers or labels: repair it, "
+            f"or pass --label {name}."
         )
     return tuple(distinct)
 

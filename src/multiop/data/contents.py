@@ -10,9 +10,11 @@ import numpy as np
 import xarray as xr
 
 from multiop.data.roles import Roles
+from multiop.data.values import as_text
 from multiop.errors import MultiopError, unknown
 
 Index = tuple[int | slice, ...]
+CELLS = "cells as text"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Array:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims or (), self.shape, strict=False))
 
     def named(self, *dims: str) -> "Array":
         return replace(self, dims=dims)
@@ -56,6 +62,10 @@ class Array:
         ones = [axis for axis, n in enumerate(self.shape) if n == 1][::-1][: max(0, len(self.shape) - rank)]
         return self[tuple(0 if axis in ones else slice(None) for axis in range(len(self.shape)))] if ones else self
 
+    def as_labels(self) -> "Array":
+        """A table's column knows its cells as they were written."""
+        return Array.of(as_text(self.attributes[CELLS] if CELLS in self.attributes else self.read(())), self.dims)
+
 
 def _picked(ranges: list[range], index: Index) -> list[int | range]:
     padded = (*index, *[slice(None)] * (len(ranges) - len(index)))
@@ -71,6 +81,8 @@ class Contents:
     """Set where the file describes itself, or follows a known `convention`."""
     convention: str | None = None
     is_table: bool = False
+    tags: tuple[str, ...] = ()
+    """Variables that tell the samples apart, which are written beside their predictions."""
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.arrays:

@@ -39,6 +39,8 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
         elif (value := _constant(contents, name, source, path)) is not None:
             values = np.squeeze(value)
             arrays[name] = Array.of(values, tuple(f"{name}_{axis}" for axis in range(values.ndim)))
+        if name in arrays and name in roles.labels:
+            arrays[name] = arrays[name].as_labels()
         if name in arrays and source.units:
             arrays[name] = replace(arrays[name], units=source.units)
     coordinates = {dim: coordinate for dim, (_, _, coordinate) in axes.items() if coordinate and dim not in arrays}
@@ -57,7 +59,7 @@ def _lookup(contents: Contents, name: str) -> Array | None:
 
 
 def source_name(text: str) -> str:
-    return text.rpartition("[")[0].strip() if text.endswith("]") and ":" in text.rpartition("[")[2] else text
+    return re.sub(r"\s*\[[-\d:,. ]*\]$", "", text)
 
 
 def _from_array(contents: Contents, text: str) -> tuple[Array, Index] | None:
@@ -146,9 +148,13 @@ def _from_file_name(name: str, pattern: str, path: Path) -> float | str:
     if "/" in pattern:
         text = path.with_name(text).absolute().as_posix()
     start, end = re.escape(before) or "^", re.escape(after)
-    found = re.findall(f"{start}({NUMBER}){end or '(?![^_/-])'}", text) or re.findall(
-        f"{start}([^/]+?){end or '$'}", text
-    )
+    numbers = list(re.finditer(f"{start}({NUMBER})(?={end or '[_/-]|$'})", text)) if before or after else []
+    if numbers and not after and numbers[-1][1].isdecimal() and re.match(r"_\d", text[numbers[-1].end() :]):
+        raise MultiopError(
+            f"In '{path.name}', the value of '{name}' could end at the underscore or use it as a decimal point. "
+            f'If it ends there, write filename = "{pattern}_". Otherwise give the values with by_file.'
+        )
+    found = [number[1] for number in numbers] or re.findall(f"{start}([^/]+?){end or '$'}", text)
     if not found:
         raise MultiopError(
             f"The name of '{path}' does not match '{pattern}', the filename pattern of '{name}'. Rename the file, "

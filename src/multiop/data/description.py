@@ -24,6 +24,10 @@ class Variable(Record):
     shape: tuple[PositiveInt, ...]
     stored_dims: tuple[str, ...]
     """The order of the axes in the user's file, so that the next such file needs no flags."""
+    stored_sample: str | None = None
+    """What that file called its samples."""
+    bounds: tuple[tuple[float, float], ...] = ()
+    """The range of each component of a coordinate."""
     per_sample: bool = True
     """False only for a coordinate that all samples share."""
     units: str | None = None

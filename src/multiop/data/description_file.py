@@ -25,6 +25,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isin
 class Entry(Source):
     dims: Words | None = None
     log: bool = False
+    label: bool = False
 
 
 def _as_entries(value: Any) -> Any:
@@ -122,6 +123,7 @@ def read_description(path: Path, split: str) -> Job:
         along=stated.along,
         group=stated.group,
         log=[name for name, entry in entries.items() if entry.log],
+        labels=[name for name, entry in entries.items() if entry.label],
     )
     sources = {name: Source(**entry.model_dump(include=set(Source.model_fields))) for name, entry in entries.items()}
     recipe = Recipe(

@@ -1,5 +1,6 @@
 """Several files as one set: more variables side by side, and more samples end to end."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -14,10 +15,13 @@ Part = tuple[Contents, dict[str, Array]]
 """A file, and its chosen variables with every axis named."""
 
 
-def bundled(files: list[Contents], names: Collection[str], shared_names: Collection[str]) -> list[Contents]:
+def bundled(
+    files: list[Contents], names: Collection[str], shared_names: Collection[str], *, is_strict: bool
+) -> list[Contents]:
     """Files that hold different variables of the same samples become one. The nth holders of each go together.
 
-    `shared_names` are coordinates, which any number of the files may repeat.
+    `shared_names` are coordinates, which any number of the files may repeat. Unless `is_strict`, a file
+    may hold nothing that is needed.
     """
     holders = {name: [file for file in files if name in file.arrays] for name in names}
     holders = {name: found for name, found in holders.items() if found}
@@ -35,11 +39,26 @@ def bundled(files: list[Contents], names: Collection[str], shared_names: Collect
     used = {id(file) for found in holders.values() for file in found}
     extras = [file for file in files if id(file) not in used]
     for file in extras:
-        if holders and any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values()):
+        if (
+            is_strict
+            and holders
+            and any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values())
+        ):
             raise MultiopError(
                 f"{file.origin} has none of the variables that were named, such as '{most}'. Leave it out."
             )
+    _check_numbers_agree([found for found in holders.values() if len(found) == count > 1])
     return [_merged([*extras, *(found[min(i, len(found) - 1)] for found in holders.values())]) for i in range(count)]
+
+
+def _check_numbers_agree(series: list[list[Contents]]) -> None:
+    """in_2 must not be paired with out_3 because a file is missing from each series."""
+    numbers = [[re.findall(r"\d+", file.origin.rpartition(".")[0])[-1:] for file in files] for files in series]
+    for files, own in zip(series[1:], numbers[1:], strict=True):
+        if any(a and a == b for a, b in zip(numbers[0], own, strict=True)) and len({*map(tuple, own)}) > 1:
+            for first, file, a, b in zip(series[0], files, numbers[0], own, strict=True):
+                if a != b:
+                    raise MultiopError(f"{first.origin} would be paired with {file.origin}. Look for missing files.")
 
 
 def _merged(files: list[Contents]) -> Contents:
@@ -63,12 +82,13 @@ def _check_same(name: str, first: np.ndarray, other: np.ndarray, first_file: Con
     ):
         raise MultiopError(
             f"The coordinate '{name}' differs between {first_file.origin} and {file.origin}. Files that are read "
-            "together need the same points: interpolate them first, with xarray."
+            "together need the same points: interpolate them first, with xarray. If each file is one sample on its own "
+            f"mesh, name the dimensions of the outputs and of '{name}', as in {name}:node,xy."
         )
 
 
 def sample_count(part: Part) -> int:
-    return max((a.shape[a.dims.index(SAMPLE)] for a in part[1].values() if a.dims and SAMPLE in a.dims), default=1)
+    return max((array.sizes.get(SAMPLE, 1) for array in part[1].values()), default=1)
 
 
 def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str]) -> Contents:
@@ -95,9 +115,9 @@ def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str]) -
 def _concatenated(name: str, parts: list[Part], rows: list[np.ndarray], padded_dims: set[str]) -> Array:
     first = parts[0][1][name]
     dims = first.dims if first.dims and SAMPLE in first.dims else (SAMPLE, *(first.dims or ()))
-    sizes = dict(zip(first.dims or (), first.shape, strict=True))
+    sizes = first.sizes
     for file, chosen in parts:
-        own = dict(zip(chosen[name].dims or (), chosen[name].shape, strict=True))
+        own = chosen[name].sizes
         if own.keys() - {SAMPLE} != sizes.keys() - {SAMPLE} or any(
             own[d] != sizes[d] for d in own.keys() - padded_dims - {SAMPLE}
         ):

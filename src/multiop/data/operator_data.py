@@ -27,7 +27,8 @@ class OperatorData:
     `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension `sample` counts the cases. `periodic` lists
     dimensions, or maps them to periods. `along` maps a dimension to another that samples the same physical
     axis. Samples with equal values of the variable `group` stay together in validation. Models see the
-    logarithm of the variables in `log`. Where each row of the arrays is one point, rows form a sample if they
+    logarithm of the variables in `log`, and the parameters in `labels` as categories even if they are numbers.
+    Where each row of the arrays is one point, rows form a sample if they
     share the variable `sample_id`, or by default their parameters and inputs.
 
     `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
@@ -49,6 +50,7 @@ class OperatorData:
         along: Mapping[str, str] | None = None,
         group: str | None = None,
         log: Names = (),
+        labels: Names = (),
         sample_id: str | None = None,
     ) -> None:
         roles = Roles.given(
@@ -60,6 +62,7 @@ class OperatorData:
             along=along,
             group=group,
             log=log,
+            labels=labels,
         )
         contents = from_memory(source)
         require_task(roles, contents)

@@ -32,23 +32,10 @@ def with_table_rows(files: list[Contents], paths: list[Path], join: ParameterTab
         rows.setdefault(_key(value), []).append(row)
 
     joined = []
-    for file, path in zip(files, paths, strict=True):
-        if join.id is None:
-            endings = ["/".join(path.parts[-depth:]) for depth in (3, 2, 1)]
-            numbers = re.findall(r"\d+", path.stem) or re.findall(r"\d+", path.parent.name)
-            candidates = [*endings, path.stem, path.parent.name, *numbers[-1:]]
-        else:
-            stated = file.attributes[join.id] if join.id in file.attributes else file.load(join.id)
-            candidates = as_text(np.ravel(stated))[:1].tolist()
-        found = next((rows[_key(candidate)] for candidate in candidates if _key(candidate) in rows), [])
-        if len(found) != 1:
-            raise MultiopError(
-                f"{table.origin} has {len(found)} rows for '{path}' in its column '{join.key}', but needs exactly "
-                f"one, such as '{path.name if join.id is None else candidates[0]}'."
-            )
+    for file, row in zip(files, _row_of_each(files, paths, rows, join, table.origin), strict=True):
         arrays = {
             name: replace(
-                Array.of(np.asarray(values[found[0]]), (f"{name}_entry",)[: values.ndim - 1]),
+                Array.of(np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1]),
                 units=table[name].units,
             )
             for name, values in columns.items()
@@ -56,3 +43,34 @@ def with_table_rows(files: list[Contents], paths: list[Path], join: ParameterTab
         }
         joined.append(file.adding(arrays))
     return joined
+
+
+def _spellings(path: Path) -> list[str]:
+    """Each way in which a table might name a run, in the same order for every path."""
+    numbers = [*re.findall(r"\d+", path.parent.name)[-1:], *re.findall(r"\d+", path.stem)][::-1]
+    return [
+        *("/".join(path.parts[-depth:]) for depth in (3, 2, 1)),
+        path.stem,
+        path.parent.name,
+        *(numbers + [""] * 4)[:4],
+    ]
+
+
+def _row_of_each(
+    files: list[Contents], paths: list[Path], rows: dict[str | float, list[int]], join: ParameterTable, origin: str
+) -> list[int]:
+    """One way of naming must fit all runs and tell them apart, so that `v2` in every name matches nothing."""
+    if join.id is None:
+        ways = list(zip(*map(_spellings, paths), strict=True))
+        ways = [names for names in ways if len(set(names)) == len(names)] or ways[:1]
+    else:
+        stated = (file.attributes[join.id] if join.id in file.attributes else file.load(join.id) for file in files)
+        ways = [tuple(as_text(np.ravel(value))[0] for value in stated)]
+    names = max(ways, key=lambda names: sum(_key(name) in rows for name in names))
+    for name, path in zip(names, paths, strict=True):
+        if len(found := rows.get(_key(name), [])) != 1:
+            raise MultiopError(
+                f"{origin} has {len(found)} rows for '{path}' in its column '{join.key}', but needs exactly one, "
+                f"such as '{name if found or join.id else path.name}'."
+            )
+    return [rows[_key(name)][0] for name in names]

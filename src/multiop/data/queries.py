@@ -98,6 +98,14 @@ class Query:
                     f"{outside.sum()} of {len(values)} values of '{dim}', such as {values[outside][0]:g}, lie "
                     f"outside the training range of {lowest:g} to {highest:g}. Do not trust the answers there."
                 )
+        for coord in [coord for coord in self.layout.description.coords if coord.name in self.values]:
+            lowest, highest = np.transpose(coord.bounds)
+            margin, values = 0.02 * (highest - lowest).max(), self.values[coord.name]
+            if (outside := ((values < lowest - margin) | (values > highest + margin)).any(axis=1)).any():
+                warn(
+                    f"{outside.sum()} of {len(values)} points of '{coord.name}' lie outside the range of the "
+                    "training points. Do not trust the answers there."
+                )
 
 
 def query_from(layout: Layout, at: Any) -> Query:
@@ -107,16 +115,24 @@ def query_from(layout: Layout, at: Any) -> Query:
     mesh = {coord.name: coord for output in described.outputs for coord in layout.mesh_of(output)}
     contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
     aliases = {described.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
+    if contents.is_table:
+        folded = {name.casefold(): key for name, key in aliases.items()}
+        aliases = {name: folded[name.casefold()] for name in contents.arrays if name.casefold() in folded} | aliases
     found = {aliases[name]: name for name in contents.arrays if name in aliases}
     if not found and len(contents.arrays) == 1 and contents.arrays[next(iter(contents.arrays))].dims is None:
         (name,) = contents.arrays
         if len(contents[name].shape) == 2 or not isinstance(at, Mapping):
             return _scattered(layout, _finite(name, contents.load(name)), dims, mesh)
-    strays = [name for name in contents.arrays if name not in aliases] if isinstance(at, dict) else []
-    if not found or strays:
+    columns_of_mesh = tuple(f"{name}_" for name in found.values())
+    strays = [name for name in contents.arrays if name not in aliases and not name.startswith(columns_of_mesh)]
+    # A file may hold other things too, unless one of them could be the coordinate that it lacks.
+    could_be_misnamed = len(found) < len(dims) + len(mesh) and any(
+        len(contents[n].squeezed(1).shape) == 1 for n in strays
+    )
+    if not found or could_be_misnamed or (strays and isinstance(at, dict)):
         raise MultiopError(
             f"The points to predict at must be given as the coordinates {listing([*dims, *mesh])}, but "
-            f"{contents.origin} has {listing(strays or contents.arrays)}. Rename them."
+            f"{contents.origin} has {listing(strays or contents.arrays)}. Rename or remove them."
         )
 
     values, new_dims = {}, {}

@@ -25,11 +25,13 @@ class Roles(Record):
     along: dict[str, str] = {}
     group: str | None = None
     log: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    """Parameters to read as labels, although they look like numbers."""
 
     @classmethod
     def given(cls, *, periodic: Periodic = (), **others: Any) -> "Roles":
         """Accept a lone name for a list of them, and a list of dimensions for `periodic`."""
-        for key in (*LISTS, "log"):
+        for key in (*LISTS, "log", "labels"):
             if isinstance(others.get(key), str):
                 others[key] = [others[key]]
         if not isinstance(periodic, Mapping):
@@ -58,6 +60,7 @@ class Roles(Record):
             along=description.along,
             group=description.group,
             log=tuple(v.name for v in description.variables if v.log),
+            labels=tuple(v.name for v in description.variables if v.categories),
         )
 
     @property
@@ -71,7 +74,7 @@ class Roles(Record):
         restated = {split_spec(spec, ())[0] for spec in self.specs}
         kept = base.rewritten(lambda spec: None if split_spec(spec, ())[0] in restated else spec)
         return Roles(
-            **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log")},
+            **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log", "labels")},
             periodic=base.periodic | self.periodic,
             along=base.along | self.along,
             group=self.group or base.group,

@@ -14,6 +14,7 @@ from multiop.errors import MultiopError, listing
 POINT = "point"
 # Samples share one set of points, with gaps masked, if that set is at most this much larger than theirs.
 MOST_GAPS = 1.25
+FEWEST_IN_A_COLUMN = 4
 
 
 def is_by_rows(contents: Contents, recipe: Recipe) -> bool:
@@ -71,6 +72,10 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
             )
         arrays[name] = Array.of(columns[name][firsts], (SAMPLE, f"{name}_entry")[: columns[name].ndim])
 
+    tags = [name for name in fixed if columns[name].ndim == 1]
+    if recipe.sample_id is not None and recipe.sample_id != SAMPLE:
+        arrays[recipe.sample_id], tags = Array.of(keys[0][firsts].ravel(), (SAMPLE,)), [recipe.sample_id]
+
     where = np.column_stack([columns[name] for name in roles.coords])
     points, slots = np.unique(where, axis=0, return_inverse=True)
     slots = slots.ravel()
@@ -83,8 +88,7 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     if own_points is None:
         own_points = has_repeats or len(points) * len(firsts) > MOST_GAPS * len(samples)
     if own_points:
-        # Rows keep their order, which may be the numbering of one mesh that deforms.
-        order = np.argsort(samples, kind="stable")
+        order = _node_order(samples, where)
         slots[order] = np.arange(len(order)) - np.searchsorted(samples[order], samples[order])
         grid, varying = {POINT: int(slots.max()) + 1}, [*varying, *roles.coords]
     else:
@@ -98,9 +102,19 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
         padded[samples, slots] = values
         dims = (SAMPLE, *grid, f"{name}_component")[: len(grid) + values.ndim]
         arrays[name] = Array.of(padded.reshape(len(firsts), *grid.values(), *values.shape[1:]), dims)
-    return contents.adding(
-        {name: Array.of(a.read(()), a.dims, contents[name].units) for name, a in arrays.items()}
-    ), roles
+    with_units = {name: Array.of(array.read(()), array.dims, contents[name].units) for name, array in arrays.items()}
+    return contents.adding(with_units, tags=tuple(tags)), roles
+
+
+def _node_order(samples: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """The order most likely to number one deforming mesh alike in every sample.
+
+    That is the file's own, unless the nodes stand in columns, which sorting numbers however they were saved.
+    """
+    columns = np.round(where[:, 0] / (np.ptp(where[:, 0]) or 1.0), 6)
+    distinct = len(np.unique(samples + 1j * columns))
+    is_structured = where.shape[1] > 1 and FEWEST_IN_A_COLUMN * distinct <= len(samples)
+    return np.lexsort((*where.T[:0:-1], columns, samples) if is_structured else (samples,))
 
 
 def _shared_points(points: np.ndarray, coords: dict[str, np.ndarray]) -> tuple[dict[str, int], dict[str, Array]]:

@@ -5,6 +5,9 @@ import numpy as np
 from multiop.data.description import Role
 from multiop.errors import MultiopError
 
+# Sums of squares must stay finite.
+LARGEST = 1e100
+
 
 def is_text(values: np.ndarray) -> bool:
     return values.dtype.kind in "US" or (
@@ -13,8 +16,14 @@ def is_text(values: np.ndarray) -> bool:
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
-    words = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat]
-    return np.array(words, dtype=str).reshape(values.shape)
+    """A whole number is spelled alike in every type, and NaN is empty."""
+
+    def spell(value: object) -> str:
+        if isinstance(value, float | np.floating):
+            return "" if np.isnan(value) else str(value).removesuffix(".0")
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    return np.array([spell(value) for value in values.flat], dtype=str).reshape(values.shape)
 
 
 def reads_as_number(word: str) -> bool:
@@ -44,13 +53,14 @@ def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
 
 def check_finite(name: str, role: Role, values: np.ndarray) -> None:
     """NaN masks a point of an output or of a sample's own mesh, or the same points of every input."""
-    if np.isfinite(values.min()) and np.isfinite(values.max()):
+    if float(values.min()) > -LARGEST and float(values.max()) < LARGEST:
         return
     rows = values.reshape(len(values), -1)
-    if (infinite := np.isinf(rows).any(axis=1)).any():
+    if (infinite := (np.abs(rows) >= np.float64(LARGEST)).any(axis=1)).any():
         raise MultiopError(
-            f"'{name}' is infinite in sample {infinite.argmax()} ({infinite.sum()} of {len(rows)} samples "
-            "are affected). Values must be finite: remove or repair those samples."
+            f"'{name}' is infinite, or beyond {LARGEST:g}, in sample {infinite.argmax()} "
+            f"({infinite.sum()} of {len(rows)} samples are affected). Values must be finite: "
+            "remove or repair those samples."
         )
     missing = np.isnan(rows)
     if (empty := missing.all(axis=1)).any():

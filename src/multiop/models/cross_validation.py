@@ -11,6 +11,8 @@ PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 """Relative to the mean of the kernel matrix's diagonal."""
 SCORED_COMPONENTS = 48
 FOLDS = 5
+# Multiplications. Past this, gaps keep the estimates that they came with.
+MOST_WORK_FOR_GAPS = 2e10
 
 
 class CrossValidation:
@@ -53,16 +55,37 @@ class CrossValidation:
         return min((error(penalty), penalty) for penalty in (coarse / 3, coarse, coarse * 3))
 
 
-def solve_dual(gram: Tensor, y: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """Weights W and an unpenalised intercept c, so that predictions are K W + c. `gram` is overwritten."""
+def solve_dual(gram: Tensor, y: Tensor, penalty: float, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Weights W and an unpenalised intercept c, so that predictions are K W + c. `gram` is overwritten.
+
+    Each column is fitted to the entries that are `known` alone.
+    """
     unit = float(gram.diagonal().mean()) or 1.0
     gram.diagonal().add_(penalty * unit)
     while (factor := torch.linalg.cholesky_ex(gram)).info:
         # Rounding can leave a tiny penalty short of making the matrix positive definite.
         gram.diagonal().add_(9 * penalty * unit)
         penalty *= 10
+    pull = torch.cholesky_solve(torch.ones_like(y[:, :1]), factor.L)
+    if known is not None:
+        y = _with_neutral_gaps(y, known, factor.L, pull)
     mean = y.mean(dim=0)
-    solved = torch.cholesky_solve(torch.cat([y - mean, torch.ones_like(y[:, :1])], dim=1), factor.L)
-    weights, pull = solved[:, :-1], solved[:, -1:]
+    weights = torch.cholesky_solve(y - mean, factor.L)
     intercept = weights.sum(dim=0) / pull.sum()
     return weights - pull * intercept, mean + intercept
+
+
+def _with_neutral_gaps(y: Tensor, known: Tensor, factor: Tensor, pull: Tensor) -> Tensor:
+    """Fill each gap with the value that gives it no weight, which equals leaving it out."""
+    patterns, pattern_of = (~known).unique(dim=1, return_inverse=True)
+    if (len(y) * patterns.sum(dim=0).double().square()).sum() > MOST_WORK_FOR_GAPS:
+        return y
+    # W = RᵀR y. Least squares on R is far better conditioned than a solve with RᵀR.
+    root = torch.linalg.solve_triangular(factor, torch.eye(len(y), dtype=y.dtype, device=y.device), upper=False)
+    root = root - root.sum(dim=1, keepdim=True) * (pull.T / pull.sum())
+    y, residuals = y.clone(), root @ (y - y.mean(dim=0))
+    for number, missing in enumerate(patterns.T):
+        if missing.any() and not missing.all():
+            rows, cols = missing.nonzero(), (pattern_of == number).nonzero()[:, 0]
+            y[rows, cols] -= torch.linalg.lstsq(root[:, missing], residuals[:, cols], driver="gels").solution
+    return y

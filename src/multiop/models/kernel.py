@@ -111,7 +111,9 @@ class Kernel(ClosedForm):
         model = cls(layout, settings.model_copy(update={"samples": len(samples)})).to(samples.y.device)
         model.centre, model.gain, model.anchors = _normalised(samples, settings.param_weights)
         gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
-        model.weights, model.intercept = solve_dual(gram, samples.filled().double(), settings.penalty)
+        model.weights, model.intercept = solve_dual(
+            gram, samples.filled().double(), settings.penalty, samples.gaps_mask
+        )
         return model
 
     def values_per_sample(self) -> int:

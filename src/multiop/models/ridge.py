@@ -59,8 +59,10 @@ class Ridge(ClosedForm):
         x, y = _features(samples), samples.filled().double()
         centre = x.mean(dim=0)
         x = x - centre
-        if features > len(x):
-            left, (right, intercept) = x.T, solve_dual(x @ x.T, y, penalty)
+        if features > len(x) or (samples.has_gaps and len(x) <= LEAST_SAMPLES):
+            left, (right, intercept) = x.T, solve_dual(x @ x.T, y, penalty, samples.gaps_mask)
+            if features <= len(x):
+                left, right = torch.eye(features, dtype=x.dtype), left @ right
         else:
             variances, left = torch.linalg.eigh(x.T @ x)
             intercept, unit = y.mean(dim=0), float(variances.sum()) / len(x) or 1.0

@@ -1,6 +1,6 @@
 """Scaled samples as tensors: the only form in which a model sees data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -30,6 +30,9 @@ class Samples:
     groups: Int[Tensor, " sample"] | None = None
     """Samples that must stay on one side of any validation split."""
 
+    is_filled: bool = False
+    """Whether `y` holds estimates, not zeros, where it is masked."""
+
     def __len__(self) -> int:
         return len(self.y)
 
@@ -42,16 +45,17 @@ class Samples:
             None if self.mask is None else self.mask[rows],
             None if self.points is None else tuple(p[rows] if p.ndim == 3 else p for p in self.points),
             None if self.groups is None else self.groups[rows],
+            self.is_filled,
         )
 
     def to(self, device: torch.device) -> "Samples":
         tensors = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
         points = self.points and tuple(at.to(device) for at in self.points)
-        return Samples(**{**tensors, "points": points})  # type: ignore[arg-type]
+        return replace(self, **tensors, points=points)  # type: ignore[arg-type]
 
     def filled(self) -> Outputs:
         """`y` with each gap filled by the mean of the other samples at that point."""
-        if self.mask is None:
+        if self.mask is None or self.is_filled:
             return self.y
         return torch.where(self.mask, self.y, self.y.sum(dim=0) / self.mask.sum(dim=0).clamp_min(1))
 
@@ -59,6 +63,10 @@ class Samples:
     def has_gaps(self) -> bool:
         """Whether the mask differs between samples."""
         return self.mask is not None and bool((self.mask.any(dim=0) != self.mask.all(dim=0)).any())
+
+    @property
+    def gaps_mask(self) -> Tensor | None:
+        return self.mask if self.has_gaps else None
 
     def errors(self, predicted: Outputs) -> Float[Tensor, " sample"]:
         difference = predicted - self.y.to(predicted.dtype)

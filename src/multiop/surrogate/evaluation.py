@@ -7,6 +7,7 @@ import numpy as np
 
 from multiop.data.matching import Matched
 from multiop.data.operator_data import layout_of, operators_of
+from multiop.errors import warn
 from multiop.surrogate.prediction import Arrays
 from multiop.surrogate.scaling import Scaling
 
@@ -42,6 +43,7 @@ def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tu
     means = _training_mean(matched, scaling)
     keys = ("error", "mean_error", "norm", "largest", "points")
     sums = {name: {key: np.zeros(len(matched.data)) for key in keys} for name in means}
+    unscored = 0
     for rows, answers in predictions:
         for name, predicted in answers.items():
             predicted = predicted.reshape(len(predicted), -1)
@@ -49,6 +51,7 @@ def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tu
             mean = means[name].reshape(1, -1)
             # The mean is NaN only at points that were masked throughout training.
             known = ~np.isnan(true + mean)
+            unscored += int((~np.isnan(true) & ~known).sum())
             errors = np.where(known, predicted - true, 0)
             parts = errors, np.where(known, mean - true, 0), np.where(known, true, 0)
             values = [np.square(part).sum(axis=1) for part in parts] + [
@@ -57,6 +60,8 @@ def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tu
             ]
             for key, value in zip(keys, values, strict=True):
                 sums[name][key][rows] = value
+    if unscored:
+        warn(f"{unscored:,} values are not scored, and not predicted: those points were masked throughout training.")
     return sums
 
 

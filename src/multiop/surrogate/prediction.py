@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
-from multiop.data.contents import check_fits
+from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
 from multiop.data.queries import Query
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, warn
 from multiop.models.model import Model
 from multiop.surrogate.scaling import Scaling
 from multiop.terminal import Report
@@ -49,7 +50,7 @@ def _at_any_points(model: Model, scaling: Scaling, arrays: Arrays, query: Query)
     layout, outputs = model.layout, model.layout.description.outputs
     own = None if query.values else scaling.points(arrays)
     points = own or tuple(torch.from_numpy(query.points(output)) for output in outputs)
-    scaled = model(*(side.to(model.dtype) for side in scaling.given(arrays)), points)
+    scaled = _finite(model(*(side.to(model.dtype) for side in scaling.given(arrays)), points))
     answers = {}
     for output, part in zip(outputs, scaled.split([at.shape[-2] for at in points], dim=1), strict=True):
         values = scaling.of[output.name].decode(part).numpy()
@@ -65,7 +66,7 @@ def _from_nodes(model: Model, scaling: Scaling, arrays: Arrays, query: Query) ->
     meshes = {coord.name: arrays[coord.name] for coord in layout.description.coords if coord.per_sample}
     _check_nodes_correspond(layout, meshes)
     batches = zip(*(side.to(model.dtype).split(batch_size(model)) for side in scaling.given(arrays)), strict=True)
-    scaled = torch.cat([model(*batch) for batch in batches])
+    scaled = _finite(torch.cat([model(*batch) for batch in batches]))
     answers = {}
     for output, part in zip(outputs, scaled.split([output.size for output in outputs], dim=1), strict=True):
         values = scaling.of[output.name].decode(part).numpy()
@@ -108,6 +109,21 @@ def labelled(model: Model, scaling: Scaling, given: Arrays, query: Query, report
         for v in layout.description.outputs
     }
     return xr.Dataset(variables, _coordinates(layout, given, query))
+
+
+def tagged(prediction: xr.Dataset, contents: Contents) -> xr.Dataset:
+    for name in contents.tags:
+        sizes = zip(contents[name].dims or (), contents[name].shape, strict=True)
+        # A parameter on the output's own axis keeps its points when `at` moves the output's.
+        dims = [dim if prediction.sizes.get(dim, n) == n else f"{name}_{dim}" for dim, n in sizes]
+        prediction.coords[name] = dims, contents.load(name)
+    return prediction
+
+
+def _finite(scaled: Tensor) -> Tensor:
+    if not scaled.isfinite().all():
+        warn("Some predictions overflowed, and are not numbers. Their inputs lie far outside the training range.")
+    return scaled
 
 
 def _coordinates(layout: Layout, given: Arrays, query: Query) -> dict[str, tuple]:

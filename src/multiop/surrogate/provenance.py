@@ -1,20 +1,28 @@
 """Recognising the samples that a surrogate has seen, without storing them."""
 
 import hashlib
-from collections.abc import Mapping
 
 import numpy as np
 
-from multiop.data.description import Description
+from multiop.data.operator_data import OperatorData, layout_of
+
+# A few values of an output tell replicates apart, and hashing all of them would take seconds.
+HASHED_OUTPUT_VALUES = 16
 
 
-def fingerprints(description: Description, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """A 64-bit hash of each sample's inputs and parameters, rounded to float32."""
-    parts = [arrays[variable.name] for variable in description.with_role("input", "param")]
-    digests = []
-    for row in zip(*parts, strict=True):
-        digest = hashlib.blake2b(digest_size=8)
-        for values in map(np.asarray, row):
-            digest.update(str(values.item()).encode() if values.dtype.kind == "U" else values.astype("<f4").tobytes())
-        digests.append(digest.digest())
-    return np.frombuffer(b"".join(digests), dtype="<i8").copy()
+@np.errstate(over="ignore")
+def fingerprints(data: OperatorData) -> np.ndarray:
+    """A 64-bit hash of each sample in float32, whatever padding it has."""
+    digests = [hashlib.blake2b(digest_size=8) for _ in range(len(data))]
+    for variable in layout_of(data).description.with_role("input", "param", "output"):
+        rows = data.dataset[variable.name].values
+        if variable.categories:
+            rows = np.char.encode(rows.astype(str))
+        for digest, row in zip(digests, rows.reshape(len(data), 1) if variable.size == 1 else rows, strict=True):
+            if variable.categories:
+                digest.update(row.item())
+                continue
+            known = row[row == row]
+            step = 1 + len(known) // HASHED_OUTPUT_VALUES if variable.role == "output" else 1
+            digest.update(known[::step].astype("<f4").tobytes())
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), dtype="<i8").copy()

@@ -13,12 +13,14 @@ from pydantic import ValidationError
 
 from multiop import terminal
 from multiop.data.contents import Contents, from_memory
+from multiop.data.description import Variable
+from multiop.data.gathering import Paths
 from multiop.data.layout import Layout
-from multiop.data.matching import Matched, match
+from multiop.data.matching import Matched, match, warn_of_unused_points
 from multiop.data.operator_data import OperatorData, variable_lines
 from multiop.data.queries import query_from
-from multiop.data.reading import Paths, read_for
 from multiop.data.recipe import Recipe
+from multiop.data.rereading import read_for
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import MODELS, name_of
 from multiop.models.model import Model
@@ -56,8 +58,11 @@ class Surrogate:
         own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
         if query is not None and own_points and not own_points & set(query.values):
             raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
-        matched = self._match(data, with_outputs=False, with_points=self._needs_own_points(query is not None))
-        return self._predicted(replace(matched, query=query or matched.query), progress)
+        contents, with_points = self._contents(data, with_outputs=False), self._needs_own_points(query is not None)
+        matched = match(self._layout, contents, with_outputs=False, with_points=with_points)
+        if query is None:
+            warn_of_unused_points(contents, matched.query)
+        return prediction.tagged(self._predicted(replace(matched, query=query or matched.query), progress), contents)
 
     def evaluate(self, data: Data, *, progress: bool = False) -> dict[str, Any]:
         """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
@@ -65,13 +70,10 @@ class Surrogate:
         `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). Given the data
         that it was fitted on with a `holdout`, it scores the held-out samples alone.
         """
-        matched = self._match(data, with_outputs=True)
-        marks = fingerprints(self._layout.description, matched.given)
-        held_out, seen = np.isin(marks, self._held_out), np.isin(marks, self._seen)
-        rows = np.arange(len(marks))
-        if scores_holdout := bool(held_out.any() and (seen & ~held_out).any()):
-            rows = rows[held_out | ~seen]
-            matched = matched.rows(rows)
+        matched = self._with_outputs(data)
+        rows, seen = self._scored(matched)
+        scores_holdout = len(rows) < len(seen)
+        matched = matched.rows(rows) if scores_holdout else matched
         if trained_on := int(seen[rows].sum()):
             warn(
                 f"The model was trained on {trained_on} of these {len(rows)} samples, so the error flatters it. "
@@ -85,7 +87,7 @@ class Surrogate:
         description = self._layout.description
         variables = [
             variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
-            | (self._scaling.of[variable.name].range() if variable.role != "coord" else {})
+            | (self._scaling.of[variable.name].range() if variable.role != "coord" else _range_of_points(variable))
             for variable in description.variables
         ]
         return {
@@ -134,16 +136,14 @@ class Surrogate:
             return read_for(self._layout, self._recipe, data, with_outputs=with_outputs)
         return from_memory(data.dataset if isinstance(data, OperatorData) else data)
 
-    def _match(self, data: Data, *, with_outputs: bool, with_points: bool = True) -> Matched:
-        matched = match(
-            self._layout,
-            self._contents(data, with_outputs=with_outputs),
-            with_outputs=with_outputs,
-            with_points=with_points,
-        )
-        if matched.resampled:
-            warn(f"{listing(matched.resampled)}: given at other points than in training, and interpolated to those.")
-        return matched
+    def _with_outputs(self, data: Data) -> Matched:
+        return match(self._layout, self._contents(data, with_outputs=True), with_outputs=True)
+
+    def _scored(self, matched: Matched) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to score, and which of all rows the model was trained on."""
+        marks = fingerprints(matched.data)
+        held_out, seen = np.isin(marks, self._held_out), np.isin(marks, self._seen)
+        return np.flatnonzero(held_out | ~seen) if held_out.any() else np.arange(len(marks)), seen
 
     def _predicted(self, matched: Matched, progress: bool = False) -> xr.Dataset:
         with terminal.progress("Predicting", shown=progress) as report:
@@ -153,6 +153,10 @@ class Surrogate:
         with terminal.progress("Evaluating", shown=progress) as report:
             answers = prediction.predictions(self._model, self._scaling, matched.given, matched.query, report)
             return evaluation.sums_of_squares(matched, self._scaling, answers)
+
+
+def _range_of_points(coord: Variable) -> dict[str, Any]:
+    return dict(zip(("min", "max"), np.transpose(coord.bounds).squeeze().tolist(), strict=True))
 
 
 def load(path: str | os.PathLike[str]) -> Surrogate:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from pydantic import ValidationError
 
@@ -12,11 +13,17 @@ from multiop.errors import MultiopError, listing, unknown
 from multiop.models import MODEL_NAMES, MODELS
 from multiop.models.model import Network
 
+Number = TypeVar("Number", int, float)
 
-def check_positive(**values: float | None) -> None:
-    for name, value in values.items():
-        if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-            raise MultiopError(f"--{name.replace('_', '-')} must be a number above 0, but is {value!r}.")
+
+def positive(flag: str, value: Any, kind: type[Number]) -> Number | None:
+    if value is not None and not (
+        isinstance(value, int | float | np.integer | np.floating)
+        and 0 < float(value) < math.inf
+        and kind(value) == value
+    ):
+        raise MultiopError(f"--{flag} must be a {'whole ' * (kind is int)}number above 0, but is {value!r}.")
+    return None if value is None else kind(value)
 
 
 def check_model(name: str, layout: Layout) -> None:

@@ -56,8 +56,12 @@ def fit(
         raise MultiopError("Both --time and --steps are given, but a run has one budget. Keep one of them.")
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise MultiopError(f"--seed must be a whole number of at least 0, but is {seed!r}.")
-    recipe = {"learning_rate": learning_rate, "batch_size": batch_size}
-    arguments.check_positive(time=time, steps=steps, threads=threads, **recipe)
+    time, steps = arguments.positive("time", time, float), arguments.positive("steps", steps, int)
+    threads = arguments.positive("threads", threads, int)
+    recipe = {
+        "learning_rate": arguments.positive("learning-rate", learning_rate, float),
+        "batch_size": arguments.positive("batch-size", batch_size, int),
+    }
     layout = layout_of(data)
     arguments.check_model(model, layout)
     options, where = arguments.checked_options(model, options or {}), arguments.checked_device(device)
@@ -73,7 +77,7 @@ def fit(
         rows = np.concatenate([training_rows, validation_rows])
         scaling = Scaling.measured(layout, data, training_rows)
         samples = scaling.samples(data, rows, groups).to(where)
-        marks = fingerprints(layout.description, {str(name): v.values for name, v in data.dataset.items()})
+        marks = fingerprints(data)
         validation = Validation(samples[len(training_rows) :], scaling)
         mean_error = validation.of_training_mean()
         changes = {name: value for name, value in recipe.items() if value is not None}

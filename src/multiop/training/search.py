@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
 from multiop.data.layout import Layout
 from multiop.models import MODELS
 from multiop.models.model import ClosedForm, Model, Network, Proposal
@@ -28,6 +30,7 @@ RACE_VALUES = 16_000_000
 # No float32 network gets below this error, or gains this factor after the race.
 SOLVED, OUT_OF_REACH = 1e-5, 50.0
 MOST_SAMPLES_TO_REFIT = 4096
+ROUNDS_FOR_GAPS = 4
 
 
 @dataclass
@@ -131,10 +134,24 @@ class Search:
         for name, kind in self._applicable(ClosedForm):
             self.report(self.budget.spent, f"solving {name}")
             started = self.budget.elapsed
-            model = kind.solve(self.layout, self.training, lambda: self.budget.spent > until).to(self.samples.y.device)
+            model = self._solution(kind, lambda: self.budget.spent > until)
             self.solved[name] = Outcome(
                 model, self.validation.full(model), "", seconds=min(self.budget.elapsed - started, 2.0)
             )
+
+    def _solution(self, kind: type[ClosedForm], must_hurry: Callable[[], bool]) -> ClosedForm:
+        """Cross-validation needs whole outputs, so gaps are estimated by each fit for the next."""
+        samples = self.training
+        has_gaps = self.is_small and self.layout.has_common_nodes and not kind.mesh_free and samples.has_gaps
+        model = kind.solve(self.layout, samples, must_hurry).to(samples.y.device)
+        for _ in range(ROUNDS_FOR_GAPS * has_gaps):
+            if samples.mask is None or must_hurry():
+                break
+            estimates = model(samples.u.double(), samples.alpha.double())
+            filled = replace(samples, y=torch.where(samples.mask, samples.y, estimates), is_filled=True)
+            again = kind.solve(self.layout, filled, must_hurry).to(samples.y.device)
+            model = min(model, again, key=self.validation.quick)
+        return model
 
     def _refit(self, outcome: Outcome, choice: str) -> Outcome:
         """Solve again with every sample of a small set, or with as many as the model takes of a large one."""

@@ -43,9 +43,10 @@ def recognise(contents: Contents) -> Contents | None:
         arrays |= time_axes(times[: first.shape[1]])
         inputs = ["u0"] if len(fields) == 1 else [f"initial_{name}" for name in fields]
         outputs = ["solution"] if len(fields) == 1 else [f"later_{name}" for name in fields]
-        for field, initial, later in zip(fields.values(), inputs, outputs, strict=True):
+        for (name, field), initial, later in zip(fields.items(), inputs, outputs, strict=True):
             dims = (SAMPLE, STORED_TIME, *axes, "channel")[: len(field.shape)]
-            arrays[initial], arrays[later] = first_and_later(field.named(*dims))
+            arrays[name] = field.named(*dims)
+            arrays[initial], arrays[later] = first_and_later(arrays[name])
     else:
         return None
     roles = Roles.given(inputs=inputs, params=list(params), outputs=outputs)
@@ -59,10 +60,13 @@ def _configured(contents: Contents) -> dict[str, Array]:
     texts = contents.load("config").tolist()
     try:
         parsed = {text: yaml.safe_load(text[:LARGEST_DESCRIPTION])["sim"] for text in set(texts)}
-        names = [
-            name for name, value in parsed[texts[0]].items() if name not in contents.arrays and not _is_count(value)
-        ]
-        columns = {name: [_number(parsed[text][name]) for text in texts] for name in names}
+        settings = {name: [parsed[text][name] for text in texts] for name in parsed[texts[0]]}
+        # Whole numbers throughout are seeds and grid sizes.
+        columns = {
+            name: [_number(value) for value in values]
+            for name, values in settings.items()
+            if name not in contents.arrays and not all(isinstance(value, int) for value in values)
+        }
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
         return {}
     return {
@@ -70,11 +74,6 @@ def _configured(contents: Contents) -> dict[str, Array]:
         for name, values in columns.items()
         if None not in values and name != "t"
     }
-
-
-def _is_count(value: object) -> bool:
-    """Seeds and grid sizes."""
-    return isinstance(value, int)
 
 
 def _number(value: object) -> float | None:

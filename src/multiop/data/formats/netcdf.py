@@ -13,6 +13,9 @@ from multiop.data.formats.limits import ROLES_KEY
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError
 
+# What the NetCDF library leaves in cells that were never written, with no attribute to say so.
+DEFAULT_FILL = 9.969209968386869e36
+
 
 def _open(path: Path, group: str | None = None) -> xr.Dataset:
     with path.open("rb") as stream:
@@ -34,7 +37,9 @@ def read(path: Path) -> Contents:
     def reopening(group: str | None, name: str, array: Array) -> Array:
         def read_slice(index: Index) -> np.ndarray:
             with _open(path, group) as dataset:
-                return np.array(dataset.variables[name][index].values, copy=None)
+                values = np.array(dataset.variables[name][index].values, copy=None)
+            is_unwritten = values.dtype.kind == "f" and values.dtype.itemsize > 2 and values == DEFAULT_FILL
+            return np.where(is_unwritten, np.nan, values) if np.any(is_unwritten) else values
 
         return replace(array, read=read_slice)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiop.data.contents import Array, Contents, Index, check_fits
+from multiop.data.contents import CELLS, Array, Contents, Index, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
 from multiop.data.formats.table_dialect import MISSING, NUMBER, Dialect, sniff
@@ -92,11 +92,11 @@ def _column(column: pd.Series, dialect: Dialect, units: str | None, where: str, 
         if len(strays):
             raise MultiopError(
                 f"{where} holds numbers, but line {line_numbers[strays[0]] + 1} has '{words.iloc[strays[0]]}'. "
-                "Repair or remove that line."
+                "Repair or remove that line. If the column holds labels, pass --label NAME."
             )
         return np.asarray(numbers[index])
 
-    return Array(numbers.shape, numbers.dtype, read_numbers, units=units)
+    return Array(numbers.shape, numbers.dtype, read_numbers, units=units, attributes={CELLS: words.to_numpy(dtype=str)})
 
 
 def _side_by_side(columns: list[Array]) -> Array:
