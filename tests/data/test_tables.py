@@ -27,6 +27,9 @@ SAVED = {
     "Windows-1252": CLEAN.encode("cp1252"),
     "title": "Wind tunnel, March\n\n" + CLEAN,
     "padded title": "Wind tunnel,,\n,,\n" + CLEAN,
+    "title and a column of labels": "Report,,,\n" + "\n".join(f"rig,{line}" for line in LINES),
+    "dashes for units": "\n".join([LINES[0], "-,-,-", *LINES[1:]]),
+    "spaced thousands": SEMICOLONS.replace(".", ",").replace("1200", "1\u202f200"),
     "separator hint": "sep=;\n" + SEMICOLONS,
     "commented header": "# made by a script\n# " + CLEAN,
     "units": "\n".join([LINES[0], "[m/s],[m],[-]", *LINES[1:]]),
@@ -99,3 +102,8 @@ def test_a_structured_mesh_is_numbered_alike_however_its_rows_are_ordered(tmp_pa
         tmp_path, "\n".join(["a,x,y,p", *random.permutation(rows)]), params="a", coords=["x", "y"], outputs="p"
     )
     assert (dataset.p == dataset.p[0]).all()
+
+
+def test_a_row_of_totals_is_left_out_with_a_warning(tmp_path):
+    with pytest.warns(multiop.MultiopWarning, match="summary"):
+        assert read(tmp_path, CLEAN + "Total,1.5,1202\n").equals(read(tmp_path, CLEAN))

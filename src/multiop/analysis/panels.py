@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
+from matplotlib.ticker import LogLocator
 from matplotlib.tri import Triangulation
+from scipy.spatial import KDTree
 
 from multiop.data.description import Variable
 from multiop.data.layout import Layout
@@ -16,8 +18,8 @@ from multiop.terminal import printable
 
 MOST_VIEWS = 8
 CUTS = 3
-# A triangle this much longer than the spacing of its nodes spans a hole, or a bay in the boundary.
-LONGEST_EDGE = 4.0
+# A triangle this much longer than its nodes' neighbourhoods spans a hole, or a bay in the boundary.
+LONGEST_EDGE, NEIGHBOURS = 1.3, 14
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
         axis.set(title=title, xlabel=printable(label))
         if view.is_logarithmic:
             axis.set_xscale("log")
+            axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.nanmax(x) < 1e3 * np.nanmin(x) else (1,)))
             axis.xaxis.set_major_formatter("{x:g}")
             axis.xaxis.set_minor_formatter("")
 
@@ -146,7 +149,7 @@ def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> 
     axis.set(xlabel=printable(x_name), ylabel=printable(y_name))
     known = np.isfinite(x + y + field)
     x, y, field = x[known], y[known], field[known]
-    if len(x) and 0.1 < np.ptp(x) / (np.ptp(y) or np.inf) < 10:
+    if len(x) and 0.25 < np.ptp(x) / (np.ptp(y) or np.inf) < 4:
         axis.set_aspect("equal", adjustable="box")
     triangles = _triangles(x, y) if len(view.coordinates) == 2 else None
     if triangles is None:
@@ -162,8 +165,8 @@ def _triangles(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
         return None
     corners = (x + 1j * y)[mesh.triangles]
     edges = np.abs(corners - np.roll(corners, 1, axis=1))
-    shortest = np.repeat(edges.min(axis=1), 3)
-    spacing = np.bincount(mesh.triangles.ravel(), shortest) / np.bincount(mesh.triangles.ravel()).clip(1)
+    nodes = np.column_stack([x, y])
+    spacing = KDTree(nodes).query(nodes, [min(NEIGHBOURS, len(x))])[0][:, 0]
     too_long = edges.max(axis=1) > LONGEST_EDGE * spacing[mesh.triangles].max(axis=1)
     mesh.set_mask(too_long)
     # Inside a filled region there are two triangles to a node. Along a curve there is at most one.

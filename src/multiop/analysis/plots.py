@@ -91,7 +91,7 @@ def plot(
             for param in layout_of(truth).description.params
             if param.size <= 6
         ]
-        heading = "   ".join([f"Sample {index}{note}", *params[:5], f"relative L2 error: {scores}"])
+        heading = "   ".join([f"Sample {index}{note}", f"relative L2 error: {scores}", *params[:5]])
         figure.suptitle(textwrap.fill(printable(heading), int(CHARACTERS_PER_INCH * figure.get_figwidth())))
         if path is not None:
             with replacing(Path(path)) as scratch:

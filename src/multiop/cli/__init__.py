@@ -1,5 +1,6 @@
 """The `multiop` command: parse, call the library, print. Commands import what they need when they run."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -51,6 +52,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", MultiopWarning)
         warnings.showwarning = _show_warning

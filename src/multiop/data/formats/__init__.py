@@ -52,7 +52,8 @@ def check_readable(path: Path) -> None:
 def _blaming(path: Path, kind: Format) -> Iterator[None]:
     """Each format's library fails on a damaged file in its own ways, from KeyError to zlib.error."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"(torch|xarray|scipy|h5netcdf|numpy)\b")
             yield
     except MultiopError:
         raise

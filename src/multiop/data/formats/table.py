@@ -13,21 +13,28 @@ from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
 from multiop.data.formats.table_dialect import MISSING, NUMBER, Dialect, sniff
 from multiop.data.formats.text import read_text
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, warn
 
 MEMBER = re.compile(r"(.*?[^\d_ .\[(=-])?(?:[_ .=]?(\d+)|[_ =\[(]?(-?\d*\.?\d+(?:[eE][+-]?\d+)?)[\])]?)")
 UNNAMED_FAMILY = "values"
-# Word processors and spreadsheets put these where a keyboard has plain ones.
-TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": None, "\x1a": None})
+# A whole cell such as 1 200,5. The separators around it rule out a table that spaces separate.
+SPACED = r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?"
+SPACED_THOUSANDS = re.compile(rf'(?<=[;,"\t]){SPACED}(?=[;,"\t]|$)|^{SPACED}(?=[;,\t])', re.MULTILINE)
+SUMMARY_ROW = re.compile(r'[\s,;|"]*(grand )?(total|sum|average|mean)s?:?[\s"]*[,;|\t ]', re.IGNORECASE)
 
 
 def read(path: Path) -> Contents:
     check_fits(f"Parsing '{path}'", 4 * path.stat().st_size)
-    lines = io.StringIO(read_text(path).translate(TYPOGRAPHY), newline=None).read().split("\n")
+    text = read_text(path)
+    if re.search(r" \d{3}\b", text):
+        text = SPACED_THOUSANDS.sub(lambda number: number[0].replace(" ", ""), text)
+    lines = text.split("\n")
     dialect = sniff(lines, path)
     check_limit(f"The number of columns in '{path}'", dialect.width, MOST_COLUMNS)
     kept = [n for n in range(dialect.first_line, len(lines)) if lines[n].strip(" \t,;|") and lines[n][0] != "#"]
     kept = [n for n in kept if dialect.first_line == 0 or lines[n] != lines[dialect.first_line - 1]]
+    if SUMMARY_ROW.match(lines[kept[-1]]) and not any(SUMMARY_ROW.match(lines[number]) for number in kept[:-1]):
+        warn(f"The last row of '{path}' looks like a summary, and is left out: '{lines[kept.pop()][:60]}'.")
     frame = _parse([lines[number] for number in kept], dialect, path)
 
     names = dialect.header or [f"column_{number}" for number in range(dialect.width)]

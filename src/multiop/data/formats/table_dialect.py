@@ -61,17 +61,20 @@ def sniff(lines: list[str], path: Path) -> Dialect:
         row = split(re.sub(r"^#+ *", "", lines[number]), separator)
         # R leaves the cell above its row names out.
         row = ["", *row] if len(row) == width - 1 and row[-1] and header is None and all(map(_is_text, row)) else row
-        texts = [_is_text(cell) for cell, numeric in zip(row, is_numeric, strict=False) if numeric and cell]
+        cells = [cell for cell, numeric in zip(row, is_numeric, strict=False) if numeric and cell not in MISSING]
+        has_numbers, has_words = not all(map(_is_text, cells)), any(map(_is_text, cells))
         is_full = len(row) >= width and sum(map(bool, row)) >= max(min(2, used), used - 1)
-        if header is not None and any(texts) and all(map(UNITS.fullmatch, row)):
+        if header is None:
+            # Headings may be numbers, but not all of them. Anything shorter than a row is a title.
+            if is_full and (has_words or not (has_numbers or is_comment)):
+                header = row
+            elif len(row) >= width and has_numbers and not (has_words or is_comment):
+                break
+        elif all(map(UNITS.fullmatch, row)):
             units = [cell.strip("[]()-") for cell in row]
-        elif (
-            is_full
-            and (all(texts) if header else any(texts) or (not texts and not is_comment))
-            and (texts or not header)
-        ):
+        elif is_full and has_words and not has_numbers:
             header = row
-        elif not is_comment and (header is not None or (len(row) >= width and not any(texts))):
+        elif not is_comment:
             break
     else:
         raise MultiopError(

@@ -1,10 +1,15 @@
 """Text files, in the encodings that editors and spreadsheets save."""
 
+import io
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
+# Word processors and spreadsheets put these where a keyboard has plain ones.
+TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": None, "\x1a": None})
+
 
 def read_text(path: Path) -> str:
     # A byte-order mark decides, then these in order. Statistical detectors misread short UTF-8 tables.
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read().translate(TYPOGRAPHY)
