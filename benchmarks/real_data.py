@@ -68,4 +68,4 @@ for task in arguments.tasks or TASKS:
     for name, (test_data, baseline) in tests.items():
         result = multiop("evaluate", model, test_data).output
         error, mean = result["relative_l2"], result["training_mean"]
-        print(f"| {name} | {start} | {error:.3g} | {mean:.3g} | {baseline:.3g} | {error / baseline:.2f} |", flush=True)
+        print(f"| {name} | {start} | {error:.3g} | {mean:.3g} | {baseline:.3g} | {error / baseline:.2g} |", flush=True)
