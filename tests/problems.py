@@ -63,6 +63,22 @@ def mesh_arrays(count=30, seed=0):
 MESH = {"params": "slopes", "outputs": "p", "coords": "X"}
 
 
+def labelled_arrays(count=60, seed=0):
+    """Three linear operators, told apart by a label."""
+    random = np.random.default_rng(seed)
+    x, numbers = np.arange(16) / 16, np.arange(count) % 3
+    u = waves(x, random.normal(size=(count, 6)))
+    y = np.array([2 + (j + 1) * np.roll(row, j) for j, row in zip(numbers, u, strict=True)])
+    return {"u": u, "kind": np.array(["a", "b", "c"])[numbers], "y": y, "x": x, "s": x}
+
+
+LABELLED = {"inputs": "u:sample,s", "params": "kind", "outputs": "y:sample,x"}
+
+
+def labelled(count=60, seed=0):
+    return multiop.OperatorData(labelled_arrays(count, seed), **LABELLED)
+
+
 def smoothing(shape, count=60, seed=0, periodic=True):
     """A local nonlinear filter on a grid of any rank."""
     u = np.random.default_rng(seed).normal(size=(count, *shape)).astype(np.float32)

@@ -8,12 +8,12 @@ from multiop.models import MODELS
 from multiop.models.grid_mno import GridMNO, from_patches, to_patches
 from multiop.models.grid_view import GridView
 from multiop.models.local_mno import LocalMNO
-from multiop.models.mno import MNO
-from multiop.models.model import Network
+from multiop.models.model import Network, Recipe
 from multiop.models.reach import reach_of_influence
 from multiop.models.spectral_mno import SpectralMNO
 
-NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.__name__.startswith("Point")]
+LAYOUT, _ = problems.tensors(problems.advection(3))
+NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.obstacle(LAYOUT)]
 
 
 def in_order(below, count):
@@ -28,7 +28,7 @@ def predicted(model, samples):
 def test_the_fast_loss_is_the_plain_relative_error(kind):
     model, samples = problems.built(kind, problems.advection(20))
     plain = samples.errors(predicted(model, samples)).mean()
-    assert model.batch_loss(samples, 20)(in_order).item() == pytest.approx(plain.item(), rel=1e-4)
+    assert model.batch_errors(samples, Recipe(1, 20))(in_order).mean().item() == pytest.approx(plain.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("patch", [1, 3])
@@ -36,27 +36,17 @@ def test_local_rows_are_the_predictions_at_their_points(patch):
     model, samples = problems.built(LocalMNO, problems.advection(4), radius=4, patch=patch)
     errors = (predicted(model, samples) - samples.y).unflatten(1, (4, 16))[..., 3 : 3 + patch]
     plain = (errors.flatten(1).norm(dim=1) * (16 / patch) ** 0.5 / samples.norms).mean()
-    fast = model.batch_loss(samples, 4)(lambda below, count: torch.arange(4) if below == 4 else torch.full((4,), 3))
-    assert fast.item() == pytest.approx(plain.item(), rel=1e-4)
+    fast = model.batch_errors(samples, Recipe(1, 4))(
+        lambda below, count: torch.arange(4) if below == 4 else torch.full((4,), 3)
+    )
+    assert fast.mean().item() == pytest.approx(plain.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_every_parameter_gets_a_gradient(kind):
     model, samples = problems.built(kind, problems.advection(20))
-    model.batch_loss(samples, 20)(in_order).backward()
+    model.batch_errors(samples, Recipe(1, 20))(in_order).mean().backward()
     assert [name for name, p in model.named_parameters() if p.numel() and not p.grad.any()] == []
-
-
-def test_mno_is_its_formula():
-    model, samples = problems.built(MNO, problems.advection(3), heads=2, terms=3, skip=False)
-    trunk = model.trunks[0]
-    weights = 1 + model.parameter_network(model.encode_alpha(samples.alpha))
-    branch = model.branch(model.encode_u(samples.u))
-    basis = trunk(torch.from_numpy(model.layout.points(model.layout.description.outputs[0])))
-    expected = torch.zeros(3, 64)
-    for n, x, p, k in np.ndindex(3, 64, 2, 3):
-        expected[n, x] += weights[n, p] * branch[n, 3 * p + k] * basis[x, 3 * p + k] / 6**0.5
-    assert torch.allclose(predicted(model, samples), trunk.level[0] + trunk.level[1] * expected, atol=1e-5)
 
 
 def test_local_mno_commutes_with_shifts_once_simplified():

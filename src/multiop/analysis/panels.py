@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import SubFigure
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import LogLocator
 from matplotlib.tri import Triangulation
 from scipy.spatial import KDTree
@@ -18,6 +19,7 @@ from multiop.terminal import printable
 
 MOST_VIEWS = 8
 CUTS = 3
+ERROR_RANGE = 1000
 # A triangle this much longer than its nodes' neighbourhoods spans a hole, or a bay in the boundary.
 LONGEST_EDGE, NEIGHBOURS = 1.3, 14
 
@@ -134,6 +136,19 @@ def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
         axis.set_title(titles[position])
         if position in (count - 1, len(axes) - 1):
             row.colorbar(drawn, ax=axis).formatter.set_powerlimits((-3, 4))  # type: ignore[attr-defined]
+
+
+def draw_errors(figure: Figure, axes: list[Axes], view: View, titles: list[str]) -> None:
+    """The target, then each absolute error on one colour scale. It is logarithmic, so that no model hides another."""
+    target, *predictions = view.fields
+    errors = np.abs(np.array(predictions) - target)
+    largest = float(np.nan_to_num(errors, posinf=0).max()) or 1.0
+    colours = {"cmap": "magma", "norm": LogNorm(largest / ERROR_RANGE, largest, clip=True)}
+    figure.colorbar(_map(axes[0], view, target, {"cmap": "viridis"}), ax=axes[0])
+    drawn = [_map(axis, view, error + 1e-30, colours) for axis, error in zip(axes[1:], errors, strict=True)]
+    figure.colorbar(drawn[0], ax=axes, label="absolute error", extend="min", aspect=40)
+    for axis, title in zip(axes, [f"{view.title}: target", *titles], strict=True):
+        axis.set_title(title)
 
 
 def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> Any:

@@ -1,9 +1,11 @@
 """A sample's target beside each surrogate's prediction and error."""
 
+import math
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -13,7 +15,7 @@ from matplotlib.figure import Figure
 from multiop.analysis import panels
 from multiop.atomic import check_writable, replacing
 from multiop.data.matching import Matched
-from multiop.data.operator_data import layout_of
+from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, listing
 from multiop.surrogate.evaluation import sample_errors
 from multiop.surrogate.surrogate import Data, Surrogate
@@ -22,6 +24,9 @@ from multiop.terminal import percent, printable
 PICTURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 CHARACTERS_PER_INCH = 11
 PANEL_INCHES = (4.0, 3.1)
+ERROR_MAPS_PER_ROW = 4
+# Names from files may hold `$`, which Matplotlib would otherwise typeset.
+STYLE: dict[Any, Any] = {"text.parse_math": False, "axes.formatter.use_mathtext": False, "font.size": 9}
 
 
 def check_picture_path(path: Path) -> None:
@@ -57,28 +62,11 @@ def plot(
             f"The models predict different outputs ({listing(map(', '.join, outputs))}). Plot them apart."
         )
 
-    matches = [model._with_outputs(data) for model in models]
-    index, note = _chosen(sample, models[0], matches[0])
-    matches = [matched.rows(np.array([index])) for matched in matches]
-    predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
-    errors = [float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)]
     titles = [printable(name) for name in names]
-
-    truth, trained = matches[0].data, models[0]._layout
-    views = []
-    for output in trained.description.outputs:
-        fields = [truth.dataset[output.name].values[0], *(p[output.name].values[0] for p in predictions)]
-        views += panels.views(
-            output,
-            trained,
-            predictions[0].isel(sample=0),
-            np.stack([f.reshape(fields[1].shape) for f in fields]),
-        )
-    views = views[: panels.MOST_VIEWS]
+    views, errors, truth, title = _compared(models, data, sample)
     columns = max(panels.column_count(view) for view in views)
 
-    # Names from files may hold `$`, which Matplotlib would otherwise typeset.
-    with mpl.rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False, "font.size": 9}):
+    with mpl.rc_context(STYLE):
         figure = Figure(
             figsize=(PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * len(views) + 0.4),
             layout="constrained",
@@ -91,12 +79,56 @@ def plot(
             for param in layout_of(truth).description.params
             if param.size <= 6
         ]
-        heading = "   ".join([f"Sample {index}{note}", f"relative L2 error: {scores}", *params[:5]])
+        heading = "   ".join([title, f"relative L2 error: {scores}", *params[:5]])
         figure.suptitle(textwrap.fill(printable(heading), int(CHARACTERS_PER_INCH * figure.get_figwidth())))
         if path is not None:
-            with replacing(Path(path)) as scratch:
-                FigureCanvasBase(figure).print_figure(scratch, dpi=130)
+            save(figure, Path(path))
     return figure
+
+
+def plot_errors(surrogates: Mapping[str, Surrogate], data: Data, path: Path, subject: str) -> None:
+    """A target beside each surrogate's error map, for the last one's median sample."""
+    views, errors, _, title = _compared(list(surrogates.values()), data, "median", chooser=-1)
+    count = 1 + len(surrogates)
+    rows = math.ceil(count / ERROR_MAPS_PER_ROW)
+    columns = math.ceil(count / rows)
+    with mpl.rc_context(STYLE):
+        figure = Figure(
+            figsize=(0.8 * PANEL_INCHES[0] * columns + 1.5, 0.85 * PANEL_INCHES[1] * rows + 0.3), layout="constrained"
+        )
+        axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+        titles = [f"{printable(name)}: {percent(error)}" for name, error in zip(surrogates, errors, strict=True)]
+        panels.draw_errors(figure, axes, views[-1], titles)
+        figure.suptitle(f"{subject}. {title}, with each model's relative L2 error on it")
+        save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch:
+        FigureCanvasBase(figure).print_figure(scratch, dpi=130)
+
+
+def _compared(
+    models: list[Surrogate], data: Data, sample: int | str, chooser: int = 0
+) -> tuple[list[panels.View], list[float], OperatorData, str]:
+    """One sample's views, each model's error on it, the sample itself and its title."""
+    matches = [model._with_outputs(data) for model in models]
+    index, note = _chosen(sample, models[chooser], matches[chooser])
+    matches = [matched.rows(np.array([index])) for matched in matches]
+    predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
+    errors = [float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)]
+
+    truth, trained = matches[0].data, models[0]._layout
+    views = []
+    for output in trained.description.outputs:
+        fields = [truth.dataset[output.name].values[0], *(p[output.name].values[0] for p in predictions)]
+        views += panels.views(
+            output,
+            trained,
+            predictions[0].isel(sample=0),
+            np.stack([f.reshape(fields[1].shape) for f in fields]),
+        )
+    return views[: panels.MOST_VIEWS], errors, truth, f"Sample {index}{note}"
 
 
 def _chosen(sample: int | str, surrogate: Surrogate, matched: Matched) -> tuple[int, str]:

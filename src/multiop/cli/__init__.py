@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from multiop import __version__, terminal
-from multiop.cli import demo, evaluate, generate, inspect, plot, predict, train
+from multiop.cli import bench, demo, evaluate, generate, inspect, plot, predict, train
 from multiop.errors import MultiopError, MultiopWarning
 
 USER_MISTAKE = 2
@@ -30,6 +30,7 @@ for command in (
     evaluate.evaluate,
     predict.predict,
     plot.plot,
+    bench.bench,
 ):
     app.command()(command)
 

@@ -13,8 +13,11 @@ from multiop.terminal import percent
 
 INTERRUPTED = 130
 MODEL_HELP = (
-    "auto, mno, pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or point-ridge."
+    "auto; pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or point-ridge; or a "
+    "published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, mno-exact or "
+    "mno-alternative."
 )
+PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
 Words = list[str] | None
 
 
@@ -37,6 +40,7 @@ def train(
     ] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help=PRESET_HELP)] = None,
     options: Annotated[
         Words, repeatable("--option", "NAME=VALUE", "A size of the named model, such as width=96.")
     ] = None,
@@ -46,6 +50,8 @@ def train(
     steps: Annotated[int | None, typer.Option(metavar="N", help="A budget in steps, which is reproducible.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default the model's own.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="By default the model's own.")] = None,
+    loss: Annotated[str | None, typer.Option(metavar="relative-l2|mse", help="By default relative-l2.")] = None,
+    optimizer: Annotated[str | None, typer.Option(metavar="soap|adamw", help="By default soap.")] = None,
     seed: Seed = 0,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default PyTorch's choice.")] = None,
     device: Annotated[str, typer.Option(metavar="D", help="A PyTorch device.")] = "cpu",
@@ -81,6 +87,7 @@ def train(
     surrogate = multiop.fit(
         samples,
         model=model,
+        preset=preset,
         time=time,
         steps=steps,
         seed=seed,
@@ -88,6 +95,8 @@ def train(
         options=dict(assignment(text, "--option", "width=96") for text in options or ()),
         learning_rate=learning_rate,
         batch_size=batch_size,
+        loss=loss,
+        optimizer=optimizer,
         threads=threads,
         device=device,
     )

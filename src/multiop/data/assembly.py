@@ -9,8 +9,9 @@ from multiop.data import values as checks
 from multiop.data.axis import SPACING_TOLERANCE, Axis
 from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE, Description, Variable
-from multiop.data.layout import MOST_DISPLACEMENT, displacement
+from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
 from multiop.data.naming import Named, name_axes
+from multiop.data.own_spaces import with_own_spaces
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError, listing, unknown
 
@@ -55,6 +56,8 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         deforms=bool(own) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in own),
         group=roles.group,
     )
+    values = {name: array.values for name, array in arrays.items()}
+    description = with_own_spaces(Layout(description, values | points), values)
     units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
     coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
     dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})
@@ -80,7 +83,7 @@ def _variable(
         categories = _categories(named.name, values, is_declared=named.name in roles.labels)
     else:
         values = checks.as_numbers(named.name, values)
-        checks.check_finite(named.name, named.role, values)
+        checks.check_finite(named.name, values)
         if not per_sample and np.isnan(values).any():
             raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
         if log:

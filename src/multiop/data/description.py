@@ -51,6 +51,9 @@ class Description(Record):
     """The dimensions whose coordinate was given, and the variable that held it. The others are at i/n."""
     deforms: bool = False
     """Whether the samples' own points are one mesh that deforms, so that nodes correspond by number."""
+    sensors_differ: bool = False
+    domains_differ: bool = False
+    """These two say whether the operators that a label names have their own sensors, or their own domains."""
     group: str | None = None
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:

@@ -12,8 +12,9 @@ from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
 from multiop.data.formats import open_file
-from multiop.data.joining import Part, bundled, joined, sample_count
+from multiop.data.joining import bundled, joined, sample_count
 from multiop.data.naming import with_dims
+from multiop.data.own_spaces import Part
 from multiop.data.parameter_table import with_table_rows
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles, split_spec

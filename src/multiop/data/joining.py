@@ -9,10 +9,8 @@ import numpy as np
 from multiop.data import values as checks
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
+from multiop.data.own_spaces import Part, on_united_points
 from multiop.errors import MultiopError
-
-Part = tuple[Contents, dict[str, Array]]
-"""A file, and its chosen variables with every axis named."""
 
 
 def bundled(
@@ -83,7 +81,8 @@ def _check_same(name: str, first: np.ndarray, other: np.ndarray, first_file: Con
         raise MultiopError(
             f"The coordinate '{name}' differs between {first_file.origin} and {file.origin}. Files that are read "
             "together need the same points: interpolate them first, with xarray. If each file is one sample on its own "
-            f"mesh, name the dimensions of the outputs and of '{name}', as in {name}:node,xy."
+            f"mesh, name the dimensions of the outputs and of '{name}', as in {name}:node,xy. If each is another "
+            "operator, give each a label."
         )
 
 
@@ -93,6 +92,7 @@ def sample_count(part: Part) -> int:
 
 def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str]) -> Contents:
     """The chosen rows of each part, end to end. Only those rows are read."""
+    parts = on_united_points(parts, coords)
     (first, chosen), arrays = parts[0], {}
     padded_dims = {d for name in coords if SAMPLE in (dims := chosen[name].dims or ()) for d in dims}
     grids = {dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE}

@@ -10,8 +10,11 @@ from multiop.data.contents import Contents
 from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, described, layout_of
+from multiop.data.own_spaces import placed
 from multiop.data.queries import Query
 from multiop.errors import MultiopError, listing, warn
+
+Points = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_point
     for variable in variables:
         values = data.dataset[variable.name].values
         if variable.role in ("input", "param"):
-            if {*variable.dims, *(coord.name for coord in trained.mesh_of(variable))} & set(moved):
+            has_moved = {*variable.dims, *(coord.name for coord in trained.mesh_of(variable))} & set(moved)
+            if has_moved and description.sensors_differ and variable.role == "input":
+                values = _at_training_sensors(variable, values, moved, back, dims)
+            elif has_moved:
                 resampled.append(variable.name)
                 _check_covers(variable, source, back)
                 values = to_training.carry(own[variable.name], values)
@@ -106,6 +112,21 @@ def _moved_coordinates(
         elif not trained.axis(dim).has_points(found.coordinates[dim]):
             moved[dim] = found.coordinates[dim]
     return moved
+
+
+def _at_training_sensors(
+    variable: Variable, values: np.ndarray, own: Points, union: Points, dims: dict[str, str]
+) -> np.ndarray:
+    for axis, dim in enumerate(variable.dims, start=1):
+        if names := [name for name in own if dims[name] == dim]:
+            found = placed(values, axis, *(np.column_stack([of[name] for name in names]) for of in (own, union)))
+            if found is None:
+                raise MultiopError(
+                    f"Each operator of this model reads '{variable.name}' at its own sensors, but {listing(names)} "
+                    "has other points. Interpolate it to those that its operator had in training."
+                )
+            values = found
+    return values
 
 
 def _check_covers(variable: Variable, source: Layout, needed: dict[str, np.ndarray]) -> None:

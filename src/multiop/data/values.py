@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from multiop.data.description import Role
 from multiop.errors import MultiopError
 
 # Sums of squares must stay finite.
@@ -51,8 +50,8 @@ def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32 if is_short else np.float64, copy=False)
 
 
-def check_finite(name: str, role: Role, values: np.ndarray) -> None:
-    """NaN masks a point of an output or of a sample's own mesh, or the same points of every input."""
+def check_finite(name: str, values: np.ndarray) -> None:
+    """NaN is a mask, and passes unless it covers a whole sample."""
     if float(values.min()) > -LARGEST and float(values.max()) < LARGEST:
         return
     rows = values.reshape(len(values), -1)
@@ -67,13 +66,6 @@ def check_finite(name: str, role: Role, values: np.ndarray) -> None:
         raise MultiopError(
             f"'{name}' is missing (NaN) throughout sample {empty.argmax()} ({empty.sum()} of {len(rows)} "
             "samples are affected). Remove or repair those samples."
-        )
-    stray = (missing & ~missing.all(axis=0)).any(axis=1)
-    if role in ("input", "param") and stray.any():
-        raise MultiopError(
-            f"'{name}' has a missing value (NaN) in sample {stray.argmax()} ({stray.sum()} of {len(rows)} "
-            f"samples are affected). NaN in an input or parameter is allowed only as a mask of the same "
-            "points in every sample. Fill the gaps, or remove those samples."
         )
 
 

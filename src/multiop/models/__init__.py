@@ -1,23 +1,64 @@
-"""The architectures, as PyTorch modules. A new one is a file and a line in `MODELS`."""
+"""The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`."""
 
 from multiop.models.grid_mno import GridMNO
 from multiop.models.kernel import Kernel
+from multiop.models.labelled_model import MultiDeepONetModel
 from multiop.models.local_mno import LocalMNO
-from multiop.models.mno import MNO
 from multiop.models.model import Model
+from multiop.models.own_model import OWN
 from multiop.models.pod_mno import PodMNO
 from multiop.models.pointwise import PointKernel, PointMNO, PointRidge
+from multiop.models.presets import PRESETS
+from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
+from multiop.models.published.mionet import MIONet
+from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
+from multiop.models.published.monet import MONet
+from multiop.models.published.multi_deeponet import MultiDeepONet
+from multiop.models.published.subnetworks import MLP
+from multiop.models.published_models import (
+    AlternativeMNOModel,
+    DeepONetCModel,
+    DeepONetModel,
+    ExactMNOModel,
+    MIONetModel,
+    MNOModel,
+    MONetModel,
+    NetModel,
+    ShallowMONetModel,
+)
 from multiop.models.ridge import Ridge
 from multiop.models.spectral_mno import SpectralMNO
 
-__all__ = ["MODEL_NAMES"]
+__all__ = [
+    "MLP",
+    "MNO",
+    "MODEL_NAMES",
+    "PRESET_NAMES",
+    "AlternativeMNO",
+    "DeepONet",
+    "DeepONetC",
+    "ExactMNO",
+    "MIONet",
+    "MONet",
+    "MultiDeepONet",
+    "Net",
+]
 
 MODELS: dict[str, type[Model]] = {
     "ridge": Ridge,
     "kernel": Kernel,
     "point-ridge": PointRidge,
     "point-kernel": PointKernel,
-    "mno": MNO,
+    "net": NetModel,
+    "deeponet": DeepONetModel,
+    "deeponet-c": DeepONetCModel,
+    "multi-deeponet": MultiDeepONetModel,
+    "mionet": MIONetModel,
+    "monet": MONetModel,
+    "monet-shallow": ShallowMONetModel,
+    "mno": MNOModel,
+    "mno-exact": ExactMNOModel,
+    "mno-alternative": AlternativeMNOModel,
     "point-mno": PointMNO,
     "pod-mno": PodMNO,
     "local-mno": LocalMNO,
@@ -25,7 +66,8 @@ MODELS: dict[str, type[Model]] = {
     "spectral-mno": SpectralMNO,
 }
 MODEL_NAMES = ("auto", *MODELS)
+PRESET_NAMES = tuple(PRESETS)
 
 
 def name_of(model: Model) -> str:
-    return next(name for name, kind in MODELS.items() if type(model) is kind)
+    return next((name for name, kind in MODELS.items() if type(model) is kind), OWN)

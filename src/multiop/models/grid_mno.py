@@ -11,7 +11,7 @@ from multiop.data.layout import Layout
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers import Gate, ParameterNetwork, linear, mix_heads
-from multiop.models.model import BatchLoss, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 from multiop.models.spatial_mixing import SpatialMixing
 
@@ -153,20 +153,20 @@ class GridMNO(Network):
         patches = self.decode(self._coefficients(*self._encoded(u, alpha)))
         return self.view.from_grid(from_patches(patches, self.settings.patch, self.view.shape))
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         patch = self.settings.patch
         if samples.mask is not None or any(n % p for n, p in zip(self.view.shape, patch, strict=True)):
-            return super().batch_loss(samples, batch_size)
+            return super().batch_errors(samples, recipe)
         tokens, constants = self._encoded(samples.u, samples.alpha)
         targets, residuals = self.decode.targets(samples.y, lambda y: to_patches(self.view.to_grid(y), patch))
 
-        def loss(draw: Draw) -> Tensor:
-            rows = draw(len(samples), batch_size)
+        def errors(draw: Draw) -> Tensor:
+            rows = draw(len(samples), recipe.batch_size)
             predicted = self._coefficients(tokens[rows], constants[rows])
             squared = self.decode.squared_error(predicted, targets[rows], residuals[rows])
-            return (squared.flatten(1).sum(dim=1).sqrt() / samples.norms[rows]).mean()
+            return squared.flatten(1).sum(dim=1).sqrt() / samples.norms[rows]
 
-        return loss
+        return errors
 
 
 def _patch_side(points: int, patches: int) -> int:

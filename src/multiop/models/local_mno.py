@@ -12,7 +12,7 @@ from multiop.data.layout import Layout
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers import ConditionedBranch, harmonics
-from multiop.models.model import BatchLoss, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
 from multiop.models.reach import reach_of_influence, whole_radius
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
@@ -168,7 +168,7 @@ class LocalMNO(Network):
         by_point = patches.unflatten(-1, (-1, patch)).transpose(2, 3)
         return self.view.from_grid(by_point[:, index // patch, index - starts[index // patch]])
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
         windows, constants = self.windows(fields), self.encode_constants(constants)
         patch = self.settings.patch
@@ -176,15 +176,15 @@ class LocalMNO(Network):
         known = None if samples.mask is None else self.view.to_grid(samples.mask).unfold(1, patch, 1)
         weights = math.sqrt(self.view.shape[0] / patch) / samples.norms
 
-        def loss(draw: Draw) -> Tensor:
-            rows, starts = draw(len(samples), batch_size), draw(self.windows.starts, batch_size)
+        def errors(draw: Draw) -> Tensor:
+            rows, starts = draw(len(samples), recipe.batch_size), draw(self.windows.starts, recipe.batch_size)
             predicted = self._patches(windows[rows, starts], self.positions[starts], constants[rows])
             difference = predicted - targets[rows, starts].flatten(1).float()
             if known is not None:
                 difference = difference * known[rows, starts].flatten(1)
-            return (difference.norm(dim=1) * weights[rows]).mean()
+            return difference.norm(dim=1) * weights[rows]
 
-        return loss
+        return errors
 
     def simplified(self) -> Self | None:
         if self.windows.ring is None:

@@ -1,8 +1,8 @@
 """What training and `auto` may ask of a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field
@@ -15,10 +15,13 @@ from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 Size = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=64)]
 Count = Annotated[int, Field(ge=0)]
+Loss = Literal["relative-l2", "mse"]
+Optimizer = Literal["soap", "adamw"]
 
 Draw = Callable[[int, int], Tensor]
 """`draw(n, k)` gives k random whole numbers below n, from the run's own stream."""
-BatchLoss = Callable[[Draw], Tensor]
+BatchErrors = Callable[[Draw], Tensor]
+"""Draws a batch, and gives each row's error relative to its sample's norm."""
 
 OWN_POINTS = "each sample has its own points"
 
@@ -28,6 +31,16 @@ class Recipe:
     learning_rate: float
     batch_size: int
     weight_decay: float = 0.0
+    loss: Loss = "relative-l2"
+    optimizer: Optimizer = "soap"
+    schedule: Literal["linear", "cosine"] = "linear"
+    clip: float | None = None
+    """The largest norm of the whole gradient."""
+    averaged: bool = True
+    """Whether the result is a running average of the weights."""
+    operators_per_batch: int | None = None
+    points_per_batch: int | None = None
+    """These two apply to models whose trunk is a network."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +115,11 @@ class Network(Model):
     """What a user may choose."""
 
     @classmethod
+    def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
+        """Why it cannot take such data with these options, though it can with others."""
+        return None
+
+    @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
         """An untrained model, with its sizes and bases taken from the samples."""
         raise NotImplementedError
@@ -113,14 +131,14 @@ class Network(Model):
     def recipe(self, sample_count: int) -> Recipe:
         raise NotImplementedError
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
-        """The mean relative L2 error of a random batch. Models replace it with a cheaper equal."""
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+        """The errors of a random batch. Models replace it with a cheaper equal."""
 
-        def loss(draw: Draw) -> Tensor:
-            batch = samples[draw(len(samples), batch_size)]
-            return batch.errors(self(batch.u.float(), batch.alpha.float(), batch.points)).mean()
+        def errors(draw: Draw) -> Tensor:
+            batch = samples[draw(len(samples), recipe.batch_size)]
+            return batch.errors(self(batch.u.float(), batch.alpha.float(), batch.points))
 
-        return loss
+        return errors
 
     def simplified(self) -> Self | None:
         """A copy with a symmetry made exact, which replaces this model if it validates as well."""

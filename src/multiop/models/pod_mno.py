@@ -7,7 +7,7 @@ from multiop.data.description import Record
 from multiop.data.layout import Layout, width
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.layers import ConditionedBranch, linear
-from multiop.models.model import BatchLoss, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 INPUT_COMPONENTS = 96
@@ -82,15 +82,15 @@ class PodMNO(Network):
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         return self.decode(self.coefficients(self.encode_u(u), self.encode_alpha(alpha)))
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         if samples.has_gaps:
-            return super().batch_loss(samples, batch_size)
+            return super().batch_errors(samples, recipe)
         u, alpha = self.encode_u(samples.u), self.encode_alpha(samples.alpha)
         targets, residuals = self.decode.targets(samples.y)
 
-        def loss(draw: Draw) -> Tensor:
-            rows = draw(len(samples), batch_size)
+        def errors(draw: Draw) -> Tensor:
+            rows = draw(len(samples), recipe.batch_size)
             squared = self.decode.squared_error(self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows])
-            return (squared.sqrt() / samples.norms[rows]).mean()
+            return squared.sqrt() / samples.norms[rows]
 
-        return loss
+        return errors

@@ -9,7 +9,7 @@ from torch import Tensor
 from multiop.data.description import Description, Role, Variable
 from multiop.data.layout import Layout, width
 from multiop.models.kernel import Kernel
-from multiop.models.model import OWN_POINTS, BatchLoss, ClosedForm, Model, Network, Proposal, Recipe
+from multiop.models.model import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
 from multiop.models.pod_mno import PodMNO
 from multiop.models.ridge import Ridge
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
@@ -138,6 +138,6 @@ class PointMNO(Pointwise, Network):
     def recipe(self, sample_count: int) -> Recipe:
         return self.inner.recipe(sample_count * self.layout.description.outputs[0].size)
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         most = MOST_TRAINING_VALUES // (samples.u.shape[1] + samples.alpha.shape[1] + 8)
-        return self.inner.batch_loss(_rows(samples, self.centre, self.spread, most), batch_size)
+        return self.inner.batch_errors(_rows(samples, self.centre, self.spread, most), recipe)

@@ -10,7 +10,7 @@ from multiop.data.layout import Layout
 from multiop.models.bases import Encoder, side_by_side
 from multiop.models.grid_view import GridView, OnGrid
 from multiop.models.layers import ResidualNetwork
-from multiop.models.model import BatchLoss, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 from multiop.models.travel import estimate_travel, wave_geometry
 
@@ -167,17 +167,17 @@ class SpectralMNO(Network):
         grid = tuple(range(2, halved.ndim))
         return self.view.from_grid(torch.fft.irfftn(halved, shape, dim=grid, norm="ortho").movedim(1, -1))
 
-    def batch_loss(self, samples: Samples, batch_size: int) -> BatchLoss:
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         if samples.mask is not None:
-            return super().batch_loss(samples, batch_size)
+            return super().batch_errors(samples, recipe)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
         u, constants = self._spectra(fields), self.encode_constants(constants)
 
-        def loss(draw: Draw) -> Tensor:
-            rows = draw(len(samples), batch_size)
+        def errors(draw: Draw) -> Tensor:
+            rows = draw(len(samples), recipe.batch_size)
             real, imag = self._response(u[rows], constants[rows])
             y = self._spectra(self.view.to_grid(samples.y[rows].float()))
             squared = ((real - y.real).square() + (imag - y.imag).square()).sum(dim=1) @ self.multiplicity
-            return ((squared + 1e-20).sqrt() / samples.norms[rows]).mean()
+            return (squared + 1e-20).sqrt() / samples.norms[rows]
 
-        return loss
+        return errors

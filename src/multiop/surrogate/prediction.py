@@ -69,8 +69,7 @@ def _from_nodes(model: Model, scaling: Scaling, arrays: Arrays, query: Query) ->
     scaled = _finite(torch.cat([model(*batch) for batch in batches]))
     answers = {}
     for output, part in zip(outputs, scaled.split([output.size for output in outputs], dim=1), strict=True):
-        values = scaling.of[output.name].decode(part).numpy()
-        values[:, scaling.of[output.name].lowest.isnan().numpy()] = np.nan
+        values = scaling.of[output.name].decode(part).masked_fill_(scaling.absent(output.name, arrays), np.nan).numpy()
         values = values.reshape(len(values), *output.shape)
         if meshes and query.values:
             own = (layout.with_mesh({name: mesh[i] for name, mesh in meshes.items()}) for i in range(len(values)))

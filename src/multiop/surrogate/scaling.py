@@ -12,6 +12,7 @@ from torch.nn import functional
 from multiop.data.description import Variable
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
+from multiop.data.own_spaces import known_by_label, label_of
 from multiop.errors import MultiopError, unknown
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
@@ -36,6 +37,8 @@ class VariableScaling(nn.Module):
     lowest: Tensor
     highest: Tensor
     mean: Tensor
+    known: Tensor | None
+    """(label, entry), where operators have their own sensors or domains."""
 
     def __init__(self, variable: Variable, layout: Layout) -> None:
         super().__init__()
@@ -47,6 +50,10 @@ class VariableScaling(nn.Module):
         self.entries = 1 if variable.role == "output" and not layout.has_common_nodes else variable.size
         for name in ("lowest", "highest", "mean"):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
+        described, label = layout.description, label_of(layout.description)
+        has_own = {"input": described.sensors_differ, "output": described.domains_differ and not layout.is_ragged}
+        count = len(label.categories or ()) if label and has_own.get(variable.role) else 0
+        self.register_buffer("known", torch.ones(count, variable.size, dtype=torch.bool) if count else None)
 
     def measure(self, values: np.ndarray, training_rows: np.ndarray) -> None:
         if self.variable.categories:
@@ -107,7 +114,17 @@ class Scaling(nn.Module):
         scaling = cls(layout)
         for name, variable in scaling.of.items():
             variable.measure(data.dataset[name].values, training_rows)
+            if variable.known is not None and (label := label_of(layout.description)):
+                arrays = data.dataset[name].values, data.dataset[label.name].values
+                variable.known.copy_(torch.from_numpy(known_by_label(*arrays, label.categories or ())))
         return scaling
+
+    def absent(self, name: str, arrays: Mapping[str, np.ndarray]) -> Tensor:
+        """The entries that had no value in training: for each sample where that depends on its label."""
+        scaling, label = self.of[name], label_of(self.layout.description)
+        if scaling.known is None or label is None:
+            return scaling.lowest.isnan()
+        return ~scaling.known[self.of[label.name].as_tensor(arrays[label.name]).argmax(dim=1)]
 
     def given(self, arrays: Mapping[str, np.ndarray]) -> tuple[Inputs, Params]:
         count = len(next(iter(arrays.values())))
@@ -118,7 +135,7 @@ class Scaling(nn.Module):
                 scaling = self.of[variable.name]
                 scaled = scaling.encode(scaling.as_tensor(arrays[variable.name]))
                 if not variable.categories:
-                    scaled[:, scaling.lowest.isnan()] = 0
+                    scaled.masked_fill_(self.absent(variable.name, arrays), 0)
                 if scaled.isnan().any():
                     raise MultiopError(
                         f"'{variable.name}' is missing (NaN) at points where the training data had values. "

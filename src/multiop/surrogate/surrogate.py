@@ -24,6 +24,7 @@ from multiop.data.rereading import read_for
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import MODELS, name_of
 from multiop.models.model import Model
+from multiop.models.own_model import OWN, OwnModel
 from multiop.surrogate import evaluation, prediction, storage
 from multiop.surrogate.metadata import Metadata, Training
 from multiop.surrogate.provenance import fingerprints
@@ -159,15 +160,18 @@ def _range_of_points(coord: Variable) -> dict[str, Any]:
     return dict(zip(("min", "max"), np.transpose(coord.bounds).squeeze().tolist(), strict=True))
 
 
-def load(path: str | os.PathLike[str]) -> Surrogate:
-    """Open a surrogate file. Nothing in it is unpickled or run."""
+def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) -> Surrogate:
+    """Open a surrogate file. Nothing in it is unpickled or run.
+
+    A file that holds your own module needs `model`: one constructed like it, a copy of which gets the weights.
+    """
     path = Path(path)
     tensors, content = storage.read(path)
 
     def part(prefix: str) -> dict[str, torch.Tensor]:
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
-    if (name := content.get("model")) not in MODELS:
+    if (name := content.get("model")) not in (*MODELS, OWN):
         raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
     try:
         metadata = Metadata.model_validate(content)
@@ -175,12 +179,38 @@ def load(path: str | os.PathLike[str]) -> Surrogate:
         layout = Layout(
             metadata.description, {name: tensors[f"coordinates.{i}"].numpy() for i, name in enumerate(names)}
         )
-        kind = MODELS[metadata.model]
-        with torch.random.fork_rng(devices=[]):
-            model, scaling = kind(layout, kind.Settings.model_validate(metadata.settings)), Scaling(layout)
-        model.load_state_dict(part("model."))
+        restored, scaling = _restored(path, metadata, layout, part("model."), model), Scaling(layout)
         scaling.load_state_dict(part("scaling."))
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
         raise storage.damaged(path, "its tensors and its description disagree") from error
-    return Surrogate(model, scaling, metadata.recipe, metadata.training, seen, held_out)
+    return Surrogate(restored, scaling, metadata.recipe, metadata.training, seen, held_out)
+
+
+def _restored(
+    path: Path, metadata: Metadata, layout: Layout, state: dict[str, torch.Tensor], module: torch.nn.Module | None
+) -> Model:
+    if metadata.model != OWN:
+        if module is not None:
+            raise MultiopError(f"'{path}' holds the built-in model '{metadata.model}'. Leave out model=.")
+        kind = MODELS[metadata.model]
+        with torch.random.fork_rng(devices=[]):
+            model = kind(layout, kind.Settings.model_validate(metadata.settings))
+        model.load_state_dict(state)
+        return model
+    name = metadata.settings["module"]
+    if not isinstance(module, torch.nn.Module):
+        raise MultiopError(
+            f"'{path}' holds the weights of a module of your own, {name}, but no code. Open it from Python with "
+            f"one constructed like it: multiop.load(path, model={name}(…))."
+        )
+    model = OwnModel(layout, module)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip().replace("operators.0.", "")[:300]
+        raise MultiopError(
+            f"The weights in '{path}' are those of a {name}, and do not fit this {type(module).__name__}: {first} "
+            "Construct it as it was for training."
+        ) from error
+    return model

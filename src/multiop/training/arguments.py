@@ -1,17 +1,12 @@
 """Checks on the arguments of `fit`, all made before any work."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 
-from multiop.data.layout import Layout
-from multiop.errors import MultiopError, listing, unknown
-from multiop.models import MODEL_NAMES, MODELS
-from multiop.models.model import Network
+from multiop.errors import MultiopError, unknown
 
 Number = TypeVar("Number", int, float)
 
@@ -26,28 +21,22 @@ def positive(flag: str, value: Any, kind: type[Number]) -> Number | None:
     return None if value is None else kind(value)
 
 
-def check_model(name: str, layout: Layout) -> None:
-    if name not in MODEL_NAMES:
-        raise unknown("model", name, MODEL_NAMES)
-    if name != "auto" and (obstacle := MODELS[name].obstacle(layout)):
-        able = [other for other, kind in MODELS.items() if not kind.obstacle(layout)]
-        raise MultiopError(f"'{name}' does not fit this data: {obstacle}. These models do: {listing(able)}.")
+def checked_budget(time: Any, steps: Any) -> tuple[float | None, int | None]:
+    if time is not None and steps is not None:
+        raise MultiopError("Both --time and --steps are given, but a run has one budget. Keep one of them.")
+    return positive("time", time, float), positive("steps", steps, int)
 
 
-def checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    if not options:
-        return {}
-    kind = MODELS.get(name)
-    if kind is None or not issubclass(kind, Network):
-        networks = listing(other for other, kind in MODELS.items() if issubclass(kind, Network))
-        raise MultiopError(f"'{name}' takes no options. Choose one of {networks} with --model.")
-    for key in set(options) - set(kind.Options.model_fields):
-        raise unknown("option", key, kind.Options.model_fields, f" of {name}")
-    try:
-        return kind.Options.model_validate(options).model_dump()
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise MultiopError(f"The option '{first['loc'][0]}' is {first['input']!r}. {first['msg']}.") from error
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise MultiopError(f"--seed must be a whole number of at least 0, but is {seed!r}.")
+    return int(seed)
+
+
+def one_of(flag: str, value: Any, kind: Any) -> Any:
+    if value is not None and value not in get_args(kind):
+        raise unknown(flag, str(value), get_args(kind))
+    return value
 
 
 def checked_device(name: str) -> torch.device:

@@ -11,12 +11,15 @@ import torch
 from multiop import __version__, terminal
 from multiop.data.operator_data import OperatorData, layout_of, operators_of, recipe_of
 from multiop.errors import MultiopError, warn
+from multiop.models.model import Loss, Optimizer
+from multiop.models.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.surrogate.metadata import Training
 from multiop.surrogate.provenance import fingerprints
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.surrogate import Surrogate
 from multiop.training import arguments, split
 from multiop.training.budget import Budget
+from multiop.training.choice import chosen
 from multiop.training.search import Search, finite
 from multiop.training.validation import Validation
 
@@ -27,7 +30,8 @@ FEWEST_SAMPLES = 3
 def fit(
     data: OperatorData,
     *,
-    model: str = "auto",
+    model: str | torch.nn.Module = "auto",
+    preset: str | None = None,
     time: float | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -35,6 +39,8 @@ def fit(
     options: Mapping[str, Any] | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
+    loss: str | None = None,
+    optimizer: str | None = None,
     threads: int | None = None,
     device: str = "cpu",
     progress: bool = True,
@@ -46,25 +52,28 @@ def fit(
     device and versions give the same weights. `holdout` is a fraction of the samples that no choice sees,
     which `evaluate` scores when given the same data. `options` sets the sizes of a named model. Ctrl-C
     ends the training early, and the best model so far is returned.
+
+    A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
+    be your own module with `forward(u, alpha, x)`; a copy of it is trained.
     """
     if not isinstance(data, OperatorData):
         raise MultiopError(
             f"fit takes an OperatorData, but got {type(data).__name__}. Wrap arrays as "
             "multiop.OperatorData(arrays, inputs=[…], params=[…], outputs=[…]), or open a file with multiop.read."
         )
-    if time is not None and steps is not None:
-        raise MultiopError("Both --time and --steps are given, but a run has one budget. Keep one of them.")
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise MultiopError(f"--seed must be a whole number of at least 0, but is {seed!r}.")
-    time, steps = arguments.positive("time", time, float), arguments.positive("steps", steps, int)
+    (time, steps), seed = arguments.checked_budget(time, steps), arguments.checked_seed(seed)
     threads = arguments.positive("threads", threads, int)
     recipe = {
         "learning_rate": arguments.positive("learning-rate", learning_rate, float),
         "batch_size": arguments.positive("batch-size", batch_size, int),
+        "loss": arguments.one_of("loss", loss, Loss),
+        "optimizer": arguments.one_of("optimizer", optimizer, Optimizer),
     }
     layout = layout_of(data)
-    arguments.check_model(model, layout)
-    options, where = arguments.checked_options(model, options or {}), arguments.checked_device(device)
+    choice, where = chosen(model, preset, options or {}, layout), arguments.checked_device(device)
+    changes = {name: value for name, value in recipe.items() if value is not None}
+    if preset is not None:
+        changes, steps = vars(PAPER_RECIPE) | changes, steps or (None if time else PAPER_STEPS)
 
     budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
     with (
@@ -80,13 +89,19 @@ def fit(
         marks = fingerprints(data)
         validation = Validation(samples[len(training_rows) :], scaling)
         mean_error = validation.of_training_mean()
-        changes = {name: value for name, value in recipe.items() if value is not None}
         search = Search(layout, samples, validation, budget, report, seed, changes)
-        outcome = search.best() if model == "auto" else search.named(model, options)
+        outcome = search.best() if choice.name == "auto" else search.named(choice)
         used_threads = torch.get_num_threads()
 
     run = outcome.run
-    settings = {"model": model, "time": budget.seconds, "steps": steps, "seed": int(seed), "holdout": holdout}
+    settings = {
+        "model": choice.name,
+        "preset": preset,
+        "time": budget.seconds,
+        "steps": steps,
+        "seed": seed,
+        "holdout": holdout,
+    }
     training = Training(
         samples=len(rows),
         validation_samples=len(validation_rows),
@@ -99,7 +114,7 @@ def fit(
         steps=run.steps if run else 0,
         seconds=None if steps else round(budget.elapsed, 2),
         interrupted=budget.interrupted,
-        divergences=sum(entry.run.divergences for entry in search.entries if entry.run is run or model != "auto"),
+        divergences=sum(entry.run.divergences for entry in search.entries if entry.run is run or choice.name != "auto"),
         settings=settings | {"threads": used_threads, "device": str(where)} | (vars(run.recipe) if run else {}),
         versions={
             "multiop": __version__,

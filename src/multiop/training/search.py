@@ -13,10 +13,12 @@ import torch
 from multiop.data.layout import Layout
 from multiop.models import MODELS
 from multiop.models.model import ClosedForm, Model, Network, Proposal
+from multiop.models.own_model import OwnModel
 from multiop.models.samples import Samples
 from multiop.surrogate.metadata import Contender
 from multiop.terminal import Report, percent
 from multiop.training.budget import Budget
+from multiop.training.choice import Choice
 from multiop.training.loop import Run
 from multiop.training.validation import Validation
 
@@ -118,14 +120,17 @@ class Search:
         won = "it led the race on validation error, and " if len(self.entries) > 1 else ""
         return replace(outcome, choice=won + leader.proposal.reason)
 
-    def named(self, name: str, options: dict[str, Any]) -> Outcome:
+    def named(self, choice: Choice) -> Outcome:
         """The model that the user chose, with the closed forms as baselines."""
-        kind, choice = MODELS[name], "it was asked for"
-        self._solve_closed_forms(until=CLOSED_FORMS_UNTIL / 2 if issubclass(kind, Network) else 0.6)
-        if not issubclass(kind, Network):
-            return self._refit(self.solved[name], choice)
-        self.entries = [self._enter(name, kind, Proposal(choice, options))]
-        return self._train(self.entries[0], None)
+        kind, asked = MODELS.get(choice.name, OwnModel), Proposal("it was asked for", choice.options)
+        if choice.module is not None:
+            self.entries = [self._entry(choice.name, OwnModel.around(choice.module, self.layout, self.training), asked)]
+        elif issubclass(kind, Network):
+            self.entries = [self._enter(choice.name, kind, asked)]
+        self._solve_closed_forms(until=CLOSED_FORMS_UNTIL / 2 if self.entries else 0.6)
+        return (
+            self._train(self.entries[0], None) if self.entries else self._refit(self.solved[choice.name], asked.reason)
+        )
 
     def _applicable(self, base: type[Model]) -> Iterable[tuple[str, Any]]:
         return [(n, kind) for n, kind in MODELS.items() if issubclass(kind, base) and not kind.obstacle(self.layout)]
@@ -164,7 +169,10 @@ class Search:
         return replace(outcome, choice=choice)
 
     def _enter(self, name: str, kind: type[Network], proposal: Proposal) -> Entry:
-        model = kind.build(self.layout, self.training, **proposal.options).to(self.samples.y.device)
+        return self._entry(name, kind.build(self.layout, self.training, **proposal.options), proposal)
+
+    def _entry(self, name: str, model: Network, proposal: Proposal) -> Entry:
+        model.to(self.samples.y.device)
         recipe = replace(model.recipe(len(self.training)), **self.recipe_changes)
         return Entry(name, proposal, Run(model, recipe, self.validation.quick, self.seed))
 

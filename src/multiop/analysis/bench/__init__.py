@@ -1,0 +1,1 @@
+"""Training chosen models on chosen families at one budget."""

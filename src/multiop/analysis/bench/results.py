@@ -1,0 +1,77 @@
+"""A benchmark's results, as JSON and as a table."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from multiop.atomic import replacing
+from multiop.data.description import Record
+from multiop.errors import MultiopError
+from multiop.terminal import percent
+
+HEADINGS = ("family", "model", "test", "OOD", "parameters", "steps", "seconds", "paper: test", "paper: OOD")
+CAVEAT = "The paper's figures are for its own data, sizes and recipe. This data is a reconstruction of theirs."
+
+
+class Protocol(Record):
+    """What all runs of one benchmark share."""
+
+    time: float | None
+    steps: int | None
+    samples: int
+    per_operator: int
+    seed: int
+    threads: int | None
+    device: str
+
+
+class Result(Record):
+    family: str
+    model: str
+    file: str
+    test: float | None
+    ood: float | None
+    parameters: int
+    steps: int
+    seconds: float
+    paper_test: float | None
+    paper_ood: float | None
+
+    @property
+    def cells(self) -> list[str]:
+        ours, theirs = (
+            ["" if error is None else percent(error) for error in errors]
+            for errors in ((self.test, self.ood), (self.paper_test, self.paper_ood))
+        )
+        sizes = [f"{self.parameters:,}", f"{self.steps:,}", f"{self.seconds:.0f}"]
+        return [self.family, self.model, *ours, *sizes, *theirs]
+
+
+class Results(Record):
+    format_version: Literal[1] = 1
+    protocol: Protocol
+    results: list[Result] = []
+
+    @classmethod
+    def resumed(cls, folder: Path, protocol: Protocol) -> "Results":
+        path = folder / "results.json"
+        if not path.exists():
+            return cls(protocol=protocol)
+        try:
+            stored = cls.model_validate_json(path.read_bytes())
+        except (ValidationError, OSError) as error:
+            raise MultiopError(f"'{path}' is not a benchmark's results. Choose another folder with -o.") from error
+        if changed := [f"{k} {old}, not {new}" for k, old in stored.protocol if old != (new := getattr(protocol, k))]:
+            raise MultiopError(
+                f"'{folder}' holds a benchmark with {'; '.join(changed)}. Its runs would not be comparable: repeat "
+                "those settings to add to it, or choose another folder with -o."
+            )
+        return stored
+
+    def save(self, folder: Path) -> None:
+        rows = [HEADINGS, ["---"] * len(HEADINGS), *(result.cells for result in self.results)]
+        table = "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{CAVEAT}\n"
+        for name, text in (("results.json", self.model_dump_json(indent=2)), ("table.md", table)):
+            with replacing(folder / name) as scratch:
+                scratch.write_text(text, encoding="utf-8")

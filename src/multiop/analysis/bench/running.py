@@ -1,0 +1,99 @@
+"""Running what a benchmark still lacks."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from multiop import terminal
+from multiop.analysis.bench import paper
+from multiop.analysis.bench.contenders import Contender
+from multiop.analysis.bench.results import Protocol, Result, Results
+from multiop.analysis.plots import plot_errors
+from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.reading import read
+from multiop.equations import FAMILIES
+from multiop.equations.generation import generate
+from multiop.errors import MultiopError, unknown
+from multiop.surrogate.surrogate import load
+from multiop.training import arguments
+from multiop.training.choice import chosen
+from multiop.training.fitting import fit
+from multiop.training.search import finite
+
+
+def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], protocol: Protocol) -> Results:
+    """Each finished run is saved at once. Ctrl-C drops the current one, and raises KeyboardInterrupt."""
+    arguments.checked_device(protocol.device)
+    for family in families:
+        if family not in FAMILIES:
+            raise unknown("family", family, FAMILIES)
+        layout = layout_of(generate(family, samples=2, progress=False))
+        for contender in contenders:
+            chosen(contender.model, contender.preset, contender.options, layout)
+    results = Results.resumed(folder, protocol)
+    try:
+        for name in ("data", "models"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MultiopError(f"Cannot make the folder '{folder}': {error.strerror}. Choose another with -o.") from error
+    results.save(folder)
+
+    for family in families:
+        done = {result.model for result in results.results if result.family == family}
+        pending, picture = [c for c in contenders if c.name not in done], folder / f"{family}.png"
+        if not pending and picture.exists():
+            continue
+        splits = ("train", "test", "ood") if FAMILIES[family].has_ood else ("train", "test")
+        data = {split: _data(folder, family, split, protocol) for split in splits if pending or split == "test"}
+        for contender in pending:
+            terminal.say(f"{family}: {contender.name}")
+            results.results.append(_result(folder, family, contender, data, protocol))
+            picture.unlink(missing_ok=True)
+            results.save(folder)
+        files = {r.model: folder / r.file for r in results.results if r.family == family}
+        if surrogates := {name: load(path) for name, path in files.items() if path.exists()}:
+            plot_errors(surrogates, data["test"], picture, family)
+    return results
+
+
+def _data(folder: Path, family: str, split: str, protocol: Protocol) -> OperatorData:
+    path = folder / "data" / f"{family}-{split}.nc"
+    if not path.exists():
+        if split == "train":
+            data = generate(family, samples=protocol.samples, per_operator=protocol.per_operator, seed=protocol.seed)
+        else:
+            data = generate(family, split=split, seed=protocol.seed)
+        data.save(path)
+    return read(path)
+
+
+def _result(
+    folder: Path, family: str, contender: Contender, data: dict[str, OperatorData], protocol: Protocol
+) -> Result:
+    started = time.monotonic()
+    surrogate = fit(
+        data["train"],
+        model=contender.model,
+        preset=contender.preset,
+        options=contender.options,
+        **protocol.model_dump(exclude={"samples", "per_operator"}),
+    )
+    seconds, facts = time.monotonic() - started, surrogate.describe()
+    if facts["training"]["interrupted"]:
+        raise KeyboardInterrupt
+    file = f"models/{family}-{re.sub('[^a-zA-Z0-9_-]+', '-', contender.name)}.safetensors"
+    surrogate.save(folder / file)
+    errors = {split: finite(surrogate.evaluate(data[split])["relative_l2"]) for split in data if split != "train"}
+    return Result(
+        family=family,
+        model=contender.name,
+        file=file,
+        test=errors["test"],
+        ood=errors.get("ood"),
+        parameters=facts["parameters"],
+        steps=facts["training"]["steps"],
+        seconds=round(seconds, 1),
+        paper_test=paper.error(family, "test", contender.paper_column),
+        paper_ood=paper.error(family, "ood", contender.paper_column),
+    )

@@ -1,0 +1,63 @@
+"""Several operators that a label tells apart, and what they can share."""
+
+from typing import Any
+
+from torch import nn
+
+from multiop.data.layout import Layout
+from multiop.models.bases import Components
+from multiop.models.factors import DeepOptions, Factors
+from multiop.models.model import Size
+from multiop.models.published.multi_deeponet import MultiDeepONet
+from multiop.models.published_model import NO_INPUT, PublishedModel, adopt_components, components_of
+from multiop.models.published_models import Sharing
+from multiop.models.samples import Samples
+from multiop.models.sharing import sharing_obstacle
+
+
+class MultiDeepONetOptions(DeepOptions):
+    width: Size = 64
+    terms: Size = 64
+    share: Sharing | None = None
+    """By default all that the operators' sensors and domains allow."""
+
+
+class MultiDeepONetModel(PublishedModel):
+    Options = MultiDeepONetOptions
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        params = layout.description.params
+        if len(params) != 1 or not params[0].categories:
+            return "its only parameter must be a label that names the operator (--label makes numbers one)"
+        return None if layout.description.inputs else NO_INPUT
+
+    @classmethod
+    def level_count(cls, layout: Layout) -> int:
+        return len(layout.description.params[0].categories or ())
+
+    @classmethod
+    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+        cases = ("both", "trunk", "branch", "none")
+        share = options.share or next(case for case in cases if not sharing_obstacle(layout, case))
+        return super().resolved(layout, samples, options) | {"share": share}
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        count, terms, share = cls.level_count(factors.layout), factors.settings.terms, factors.settings.share
+        inputs = factors.layout.description.inputs
+        return MultiDeepONet(
+            branches=[factors.branch(inputs, terms) for _ in range(1 if share in ("branch", "both") else count)],
+            trunks=[factors.trunk(terms) for _ in range(1 if share in ("trunk", "both") else count)],
+            shape=(count, terms, terms),
+        )
+
+    def adopt(self, samples: Samples, components: dict[str, Components]) -> None:
+        super().adopt(samples, components)
+        if not self.settings.whiten or self.settings.share in ("branch", "both"):
+            return
+        for number, rows in enumerate(samples.alpha.T > 0):
+            if rows.any():
+                own = components_of(self.layout, samples[rows])
+                for operator in self.operators:
+                    adopt_components(operator.get_submodule(f"branches.{number}"), own)

@@ -1,0 +1,59 @@
+"""A user's own module as a model."""
+
+import copy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from multiop.data.description import Record
+from multiop.data.layout import Layout
+from multiop.errors import MultiopError
+from multiop.models.coordinate_network import CoordinateNetwork
+from multiop.models.samples import Samples
+
+OWN = "own"
+
+
+class OwnSettings(Record):
+    module: str
+    """The name of its class, for messages. It is never imported."""
+
+
+class OwnModel(CoordinateNetwork):
+    """A copy of the module for each output, so that the user's own stays as it was."""
+
+    Settings = OwnSettings
+
+    def __init__(self, layout: Layout, module: nn.Module) -> None:
+        copies = [copy.deepcopy(module).float() for _ in layout.description.outputs]
+        super().__init__(layout, OwnSettings(module=type(module).__name__), copies)
+
+    @classmethod
+    def around(cls, module: nn.Module, layout: Layout, samples: Samples) -> Self:
+        model = cls(layout, module).to(samples.y.device)
+        model.adopt_frames(samples)
+        model._try(samples[:2])
+        weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if not weights or any(parameter.is_complex() for parameter in weights):
+            raise MultiopError(
+                f"{model.settings.module} has {'complex' if weights else 'no trainable'} parameters. Training needs "
+                "real ones: keep a complex weight as its two parts, with torch.view_as_real."
+            )
+        return model
+
+    @torch.no_grad()
+    def _try(self, samples: Samples) -> None:
+        """Report a wrong size now, with the sizes that the data has."""
+        name, u, alpha = self.settings.module, samples.u.float(), samples.alpha.float()
+        for (_, operator, frame), points in zip(self.parts, self._points(samples.points), strict=True):
+            x = frame(points)
+            call = f"{name}.forward(u, alpha, x) got the shapes {tuple(u.shape)}, {tuple(alpha.shape)} and "
+            call += str(tuple(x.shape))
+            try:
+                values = operator.eval()(u, alpha, x)
+            except (RuntimeError, TypeError, IndexError, NotImplementedError) as error:
+                raise MultiopError(f"{call}, and failed: {error}") from error
+            found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+            if found != (len(u), x.shape[-2]):
+                raise MultiopError(f"{call}. It must give (sample, point) = {(len(u), x.shape[-2])}, but gave {found}.")

@@ -1,0 +1,104 @@
+"""What the published architectures share as models: sizes from the data, and whitened inputs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import create_model
+from torch import nn
+
+from multiop.data.description import Record
+from multiop.data.layout import Layout, columns
+from multiop.models.bases import Components, principal_components
+from multiop.models.coordinate_network import CoordinateNetwork
+from multiop.models.factors import DeepOptions, Factors, Whitening
+from multiop.models.model import Count
+from multiop.models.samples import Samples
+from multiop.models.sharing import sharing_obstacle
+
+INPUT_COMPONENTS = 96
+
+NO_INPUT = "it reads only input functions, and there is none"
+NO_PARAMETER = "it needs a parameter, and there is none"
+
+
+def with_components(options: type[Record]) -> type[Record]:
+    """The settings of a model with these options: they and each variable's count of components."""
+    return create_model(f"{options.__name__}Settings", __base__=options, components=(dict[str, Count], {}))
+
+
+def components_of(layout: Layout, samples: Samples) -> dict[str, Components]:
+    described = layout.description
+    return {
+        name: principal_components(side[:, span], INPUT_COMPONENTS)
+        for variables, side in ((described.inputs, samples.u), (described.params, samples.alpha))
+        for name, span in columns(variables).items()
+    }
+
+
+def adopt_components(module: nn.Module, components: dict[str, Components]) -> None:
+    for layer in module.modules():
+        if isinstance(layer, Whitening):
+            layer.adopt_each(components)
+
+
+class PublishedModel(CoordinateNetwork):
+    """A subclass gives its `Options`, and `assemble`s its architecture from the subnetworks they describe."""
+
+    Options: ClassVar[type[Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.Settings = with_components(cls.Options)
+
+    def __init__(self, layout: Layout, settings: Any) -> None:
+        modules = [self.assemble(Factors(layout, output, settings)) for output in layout.description.outputs]
+        super().__init__(layout, settings, modules, levels=self.level_count(layout))
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        raise NotImplementedError
+
+    @classmethod
+    def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
+        return sharing_obstacle(layout, options.get("share"))
+
+    @classmethod
+    def level_count(cls, layout: Layout) -> int:
+        return 1
+
+    @classmethod
+    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+        """The options that default to others, or to the data."""
+        if not isinstance(options, DeepOptions):
+            return {}
+        defaults = {
+            "trunk_width": options.width,
+            "trunk_depth": options.depth,
+            "parameter_width": max(1, options.width // 2),
+        }
+        return {name: value for name, value in defaults.items() if getattr(options, name) is None}
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        chosen = cls.Options(**options)
+        settings = chosen.model_dump() | cls.resolved(layout, samples, chosen)
+        components = components_of(layout, samples) if settings.get("whiten") else {}
+        settings["components"] = {name: len(found) for name, found in components.items()}
+        model = cls(layout, cls.Settings(**settings))
+        with torch.no_grad():
+            model.adopt(samples, components)
+        return model
+
+    def adopt(self, samples: Samples, components: dict[str, Components]) -> None:
+        adopt_components(self, components)
+        # A plain network starts small, but a residual one at size 1 in each of its terms.
+        self.adopt_frames(samples, 1 / math.sqrt(self.term_count) if getattr(self.settings, "residual", False) else 1.0)
+
+    @property
+    def term_count(self) -> int:
+        settings = self.settings.model_dump()
+        return math.prod(settings.get(name, 1) for name in ("terms", "branch_terms", "heads"))
+
+    def values_per_point(self) -> int:
+        return max(self.term_count, getattr(self.settings, "trunk_width", 1)) if self.layout.is_ragged else 1

@@ -1,0 +1,193 @@
+"""Each published architecture's options, and how they assemble it for some data."""
+
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from multiop.data.description import Record
+from multiop.data.layout import Layout, width
+from multiop.models.factors import DeepOptions, Factors
+from multiop.models.model import OWN_POINTS, Proposal, Size
+from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
+from multiop.models.published.mionet import MIONet
+from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
+from multiop.models.published.monet import MONet
+from multiop.models.published.subnetworks import Activation
+from multiop.models.published_model import NO_INPUT, NO_PARAMETER, PublishedModel
+from multiop.models.samples import Samples
+from multiop.models.sharing import sharing_obstacle
+
+Sharing = Literal["none", "branch", "trunk", "both"]
+
+
+class NetOptions(Record):
+    branch_terms: Size = 16
+    terms: Size = 16
+    activation: Activation = "relu"
+
+
+class ShallowMONetOptions(NetOptions):
+    heads: Size = 4
+
+
+class DeepONetOptions(DeepOptions):
+    branch_terms: Size = 1
+
+
+class TensorOptions(DeepOptions):
+    heads: Size = 6
+    branch_terms: Size = 96
+    terms: Size = 128
+
+
+class MNOOptions(DeepONetOptions):
+    heads: Size = 6
+    terms: Size = 48
+    share: Sharing = "none"
+
+
+def _shallow_sizes(factors: Factors) -> tuple[int, int, int]:
+    described = factors.layout.description
+    sensors, parameters = (sum(map(width, side)) for side in (described.inputs, described.params))
+    return sensors, parameters, len(factors.layout.periods(factors.output))
+
+
+class NetModel(PublishedModel):
+    Options: ClassVar[type[Record]] = NetOptions
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        return None if layout.description.inputs else NO_INPUT
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        sensors, _, coordinates = _shallow_sizes(factors)
+        return Net(sensors, coordinates, **factors.settings.model_dump(exclude={"components"}))
+
+
+class DeepONetModel(NetModel):
+    Options = DeepONetOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings, inputs = factors.settings, factors.layout.description.inputs
+        return DeepONet(
+            branch=factors.branch(inputs, settings.terms, settings.branch_terms), trunk=factors.trunk(settings.terms)
+        )
+
+
+class DeepONetCModel(PublishedModel):
+    Options = DeepONetOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings, given = factors.settings, factors.layout.description.with_role("param", "input")
+        return DeepONetC(
+            branch=factors.branch(given, settings.terms, settings.branch_terms), trunk=factors.trunk(settings.terms)
+        )
+
+
+class MIONetModel(PublishedModel):
+    """One branch for all parameters, and one for each input."""
+
+    Options = DeepOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        described, terms = factors.layout.description, factors.settings.terms
+        branches = [factors.parameter_network(terms)] if described.params else []
+        sizes = [sum(map(width, described.params))] if described.params else []
+        for number, variable in enumerate(described.inputs):
+            branches.append(factors.further_branch(variable, terms) if number else factors.branch([variable], terms))
+            sizes.append(width(variable))
+        return MIONet(branches=branches, sizes=sizes, trunk=factors.trunk(terms))
+
+
+class ShallowMONetModel(PublishedModel):
+    Options: ClassVar[type[Record]] = ShallowMONetOptions
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        return None if layout.description.params else NO_PARAMETER
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        return MONet.shallow(*_shallow_sizes(factors), **factors.settings.model_dump(exclude={"components"}))
+
+
+class MONetOptions(DeepONetOptions):
+    branch_terms: Size = 2
+    terms: Size = 192
+
+
+class MONetModel(ShallowMONetModel):
+    Options = MONetOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        pairs = factors.settings.branch_terms * factors.settings.terms
+        return MONet(
+            parameter_network=factors.parameter_network(pairs),
+            branch=factors.branch(factors.layout.description.inputs, pairs),
+            trunk=factors.trunk(factors.settings.terms),
+        )
+
+
+def _with_tensor(form: type[ExactMNO], factors: Factors, branch_terms: int) -> ExactMNO:
+    settings = factors.settings
+    return form(
+        parameter_network=factors.parameter_network(settings.heads),
+        branch=factors.branch(factors.layout.description.inputs, branch_terms),
+        trunk=factors.trunk(settings.terms),
+        shape=(settings.heads, branch_terms, settings.terms),
+    )
+
+
+class MNOModel(PublishedModel):
+    Options = MNOOptions
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        # On shared points the POD basis is the best trunk there is, and needs no training.
+        return [Proposal(OWN_POINTS)] if layout.is_ragged else []
+
+    @classmethod
+    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+        terms = options.terms if "terms" in options.model_fields_set else 2 * options.terms
+        without_alpha = {} if layout.description.params else {"heads": 1, "terms": terms}
+        return super().resolved(layout, samples, options) | without_alpha
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings = factors.settings
+        terms, heads, share, inputs = settings.terms, settings.heads, settings.share, factors.layout.description.inputs
+        if share == "both":
+            return _with_tensor(ExactMNO, factors, settings.branch_terms * terms)
+        return MNO(
+            parameter_network=factors.parameter_network(heads),
+            branch=factors.branch(inputs, terms if share == "branch" else heads * terms, settings.branch_terms),
+            trunk=factors.trunk(terms if share == "trunk" else heads * terms),
+            shared_branch=share == "branch",
+        )
+
+
+class ExactMNOModel(ShallowMONetModel):
+    Options = TensorOptions
+    form = ExactMNO
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        reason = sharing_obstacle(layout, "both")
+        return reason.replace("share=both", "it") if reason else super().obstacle(layout)
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        return _with_tensor(cls.form, factors, factors.settings.branch_terms)
+
+    @property
+    def term_count(self) -> int:
+        return self.settings.heads * self.settings.branch_terms
+
+
+class AlternativeMNOModel(ExactMNOModel):
+    form = AlternativeMNO

@@ -1,0 +1,78 @@
+"""Which model `fit` was asked for, checked against the data before any work."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from torch import nn
+
+from multiop.data.layout import Layout
+from multiop.errors import MultiopError, listing, unknown
+from multiop.models import MODEL_NAMES, MODELS
+from multiop.models.model import Network
+from multiop.models.own_model import OWN
+from multiop.models.presets import PRESETS
+from multiop.models.published_models import Sharing
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    module: nn.Module | None = None
+
+
+def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: Layout) -> Choice:
+    choice = checked(model, preset, options)
+    kind = MODELS.get(choice.name)
+    if kind is None:
+        return choice
+    title = f"The preset '{preset}'" if preset else f"'{choice.name}'"
+    able = listing(name for name, other in MODELS.items() if not other.obstacle(layout))
+    if obstacle := kind.obstacle(layout):
+        raise MultiopError(f"{title} does not fit this data: {obstacle}. These models do: {able}.")
+    if issubclass(kind, Network) and (obstacle := kind.option_obstacle(layout, choice.options)):
+        cases = [case for case in get_args(Sharing) if not kind.option_obstacle(layout, {"share": case})]
+        raise MultiopError(
+            f"{title} does not fit this data: {obstacle}. Pass --option share={' or share='.join(cases)}. "
+            f"With their default options, these models fit: {able}."
+        )
+    return choice
+
+
+def checked(model: Any, preset: str | None, options: Mapping[str, Any]) -> Choice:
+    """All that can be checked without the data."""
+    if not isinstance(model, str | nn.Module):
+        raise MultiopError(f"model= takes a name or an instance of torch.nn.Module, but got {model!r}.")
+    if preset is not None:
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        if model not in ("auto", PRESETS[preset].model):
+            raise MultiopError(f"The preset '{preset}' is the model '{PRESETS[preset].model}'. Leave out --model.")
+        model, options = PRESETS[preset].model, {**PRESETS[preset].options, **options}
+    if isinstance(model, nn.Module):
+        if options:
+            raise MultiopError("A module of your own takes no options. Give its sizes when you construct it.")
+        return Choice(OWN, module=model)
+    if model in PRESETS and model not in MODELS:
+        raise MultiopError(f"'{model}' is a preset, not a model. Pass --preset {model}.")
+    if model not in MODEL_NAMES:
+        raise unknown("model", model, MODEL_NAMES)
+    return Choice(model, _checked_options(model, options))
+
+
+def _checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not options:
+        return {}
+    kind = MODELS.get(name)
+    if kind is None or not issubclass(kind, Network):
+        networks = listing(other for other, kind in MODELS.items() if issubclass(kind, Network))
+        raise MultiopError(f"'{name}' takes no options. Choose one of {networks} with --model.")
+    for key in set(options) - set(kind.Options.model_fields):
+        raise unknown("option", key, kind.Options.model_fields, f" of {name}")
+    try:
+        return kind.Options.model_validate(options).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise MultiopError(f"The option '{first['loc'][0]}' is {first['input']!r}. {first['msg']}.") from error

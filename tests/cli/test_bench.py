@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from multiop.analysis.bench import running
+from multiop.equations import generation
+
+QUICK = ("--samples", 100, "--steps", 3)
+SMALL = "mno:width=8,terms=4"
+
+
+@pytest.fixture(autouse=True)
+def few_test_operators(monkeypatch):
+    monkeypatch.setattr(generation, "TEST_OPERATORS", 1)
+
+
+def test_it_resumes_after_an_interruption_and_reports_what_evaluate_does(run, monkeypatch):
+    fit, fitted = running.fit, []
+
+    def fit_all_but_the_second(data, **arguments):
+        fitted.append(arguments["model"])
+        if len(fitted) == 2:
+            raise KeyboardInterrupt
+        return fit(data, **arguments)
+
+    monkeypatch.setattr(running, "fit", fit_all_but_the_second)
+    command = ("bench", "klein-gordon", "--model", SMALL, "--model", "ridge", *QUICK)
+    assert "same command" in run(*command, status=130).err
+    mno, ridge = run(*command, "--json").json["results"]
+    assert fitted == ["mno", "ridge", "ridge"]
+    assert (mno["paper_test"], mno["paper_ood"], ridge["paper_test"]) == (0.0356, 0.073, None)
+
+    folder = Path("multiop-bench")
+    scored = run("evaluate", folder / mno["file"], folder / "data" / "klein-gordon-ood.nc", "--json").json
+    assert scored["relative_l2"] == mno["ood"]
+    assert json.loads((folder / "results.json").read_text())["results"] == [mno, ridge]
+    assert SMALL in (folder / "table.md").read_text() and (folder / "klein-gordon.png").stat().st_size > 10_000
+    assert "steps 3, not 4" in run(*command[:-1], 4, status=2).err
+
+
+def test_the_papers_protocol(run, monkeypatch):
+    plans = []
+
+    def stop(*plan):
+        plans.append(plan)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(running, "run", stop)
+    run("bench", "--paper", status=130)
+    ((_, families, contenders, protocol),) = plans
+    assert (protocol.steps, protocol.per_operator, protocol.samples, len(families)) == (100_000, 50, 51_200, 5)
+    assert [c.preset for c in contenders] == ["deeponet", "deeponet-c", "mionet", "monet", "mno-s", "mno-l"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["heat"], "no family 'heat'"),
+        (["--model", "mno:width"], "Cannot read the options"),
+        (["--model", "mno:wdith=3"], "Did you mean 'width'"),
+        (["--model", "multi-deeponet"], "These models do"),
+        (["--paper", "--model", "mno"], "--preset"),
+        (["--time", 1, "--steps", 1], "one budget"),
+    ],
+)
+def test_mistakes_are_found_before_any_work(run, words, message):
+    assert message in run("bench", *words, status=2).err
+    assert not Path("multiop-bench").exists()
