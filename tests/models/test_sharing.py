@@ -19,7 +19,9 @@ SPACES = {
 def test_sharing_shrinks_the_model_and_each_case_learns():
     sizes = {}
     for share in ("none", "branch", "trunk", "both"):
-        surrogate = problems.fit(problems.labelled(), "multi-deeponet", 200, options=SMALL | {"share": share}, learning_rate=0.02)
+        surrogate = problems.fit(
+            problems.labelled(), "multi-deeponet", 200, options=SMALL | {"share": share}, learning_rate=0.02
+        )
         sizes[share] = surrogate.describe()["parameters"]
         assert surrogate.evaluate(problems.labelled(12, seed=1))["relative_l2"] < 0.06
     assert sizes["both"] < min(sizes["branch"], sizes["trunk"])

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from multiop import __version__, terminal
-from multiop.cli import bench, demo, evaluate, generate, inspect, plot, predict, train
+from multiop.cli import bench, demo, evaluate, generate, inspect, plot, predict, theory, train
 from multiop.errors import MultiopError, MultiopWarning
 
 USER_MISTAKE = 2
@@ -33,6 +33,7 @@ for command in (
     bench.bench,
 ):
     app.command()(command)
+app.add_typer(theory.app, name="theory")
 
 
 def _show_version(wanted: bool) -> None:

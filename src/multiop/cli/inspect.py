@@ -8,6 +8,7 @@ import typer
 import multiop
 from multiop.atomic import replacing
 from multiop.cli.common import AsJson, command_line, numbers, show, show_json, show_table
+from multiop.cli.theory import show_network
 from multiop.cli.train import show_training
 from multiop.errors import MultiopError
 
@@ -23,9 +24,20 @@ def inspect(
     if draft is not None and (draft.suffix.lower() != ".toml" or draft.exists()):
         raise MultiopError(f"--draft needs the name of a new .toml file, but '{draft}' exists or is none.")
     if len(files) == 1 and files[0].suffix.lower() not in (*FORMATS, ".toml") and _may_be_surrogate(files[0]):
-        (show_json if as_json else _show_surrogate)(multiop.load(files[0]).describe())
+        _show_model_file(files[0], as_json)
     else:
         (show_json if as_json else _show_data)(_data_facts(files, draft))
+
+
+def _show_model_file(path: Path, as_json: bool) -> None:
+    from multiop.surrogate import storage
+
+    if storage.NETWORK in storage.read(path)[1]:
+        from multiop.theory import load_network
+
+        (show_json if as_json else show_network)(load_network(path).describe())
+    else:
+        (show_json if as_json else _show_surrogate)(multiop.load(path).describe())
 
 
 def _may_be_surrogate(path: Path) -> bool:

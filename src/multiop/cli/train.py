@@ -14,8 +14,8 @@ from multiop.terminal import percent
 INTERRUPTED = 130
 MODEL_HELP = (
     "auto; pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or point-ridge; or a "
-    "published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, mno-exact or "
-    "mno-alternative."
+    "published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, mno-exact, "
+    "mno-alternative or deep-narrow."
 )
 PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
 Words = list[str] | None
@@ -41,6 +41,7 @@ def train(
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help=PRESET_HELP)] = None,
+    init: Annotated[Path | None, typer.Option(metavar="MODEL", help="A surrogate to train further.")] = None,
     options: Annotated[
         Words, repeatable("--option", "NAME=VALUE", "A size of the named model, such as width=96.")
     ] = None,
@@ -65,7 +66,7 @@ def train(
         raise MultiopError("There is nowhere to save the model. Pass -o model.safetensors.")
     check_writable(save)
     common.check_is_no_source(save, data)
-    _check_is_no_data_file(save)
+    check_is_no_data_file(save)
     samples = multiop.read(
         data,
         inputs=inputs or (),
@@ -88,6 +89,7 @@ def train(
         samples,
         model=model,
         preset=preset,
+        init=init and multiop.load(init),
         time=time,
         steps=steps,
         seed=seed,
@@ -111,7 +113,7 @@ def train(
         raise typer.Exit(INTERRUPTED)
 
 
-def _check_is_no_data_file(save: Path) -> None:
+def check_is_no_data_file(save: Path) -> None:
     from multiop.data.formats import FORMATS
 
     if save.suffix.lower() in (*FORMATS, ".toml"):

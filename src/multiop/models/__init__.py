@@ -9,6 +9,7 @@ from multiop.models.own_model import OWN
 from multiop.models.pod_mno import PodMNO
 from multiop.models.pointwise import PointKernel, PointMNO, PointRidge
 from multiop.models.presets import PRESETS
+from multiop.models.published.deep_narrow import DeepNarrow
 from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
 from multiop.models.published.mionet import MIONet
 from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
@@ -17,6 +18,7 @@ from multiop.models.published.multi_deeponet import MultiDeepONet
 from multiop.models.published.subnetworks import MLP
 from multiop.models.published_models import (
     AlternativeMNOModel,
+    DeepNarrowModel,
     DeepONetCModel,
     DeepONetModel,
     ExactMNOModel,
@@ -35,6 +37,7 @@ __all__ = [
     "MODEL_NAMES",
     "PRESET_NAMES",
     "AlternativeMNO",
+    "DeepNarrow",
     "DeepONet",
     "DeepONetC",
     "ExactMNO",
@@ -59,6 +62,7 @@ MODELS: dict[str, type[Model]] = {
     "mno": MNOModel,
     "mno-exact": ExactMNOModel,
     "mno-alternative": AlternativeMNOModel,
+    "deep-narrow": DeepNarrowModel,
     "point-mno": PointMNO,
     "pod-mno": PodMNO,
     "local-mno": LocalMNO,

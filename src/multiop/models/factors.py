@@ -53,7 +53,7 @@ class Whitening(Encoder):
 
 
 class WithSkip(nn.Module):
-    def __init__(self, network: nn.Module, skip: nn.Linear) -> None:
+    def __init__(self, network: nn.Module, skip: nn.Module) -> None:
         super().__init__()
         self.network, self.skip = network, skip
 

@@ -13,7 +13,9 @@ from multiop.data.layout import Layout, columns
 from multiop.models.bases import Components, principal_components
 from multiop.models.coordinate_network import CoordinateNetwork
 from multiop.models.factors import DeepOptions, Factors, Whitening
-from multiop.models.model import Count
+from multiop.models.low_rank import reduced
+from multiop.models.model import Count, Size
+from multiop.models.published.separable import Separable
 from multiop.models.samples import Samples
 from multiop.models.sharing import sharing_obstacle
 
@@ -23,9 +25,11 @@ NO_INPUT = "it reads only input functions, and there is none"
 NO_PARAMETER = "it needs a parameter, and there is none"
 
 
-def with_components(options: type[Record]) -> type[Record]:
-    """The settings of a model with these options: they and each variable's count of components."""
-    return create_model(f"{options.__name__}Settings", __base__=options, components=(dict[str, Count], {}))
+def settings_for(options: type[Record]) -> type[Record]:
+    """The settings of a model with these options: they, each variable's components, and any rank it was pruned to."""
+    return create_model(
+        f"{options.__name__}Settings", __base__=options, components=(dict[str, Count], {}), rank=(Size | None, None)
+    )
 
 
 def components_of(layout: Layout, samples: Samples) -> dict[str, Components]:
@@ -49,10 +53,16 @@ class PublishedModel(CoordinateNetwork):
     Options: ClassVar[type[Any]]
 
     def __init_subclass__(cls) -> None:
-        cls.Settings = with_components(cls.Options)
+        cls.Settings = settings_for(cls.Options)
 
     def __init__(self, layout: Layout, settings: Any) -> None:
-        modules = [self.assemble(Factors(layout, output, settings)) for output in layout.description.outputs]
+        modules = []
+        for output in layout.description.outputs:
+            module = self.assemble(Factors(layout, output, settings))
+            if settings.rank is not None and isinstance(module, Separable):
+                terms = module.trunk(torch.zeros(1, len(layout.periods(output)))).shape[1]
+                module = reduced(module, *torch.zeros(2, terms, settings.rank))
+            modules.append(module)
         super().__init__(layout, settings, modules, levels=self.level_count(layout))
 
     @classmethod

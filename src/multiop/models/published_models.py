@@ -7,7 +7,8 @@ from torch import nn
 from multiop.data.description import Record
 from multiop.data.layout import Layout, width
 from multiop.models.factors import DeepOptions, Factors
-from multiop.models.model import OWN_POINTS, Proposal, Size
+from multiop.models.model import OWN_POINTS, Proposal, Recipe, Size
+from multiop.models.published.deep_narrow import DeepNarrow
 from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
 from multiop.models.published.mionet import MIONet
 from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
@@ -16,6 +17,8 @@ from multiop.models.published.subnetworks import Activation
 from multiop.models.published_model import NO_INPUT, NO_PARAMETER, PublishedModel
 from multiop.models.samples import Samples
 from multiop.models.sharing import sharing_obstacle
+
+MOST_CARRIED_SENSORS = 2048
 
 Sharing = Literal["none", "branch", "trunk", "both"]
 
@@ -62,7 +65,7 @@ class NetModel(PublishedModel):
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
         sensors, _, coordinates = _shallow_sizes(factors)
-        return Net(sensors, coordinates, **factors.settings.model_dump(exclude={"components"}))
+        return Net(sensors, coordinates, **factors.settings.model_dump(exclude={"components", "rank"}))
 
 
 class DeepONetModel(NetModel):
@@ -74,6 +77,32 @@ class DeepONetModel(NetModel):
         return DeepONet(
             branch=factors.branch(inputs, settings.terms, settings.branch_terms), trunk=factors.trunk(settings.terms)
         )
+
+
+class DeepNarrowOptions(Record):
+    depth: Size = 8
+
+
+class DeepNarrowModel(NetModel):
+    Options = DeepNarrowOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        sensors, _, coordinates = _shallow_sizes(factors)
+        return DeepNarrow(sensors, coordinates, depth=factors.settings.depth)
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        sensors = sum(map(width, layout.description.inputs))
+        too_wide = f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_CARRIED_SENSORS:,}"
+        return too_wide if sensors > MOST_CARRIED_SENSORS else super().obstacle(layout)
+
+    def recipe(self, sample_count: int) -> Recipe:
+        # Every pair of a sample and a point is a row, and a change to one layer reaches all those after it.
+        return Recipe(learning_rate=8e-3 / self.settings.depth, batch_size=32, points_per_batch=16)
+
+    def values_per_point(self) -> int:
+        return sum(map(width, self.layout.description.inputs))
 
 
 class DeepONetCModel(PublishedModel):
@@ -112,7 +141,7 @@ class ShallowMONetModel(PublishedModel):
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
-        return MONet.shallow(*_shallow_sizes(factors), **factors.settings.model_dump(exclude={"components"}))
+        return MONet.shallow(*_shallow_sizes(factors), **factors.settings.model_dump(exclude={"components", "rank"}))
 
 
 class MONetOptions(DeepONetOptions):

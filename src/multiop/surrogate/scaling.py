@@ -1,5 +1,6 @@
 """Between physical values and the scaled, flattened tensors that models see."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -118,6 +119,15 @@ class Scaling(nn.Module):
                 arrays = data.dataset[name].values, data.dataset[label.name].values
                 variable.known.copy_(torch.from_numpy(known_by_label(*arrays, label.categories or ())))
         return scaling
+
+    def widened(self, data: OperatorData, training_rows: np.ndarray) -> Self:
+        """A copy that scales alike, with ranges that cover `data` too."""
+        wider, new = copy.deepcopy(self), self.measured(self.layout, data, training_rows)
+        for name, variable in wider.of.items():
+            is_masked = variable.lowest.isnan()
+            variable.lowest.copy_(variable.lowest.fmin(new.of[name].lowest).masked_fill(is_masked, math.nan))
+            variable.highest.copy_(variable.highest.fmax(new.of[name].highest).masked_fill(is_masked, math.nan))
+        return wider
 
     def absent(self, name: str, arrays: Mapping[str, np.ndarray]) -> Tensor:
         """The entries that had no value in training: for each sample where that depends on its label."""

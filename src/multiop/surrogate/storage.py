@@ -18,6 +18,8 @@ from multiop.errors import MultiopError
 
 FORMAT_VERSION = 1
 KEY = "multiop"
+# The entry that marks a compiled network, which is stored as a surrogate is.
+NETWORK = "network"
 
 
 def _checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:

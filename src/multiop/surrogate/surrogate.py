@@ -129,6 +129,12 @@ class Surrogate:
         title = f"Surrogate: {name_of(self._model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._layout.description)])
 
+    def _rewritten(self, model: Model, how: str) -> "Surrogate":
+        """With another model of the same variables, whose error is not measured."""
+        changes = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
+        training = self._training.model_copy(update=changes)
+        return Surrogate(model, self._scaling, self._recipe, training, self._seen, self._held_out)
+
     def _needs_own_points(self, has_other_points: bool) -> bool:
         return not (has_other_points and self._model.mesh_free)
 
@@ -171,6 +177,8 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
     def part(prefix: str) -> dict[str, torch.Tensor]:
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
+    if storage.NETWORK in content:
+        raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
     if (name := content.get("model")) not in (*MODELS, OWN):
         raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
     try:

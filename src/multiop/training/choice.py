@@ -9,11 +9,12 @@ from torch import nn
 
 from multiop.data.layout import Layout
 from multiop.errors import MultiopError, listing, unknown
-from multiop.models import MODEL_NAMES, MODELS
+from multiop.models import MODEL_NAMES, MODELS, name_of
 from multiop.models.model import Network
 from multiop.models.own_model import OWN
 from multiop.models.presets import PRESETS
 from multiop.models.published_models import Sharing
+from multiop.training.warm_start import network_of
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,18 @@ class Choice:
     name: str
     options: dict[str, Any] = field(default_factory=dict)
     module: nn.Module | None = None
+    """The user's own."""
+    trained: Network | None = None
 
 
-def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: Layout) -> Choice:
+def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: Layout, init: object = None) -> Choice:
+    if init is not None:
+        trained = network_of(init, layout)
+        if model not in ("auto", name_of(trained)) or preset or options:
+            raise MultiopError(
+                f"--init goes on with the {name_of(trained)} as it is. Leave out --model, --preset and --option."
+            )
+        return Choice(name_of(trained), trained=trained)
     choice = checked(model, preset, options)
     kind = MODELS.get(choice.name)
     if kind is None:

@@ -32,6 +32,7 @@ def fit(
     *,
     model: str | torch.nn.Module = "auto",
     preset: str | None = None,
+    init: Surrogate | None = None,
     time: float | None = None,
     steps: int | None = None,
     seed: int = 0,
@@ -54,7 +55,8 @@ def fit(
     ends the training early, and the best model so far is returned.
 
     A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
-    be your own module with `forward(u, alpha, x)`; a copy of it is trained.
+    be your own module with `forward(u, alpha, x)`; a copy of it is trained. `init` is a surrogate whose
+    network is trained further, on data with the same variables and points.
     """
     if not isinstance(data, OperatorData):
         raise MultiopError(
@@ -70,7 +72,8 @@ def fit(
         "optimizer": arguments.one_of("optimizer", optimizer, Optimizer),
     }
     layout = layout_of(data)
-    choice, where = chosen(model, preset, options or {}, layout), arguments.checked_device(device)
+    choice, where = chosen(model, preset, options or {}, layout, init), arguments.checked_device(device)
+    layout = layout if init is None else init._layout
     changes = {name: value for name, value in recipe.items() if value is not None}
     if preset is not None:
         changes, steps = vars(PAPER_RECIPE) | changes, steps or (None if time else PAPER_STEPS)
@@ -84,7 +87,11 @@ def fit(
         groups = _groups(data)
         training_rows, validation_rows, held_out = _split(len(data), holdout, groups, seed)
         rows = np.concatenate([training_rows, validation_rows])
-        scaling = Scaling.measured(layout, data, training_rows)
+        scaling = (
+            Scaling.measured(layout, data, training_rows)
+            if init is None
+            else init._scaling.widened(data, training_rows)
+        )
         samples = scaling.samples(data, rows, groups).to(where)
         marks = fingerprints(data)
         validation = Validation(samples[len(training_rows) :], scaling)
@@ -123,9 +130,8 @@ def fit(
         },
     )
     _warn_of_trouble(training)
-    return Surrogate(
-        outcome.model, scaling, recipe_of(data), training, np.unique(marks[rows]), np.unique(marks[held_out])
-    )
+    seen = np.unique(marks[rows]) if init is None else np.union1d(marks[rows], init._seen)
+    return Surrogate(outcome.model, scaling, recipe_of(data), training, seen, np.unique(marks[held_out]))
 
 
 @contextmanager

@@ -123,7 +123,9 @@ class Search:
     def named(self, choice: Choice) -> Outcome:
         """The model that the user chose, with the closed forms as baselines."""
         kind, asked = MODELS.get(choice.name, OwnModel), Proposal("it was asked for", choice.options)
-        if choice.module is not None:
+        if choice.trained is not None:
+            self.entries = [self._entry(choice.name, choice.trained, Proposal("it was given to train further"))]
+        elif choice.module is not None:
             self.entries = [self._entry(choice.name, OwnModel.around(choice.module, self.layout, self.training), asked)]
         elif issubclass(kind, Network):
             self.entries = [self._enter(choice.name, kind, asked)]

@@ -1,7 +1,7 @@
 """The deep and shallow networks that the published architectures multiply together."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -66,6 +66,10 @@ class MLP(nn.Sequential):
                 layers += [_variance_keeping(width if number else inputs, width), activation_layer(activation)]
         super().__init__(*layers, linear(width if layers else inputs, outputs))
 
+    def __getitem__(self, index: int | slice) -> Any:
+        # Sequential would slice by calling this class's constructor.
+        return nn.Sequential(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
+
 
 def _variance_keeping(inputs: int, outputs: int) -> nn.Linear:
     """He et al. (2015). From PyTorch's default, a deep network's signal fades and it starts slowly."""
@@ -82,9 +86,12 @@ class SummedLinear(nn.Module):
         super().__init__()
         self.copies, self.stacked = copies, linear(inputs, copies * outputs, gain=gain)
 
-    def forward(self, features: Features) -> Features:
+    def summed(self) -> tuple[Tensor, Tensor]:
         weight, bias = (p.unflatten(0, (self.copies, -1)).sum(dim=0) for p in (self.stacked.weight, self.stacked.bias))
-        return nn.functional.linear(features, weight, bias)
+        return weight, bias
+
+    def forward(self, features: Features) -> Features:
+        return nn.functional.linear(features, *self.summed())
 
 
 class WeightedSums(nn.Module):

@@ -1,0 +1,78 @@
+"""The inputs that a construction is valid for, and their truncation to whole numbers."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from gmpy2 import mpq
+
+from multiop.data.description import Record
+from multiop.errors import MultiopError
+from multiop.theory.checks import as_array
+
+
+@dataclass(frozen=True)
+class Box:
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def of(cls, bounds: Any, size: int, name: str = "The box") -> Self:
+        try:
+            lower, upper = (np.broadcast_to(as_array(side), (size,)).copy() for side in bounds)
+        except (TypeError, ValueError) as error:
+            raise MultiopError(f"{name} must be (lower, upper), each one number or {size} of them.") from error
+        if not (np.isfinite(upper - lower) & (lower <= upper)).all():
+            raise MultiopError(f"{name} must be finite, with no lower bound above its upper bound.")
+        return cls(lower, upper)
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.lower / 2 + self.upper / 2
+
+    @property
+    def radius(self) -> np.ndarray:
+        return np.maximum(self.upper - self.centre, self.centre - self.lower)
+
+    def checked(self, inputs: Any) -> np.ndarray:
+        """(…, input) in float64."""
+        values = as_array(inputs)
+        if values.shape[-1:] != (len(self),):
+            raise MultiopError(f"Each row needs {len(self)} inputs, but they have the shape {values.shape}.")
+        outside = np.argwhere(~((self.lower <= values) & (values <= self.upper)))
+        if len(outside):
+            column = outside[0][-1]
+            raise MultiopError(
+                f"Input {column} is {values[tuple(outside[0])]:.9g}, outside its range of {self.lower[column]:.9g} to "
+                f"{self.upper[column]:.9g}, where the answer would be wrong. Compile again with a larger box."
+            )
+        return values
+
+    def probes(self, count: int) -> np.ndarray:
+        """Points at random, of which every fourth is a corner."""
+        shares = np.random.default_rng(0).random((count, len(self)))
+        shares[1::4] = shares[1::4].round()
+        return np.clip(self.lower + shares * (self.upper - self.lower), self.lower, self.upper)
+
+
+class Truncation(Record):
+    """⌊2^κ z⌋ of the input rescaled to z in [−1, 1] or, unless `signed`, ⌊base^κ t⌋ of it as t in [0, 1)."""
+
+    kappa: int
+    base: int = 2
+    signed: bool = True
+
+    def digits(self, box: Box, row: np.ndarray) -> list[int]:
+        scale = self.base**self.kappa
+        units = [(mpq(x) - mpq(c)) / mpq(r or 1) for x, c, r in np.column_stack([row, box.centre, box.radius]).tolist()]
+        if self.signed:
+            return [max(-scale, min(int(scale * z // 1), scale)) for z in units]
+        return [max(0, min(int(scale * (z + 1) // 2), scale - 1)) for z in units]
+
+    def kept(self, box: Box, row: np.ndarray) -> np.ndarray:
+        """The input that the digits stand for."""
+        shares = np.array([digits / self.base**self.kappa for digits in self.digits(box, row)])
+        return box.centre + box.radius * (shares if self.signed else 2 * shares - 1)

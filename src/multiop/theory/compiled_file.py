@@ -1,0 +1,86 @@
+"""A compiled network's file: safetensors, with the metadata and the checksum of a surrogate's."""
+
+import itertools
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from multiop.data.description import Record
+from multiop.errors import MultiopError
+from multiop.surrogate import storage
+from multiop.theory.activations import Activation
+from multiop.theory.box import Box
+from multiop.theory.networks import DenseNetwork, PreciseNetwork
+
+MOST_BITS = 2**24
+
+Network = DenseNetwork | PreciseNetwork
+Facts = TypeVar("Facts", bound=Record)
+
+
+def write(path: Path, network: Network, box: Box, facts: dict[str, Any]) -> None:
+    content = {
+        storage.NETWORK: facts,
+        "activation": network.activation.model_dump(mode="json"),
+        "floating_point_bits": network.precision,
+        "box": [box.lower.tolist(), box.upper.tolist()],
+    }
+    if isinstance(network, DenseNetwork):
+        tensors = {
+            f"layers.{number}.{name}": torch.from_numpy(values)
+            for number, layer in enumerate(network.layers)
+            for name, values in zip(("weight", "bias"), layer, strict=True)
+        }
+    else:
+        tensors = _tables(network)
+    storage.write(path, tensors, content)
+
+
+def _tables(network: PreciseNetwork) -> dict[str, Tensor]:
+    rows = [row for layer in network.layers for row in layer]
+    numbers: dict[int, int] = {}
+    terms = ((n, numbers.setdefault(mantissa, len(numbers)), shift) for row in rows for n, mantissa, shift in row)
+    table = np.fromiter(itertools.chain.from_iterable(terms), np.int32).reshape(-1, 3)
+    mantissas = [m.to_bytes(m.bit_length() // 8 + 1, "little", signed=True) for m in numbers]
+    counts = {"neurons": network.widths, "term_counts": [*map(len, rows)], "mantissa_lengths": [*map(len, mantissas)]}
+    return {name: torch.tensor(values, dtype=torch.int32) for name, values in counts.items()} | {
+        "terms": torch.from_numpy(table),
+        "mantissas": torch.from_numpy(np.frombuffer(b"".join(mantissas), np.uint8).copy()),
+    }
+
+
+def read(path: Path, kind: type[Facts]) -> tuple[Network, Box, Facts]:
+    tensors, content = storage.read(path)
+    if storage.NETWORK not in content:
+        raise MultiopError(f"'{path}' is a surrogate, not a compiled network. Open it with multiop.load.")
+    try:
+        box, activation = Box.of(content["box"], len(content["box"][0])), Activation(**content["activation"])
+        network: Network
+        if "terms" in tensors:
+            network = PreciseNetwork(_layers(tensors), len(box), activation, content["floating_point_bits"])
+            if max(network.precision or 0, int(tensors["terms"][:, 2].abs().max())) > MOST_BITS:
+                raise storage.damaged(path, f"it has numbers of over {MOST_BITS:,} bits")
+        else:
+            parts = (
+                [tensors[f"layers.{i}.{name}"].numpy() for i in range(len(tensors) // 2)] for name in ("weight", "bias")
+            )
+            network = DenseNetwork(list(zip(*parts, strict=True)), activation)
+        return network, box, kind.model_validate(content[storage.NETWORK])
+    except (ValidationError, LookupError, TypeError) as error:
+        raise storage.damaged(path, "its tensors and its description disagree") from error
+
+
+def _runs(items: Any, lengths: Tensor) -> list[Any]:
+    return [items[start:end] for start, end in itertools.pairwise([0, *lengths.cumsum(dim=0).tolist()])]
+
+
+def _layers(tensors: dict[str, Tensor]) -> list[Any]:
+    packed = _runs(tensors["mantissas"].numpy().tobytes(), tensors["mantissa_lengths"])
+    mantissas = [int.from_bytes(part, "little", signed=True) for part in packed]
+    neurons, numbers, shifts = tensors["terms"].T.tolist()
+    terms = list(zip(neurons, map(mantissas.__getitem__, numbers), shifts, strict=True))
+    return _runs(_runs(terms, tensors["term_counts"]), tensors["neurons"])

@@ -1,0 +1,95 @@
+"""Any published architecture as an equal MNO: the re-indexing behind Corollary 4.1."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from multiop.errors import MultiopError, unknown
+from multiop.models.low_rank import fixed_linear
+from multiop.models.published.deeponet import DeepONet, DeepONetC
+from multiop.models.published.mionet import MIONet
+from multiop.models.published.mno import MNO, ExactMNO
+from multiop.models.published.monet import MONet
+from multiop.models.published.multi_deeponet import MultiDeepONet
+
+FOLDS = ("trunk", "branch")
+
+
+class Ones(nn.Module):
+    """The factor of an argument that a model ignores."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.new_ones(*values.shape[:-1], 1)
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.cat([network(values) for network in self], dim=-1)
+
+
+class Multiplied(nn.Module):
+    def __init__(self, networks: Sequence[nn.Module], sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.networks, self.sizes = nn.ModuleList(networks), list(sizes)
+
+    def forward(self, values: Tensor) -> Tensor:
+        pieces = zip(self.networks, values.split(self.sizes, dim=-1), strict=True)
+        return functools.reduce(torch.mul, (network(piece) for network, piece in pieces))
+
+
+def to_mno(model: nn.Module, *, fold: str = "trunk") -> MNO:
+    """A float64 MNO with the same values. A tensor T is folded into the `trunk` or the `branch`.
+
+    A MONet's pairs (i, k) and a MIONet's terms each become one p. A MIONet's first branch must be that of α.
+    """
+    if fold not in FOLDS:
+        raise unknown("fold", fold, FOLDS)
+    convert = next((convert for kind, convert in CONVERSIONS if isinstance(model, kind)), None)
+    if convert is None or isinstance(model, DeepONetC):
+        raise MultiopError(
+            f"A {type(model).__name__} is no sum of products of α, u and x apart. Give a Net, DeepONet, MIONet, "
+            "MONet, MultiDeepONet or any form of the MNO from multiop.models."
+        )
+    return convert(copy.deepcopy(model).double(), fold)
+
+
+def _from_mionet(model: MIONet, _: str) -> MNO:
+    first, *others = model.branches
+    if not others:
+        return MNO(parameter_network=Ones(), branch=first, trunk=model.trunk)
+    return MNO(parameter_network=first, branch=Multiplied(others, model.sizes[1:]), trunk=model.trunk)
+
+
+def _from_exact(model: ExactMNO, fold: str) -> MNO:
+    branch, trunk, tensor = model.branch, model.trunk, model.tensor
+    if fold == "trunk":
+        trunk = nn.Sequential(trunk, fixed_linear(tensor.flatten(0, 1).T))
+    else:
+        branch = nn.Sequential(branch, fixed_linear(tensor.transpose(0, 1).flatten(1)))
+    return MNO(parameter_network=model.parameter_network, branch=branch, trunk=trunk, shared_branch=fold == "trunk")
+
+
+def _from_labelled(model: MultiDeepONet, fold: str) -> MNO:
+    """l_p(α) is the one-hot row itself."""
+
+    def folded(networks: nn.ModuleList, matrices: Tensor) -> nn.Module:
+        return SideBySide(nn.Sequential(networks[j % len(networks)], fixed_linear(m)) for j, m in enumerate(matrices))
+
+    branch = SideBySide(model.branches) if fold == "trunk" else folded(model.branches, model.tensor)
+    trunk = folded(model.trunks, model.tensor.mT) if fold == "trunk" else SideBySide(model.trunks)
+    is_shared = fold == "trunk" and len(model.branches) == 1
+    return MNO(parameter_network=nn.Identity(), branch=branch, trunk=trunk, shared_branch=is_shared)
+
+
+CONVERSIONS: list[tuple[type, Callable[[Any, str], MNO]]] = [
+    (MNO, lambda model, _: model),
+    (MONet, lambda model, _: MNO(parameter_network=model.parameter_network, branch=model.branch, trunk=model.trunk)),
+    (DeepONet, lambda model, _: MNO(parameter_network=Ones(), branch=model.branch, trunk=model.trunk)),
+    (MIONet, _from_mionet),
+    (ExactMNO, _from_exact),
+    (MultiDeepONet, _from_labelled),
+]

@@ -1,0 +1,83 @@
+"""Where a network lies in the class F_NN of Definition 2.6."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from multiop.models.factors import CoordinateFeatures
+from multiop.models.low_rank import Mixed
+from multiop.models.published.deep_narrow import DeepNarrow
+from multiop.models.published.deeponet import DeepONetC
+from multiop.models.published.mionet import MIONet
+from multiop.models.published.multi_deeponet import MultiDeepONet
+from multiop.theory.box import Box
+from multiop.theory.circuit import Circuit
+from multiop.theory.networks import PreciseNetwork
+from multiop.theory.sources import Model, physical_of
+from multiop.theory.tracing import OPERATORS, through
+
+PROBES = 4096
+
+
+def fnn_report(model: Model | PreciseNetwork, box: Any = None, *, output: str | None = None) -> dict[str, Any]:
+    """A network's `inputs`, `outputs`, `depth`, `width`, `nonzeros` and `largest_parameter`, and its output bound.
+
+    That bound on the box lies between `sampled_bound` and `certified_bound`. Consecutive affine maps count as one.
+    An operator model gets such a report for each subnetwork, by name. A surrogate's are in its scaled units.
+    """
+    if isinstance(model, PreciseNetwork):
+        model, box = nn.Sequential(*model.dense().to_sequential()), (0, 1) if box is None else box
+    physical = physical_of(model, box, output)
+    module, whole = copy.deepcopy(physical.module).double().eval(), physical.scaled_box
+    if not isinstance(module, (*OPERATORS, MultiDeepONet)):
+        return _report(module, whole)
+    u, alpha, x = np.split(np.arange(len(whole)), np.cumsum(physical.counts[:2]))
+    networks = _subnetworks(module, u, alpha, x)
+    return {name: _report(net, Box(whole.lower[read], whole.upper[read])) for name, (net, read) in networks.items()}
+
+
+def _subnetworks(
+    module: nn.Module, u: np.ndarray, alpha: np.ndarray, x: np.ndarray
+) -> dict[str, tuple[nn.Module, np.ndarray]]:
+    """Each with the columns that it reads."""
+    if isinstance(module, DeepNarrow):
+        return {"layers": (module.layers, np.concatenate([u, x]))}
+    if isinstance(module, Mixed):
+        return _subnetworks(module.inner, u, alpha, x) | {"trunk": (module.trunk, x)}
+    both, found = np.concatenate([alpha, u]), {}
+    read = {"parameter_network": alpha, "branch": both if isinstance(module, DeepONetC) else u, "trunk": x}
+    for name, child in module.named_children():
+        if not isinstance(child, nn.ModuleList):
+            found[name] = child, read[name]
+            continue
+        pieces = [x if name == "trunks" else u] * len(child)
+        if isinstance(module, MIONet):
+            pieces = np.split(both, np.cumsum(module.sizes)[:-1])
+        found |= {f"{name}.{number}": pair for number, pair in enumerate(zip(child, pieces, strict=True))}
+    return found
+
+
+@torch.no_grad()
+def _report(network: nn.Module, box: Box) -> dict[str, Any]:
+    sampled = float(network(torch.from_numpy(box.probes(PROBES))).abs().max())
+    if isinstance(network, nn.Sequential) and isinstance(features := network[0], CoordinateFeatures):
+        # The class holds what follows the harmonics, which are its inputs.
+        reach = np.concatenate([2 * np.maximum(-box.lower, box.upper), np.ones(2 * sum(features.counts))])
+        network, box = network[1], Box(-reach, reach)
+    circuit = Circuit(box.lower, box.upper)
+    outputs = through(circuit, network, circuit.inputs)
+    layers = [*(step[0] for step in circuit.steps), outputs]
+    parameters = [part for layer in layers for part in (layer.weights, layer.bias)]
+    return {
+        "inputs": len(box),
+        "outputs": len(outputs),
+        "depth": len(layers),
+        "width": max(map(len, layers[:-1]), default=0),
+        "nonzeros": int(sum(map(np.count_nonzero, parameters))),
+        "largest_parameter": float(max(np.abs(part).max(initial=0) for part in parameters)),
+        "sampled_bound": sampled,
+        "certified_bound": float(circuit.bound(outputs).max()),
+    }

@@ -1,0 +1,138 @@
+"""Approximants made of a target's values times fixed hats: Theorems 2.7, 3.6, 3.8 and 3.16. Nothing is trained."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from multiop.errors import MultiopError, listing
+from multiop.models.low_rank import fixed_linear
+from multiop.models.published.mno import ExactMNO
+from multiop.theory import checks
+from multiop.theory.conversion import Ones
+from multiop.theory.hats import Grid, Hats
+from multiop.theory.spaces import SLACK, Discretised, Function, Space, interpolation_error, sampled
+
+MOST_CALLS, MOST_TERMS, MOST_INTERVALS = 1_000_000, 10_000_000, 10**15
+
+
+class Approximant:
+    """Called as its target is. `bound` limits its error, and `resolution` says how it was discretised."""
+
+    def __init__(
+        self, target: Callable[..., Any], arguments: dict[str, Discretised], output: tuple[Space, int] | None
+    ) -> None:
+        self._target, self._arguments = target, arguments
+        self._output = output and Grid(output[0].dimension, output[0].radius, output[1])
+        self.bound = sum(argument.error for argument in arguments.values()) + (
+            interpolation_error(*output) if output else 0
+        )
+        self.resolution: dict[str, Any] = {n: (a.sensor_intervals, a.level_intervals) for n, a in arguments.items()}
+        self.resolution |= {"output": output[1]} if output else {}
+        if (calls := math.prod(argument.levels.dimension + 1 for argument in arguments.values())) > MOST_CALLS:
+            raise MultiopError(f"Each answer would call the target {calls:,} times, but the limit is {MOST_CALLS:,}.")
+
+    def __call__(self, *given: Any) -> Any:
+        if len(given) != max(1, len(self._arguments)):
+            raise MultiopError(f"The approximant takes {listing(self._arguments or ['points'])}, as its target does.")
+        if not self._arguments:
+            return self._interpolated([(1.0, self._target)], given[0])
+        corners = []
+        for argument, function in zip(self._arguments.values(), given, strict=True):
+            indices, hats = argument.levels.active(argument.encode(function))
+            corners.append(list(zip(hats.tolist(), map(argument.lift, argument.levels.place(indices)), strict=True)))
+        terms = [
+            (math.prod(hat for hat, _ in node), self._target(*(function for _, function in node)))
+            for node in itertools.product(*corners)
+        ]
+        if self._output is None:
+            return sum(weight * float(value) for weight, value in terms)
+        return lambda points: self._interpolated(terms, points)
+
+    def _interpolated(self, terms: list[tuple[float, Function]], points: Any) -> np.ndarray:
+        grid, points = self._output, checks.as_array(points)
+        assert grid is not None
+        if points.ndim != 2 or points.shape[1] != grid.dimension or not (np.abs(points) <= SLACK * grid.radius).all():
+            raise MultiopError(
+                f"The points must be rows of {grid.dimension} coordinates from {-grid.radius:g} to {grid.radius:g}."
+            )
+        corners, hats = grid.active(points)
+        nodes, places = np.unique(corners.reshape(-1, grid.dimension), axis=0, return_inverse=True)
+        values = np.sum([weight * sampled(function, grid.place(nodes)) for weight, function in terms if weight], axis=0)
+        return (values[places.reshape(hats.shape)] * hats).sum(axis=1)
+
+    def materialise(self, most_terms: int = MOST_TERMS) -> ExactMNO:
+        """The same approximant as a float64 module of u and α at their sensors, and x, with every term stored."""
+        arguments, output = self._arguments, self._output
+        grids = [argument.levels for argument in arguments.values()] + ([output] if output else [])
+        digits = sum(grid.dimension * math.log10(grid.intervals + 1) for grid in grids)
+        if digits > math.log10(most_terms) + 1e-12:
+            raise MultiopError(f"The model would have about 10^{digits:.1f} terms, but the limit is {most_terms:,}.")
+        points, values = output.nodes() if output else None, []
+        for functions in itertools.product(*(map(a.lift, a.levels.nodes()) for a in arguments.values())):
+            result = self._target(*functions) if arguments else self._target
+            values.append([float(result)] if points is None else sampled(result, points))
+        counts = [arguments[name].levels.count if name in arguments else 1 for name in ("parameter", "input")]
+        shape = counts[0], counts[1], len(values[0])
+        with torch.random.fork_rng(devices=[]):
+            model = ExactMNO(
+                parameter_network=self._network("parameter"),
+                branch=self._network("input"),
+                trunk=Hats(output) if output else Ones(),
+                shape=(1, 1, 1),
+            )
+        model.tensor = nn.Parameter(torch.tensor(np.array(values)).reshape(shape))
+        return model
+
+    def _network(self, name: str) -> nn.Module:
+        if (argument := self._arguments.get(name)) is None:
+            return Ones()
+        projection = [fixed_linear(torch.from_numpy(argument.projection).T)] if argument.space.basis else []
+        return nn.Sequential(*projection, Hats(argument.levels))
+
+
+def lipschitz_approximant(
+    target: Callable[..., Any],
+    *,
+    parameter: Space | None = None,
+    input: Space | None = None,
+    output: Space | None = None,
+    eps: float | None = None,
+    resolution: Mapping[str, Any] | None = None,
+) -> Approximant:
+    """Approximate a Lipschitz target by its values at grid nodes, with a bound on the error.
+
+    The spaces given say what the target is. With `output` alone, it is a function of (point, dimension). Otherwise
+    it takes the `parameter` and `input` functions, and gives a number or, with `output`, a function. It must take
+    every bounded piecewise-linear function, however rough.
+
+    Give `eps`, which is split evenly among the error terms, or a `resolution` such as `{"input": (16, 32),
+    "output": 32}`: the intervals between sensors and between levels, and those of the output's grid.
+    """
+    spaces = {name: space for name, space in (("parameter", parameter), ("input", input)) if space is not None}
+    names = [*spaces, *["output"] * (output is not None)]
+    if not names or (eps is None) == (resolution is None):
+        raise MultiopError("Give at least one of parameter=, input= and output=, and either eps= or resolution=.")
+    if resolution is None:
+        term_count = sum(1 if space.basis else 2 for space in spaces.values()) + (output is not None)
+        share = checks.positive("eps", eps) / term_count
+        arguments = {name: Discretised.within(space, share) for name, space in spaces.items()}
+        intervals = math.ceil(interpolation_error(output, 1) / share) if output else 1
+    else:
+        if set(resolution) != set(names) or any(np.shape(resolution[name]) != (2,) for name in spaces):
+            raise MultiopError(
+                f"resolution needs {listing(names)}: a pair for each function taken, one number for the output."
+            )
+        arguments = {name: Discretised(space, *map(_intervals, resolution[name])) for name, space in spaces.items()}
+        intervals = resolution.get("output", 1)
+    for argument in arguments.values():
+        _intervals(argument.level_intervals)
+    return Approximant(target, arguments, output and (output, _intervals(intervals)))
+
+
+def _intervals(count: Any) -> int:
+    return checks.whole("A grid's intervals", count, 1, MOST_INTERVALS)

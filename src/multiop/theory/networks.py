@@ -1,0 +1,136 @@
+"""Layered networks of affine maps and one activation, and the evaluators that run any of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, cached_property
+from typing import Any
+
+import gmpy2
+import numpy as np
+import torch
+from gmpy2 import mpfr, mpq, mpz
+from torch import Tensor, nn
+
+from multiop.errors import MultiopError
+from multiop.models.layers import linear
+from multiop.theory.activations import Activation
+
+FLOAT64_BITS = 53
+CONSTANT = -1
+
+Term = tuple[int, int, int]
+"""(neuron, mantissa, shift): mantissa · 2^shift times a neuron of the layer before, or times 1 for `CONSTANT`."""
+Row = Sequence[Term]
+
+
+class Float64Sequential(nn.Sequential):
+    """In float32 a compiled network gives wrong values with no sign of it, so this refuses."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if {input.dtype, next(self.parameters()).dtype} != {torch.float64}:
+            raise MultiopError("This network needs float64: in less, its result is wrong. Call .double() on both.")
+        return super().forward(input)
+
+
+@dataclass(frozen=True)
+class DenseNetwork:
+    layers: list[tuple[np.ndarray, np.ndarray]]
+    """The weight and the bias of each."""
+    activation: Activation
+    precision: int | None = FLOAT64_BITS
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(bias) for _, bias in self.layers]
+
+    def to_sequential(self) -> nn.Sequential:
+        modules: list[nn.Module] = []
+        for weight, bias in self.layers:
+            with torch.device("meta"):
+                layer = linear(*weight.shape[::-1])
+            layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)}, assign=True)
+            modules += [layer, self.activation.module()]
+        return Float64Sequential(*modules[:-1])
+
+    @torch.no_grad()
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.to_sequential()(torch.from_numpy(rows))[:, 0].numpy()
+
+
+@dataclass(frozen=True)
+class PreciseNetwork:
+    """Its weights are sums of terms, so that 2^50000 − 1 takes a few bytes."""
+
+    layers: list[Sequence[Row]]
+    inputs: int
+    activation: Activation
+    precision: int | None
+    """The bits of floating point that it needs. With None it is a ReLU network, run in exact arithmetic."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(layer) for layer in self.layers]
+
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
+    @property
+    def width(self) -> int:
+        return max(self.widths[:-1], default=0)
+
+    def __call__(self, inputs: Sequence[Any]) -> Fraction:
+        """The output for one row of whole numbers, fractions or floats."""
+        if len(inputs) != self.inputs:
+            raise MultiopError(f"The network takes {self.inputs} inputs, but got {len(inputs)}.")
+        values = [*map(mpq, inputs), mpq(1)]
+        result = mpq(self._exactly(values) if self.precision is None else self._in_floating_point(values))
+        return Fraction(int(result.numerator), int(result.denominator))
+
+    def _exactly(self, values: list[Any]) -> Any:
+        def rational(row: Row) -> Any:
+            return sum(values[neuron] * mantissa * mpq(2) ** shift for neuron, mantissa, shift in row)
+
+        zero, one = mpz(0), mpz(1)
+        is_whole = self._has_whole_weights and all(value.denominator == 1 for value in values)
+        values = [value.numerator for value in values] if is_whole else values
+        for layer in self.layers[:-1]:
+            if is_whole:
+                sums = [sum([values[n] * m << shift for n, m, shift in row if values[n]], zero) for row in layer]
+            else:
+                sums = [rational(row) for row in layer]
+            values = [*(max(total, zero) for total in sums), one]
+        return rational(self.layers[-1][0])
+
+    @cached_property
+    def _has_whole_weights(self) -> bool:
+        return all(shift >= 0 for layer in self.layers[:-1] for row in layer for _, _, shift in row)
+
+    def _in_floating_point(self, values: list[Any]) -> Any:
+        with gmpy2.context(precision=self.precision):
+            values = [mpfr(value) for value in values]
+            for layer in self._floating_layers:
+                sums = [sum([weight * values[neuron] for neuron, weight in row], mpfr(0)) for row in layer]
+                values = [*map(self.activation.precisely, sums), 1]
+        return sums[0]
+
+    @cached_property
+    def _floating_layers(self) -> list[list[list[tuple[int, Any]]]]:
+        @cache
+        def weight(mantissa: int, shift: int) -> Any:
+            # With no more bits than it has, multiplying by it is cheap.
+            with gmpy2.context(precision=max(2, mantissa.bit_length())):
+                return mpfr(mantissa) * gmpy2.exp2(mpfr(shift, 64))
+
+        return [[[(n, weight(m, shift)) for n, m, shift in row] for row in layer] for layer in self.layers]
+
+    def dense(self) -> DenseNetwork:
+        layers = []
+        for layer, before in zip(self.layers, [self.inputs, *self.widths], strict=False):
+            matrix = np.zeros((len(layer), before + 1))
+            for weights, row in zip(matrix, layer, strict=True):
+                for neuron, mantissa, shift in row:
+                    weights[neuron] += float(mantissa * mpq(2) ** shift)
+            layers.append((matrix[:, :-1].copy(), matrix[:, -1].copy()))
+        return DenseNetwork(layers, self.activation)

@@ -1,0 +1,42 @@
+"""A compiled register network as the start of a `deep-narrow` model."""
+
+import torch
+from torch import nn
+
+from multiop.errors import MultiopError
+from multiop.models.published_models import DeepNarrowModel
+from multiop.surrogate.surrogate import Surrogate
+from multiop.theory.activations import RELU
+from multiop.theory.physical import Physical, published_model
+from multiop.theory.register import register_plan
+from multiop.theory.sources import source_of
+
+FOLDS = 8
+
+
+def to_deep_narrow(surrogate: Surrogate, *, folds: int = FOLDS) -> Surrogate:
+    """A ReLU `net` surrogate as a `deep-narrow` one, which `fit(data, init=…)` trains further.
+
+    It runs in float32, so it is only near the source: within about 4^−folds of its bound.
+    """
+    original, networks = published_model(surrogate), []
+    for output, module, _ in original.parts:
+        box = Physical.of(surrogate, output.name).scaled_box
+        plan = register_plan(source_of(module, (box.lower, box.upper)), folds)
+        if plan.source.activation != RELU:
+            raise MultiopError("Only ReLU layers carry values well enough in float32. Train the net with ReLU.")
+        networks.append([layer for layer in plan.compiled().to_sequential() if isinstance(layer, nn.Linear)])
+    if len(set(map(len, networks))) > 1:
+        raise MultiopError("The outputs compile to different depths, as when one is constant. Train them apart.")
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        model = DeepNarrowModel(
+            original.layout, DeepNarrowModel.Settings.model_validate({"depth": len(networks[0]) - 1})
+        )
+        model.frames.load_state_dict(original.frames.state_dict())
+        for module, network in zip(model.operators, networks, strict=True):
+            layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+            for layer, compiled in zip(layers, network, strict=True):
+                rows, columns = compiled.weight.shape
+                layer.weight.zero_()[:rows, :columns] = compiled.weight
+                layer.bias.zero_()[:rows] = compiled.bias
+    return surrogate._rewritten(model, "it was compiled from a net")

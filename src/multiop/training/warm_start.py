@@ -1,0 +1,39 @@
+"""Starting from a trained surrogate."""
+
+import copy
+
+import numpy as np
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.errors import MultiopError
+from multiop.models import name_of
+from multiop.models.model import Network
+from multiop.surrogate.surrogate import Surrogate
+
+
+def network_of(surrogate: object, found: Layout) -> Network:
+    """A copy of its model, which must fit the new data as it is."""
+    if not isinstance(surrogate, Surrogate):
+        raise MultiopError(f"init= takes a Surrogate, but got {type(surrogate).__name__}. Open one with multiop.load.")
+    model, trained = surrogate._model, surrogate._layout
+    if not isinstance(model, Network):
+        raise MultiopError(
+            f"A {name_of(model)} model is solved in closed form, so there is nothing to train further. Leave out "
+            "--init, and train on the old and the new data together."
+        )
+    roles = "input", "param", "output"
+    old, new = (list(map(_spelled, layout.description.with_role(*roles))) for layout in (trained, found))
+    if old != new or trained.is_ragged != found.is_ragged:
+        raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
+    pairs = zip(trained.description.with_role(*roles), found.description.with_role(*roles), strict=True)
+    for before, now in pairs:
+        if not any(coord.per_sample for coord in trained.mesh_of(before)):
+            known, points = trained.points(before), found.points(now)
+            if known.shape != points.shape or not np.allclose(known, points, atol=1e-6 * np.abs(known).max(initial=0)):
+                raise MultiopError(f"'{now.name}' lies at other points than the model knows. Interpolate it to those.")
+    return copy.deepcopy(model)
+
+
+def _spelled(variable: Variable) -> str:
+    return f"the {variable.role} '{variable.name}' {variable.shape}"
