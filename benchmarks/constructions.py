@@ -97,13 +97,13 @@ def separation(path):
         x, [float(sawtooth(1)([point])) for point in x], color="0.7", lw=3.5, label="sawtooth(1): 8 neurons in 4 layers"
     )
     curves.plot(x, sources.values(following(3), x[:, None]), label="8 neurons in one layer")
-    curves.set(xlabel="x", ylim=(-0.05, 1.35), yticks=(0, 0.5, 1))
-    curves.legend(frameon=False, ncols=2, loc="upper center")
+    curves.set(xlabel="x", ylim=(-0.05, 1.4), yticks=(0, 0.5, 1))
+    curves.legend(frameon=False, loc="upper right")
     for k in range(2, 7):
         distances.plot([k] * 10, [float(sawtooth_distance(k, rival(k, seed))) for seed in range(10)], "C0.")
-    distances.axhline(1 / 64, color="C3", label="the theorem's 1/64")
+    distances.axhline(1 / 64, color="C3")
     distances.set(xlabel="k", ylabel="exact L¹ distance of random rivals", ylim=(0, 0.3), xticks=range(2, 7))
-    distances.legend(frameon=False, loc="center")
+    distances.text(2, 0.025, "the theorem's 1/64", color="C3")
     figure.savefig(path, dpi=110)
 
 

@@ -144,9 +144,9 @@ def draw_errors(figure: Figure, axes: list[Axes], view: View, titles: list[str])
     errors = np.abs(np.array(predictions) - target)
     largest = float(np.nan_to_num(errors, posinf=0).max()) or 1.0
     colours = {"cmap": "magma", "norm": LogNorm(largest / ERROR_RANGE, largest, clip=True)}
-    figure.colorbar(_map(axes[0], view, target, {"cmap": "viridis"}), ax=axes[0])
+    figure.colorbar(_map(axes[0], view, target, {"cmap": "viridis"}), cax=axes[0].inset_axes((1.03, 0, 0.05, 1)))
     drawn = [_map(axis, view, error + 1e-30, colours) for axis, error in zip(axes[1:], errors, strict=True)]
-    figure.colorbar(drawn[0], ax=axes, label="absolute error", extend="min", aspect=40)
+    figure.colorbar(drawn[0], ax=axes, label="absolute error", extend="min", aspect=40, format="%g")
     for axis, title in zip(axes, [f"{view.title}: target", *titles], strict=True):
         axis.set_title(title)
 

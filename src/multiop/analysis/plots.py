@@ -97,7 +97,7 @@ def plot_errors(surrogates: Mapping[str, Surrogate], data: Data, path: Path, sub
             figsize=(0.8 * PANEL_INCHES[0] * columns + 1.5, 0.85 * PANEL_INCHES[1] * rows + 0.3), layout="constrained"
         )
         axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
-        titles = [f"{printable(name)}: {percent(error)}" for name, error in zip(surrogates, errors, strict=True)]
+        titles = [f"{printable(name)}\n{percent(error)}" for name, error in zip(surrogates, errors, strict=True)]
         panels.draw_errors(figure, axes, views[-1], titles)
         figure.suptitle(f"{subject}. {title}, with each model's relative L2 error on it")
         save(figure, path)

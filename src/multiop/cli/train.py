@@ -89,7 +89,7 @@ def train(
         samples,
         model=model,
         preset=preset,
-        init=init and multiop.load(init),
+        init=multiop.load(init) if init else None,
         time=time,
         steps=steps,
         seed=seed,

@@ -74,7 +74,7 @@ class Approximant:
             raise MultiopError(f"The model would have about 10^{digits:.1f} terms, but the limit is {most_terms:,}.")
         points, values = output.nodes() if output else None, []
         for functions in itertools.product(*(map(a.lift, a.levels.nodes()) for a in arguments.values())):
-            result = self._target(*functions) if arguments else self._target
+            result: Any = self._target(*functions) if arguments else self._target
             values.append([float(result)] if points is None else sampled(result, points))
         counts = [arguments[name].levels.count if name in arguments else 1 for name in ("parameter", "input")]
         shape = counts[0], counts[1], len(values[0])
@@ -131,7 +131,7 @@ def lipschitz_approximant(
         intervals = resolution.get("output", 1)
     for argument in arguments.values():
         _intervals(argument.level_intervals)
-    return Approximant(target, arguments, output and (output, _intervals(intervals)))
+    return Approximant(target, arguments, (output, _intervals(intervals)) if output else None)
 
 
 def _intervals(count: Any) -> int:

@@ -25,7 +25,8 @@ def field_width(node: Node, bounds: list[int], kappa: int) -> tuple[int, int]:
 
 
 def field_widths(source: FixedPoint) -> list[int]:
-    kappa, bounds, widths = source.kappa, [2**source.kappa] * len(source.box), []
+    kappa, bounds = source.kappa, [2**source.kappa] * len(source.box)
+    widths: list[int] = []
     for unit in [*source.units, (source.output,)]:
         own, reaches = zip(*(field_width(node, bounds, kappa) for node in unit), strict=True)
         widths += own

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from multiop.data.description import Variable
+from multiop.data.description import Role, Variable
 from multiop.data.layout import Layout
 from multiop.errors import MultiopError
 from multiop.models import name_of
@@ -22,7 +22,7 @@ def network_of(surrogate: object, found: Layout) -> Network:
             f"A {name_of(model)} model is solved in closed form, so there is nothing to train further. Leave out "
             "--init, and train on the old and the new data together."
         )
-    roles = "input", "param", "output"
+    roles: tuple[Role, ...] = "input", "param", "output"
     old, new = (list(map(_spelled, layout.description.with_role(*roles))) for layout in (trained, found))
     if old != new or trained.is_ragged != found.is_ragged:
         raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
