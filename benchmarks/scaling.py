@@ -15,7 +15,7 @@ import multiop
 FAMILY, PER_OPERATOR = "klein-gordon", 50
 WIDTHS = (12, 18, 27, 40, 60, 90)
 OPERATORS = (8, 16, 32, 64, 128, 512)
-# Branch and trunk widths that come to about 62,000 parameters, as the width 60 does.
+# Branch and trunk widths that come to about 58,000 parameters, as the width 60 does.
 DIVISIONS = ((20, 83), (42, 73), (60, 60), (72, 42), (81, 20))
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -36,7 +36,7 @@ def measured(width=60, trunk_width=None, operators=OPERATORS[-1]):
         if not data:
             data["train"] = multiop.generate(FAMILY, samples=PER_OPERATOR * OPERATORS[-1], per_operator=PER_OPERATOR)
             data["test"] = multiop.generate(FAMILY, split="test")
-        # One recipe for all, where the default would change with the number of samples.
+        # The default rate and batch would change with the number of samples.
         recipe = {"steps": arguments.steps, "learning_rate": 1e-2, "batch_size": 256}
         surrogate = multiop.fit(data["train"][: PER_OPERATOR * operators], model="mno", options=options, **recipe)
         facts, test = surrogate.describe(), surrogate.evaluate(data["test"])["relative_l2"]

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from multiop.analysis.bench import running
+from multiop.analysis.bench import paper, running
+from multiop.analysis.bench.contenders import contenders
 from multiop.equations import generation
 
 QUICK = ("--samples", 100, "--steps", 3)
-SMALL = "mno:width=8,terms=4"
+SMALL = "mno:terms=4,width=8"
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +30,25 @@ def test_it_resumes_after_an_interruption_and_reports_what_evaluate_does(run, mo
     assert "same command" in run(*command, status=130).err
     mno, ridge = run(*command, "--json").json["results"]
     assert fitted == ["mno", "ridge", "ridge"]
-    assert (mno["paper_test"], mno["paper_ood"], ridge["paper_test"]) == (0.0356, 0.073, None)
 
     folder = Path("multiop-bench")
-    scored = run("evaluate", folder / mno["file"], folder / "data" / "klein-gordon-ood.nc", "--json").json
+    scored = run("evaluate", folder / mno["file"], folder / "data" / "klein-gordon-ood-seed-0.nc", "--json").json
     assert scored["relative_l2"] == mno["ood"]
     assert json.loads((folder / "results.json").read_text())["results"] == [mno, ridge]
     assert SMALL in (folder / "table.md").read_text() and (folder / "klein-gordon.png").stat().st_size > 10_000
-    assert "steps 3, not 4" in run(*command[:-1], 4, status=2).err
+    assert "--steps 3" in run(*command[:-1], 4, status=2).err
+
+    (folder / "results.json").unlink()
+    (result,) = run("bench", "klein-gordon", "--model", "ridge", "--samples", 40, "--steps", 1, "--json").json[
+        "results"
+    ]
+    assert run("inspect", folder / result["file"], "--json").json["training"]["samples"] == 40
+
+
+def test_the_papers_figures_stand_beside_their_counterparts():
+    found = contenders(["mno", "mno:width=192,heads=10", "mno:heads=10, width=192", "monet", "mno:width=4"], ["mno-l"])
+    columns = [contender.paper_column for contender in found]
+    assert [paper.error("klein-gordon", "test", column) for column in columns] == [0.0356, 0.025, 0.0453, None, 0.025]
 
 
 def test_the_papers_protocol(run, monkeypatch):

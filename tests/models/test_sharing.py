@@ -83,3 +83,26 @@ def test_a_gap_in_some_samples_of_one_operator_is_refused():
     arrays["u"][4, 2] = np.nan
     with pytest.raises(multiop.MultiopError, match="sample 4"):
         multiop.OperatorData(arrays, **problems.LABELLED)
+
+
+@pytest.mark.parametrize("named_like_dims", [True, False])
+@pytest.mark.parametrize("end", [1, 3])
+def test_each_operator_is_interpolated_from_its_own_points_alone(run, end, named_like_dims):
+    sensors, points = SPACES["short"]
+    spaces = {"first": (sensors, points), "second": (sensors, np.linspace(0, end, 17))}
+    write_operators("train", spaces, named_like_dims=named_like_dims)
+    write_operators("finer", {"first": (sensors, np.linspace(0, 1, 31))}, named_like_dims=named_like_dims)
+    run("train", "train.toml", "--model", "kernel", "-o", "m.safetensors")
+    assert run("evaluate", "m.safetensors", "finer/first.nc", "--json").json["relative_l2"] < 1e-5
+    surrogate, given = multiop.load("m.safetensors"), {"u": np.tile(sensors, (40, 1)), "kind": "first"}
+    assert surrogate.predict(given).y.dropna("x").shape == (40, len(points))
+    assert np.isnan(surrogate.predict(given, at={"x": [0.5, end]}).y[0]).values.tolist() == [
+        False,
+        end > 1,
+    ]
+
+
+def test_points_that_differ_only_by_float32_rounding_are_one(run):
+    points = np.linspace(100, 101, 19)
+    write_operators("train", {"coarse": (points, points[::2].astype(np.float32)), "fine": (points, points)})
+    assert multiop.read("train.toml").dataset.sizes["x"] == 19

@@ -119,6 +119,11 @@ def test_a_materialised_functional_on_a_basis():
     assert value.item() == pytest.approx(approximant(lambda x: 0.3 * BASIS[0](x)), abs=1e-12)
 
 
+def test_point_evaluation():
+    functional = lipschitz_approximant(lambda f: f(np.array([[0.3]])), input=Space(), eps=0.1)
+    assert functional(np.sin) == pytest.approx(np.sin(0.3), abs=1e-3)
+
+
 def coarse():
     return lipschitz_approximant(family, **SPACES, resolution={"parameter": (6, 32), "input": (16, 32), "output": 4})
 
@@ -134,6 +139,9 @@ def coarse():
         (lambda: lipschitz_approximant(family, **SPACES), "either eps"),
         (lambda: lipschitz_approximant(max, input=Space(basis=BASIS), eps=1)(u), "no combination"),
         (lambda: lipschitz_approximant(max, input=Space(basis=BASIS), resolution={"input": (2, 3)})(u), "cannot tell"),
+        (lambda: lipschitz_approximant(lambda x: np.sin(30 * x), output=Space(), eps=0.1)(X), "output has a slope"),
+        (lambda: lipschitz_approximant(lambda f: np.nan, input=Space(), eps=1)(np.sin), "one finite number"),
+        (lambda: lipschitz_approximant(lambda f: f, input=Space(), eps=1)(np.sin), "give output="),
         (lambda: network_size("3.9", 0.1), "no theorem"),
         (lambda: network_size("3.8", 2), "eps must be"),
     ],

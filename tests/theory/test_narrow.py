@@ -144,7 +144,7 @@ def test_a_plain_network_is_the_case_without_products(activation, options):
         (lambda: compile_narrow(sources.net(64, 2, 16, 16), encoding="rotating"), r"depth 862,\d+.*MB"),
         (lambda: compile_narrow(sources.mlp(3, 1, activation="tanh")), "takes a Net"),
         (lambda: compile_narrow(sources.mlp(3, 2)), "one output"),
-        (lambda: compile_narrow(sources.net(3, 1, 2, 2, Polynomial([0, 0, 1])), (-1e6, 1e6)), "cannot decode"),
+        (lambda: compile_narrow(sources.net(3, 1, 2, 2, Polynomial([0, 0, 1])), (-300, 300)), "cannot decode"),
         (lambda: Polynomial([1, 2, 0]), "degree from 2"),
         (lambda: compile_register("net"), "must be a module"),
     ],

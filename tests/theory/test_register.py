@@ -54,9 +54,10 @@ def test_the_export_is_plain_float64_layers():
     ("attempt", "message"),
     [
         (lambda: compile_register(sources.net(3, 1, 2, 2), precision=24), "53 bits.*With 24 bits"),
-        (lambda: compile_register(sources.net(3, 1, 2, 2))([0, 0, 1.001, 0]), "Input 2 is 1.001, outside"),
-        (lambda: compile_register(sources.net(3, 1, 2, 2))([0, 0, np.nan, 0]), "Input 2 is nan"),
+        (lambda: compile_register(sources.net(3, 1, 2, 2))([0, 0, 1.001, 0]), r"Input 2 \('u'\) is 1.001, outside"),
+        (lambda: compile_register(sources.net(3, 1, 2, 2))([0, 0, np.nan, 0]), "is nan.*masked"),
         (lambda: compile_register(sources.net(3, 1, 2, 2))([0, 0]), "needs 4 inputs"),
+        (lambda: compile_register(sources.net(3, 1, 2, 2), precision="float32"), "in bits"),
         (lambda: compile_register(sources.net(3, 1, 2, 2), (1, -1)), "no lower bound above"),
         (lambda: compile_register(sources.net(3, 1, 2, 2, "sigmoid"), tol=1e-14), "errs by"),
         (lambda: compile_register(sources.net(3, 1, 2, 2, Polynomial([0, 0, 1]))), "no polynomial"),

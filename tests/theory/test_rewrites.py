@@ -5,7 +5,7 @@ import torch
 
 from multiop import MultiopError
 from multiop.models import MLP, MNO, MONet, MultiDeepONet
-from multiop.theory import clip, clipping_network, fnn_report, orthonormalise, prune, quantise, to_mno
+from multiop.theory import clip, clipping_network, compile_register, fnn_report, orthonormalise, prune, quantise, to_mno
 
 SEPARABLE = [name for name in sources.SMALL if name not in ("mlp", "deeponet-c")]
 U, ALPHA, X = (torch.from_numpy(sources.rows(*shape, seed)) for seed, shape in enumerate([(60, 3), (60, 2), (40, 1)]))
@@ -81,6 +81,16 @@ def test_pruning_changes_a_model_by_its_dropped_singular_values(name, rank):
     assert (smaller(U, ALPHA, X) - values).square().mean().sqrt().item() == pytest.approx(error, abs=1e-10)
     assert error == pytest.approx(torch.linalg.svdvals(values / values.numel() ** 0.5)[rank:].norm().item(), abs=1e-10)
     assert quantise(smaller, tol=1e-3).certificate <= 1e-3
+    assert name == "deeponet-c" or torch.allclose(to_mno(smaller)(U, ALPHA, X), smaller(U, ALPHA, X))
+
+
+def test_the_results_are_sources_too():
+    net, inputs = model_of("net"), sources.rows(5, 4)
+    np.testing.assert_allclose(quantise(to_mno(net), tol=1e-8)(inputs), sources.values(net, inputs), atol=1e-8)
+    assert fnn_report(compile_register(net, folds=3))["width"] == 4 + 5
+    assert prune(net, U, None, X, rank=1)[1] == prune(net, U, ALPHA, X, rank=1)[1]
+    labelled = MultiDeepONet(branches=[sources.mlp(3, 4)] * 2, trunks=[sources.mlp(1, 4)], shape=(2, 4, 4))
+    assert [of["inputs"] for of in fnn_report(labelled).values()] == [3, 3, 1]
 
 
 def test_pruning_all_pairs_is_the_svd_of_the_stacked_orthonormal_coefficients():
@@ -117,6 +127,7 @@ def test_an_operator_gets_a_report_for_each_subnetwork():
     ("attempt", "message"),
     [
         (lambda: to_mno(model_of("deeponet-c")), "no sum of products"),
+        (lambda: prune(model_of("mno"), U, None, X), "3, 0 and 1 columns"),
         (lambda: clipping_network(2**14 + 1, 1), "16,384"),
         (lambda: clip(model_of("monet"), 1), "orthonormalise"),
         (lambda: prune(model_of("mno"), U, ALPHA[:3], X), "Each sample needs both"),

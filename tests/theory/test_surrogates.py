@@ -63,7 +63,21 @@ def test_a_narrow_network_predicts_as_its_surrogate(run, model, options):
 def test_the_box_is_the_training_range_unless_given(run):
     saved("net", NET)
     box = run("theory", "compile", "model.safetensors", "--box", "t=0:2", "-o", "r.safetensors", "--json").json["box"]
-    assert box["lower"] == [ARRAYS["u"].min()] * 16 + [0, 0] and box["upper"] == [ARRAYS["u"].max()] * 16 + [2, 15 / 16]
+    assert box["lower"] == pytest.approx([ARRAYS["u"].min()] * 16 + [0, -1 / 32])
+    assert box["upper"] == pytest.approx([ARRAYS["u"].max()] * 16 + [2, 31 / 32])
+    assert box["lower"][0] < np.float32(ARRAYS["u"].min()) and box["upper"][0] > np.float32(ARRAYS["u"].max())
+
+
+def test_variables_on_a_log_scale(run):
+    data = multiop.OperatorData(ARRAYS, **problems.ADVECTION, log=["c", "y"])
+    data.save("data.nc")
+    (surrogate := problems.fit(data, "mno", 2, options=PLAIN)).save("model.safetensors")
+    default, given = (
+        theory.fnn_report(surrogate, box) for box in (None, {"c": (ARRAYS["c"].min(), ARRAYS["c"].max())})
+    )
+    assert given["parameter_network"] == pytest.approx(default["parameter_network"], rel=1e-4)
+    for words in (["prune", "model.safetensors", "data.nc"], ["compile", "model.safetensors", "--method", "narrow"]):
+        assert "log scale" in run("theory", *words, "-o", "out.safetensors", status=2).err
 
 
 @pytest.mark.parametrize(

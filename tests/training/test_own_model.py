@@ -8,9 +8,9 @@ import multiop
 from multiop.models import MLP, DeepONetC
 
 
-def own(terms=12):
+def own(terms=12, activation="relu"):
     branch = nn.Sequential(nn.Linear(17, 32), nn.BatchNorm1d(32), nn.Dropout(0.01), nn.Linear(32, terms))
-    return DeepONetC(branch=branch, trunk=MLP(2, terms, width=32, depth=2))
+    return DeepONetC(branch=branch, trunk=MLP(2, terms, width=32, depth=2, activation=activation))
 
 
 def test_it_trains_a_copy_which_saves_and_loads(tmp_path):
@@ -31,6 +31,8 @@ def test_it_trains_a_copy_which_saves_and_loads(tmp_path):
         multiop.load(tmp_path / "own")
     with pytest.raises(multiop.MultiopError, match=r"size mismatch for branch\.3\.weight"):
         multiop.load(tmp_path / "own", model=own(terms=5))
+    with pytest.warns(multiop.MultiopWarning, match="other values"):
+        multiop.load(tmp_path / "own", model=own(activation="tanh"))
 
 
 class Constant(nn.Module):
@@ -39,7 +41,7 @@ class Constant(nn.Module):
         self.value, self.shape = nn.Parameter(torch.zeros(1, dtype=dtype)), shape
 
     def forward(self, u, alpha, x):
-        return self.value.real.expand(len(u), *self.shape)
+        return self.value.real.expand(len(u), *self.shape or [len(x)])
 
 
 @pytest.mark.parametrize(
@@ -47,8 +49,9 @@ class Constant(nn.Module):
     [
         (nn.Linear(3, 3), r"got the shapes \(2, 16\), \(2, 1\) and \(64, 2\), and failed"),
         (Constant((64, 1)), r"must give \(sample, point\) = \(2, 64\), but gave \(2, 64, 1\)"),
-        (Constant((64,)).requires_grad_(False), "no trainable"),
-        (Constant((64,), torch.complex64), "complex"),
+        (Constant((64,)), r"must give \(sample, point\) = \(2, 3\)"),
+        (Constant(None).requires_grad_(False), "no trainable"),
+        (Constant(None, torch.complex64), "complex"),
         (DeepONetC(branch=MLP(17, 5), trunk=MLP(2, 4)), "multiple"),
         (Constant, "instance"),
     ],

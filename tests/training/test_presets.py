@@ -35,6 +35,11 @@ def test_a_preset_brings_the_papers_recipe_unless_overridden():
     assert (overrides | {"clip": 1.0, "preset": "mno-s"}).items() <= settings(**overrides).items()
 
 
+def test_a_preset_with_heads_needs_a_parameter():
+    with pytest.raises(multiop.MultiopError, match=r"'mno-s' does not fit.*'deeponet'"):
+        problems.fit(multiop.OperatorData(problems.linear_arrays(), inputs="u", outputs="y"), preset="mno-s")
+
+
 def test_the_cosine_schedule_warms_up_for_a_tenth():
     factors = [rate_factor(PAPER_RECIPE, 1000, progress) for progress in (0, 0.05, 0.1, 0.55, 1)]
     assert factors == pytest.approx([0, 0.5, 1, 0.5, 0])
@@ -77,6 +82,8 @@ def test_any_network_takes_the_other_loss_and_optimizer():
         ({"preset": "mno-m"}, "no preset 'mno-m'"),
         ({"preset": "mno-s", "model": "kernel"}, "Leave out --model"),
         ({"model": "mno-s"}, "--preset mno-s"),
+        ({"model": "mno-exact", "options": dict.fromkeys(["heads", "terms", "branch_terms"], 4096)}, "smaller options"),
+        ({"batch_size": 10**11}, "the limit is"),
         ({"loss": "l1"}, "no loss 'l1'"),
         ({"optimizer": "sgd"}, "no optimizer 'sgd'"),
         ({"model": "net", "options": {"activation": "swish"}}, "'activation' is 'swish'"),

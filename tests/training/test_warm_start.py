@@ -32,3 +32,20 @@ def test_mistakes(start, data, arguments, message):
     first = problems.fit(problems.advection(20), start, 2)
     with pytest.raises(multiop.MultiopError, match=message):
         problems.fit(problems.advection(20, **data), init=first, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("channels", "roles", "message"),
+    [
+        (["T", "p"], {}, "same order"),
+        (["p", "T"], {"log": "y"}, "log scale"),
+        (["p", "T"], {"labels": "c"}, "the label 'c'"),
+    ],
+)
+def test_data_that_means_something_else_is_refused(channels, roles, message):
+    def data(channels, **roles):
+        arrays = {"c": np.arange(12.0) % 3, "y": 1 + np.random.default_rng(0).random((12, 2)), "field": channels}
+        return multiop.OperatorData(arrays, params="c", outputs="y:sample,field", **roles)
+
+    with pytest.raises(multiop.MultiopError, match=message):
+        problems.fit(data(channels, **roles), init=problems.fit(data(["p", "T"]), "pod-mno", 2))

@@ -8,7 +8,7 @@ from multiop.atomic import check_writable
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, ModelFile, numbers, show, show_json, show_table
 from multiop.cli.train import Words, check_is_no_data_file
-from multiop.errors import MultiopError, unknown
+from multiop.errors import MultiopError, unknown, warn
 
 METHODS = ("register", "narrow", "trainable")
 METHOD_HELP = "register: float64 at width m+n+5. narrow: width 5. trainable: a deep-narrow surrogate for train --init."
@@ -49,7 +49,13 @@ def compile_(
     if method == "trainable" and path:
         (result := to_deep_narrow(surrogate)).save(path)
         facts = result.describe()
-        shape = {"method": method, "depth": facts["settings"]["depth"] + 1, "parameters": facts["parameters"]}
+        width = max(len(weight) for weight in result._model.parameters())
+        shape = {
+            "method": method,
+            "width": width,
+            "depth": facts["settings"]["depth"] + 1,
+            "parameters": facts["parameters"],
+        }
         return _show(shape | {"path": str(path)}, as_json)
     source = sources.source_of(surrogate, _boxes(boxes), output)
     is_narrow = method == "narrow"
@@ -57,6 +63,8 @@ def compile_(
         narrow.narrow_plan(source, kappa, tol, encoding, base) if is_narrow else register.register_plan(source, tol=tol)
     )
     if path is None:
+        if plan.depth > plan.most_depth:
+            warn(f"That depth is above the limit of {plan.most_depth:,}, so it would be refused.")
         return _show(plan.describe(), as_json)
     network = plan.compiled() if is_narrow else register.checked_register(plan, tol)
     network.save(path)
@@ -97,7 +105,7 @@ def show_network(facts: dict[str, Any]) -> None:
         "certificate": lambda bound: f"{bound:.2g} on the whole box",
     }
     for key, value in facts.items():
-        if value is not None and key not in ("box", "probes", "path"):
+        if value is not None and key not in ("box", "probes", "path", "most_depth"):
             show(f"{key:<12}{spellings.get(key, str)(value)}")
     if "path" in facts:
         show(f"Saved {facts['path']}")
@@ -131,6 +139,7 @@ def size(
         ["network", "sensors", "grid", "log10 of subnetworks", "depth", "log10 of weight bound"],
         [[name, *("" if value is None else spelled(value) for value in of.values())] for name, of in networks.items()],
     )
+    show(f"The rate of its asymptotic law is {found['rate']}.")
     show("This is a worst case over all Lipschitz targets. Trained networks need far less.")
 
 

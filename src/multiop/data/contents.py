@@ -98,15 +98,14 @@ class Contents:
         return array.read(())
 
 
-def check_fits(what: str, size_in_bytes: int) -> None:
+def check_fits(what: str, size_in_bytes: int, fix: str = "Use fewer samples or points.") -> None:
     """Refuse, before it is allocated, an array larger than this machine's memory."""
     if not hasattr(os, "sysconf"):
         return
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if size_in_bytes > memory:
         raise MultiopError(
-            f"{what} needs {size_in_bytes / 1e9:,.1f} GB, but this machine has {memory / 1e9:.1f} GB "
-            "of memory. Use fewer samples or points."
+            f"{what} needs {size_in_bytes / 1e9:,.1f} GB, but this machine has {memory / 1e9:.1f} GB of memory. {fix}"
         )
 
 

@@ -52,8 +52,9 @@ class Description(Record):
     deforms: bool = False
     """Whether the samples' own points are one mesh that deforms, so that nodes correspond by number."""
     sensors_differ: bool = False
+    points_differ: bool = False
     domains_differ: bool = False
-    """These two say whether the operators that a label names have their own sensors, or their own domains."""
+    """These say whether the operators that a label names have their own sensors, output points and domains."""
     group: str | None = None
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:

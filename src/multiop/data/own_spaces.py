@@ -40,7 +40,20 @@ def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Descrip
         if not variable.categories
     ]
     has_own_domain = labels is not None and any(_has_own_domain(layout, v, arrays, labels) for v in description.outputs)
-    return description.model_copy(update={"sensors_differ": any(has_own), "domains_differ": has_own_domain})
+    has_own_points = labels is not None and any(_has_own_points(arrays[v.name], labels) for v in description.outputs)
+    found = {
+        "sensors_differ": any(has_own),
+        "points_differ": has_own_points and not layout.is_ragged,
+        "domains_differ": has_own_domain,
+    }
+    return description.model_copy(update=found)
+
+
+def _has_own_points(values: np.ndarray, labels: np.ndarray) -> bool:
+    if not np.isnan(values.min()):
+        return False
+    known = known_by_label(values, labels, np.unique(labels))
+    return bool((known != known[0]).any())
 
 
 def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray | None) -> bool:
@@ -77,13 +90,26 @@ def _has_own_domain(layout: Layout, output: Variable, arrays: Mapping[str, np.nd
     return bool((np.ptp(boxes, axis=0) > slack * np.ptp(boxes, axis=(0, 1))).any())
 
 
+def _tolerance(points: np.ndarray) -> np.ndarray:
+    """For each column. It allows for one file's being in float32."""
+    return np.maximum(SAME_POINT * np.ptp(points, axis=0), 2.0**-23 * np.abs(points).max(axis=0) + 1e-300)
+
+
+def _distinct(points: np.ndarray) -> np.ndarray:
+    order = np.argsort(points, axis=0)
+    is_new = np.diff(np.take_along_axis(points, order, axis=0), axis=0, prepend=-np.inf) > _tolerance(points)
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, is_new.cumsum(axis=0), axis=0)
+    return points[np.unique(ranks, axis=0, return_index=True)[1]]
+
+
 def placed(values: np.ndarray, axis: int, own: np.ndarray, union: np.ndarray) -> np.ndarray | None:
     """Values at `own` points on the union's, or None if some are not among those. Points are rows."""
     from scipy.spatial import KDTree
 
-    extent = np.where(np.ptp(union, axis=0) > 0, np.ptp(union, axis=0), 1.0)
-    distances, places = KDTree(union / extent).query(own / extent, p=np.inf)
-    if distances.max() > 2 * SAME_POINT or len(set(places)) < len(places):
+    tolerance = _tolerance(union)
+    distances, places = KDTree(union / tolerance).query(own / tolerance, p=np.inf)
+    if distances.max() > 2 or len(set(places)) < len(places):
         return None
     shape = (*values.shape[:axis], len(union), *values.shape[axis + 1 :])
     check_fits("The union of the operators' points", 4 * int(np.prod(shape, dtype=float)))
@@ -124,9 +150,7 @@ def _united_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
     points = [np.hstack(own).astype(np.float64) for own in blocks]
     if all(own.shape == points[0].shape and np.allclose(own, points[0], rtol=SAME_POINT, atol=0) for own in points):
         return parts
-    every = np.vstack(points)
-    keys = np.round(every / (SAME_POINT * np.where(np.ptp(every, axis=0) > 0, np.ptp(every, axis=0), 1.0)))
-    union = every[np.unique(keys, axis=0, return_index=True)[1]]
+    union = _distinct(np.vstack(points))
 
     united = []
     for (file, chosen), own in zip(parts, points, strict=True):

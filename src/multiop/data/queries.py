@@ -26,7 +26,7 @@ class Query:
     """By dimension, (point,), or by mesh coordinate, (point, component)."""
     new_dims: Mapping[str, str]
 
-    def _replaced(self, variable: Variable) -> dict[str, str]:
+    def replaced(self, variable: Variable) -> dict[str, str]:
         """The new dimension of each of the variable's own that is replaced."""
         replaced = {dim: self.new_dims[dim] for dim in self.layout.plain_dims(variable) if dim in self.values}
         for coord in self.layout.mesh_of(variable):
@@ -35,14 +35,14 @@ class Query:
         return replaced
 
     def sizes(self, variable: Variable) -> dict[str, int]:
-        replaced = self._replaced(variable)
+        replaced = self.replaced(variable)
         lengths = {self.new_dims[name]: len(values) for name, values in self.values.items()}
         pairs = zip(variable.dims, variable.shape, strict=True)
         return dict((replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs)
 
     def carry(self, variable: Variable, values: np.ndarray) -> np.ndarray:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
-        replaced, dims = self._replaced(variable), list(variable.dims)
+        replaced, dims = self.replaced(variable), list(variable.dims)
         mesh_dims = self.layout.mesh_dims(variable)
         for new_dim in dict.fromkeys(replaced.values()):
             plain = [dim for dim in dims if replaced.get(dim) == new_dim and dim not in mesh_dims]
@@ -74,7 +74,7 @@ class Query:
 
     def points(self, variable: Variable) -> np.ndarray:
         """The new points, with the columns of `Layout.points`."""
-        sizes, replaced = self.sizes(variable), self._replaced(variable)
+        sizes, replaced = self.sizes(variable), self.replaced(variable)
         indices = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True))
         columns = [np.zeros((math.prod(sizes.values()), 0))]
         for dim in self.layout.plain_dims(variable):

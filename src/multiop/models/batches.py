@@ -21,7 +21,7 @@ def row_draw(samples: Samples, recipe: Recipe) -> Callable[[Draw], Tensor]:
             slots = torch.arange(share, device=counts.device)
 
             def of_few_operators(draw: Draw) -> Tensor:
-                # Samples are in random order, so a run of them from a random start has no repeats and no bias.
+                # Samples are in random order, so a run of them from a random start is a fair draw without replacement.
                 chosen = draw(len(counts), operators)[:, None]
                 places = (draw(len(samples), operators)[:, None] + slots) % counts[chosen]
                 return by_operator[starts[chosen] + places].flatten()[: recipe.batch_size]

@@ -5,14 +5,13 @@ from typing import Any
 from torch import nn
 
 from multiop.data.layout import Layout
+from multiop.models.assembled_model import AssembledModel, adopt_components, components_of
 from multiop.models.bases import Components
 from multiop.models.factors import DeepOptions, Factors
 from multiop.models.model import Size
 from multiop.models.published.multi_deeponet import MultiDeepONet
-from multiop.models.published_model import NO_INPUT, PublishedModel, adopt_components, components_of
-from multiop.models.published_models import Sharing
 from multiop.models.samples import Samples
-from multiop.models.sharing import sharing_obstacle
+from multiop.models.sharing import Sharing, possible_sharing
 
 
 class MultiDeepONetOptions(DeepOptions):
@@ -22,15 +21,15 @@ class MultiDeepONetOptions(DeepOptions):
     """By default all that the operators' sensors and domains allow."""
 
 
-class MultiDeepONetModel(PublishedModel):
-    Options = MultiDeepONetOptions
+class MultiDeepONetModel(AssembledModel):
+    Options, needs = MultiDeepONetOptions, "input"
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
         params = layout.description.params
         if len(params) != 1 or not params[0].categories:
             return "its only parameter must be a label that names the operator (--label makes numbers one)"
-        return None if layout.description.inputs else NO_INPUT
+        return super().obstacle(layout)
 
     @classmethod
     def level_count(cls, layout: Layout) -> int:
@@ -38,8 +37,7 @@ class MultiDeepONetModel(PublishedModel):
 
     @classmethod
     def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
-        cases = ("both", "trunk", "branch", "none")
-        share = options.share or next(case for case in cases if not sharing_obstacle(layout, case))
+        share = options.share or possible_sharing(layout)[0]
         return super().resolved(layout, samples, options) | {"share": share}
 
     @classmethod

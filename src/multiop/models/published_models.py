@@ -1,11 +1,13 @@
 """Each published architecture's options, and how they assemble it for some data."""
 
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Any
 
 from torch import nn
 
 from multiop.data.description import Record
 from multiop.data.layout import Layout, width
+from multiop.models.assembled_model import AssembledModel
 from multiop.models.factors import DeepOptions, Factors
 from multiop.models.model import OWN_POINTS, Proposal, Recipe, Size
 from multiop.models.published.deep_narrow import DeepNarrow
@@ -14,13 +16,10 @@ from multiop.models.published.mionet import MIONet
 from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
 from multiop.models.published.monet import MONet
 from multiop.models.published.subnetworks import Activation
-from multiop.models.published_model import NO_INPUT, NO_PARAMETER, PublishedModel
 from multiop.models.samples import Samples
-from multiop.models.sharing import sharing_obstacle
+from multiop.models.sharing import Sharing, sharing_obstacle
 
 MOST_CARRIED_SENSORS = 2048
-
-Sharing = Literal["none", "branch", "trunk", "both"]
 
 
 class NetOptions(Record):
@@ -55,12 +54,8 @@ def _shallow_sizes(factors: Factors) -> tuple[int, int, int]:
     return sensors, parameters, len(factors.layout.periods(factors.output))
 
 
-class NetModel(PublishedModel):
-    Options: ClassVar[type[Record]] = NetOptions
-
-    @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
-        return None if layout.description.inputs else NO_INPUT
+class NetModel(AssembledModel):
+    Options, needs = NetOptions, "input"
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
@@ -68,8 +63,8 @@ class NetModel(PublishedModel):
         return Net(sensors, coordinates, **factors.settings.model_dump(exclude={"components", "rank"}))
 
 
-class DeepONetModel(NetModel):
-    Options = DeepONetOptions
+class DeepONetModel(AssembledModel):
+    Options, needs = DeepONetOptions, "input"
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
@@ -83,8 +78,8 @@ class DeepNarrowOptions(Record):
     depth: Size = 8
 
 
-class DeepNarrowModel(NetModel):
-    Options = DeepNarrowOptions
+class DeepNarrowModel(AssembledModel):
+    Options, needs = DeepNarrowOptions, "input"
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
@@ -105,7 +100,7 @@ class DeepNarrowModel(NetModel):
         return sum(map(width, self.layout.description.inputs))
 
 
-class DeepONetCModel(PublishedModel):
+class DeepONetCModel(AssembledModel):
     Options = DeepONetOptions
 
     @classmethod
@@ -116,7 +111,7 @@ class DeepONetCModel(PublishedModel):
         )
 
 
-class MIONetModel(PublishedModel):
+class MIONetModel(AssembledModel):
     """One branch for all parameters, and one for each input."""
 
     Options = DeepOptions
@@ -132,12 +127,8 @@ class MIONetModel(PublishedModel):
         return MIONet(branches=branches, sizes=sizes, trunk=factors.trunk(terms))
 
 
-class ShallowMONetModel(PublishedModel):
-    Options: ClassVar[type[Record]] = ShallowMONetOptions
-
-    @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
-        return None if layout.description.params else NO_PARAMETER
+class ShallowMONetModel(AssembledModel):
+    Options, needs = ShallowMONetOptions, "param"
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
@@ -149,8 +140,8 @@ class MONetOptions(DeepONetOptions):
     terms: Size = 192
 
 
-class MONetModel(ShallowMONetModel):
-    Options = MONetOptions
+class MONetModel(AssembledModel):
+    Options, needs = MONetOptions, "param"
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
@@ -172,13 +163,19 @@ def _with_tensor(form: type[ExactMNO], factors: Factors, branch_terms: int) -> E
     )
 
 
-class MNOModel(PublishedModel):
+class MNOModel(AssembledModel):
     Options = MNOOptions
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         # On shared points the POD basis is the best trunk there is, and needs no training.
         return [Proposal(OWN_POINTS)] if layout.is_ragged else []
+
+    @classmethod
+    def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
+        if options.get("heads", 1) > 1 and not layout.description.params:
+            return "its heads are weighted by a parameter, and there is none. Pass --option heads=1"
+        return super().option_obstacle(layout, options)
 
     @classmethod
     def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
@@ -200,14 +197,13 @@ class MNOModel(PublishedModel):
         )
 
 
-class ExactMNOModel(ShallowMONetModel):
-    Options = TensorOptions
+class ExactMNOModel(AssembledModel):
+    Options, needs = TensorOptions, "param"
     form = ExactMNO
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
-        reason = sharing_obstacle(layout, "both")
-        return reason.replace("share=both", "it") if reason else super().obstacle(layout)
+        return sharing_obstacle(layout, "both") or super().obstacle(layout)
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:

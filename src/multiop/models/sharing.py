@@ -1,12 +1,21 @@
 """What operators with a label can share: a branch needs common sensors, and a trunk a common domain."""
 
+from typing import Literal, get_args
+
 from multiop.data.layout import Layout
+
+Sharing = Literal["both", "trunk", "branch", "none"]
+"""From the most to the least."""
 
 
 def sharing_obstacle(layout: Layout, share: str | None) -> str | None:
     described = layout.description
     if share in ("branch", "both") and described.sensors_differ:
-        return f"share={share} gives all operators one branch, but their sensors differ"
+        return "it gives all operators one branch, but their sensors differ"
     if share in ("trunk", "both") and described.domains_differ:
-        return f"share={share} gives all operators one trunk, but their output domains differ"
+        return "it gives all operators one trunk, but their output domains differ"
     return None
+
+
+def possible_sharing(layout: Layout) -> list[str]:
+    return [share for share in get_args(Sharing) if not sharing_obstacle(layout, share)]

@@ -51,6 +51,8 @@ def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tu
             mean = means[name].reshape(1, -1)
             # The mean is NaN only at points that were masked throughout training.
             known = ~np.isnan(true + mean)
+            if scaling.layout.description.points_differ:
+                known &= ~np.isnan(predicted)
             unscored += int((~np.isnan(true) & ~known).sum())
             errors = np.where(known, predicted - true, 0)
             parts = errors, np.where(known, mean - true, 0), np.where(known, true, 0)

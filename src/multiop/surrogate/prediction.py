@@ -15,6 +15,7 @@ from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
 from multiop.data.queries import Query
 from multiop.errors import MultiopError, warn
 from multiop.models.model import Model
+from multiop.surrogate.own_points import carried_from_own_points, outside_own_domain
 from multiop.surrogate.scaling import Scaling
 from multiop.terminal import Report
 
@@ -42,7 +43,13 @@ def predictions(
         step = max(step, VALUES_PER_INTERPOLATION // points)
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
-        yield rows, answer(model, scaling, {name: values[rows] for name, values in given.items()}, query)
+        arrays = {name: values[rows] for name, values in given.items()}
+        answers = answer(model, scaling, arrays, query)
+        if query.values and layout.description.points_differ and layout.description.domains_differ:
+            for output in layout.description.outputs:
+                outside = outside_own_domain(query, output, scaling.absent(output.name, arrays).numpy())
+                answers[output.name][outside.reshape(answers[output.name].shape)] = np.nan
+        yield rows, answers
         report(rows.stop / count, f"{rows.stop:,} of {count:,} samples")
 
 
@@ -75,6 +82,9 @@ def _from_nodes(model: Model, scaling: Scaling, arrays: Arrays, query: Query) ->
             own = (layout.with_mesh({name: mesh[i] for name, mesh in meshes.items()}) for i in range(len(values)))
             each = zip(own, values, strict=True)
             answers[output.name] = np.concatenate([replace(query, layout=m).carry(output, v[None]) for m, v in each])
+        elif query.values and layout.description.points_differ:
+            absent = scaling.absent(output.name, arrays).numpy()
+            answers[output.name] = carried_from_own_points(query, output, values, absent)
         else:
             answers[output.name] = query.carry(output, values)
     return answers

@@ -14,7 +14,7 @@ from multiop.data.description import Variable
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
 from multiop.data.own_spaces import known_by_label, label_of
-from multiop.errors import MultiopError, unknown
+from multiop.errors import MultiopError, unknown, warn
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 LISTED_ENTRIES = 16
@@ -39,7 +39,7 @@ class VariableScaling(nn.Module):
     highest: Tensor
     mean: Tensor
     known: Tensor | None
-    """(label, entry), where operators have their own sensors or domains."""
+    """(label, entry), where operators have their own sensors or points."""
 
     def __init__(self, variable: Variable, layout: Layout) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class VariableScaling(nn.Module):
         for name in ("lowest", "highest", "mean"):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
         described, label = layout.description, label_of(layout.description)
-        has_own = {"input": described.sensors_differ, "output": described.domains_differ and not layout.is_ragged}
+        has_own = {"input": described.sensors_differ, "output": described.points_differ}
         count = len(label.categories or ()) if label and has_own.get(variable.role) else 0
         self.register_buffer("known", torch.ones(count, variable.size, dtype=torch.bool) if count else None)
 
@@ -125,6 +125,8 @@ class Scaling(nn.Module):
         wider, new = copy.deepcopy(self), self.measured(self.layout, data, training_rows)
         for name, variable in wider.of.items():
             is_masked = variable.lowest.isnan()
+            if unused := int((is_masked & ~new.of[name].lowest.isnan()).sum()):
+                warn(f"'{name}' has values at {unused} points that were masked for the first model. They stay masked.")
             variable.lowest.copy_(variable.lowest.fmin(new.of[name].lowest).masked_fill(is_masked, math.nan))
             variable.highest.copy_(variable.highest.fmax(new.of[name].highest).masked_fill(is_masked, math.nan))
         return wider

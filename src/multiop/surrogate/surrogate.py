@@ -114,6 +114,8 @@ class Surrogate:
             "coordinates": coordinates,
             "samples": {"seen": torch.from_numpy(self._seen), "held_out": torch.from_numpy(self._held_out)},
         }
+        if isinstance(self._model, OwnModel):
+            parts["own"] = {"signature": self._model.signature()}
         metadata = Metadata(
             model=name_of(self._model),
             settings=self._model.settings.model_dump(mode="json"),
@@ -192,6 +194,13 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
         raise storage.damaged(path, "its tensors and its description disagree") from error
+    if isinstance(restored, OwnModel):
+        stored = tensors["own.signature"]
+        if (restored.signature() - stored).norm() > 1e-3 * stored.norm():
+            warn(
+                f"With the weights of '{path}', this module gives other values than the one that was trained. "
+                "Its predictions are wrong unless it is random: construct it as it was, with the same activations."
+            )
     return Surrogate(restored, scaling, metadata.recipe, metadata.training, seen, held_out)
 
 

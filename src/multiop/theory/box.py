@@ -1,5 +1,6 @@
 """The inputs that a construction is valid for, and their truncation to whole numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -37,18 +38,25 @@ class Box:
     def radius(self) -> np.ndarray:
         return np.maximum(self.upper - self.centre, self.centre - self.lower)
 
-    def checked(self, inputs: Any) -> np.ndarray:
+    def checked(self, inputs: Any, names: Sequence[str] = ()) -> np.ndarray:
         """(…, input) in float64."""
         values = as_array(inputs)
         if values.shape[-1:] != (len(self),):
             raise MultiopError(f"Each row needs {len(self)} inputs, but they have the shape {values.shape}.")
         outside = np.argwhere(~((self.lower <= values) & (values <= self.upper)))
         if len(outside):
-            column = outside[0][-1]
+            column, value = outside[0][-1], values[tuple(outside[0])]
+            name = f" ('{names[column]}')" if names else ""
+            fix = "For a masked point, give any number in it" if np.isnan(value) else "Compile again with a larger box"
             raise MultiopError(
-                f"Input {column} is {values[tuple(outside[0])]:.9g}, outside its range of {self.lower[column]:.9g} to "
-                f"{self.upper[column]:.9g}, where the answer would be wrong. Compile again with a larger box."
+                f"Input {column}{name} is {value:.9g}, outside its range of {self.lower[column]:.9g} to "
+                f"{self.upper[column]:.9g}, where the answer would be wrong. {fix}."
             )
+        return values
+
+    def checked_row(self, row: Any) -> np.ndarray:
+        if (values := self.checked(row)).ndim != 1:
+            raise MultiopError(f"This takes one row of {len(self)} inputs, but they have the shape {values.shape}.")
         return values
 
     def probes(self, count: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import nn
 
 from multiop.data.description import Record
 from multiop.errors import MultiopError
-from multiop.theory import compiled_file
+from multiop.theory import checks, compiled_file
 from multiop.theory.box import Box, Truncation
 from multiop.theory.networks import DenseNetwork, PreciseNetwork
 from multiop.theory.sources import Source
@@ -47,7 +47,7 @@ class CompiledNetwork:
 
     def __call__(self, inputs: Any) -> np.ndarray:
         """(…, input) to (…). It sets its own precision, and refuses inputs outside its box."""
-        given = self._box.checked(inputs)
+        given = self._box.checked(inputs, [name for name, count in self._facts.inputs for _ in range(count)])
         rows = given.reshape(-1, len(self._box))
         if isinstance(self._network, DenseNetwork):
             return self._network(rows).reshape(given.shape[:-1])
@@ -56,8 +56,8 @@ class CompiledNetwork:
     def exact(self, row: Any) -> Fraction:
         """The output for one row, before it is rounded to a float."""
         if isinstance(self._network, DenseNetwork) or self._facts.truncation is None:
-            return Fraction(self(row).item())
-        return self._network(self._facts.truncation.digits(self._box, self._box.checked(row)))
+            return Fraction(self(self._box.checked_row(row)).item())
+        return self._network(self._facts.truncation.digits(self._box, self._box.checked_row(row)))
 
     def truncated(self, inputs: Any) -> np.ndarray:
         """The inputs with only the digits that the network reads."""
@@ -109,12 +109,14 @@ class Plan:
     certificate: float | None = None
 
     def describe(self) -> dict[str, Any]:
-        sizes = {name: getattr(self, name) for name in ("method", "width", "depth", "precision", "memory")}
+        sizes = {
+            name: getattr(self, name) for name in ("method", "width", "depth", "precision", "memory", "most_depth")
+        }
         return sizes | {"kappa": self.truncation and self.truncation.kappa, "certificate": self.certificate}
 
     def compiled(self, precision: int | None = None) -> CompiledNetwork:
         size = f"width {self.width}, depth {self.depth:,}, {self.precision:,} bits and {self.memory / 1e6:,.0f} MB"
-        if precision is not None and precision < self.precision:
+        if precision is not None and checks.whole("precision, in bits,", precision, 1, 2**62) < self.precision:
             raise MultiopError(f"The network would have {size}. With {precision} bits its values would be wrong.")
         if self.depth > self.most_depth:
             raise MultiopError(
@@ -127,5 +129,7 @@ class Plan:
         count = int(np.clip(MEASURING_WORK / (self.depth * max(self.precision, 3000)), FEWEST_PROBES, MOST_PROBES))
         probes = source.box.probes(DENSE_PROBES if isinstance(network, DenseNetwork) else count)
         error = float(np.abs(CompiledNetwork(network, source.box, facts)(probes) - source(probes)).max())
+        if not np.isfinite(error):
+            raise MultiopError("The network overflows on this box. Give a smaller one.")
         found = {"error": error, "probes": len(probes), "certificate": self.certificate}
         return CompiledNetwork(network, source.box, facts.model_copy(update=found))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError, unknown
-from multiop.models.low_rank import fixed_linear
+from multiop.models.low_rank import Mixed, fixed_linear
 from multiop.models.published.deeponet import DeepONet, DeepONetC
 from multiop.models.published.mionet import MIONet
 from multiop.models.published.mno import MNO, ExactMNO
@@ -41,6 +41,15 @@ class Multiplied(nn.Module):
         return functools.reduce(torch.mul, (network(piece) for network, piece in pieces))
 
 
+def float64_copy(model: Any) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise MultiopError(
+            f"This rewrite takes a module from multiop.models, but got a {type(model).__name__}. "
+            "To prune a surrogate, use the command `multiop theory prune`."
+        )
+    return copy.deepcopy(model).double().eval()
+
+
 def to_mno(model: nn.Module, *, fold: str = "trunk") -> MNO:
     """A float64 MNO with the same values. A tensor T is folded into the `trunk` or the `branch`.
 
@@ -48,13 +57,17 @@ def to_mno(model: nn.Module, *, fold: str = "trunk") -> MNO:
     """
     if fold not in FOLDS:
         raise unknown("fold", fold, FOLDS)
+    model = float64_copy(model)
+    if isinstance(model, Mixed):
+        model.inner.trunk = nn.Sequential(model.trunk, fixed_linear(model.tensor.T))
+        model = model.inner
     convert = next((convert for kind, convert in CONVERSIONS if isinstance(model, kind)), None)
     if convert is None or isinstance(model, DeepONetC):
         raise MultiopError(
             f"A {type(model).__name__} is no sum of products of α, u and x apart. Give a Net, DeepONet, MIONet, "
             "MONet, MultiDeepONet or any form of the MNO from multiop.models."
         )
-    return convert(copy.deepcopy(model).double(), fold)
+    return convert(model, fold)
 
 
 def _from_mionet(model: MIONet, _: str) -> MNO:

@@ -21,6 +21,8 @@ from multiop.theory.wiring import Affine, Carry, Wiring, constant
 MOST_DEPTH = 30_000
 BYTES_PER_LAYER = 2500
 COSINE = "cosine"
+# sin z is z to four digits up to 1 over this.
+SINE_MARGIN = 64
 
 
 def _bend_and_slope(activation: Activation) -> tuple[Bend, Any]:
@@ -42,10 +44,10 @@ def cosine_plan(source: Source, kappa: int, activation: Activation) -> Plan:
     applies_polynomial = source.activation == activation
     guard = kappa // 2 if applies_polynomial else 0
     reach = float((np.abs(net.weights).sum(axis=1) + np.abs(net.biases)).max())
-    if applies_polynomial and reach > 2**guard:
+    if applies_polynomial and reach * SINE_MARGIN > 2**guard:
         raise MultiopError(
             f"The source's pre-activations reach {reach:.3g}, which {kappa} digits cannot decode. Give a kappa "
-            f"well above {2 * math.ceil(math.log2(reach))}."
+            f"of at least {2 * math.ceil(math.log2(reach * SINE_MARGIN))}."
         )
     nodes, width = pre_activations(net, kappa, 1 / (2 * math.pi)), 2 * kappa + guard
     later_doublings = width * max(0, len(nodes) - 1)

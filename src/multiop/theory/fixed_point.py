@@ -50,7 +50,7 @@ class FixedPoint:
     output: Node
 
     def exact(self, row: Any) -> Fraction:
-        values = Truncation(kappa=self.kappa).digits(self.box, self.box.checked(row))
+        values = Truncation(kappa=self.kappa).digits(self.box, self.box.checked_row(row))
         for unit in self.units:
             results = [part(values) >> self.kappa for part in unit]
             values.append(max(results[0], 0) if len(unit) == 1 else results[0] * results[1])
@@ -91,7 +91,8 @@ def digits_for(circuit: Circuit, kappa: int | None, tol: float | None) -> int:
     if not (best := certificate(circuit, MOST_DIGITS)) <= tol:
         raise MultiopError(
             f"No number of digits certifies {tol:g}: on this box, rounding in the source's own float64 arithmetic "
-            f"can be bounded only by {best:.2g}. Give a larger --tol, or a smaller box."
+            f"can be bounded only by {best:.2g}, because intervals widen with each layer. Give a larger --tol, or "
+            "choose the digits with --kappa, or train a narrower and shallower source."
         )
     return next(digits for digits in range(1, MOST_DIGITS + 1) if certificate(circuit, digits) <= tol)
 

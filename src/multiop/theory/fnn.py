@@ -1,6 +1,5 @@
 """Where a network lies in the class F_NN of Definition 2.6."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from multiop.models.published.mionet import MIONet
 from multiop.models.published.multi_deeponet import MultiDeepONet
 from multiop.theory.box import Box
 from multiop.theory.circuit import Circuit
+from multiop.theory.compiled import CompiledNetwork
+from multiop.theory.conversion import float64_copy
 from multiop.theory.networks import PreciseNetwork
 from multiop.theory.sources import Model, physical_of
 from multiop.theory.tracing import OPERATORS, through
@@ -22,16 +23,21 @@ from multiop.theory.tracing import OPERATORS, through
 PROBES = 4096
 
 
-def fnn_report(model: Model | PreciseNetwork, box: Any = None, *, output: str | None = None) -> dict[str, Any]:
+def fnn_report(
+    model: Model | PreciseNetwork | CompiledNetwork, box: Any = None, *, output: str | None = None
+) -> dict[str, Any]:
     """A network's `inputs`, `outputs`, `depth`, `width`, `nonzeros` and `largest_parameter`, and its output bound.
 
     That bound on the box lies between `sampled_bound` and `certified_bound`. Consecutive affine maps count as one.
     An operator model gets such a report for each subnetwork, by name. A surrogate's are in its scaled units.
     """
     if isinstance(model, PreciseNetwork):
-        model, box = nn.Sequential(*model.dense().to_sequential()), (0, 1) if box is None else box
+        model, box = model.dense().to_sequential(), (0, 1) if box is None else box
+    if isinstance(model, CompiledNetwork):
+        box = (model._box.lower, model._box.upper) if box is None else box
+        model = model.to_sequential()
     physical = physical_of(model, box, output)
-    module, whole = copy.deepcopy(physical.module).double().eval(), physical.scaled_box
+    module, whole = float64_copy(physical.module), physical.scaled_box
     if not isinstance(module, (*OPERATORS, MultiDeepONet)):
         return _report(module, whole)
     u, alpha, x = np.split(np.arange(len(whole)), np.cumsum(physical.counts[:2]))

@@ -27,6 +27,7 @@ class Approximant:
         self, target: Callable[..., Any], arguments: dict[str, Discretised], output: tuple[Space, int] | None
     ) -> None:
         self._target, self._arguments = target, arguments
+        self._lipschitz = output[0].lipschitz if output else math.inf
         self._output = output and Grid(output[0].dimension, output[0].radius, output[1])
         self.bound = sum(argument.error for argument in arguments.values()) + (
             interpolation_error(*output) if output else 0
@@ -50,7 +51,7 @@ class Approximant:
             for node in itertools.product(*corners)
         ]
         if self._output is None:
-            return sum(weight * float(value) for weight, value in terms)
+            return sum(weight * _number(value) for weight, value in terms)
         return lambda points: self._interpolated(terms, points)
 
     def _interpolated(self, terms: list[tuple[float, Function]], points: Any) -> np.ndarray:
@@ -63,10 +64,19 @@ class Approximant:
         corners, hats = grid.active(points)
         nodes, places = np.unique(corners.reshape(-1, grid.dimension), axis=0, return_inverse=True)
         values = np.sum([weight * sampled(function, grid.place(nodes)) for weight, function in terms if weight], axis=0)
-        return (values[places.reshape(hats.shape)] * hats).sum(axis=1)
+        at_corners, spacing = values[places.reshape(hats.shape)], 2 * grid.radius / grid.intervals
+        rise = np.abs(np.diff(at_corners)).max()
+        if rise > SLACK * self._lipschitz * spacing + 1e-12 * np.abs(values).max():
+            raise MultiopError(
+                f"The output has a slope of {rise / spacing:.6g}, but its space allows {self._lipschitz:g}."
+            )
+        return (at_corners * hats).sum(axis=1)
 
     def materialise(self, most_terms: int = MOST_TERMS) -> ExactMNO:
-        """The same approximant as a float64 module of u and α at their sensors, and x, with every term stored."""
+        """The same approximant as a float64 module of u and α at their sensors, and x, with every term stored.
+
+        It calls the target for every pair of nodes, and falls to zero outside their grids.
+        """
         arguments, output = self._arguments, self._output
         grids = [argument.levels for argument in arguments.values()] + ([output] if output else [])
         digits = sum(grid.dimension * math.log10(grid.intervals + 1) for grid in grids)
@@ -75,7 +85,7 @@ class Approximant:
         points, values = output.nodes() if output else None, []
         for functions in itertools.product(*(map(a.lift, a.levels.nodes()) for a in arguments.values())):
             result: Any = self._target(*functions) if arguments else self._target
-            values.append([float(result)] if points is None else sampled(result, points))
+            values.append([_number(result)] if points is None else sampled(result, points))
         counts = [arguments[name].levels.count if name in arguments else 1 for name in ("parameter", "input")]
         shape = counts[0], counts[1], len(values[0])
         with torch.random.fork_rng(devices=[]):
@@ -132,6 +142,12 @@ def lipschitz_approximant(
     for argument in arguments.values():
         _intervals(argument.level_intervals)
     return Approximant(target, arguments, (output, _intervals(intervals)) if output else None)
+
+
+def _number(value: Any) -> float:
+    if callable(value) or (number := checks.as_array(value)).size != 1 or not np.isfinite(number).all():
+        raise MultiopError("Without output=, the target must give one finite number. For an operator, give output=.")
+    return number.item()
 
 
 def _intervals(count: Any) -> int:

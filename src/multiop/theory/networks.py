@@ -55,7 +55,10 @@ class DenseNetwork:
 
     @torch.no_grad()
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.to_sequential()(torch.from_numpy(rows))[:, 0].numpy()
+        values, activation = torch.from_numpy(rows), self.activation.module()
+        for number, layer in enumerate(self.layers):
+            values = nn.functional.linear(activation(values) if number else values, *map(torch.from_numpy, layer))
+        return values[:, 0].numpy()
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,12 @@ class PreciseNetwork:
     def width(self) -> int:
         return max(self.widths[:-1], default=0)
 
-    def __call__(self, inputs: Sequence[Any]) -> Fraction:
+    def __call__(self, inputs: Any) -> Fraction:
         """The output for one row of whole numbers, fractions or floats."""
-        if len(inputs) != self.inputs:
-            raise MultiopError(f"The network takes {self.inputs} inputs, but got {len(inputs)}.")
-        values = [*map(mpq, inputs), mpq(1)]
+        row = np.array(inputs, dtype=object).ravel().tolist()
+        if len(row) != self.inputs:
+            raise MultiopError(f"The network takes one row of {self.inputs} inputs, but got {len(row)}.")
+        values = [*(mpq(value.item() if isinstance(value, np.generic) else value) for value in row), mpq(1)]
         result = mpq(self._exactly(values) if self.precision is None else self._in_floating_point(values))
         return Fraction(int(result.numerator), int(result.denominator))
 

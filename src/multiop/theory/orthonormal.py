@@ -35,11 +35,24 @@ class OrthonormalMONet(MONet):
     """Its numbers of branch functions and of trunk functions."""
 
 
-def rows_of(name: str, values: Any) -> Tensor:
+def _rows(name: str, values: Any) -> Tensor:
     rows = torch.from_numpy(as_array(values))
     if rows.ndim != 2 or not len(rows) or not rows.isfinite().all():
         raise MultiopError(f"{name} must be rows of finite numbers, but has the shape {tuple(rows.shape)}.")
     return rows
+
+
+@torch.no_grad()
+def checked_rows(model: nn.Module, u: Any, alpha: Any, x: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """`alpha` may be None for a model that ignores it."""
+    u, x = _rows("u", u), _rows("x", x)
+    alpha = u[:, :0] if alpha is None else _rows("alpha", alpha)
+    try:
+        model(u[:1], alpha[:1], x[:1])
+    except (RuntimeError, TypeError) as error:
+        counts = f"{u.shape[1]}, {alpha.shape[1]} and {x.shape[1]}"
+        raise MultiopError(f"The model does not take rows of u, alpha and x with {counts} columns: {error}") from error
+    return u, alpha, x
 
 
 def weighted(features: Tensor, weights: Any) -> Tensor:
@@ -56,7 +69,7 @@ def orthonormal_basis(features: Tensor) -> tuple[Tensor, Tensor]:
     """Matrices B and C for which features·B is orthonormal, and features·B·Cᵀ is the features again."""
     _, singular, right = torch.linalg.svd(features, full_matrices=False)
     if not singular[0] > 0:
-        raise MultiopError("The model is zero on all these samples and points, so it has no basis there.")
+        return right[:1].T * 0, right[:1].T * 0
     kept = singular > RANK_FLOOR * singular[0]
     return right[kept].T / singular[kept], right[kept].T * singular[kept]
 
@@ -69,8 +82,10 @@ def orthonormalise(model: nn.Module, u: Any, alpha: Any, x: Any, *, weights: Any
     quadrature on `x`. Elsewhere the two agree only where the samples span all that the networks can give.
     """
     mno = to_mno(model).eval()
-    branch, trunk = mno.branch(rows_of("u", u)), mno.trunk(rows_of("x", x))
-    heads = mno.parameter_network(rows_of("alpha", alpha)).shape[1]
+    u, alpha, x = checked_rows(mno, u, alpha, x)
+    branch, trunk, heads = mno.branch(u), mno.trunk(x), mno.parameter_network(alpha).shape[1]
+    if not (branch.any() and trunk.any()):
+        raise MultiopError("The model is zero on all these samples and points, so it has no basis there.")
     to_branch, from_branch = orthonormal_basis(weighted(branch, None))
     to_trunk, from_trunk = orthonormal_basis(weighted(trunk, weights))
     shape = to_branch.shape[1], to_trunk.shape[1]

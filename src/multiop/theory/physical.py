@@ -9,6 +9,7 @@ from torch import nn
 
 from multiop.data.description import Variable
 from multiop.data.layout import width
+from multiop.data.values import check_positive
 from multiop.errors import MultiopError, listing, unknown
 from multiop.models import name_of
 from multiop.models.coordinate_network import CoordinateNetwork, Frame
@@ -16,6 +17,8 @@ from multiop.surrogate.surrogate import Surrogate
 from multiop.theory.box import Box
 from multiop.theory.checks import as_array
 from multiop.theory.tracing import reads_alpha
+
+FLOAT32_STEP = 2.0**-23
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Columns:
 
 
 def published_model(surrogate: Surrogate) -> CoordinateNetwork:
+    if not isinstance(surrogate, Surrogate):
+        raise MultiopError(f"This takes a Surrogate from fit or load, but got a {type(surrogate).__name__}.")
     if not isinstance(model := surrogate._model, CoordinateNetwork):
         raise MultiopError(
             f"The theorems are about the published architectures, but this surrogate is a {name_of(model)}. "
@@ -84,8 +89,14 @@ class Physical:
         return u, alpha, x
 
 
-def _box(name: str, size: int, trained: Any, boxes: Mapping[str, Any]) -> Box:
-    return Box.of(boxes.get(name, trained), size, f"The box of '{name}'")
+def _box(name: str, size: int, trained: Any, boxes: Mapping[str, Any], is_logarithmic: bool = False) -> Box:
+    """As the model sees it. A training range is widened, because its ends may have been rounded to float32."""
+    box = Box.of(boxes.get(name, trained), size, f"The box of '{name}'")
+    if name not in boxes:
+        box = Box(box.lower - FLOAT32_STEP * np.abs(box.lower), box.upper + FLOAT32_STEP * np.abs(box.upper))
+    if is_logarithmic:
+        check_positive(name, box.lower)
+    return Box(np.log(box.lower), np.log(box.upper)) if is_logarithmic else box
 
 
 def _given(surrogate: Surrogate, variable: Variable, boxes: Mapping[str, Any]) -> Columns:
@@ -96,23 +107,37 @@ def _given(surrogate: Surrogate, variable: Variable, boxes: Mapping[str, Any]) -
     factor = np.where(np.isnan(lowest), 0.0, 1 / as_array(scaling.scale))
     if not scaling.by_entry:
         lowest, highest = np.nanmin(lowest), np.nanmax(highest)
-    trained = [np.nan_to_num(np.log(side) if variable.log else side) for side in (lowest, highest)]
+    trained = [np.nan_to_num(side, nan=float(variable.log)) for side in (lowest, highest)]
     centre = np.broadcast_to(as_array(scaling.centre), size)
-    return Columns(name, variable.role, _box(name, size, trained, boxes), centre, factor)
+    return Columns(name, variable.role, _box(name, size, trained, boxes, variable.log), centre, factor)
 
 
 def _coordinates(surrogate: Surrogate, output: Variable, frame: Frame, boxes: Mapping[str, Any]) -> list[Columns]:
     layout, found, start = surrogate._layout, [], 0
-    ranges = {dim: [(min(points := layout.coordinates[dim]), max(points))] for dim in layout.plain_dims(output)}
-    ranges |= {c.name: (np.log(c.bounds) if c.log else np.array(c.bounds)).tolist() for c in layout.mesh_of(output)}
+    ranges: dict[str, Any] = {dim: [(min(p := layout.coordinates[dim]), max(p))] for dim in layout.plain_dims(output)}
+    ranges |= {coord.name: coord.bounds for coord in layout.mesh_of(output)}
     for name, bounds in ranges.items():
         span = slice(start, start := start + len(bounds))
-        box = _box(name, len(bounds), np.transpose(bounds), boxes)
         centre, radius = as_array(frame.centre[span]), as_array(frame.radius[span])
-        if frame.periodic[span].any() and np.abs([box.lower - centre, box.upper - centre]).max() > 1.000001 * radius[0]:
-            raise MultiopError(
-                f"The box of '{name}' must lie within one period, from {centre[0] - radius[0]:g} to "
-                f"{centre[0] + radius[0]:g}. Wrap other values into it."
-            )
+        box = _box(
+            name,
+            len(bounds),
+            np.transpose(bounds),
+            boxes,
+            any(c.log and c.name == name for c in layout.mesh_of(output)),
+        )
+        if frame.periodic[span].any():
+            box = _within_period(name, box if name in boxes else None, centre, radius)
         found.append(Columns(name, "coord", box, centre, 1 / radius))
     return found
+
+
+def _within_period(name: str, box: Box | None, centre: np.ndarray, radius: np.ndarray) -> Box:
+    if box is None:
+        return Box(centre - radius, centre + radius)
+    if np.abs([box.lower - centre, box.upper - centre]).max() > (1 + FLOAT32_STEP) * radius[0]:
+        raise MultiopError(
+            f"The model reads the periodic '{name}' within one period, from {centre[0] - radius[0]:g} to "
+            f"{centre[0] + radius[0]:g}, and a network cannot wrap it. Leave out its box, and wrap values into that."
+        )
+    return box

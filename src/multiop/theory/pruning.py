@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from multiop.data.matching import match
 from multiop.errors import MultiopError
 from multiop.models import name_of
+from multiop.models.assembled_model import AssembledModel
 from multiop.models.low_rank import reduced, trunk_coefficients
 from multiop.models.published.separable import Separable
-from multiop.models.published_model import PublishedModel
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.theory import checks
-from multiop.theory.orthonormal import orthonormal_basis, rows_of, weighted
+from multiop.theory.conversion import float64_copy
+from multiop.theory.orthonormal import checked_rows, orthonormal_basis, weighted
 from multiop.theory.physical import published_model
 
 MOST_SAMPLES = MOST_POINTS = 8192
@@ -79,10 +80,11 @@ def prune(
     points `x`, whose quadrature has `weights`. `tol`, by default 1e-3, chooses the least rank whose change is
     within that share of the model's own root mean square.
     """
-    model, given = copy.deepcopy(model).double().eval(), (rows_of("u", u), rows_of("alpha", alpha))
-    if len(given[0]) != len(given[1]):
-        raise MultiopError(f"u has {len(given[0])} rows, but alpha has {len(given[1])}. Each sample needs both.")
-    spectrum = Spectrum.of(model, *given, rows_of("x", x), weights)
+    model = float64_copy(model)
+    u, alpha, x = checked_rows(model, u, alpha, x)
+    if len(u) != len(alpha):
+        raise MultiopError(f"u has {len(u)} rows, but alpha has {len(alpha)}. Each sample needs both.")
+    spectrum = Spectrum.of(model, u, alpha, x, weights)
     rank = spectrum.rank(rank, tol, spectrum.error(0))
     return spectrum.pruned(model, rank), spectrum.error(rank)
 
@@ -93,16 +95,18 @@ def pruned_surrogate(
 ) -> tuple[Surrogate, dict[str, Any]]:
     """With one rank for all outputs. Changes are relative to the root mean square of the predictions."""
     original, layout, scaling = published_model(surrogate), surrogate._layout, surrogate._scaling
-    if not isinstance(original, PublishedModel):
+    if not isinstance(original, AssembledModel):
         raise MultiopError(f"A surrogate of the model '{name_of(original)}' cannot be stored once it is pruned.")
     if original.settings.rank is not None:
         raise MultiopError("This surrogate is pruned already. Prune the one that it came from.")
+    if logarithmic := [output.name for output in layout.description.outputs if output.log]:
+        raise MultiopError(f"'{logarithmic[0]}' is on a log scale, where its terms multiply. Pruning takes only sums.")
     given = match(layout, surrogate._contents(data, with_outputs=False), with_outputs=False).given
     rows = np.random.default_rng(0).permutation(len(next(iter(given.values()))))[:MOST_SAMPLES]
     given = {name: values[rows] for name, values in given.items()}
     (u, alpha), model, spectra = scaling.given(given), copy.deepcopy(original).double(), []
-    for (_, module, frame), points in zip(model.parts, model._points(scaling.points(given)), strict=True):
-        points = points.flatten(0, -2)
+    for (output, module, frame), points in zip(model.parts, model._points(scaling.points(given)), strict=True):
+        points = points.flatten(0, -2) if layout.is_ragged else points[~scaling.of[output.name].lowest.isnan()]
         x = frame(points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]])
         spectrum, (mean, spread) = Spectrum.of(module, u, alpha, x), frame.levels[0].tolist()
         spectra.append(
@@ -126,6 +130,6 @@ def pruned_surrogate(
         "terms": rank,
         "parameters_before": original.parameter_count(),
         "parameters": smaller.parameter_count(),
-        "relative_change": max(spectrum.error(rank) / size for spectrum, size in spectra),
+        "relative_change": max(spectrum.error(rank) / (size or 1) for spectrum, size in spectra),
     }
     return surrogate._rewritten(smaller, f"it was pruned to {rank} terms"), facts

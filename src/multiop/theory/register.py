@@ -47,6 +47,8 @@ def register_plan(source: Source, folds: int | None = None, tol: float | None = 
     net, box, activation = Shallow.of(source.circuit, "The register method"), source.box, source.activation
     if activation.name == "polynomial":
         raise MultiopError("The register method takes no polynomial activation. Use compile_narrow.")
+    if folds is not None and activation.name not in ("relu", "gelu", "silu"):
+        raise MultiopError(f"A {activation.name} network multiplies by a stencil, which has no folds. Leave them out.")
     if tol is not None:
         if folds is not None:
             raise MultiopError("tol chooses folds, so give only one of them.")

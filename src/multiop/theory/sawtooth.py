@@ -30,7 +30,7 @@ def _folds(k: int) -> int:
 def sawtooth(k: int) -> PreciseNetwork:
     """The tent T(y) = 2 relu(y) − 4 relu(y − ½), applied k³ + 3 times: width 2 and depth k³ + 4.
 
-    As an operator it ignores u, and reads the first coordinate in [0, 1]. Call it with a list of one number. It
+    As an operator it ignores u, and reads the first coordinate in [0, 1]. Call it with one number. It
     computes exactly, so give a `Fraction`: a float has 53 digits, and from k = 4 is a zero of the sawtooth.
     """
 

@@ -38,7 +38,8 @@ class Shallow:
     def of(cls, circuit: Circuit, method: str) -> Self:
         refusal = MultiopError(
             f"{method} takes a Net, or a plain network with one hidden layer, but this source is deeper or has more "
-            "factors. Train one with --model net. A ReLU source of any depth compiles with --method narrow."
+            "factors, as a pruned one has. Train one with --model net. A ReLU source of any depth compiles with "
+            "--method narrow."
         )
         inputs, output = len(circuit.inputs), circuit.output
         layers = [step[0] for step in circuit.steps if len(step) == 1]

@@ -51,6 +51,8 @@ def physical_of(model: Model, box: Any, output: str | None) -> Physical:
         return Physical.of(model, output, box)
     if not isinstance(model, nn.Module):
         raise MultiopError(f"The source must be a module or a Surrogate, but is a {type(model).__name__}.")
+    if output is not None:
+        raise MultiopError("output= chooses among a surrogate's outputs, and a module has one. Leave it out.")
     counts = input_counts(model)
     whole, columns, start = Box.of((-1, 1) if box is None else box, sum(counts)), [], 0
     for name, role, count in zip(("u", "alpha", "x"), ("input", "param", "coord"), counts, strict=True):

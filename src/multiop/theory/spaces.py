@@ -45,6 +45,8 @@ def interpolation_error(space: Space, intervals: int) -> float:
 
 
 def sampled(function: Function, points: np.ndarray) -> np.ndarray:
+    if not callable(function):
+        raise MultiopError(f"Expected a function of rows of points, but got a {type(function).__name__}.")
     values = checks.as_array(function(points))
     if values.size not in (1, len(points)) or not np.isfinite(values).all():
         raise MultiopError(
@@ -72,7 +74,7 @@ class Discretised:
     def within(cls, space: Space, eps: float) -> "Discretised":
         """With each of its error terms at most `eps`."""
         if space.basis:
-            sensors = math.ceil((4 * len(space.basis)) ** (1 / space.dimension))
+            sensors = math.ceil((16 * len(space.basis) + 29) ** (1 / space.dimension))
         else:
             sensors = math.ceil(space.sensitivity * interpolation_error(space, 1) / eps)
         return cls(space, sensors, math.ceil(cls(space, sensors, 1).level_error / eps))

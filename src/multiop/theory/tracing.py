@@ -14,10 +14,13 @@ from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
 from multiop.models.published.mionet import MIONet
 from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
 from multiop.models.published.monet import MONet
+from multiop.models.published.multi_deeponet import MultiDeepONet
 from multiop.models.published.subnetworks import MLP, Residual, SummedLinear, WeightedSums
 from multiop.theory.activations import Activation
 from multiop.theory.checks import as_array
 from multiop.theory.circuit import Circuit, Values, side_by_side
+from multiop.theory.conversion import Ones
+from multiop.theory.networks import Float64Sequential
 
 # Types are matched exactly throughout, because a subclass may compute something else.
 OPERATORS = (Net, DeepONet, DeepONetC, MIONet, MONet, MNO, ExactMNO, AlternativeMNO, Mixed, DeepNarrow)
@@ -25,17 +28,21 @@ OPERATORS = (Net, DeepONet, DeepONetC, MIONet, MONet, MNO, ExactMNO, Alternative
 
 def input_count(network: nn.Module) -> int:
     for layer in network.modules():
+        if isinstance(layer, Ones):
+            return 0
         if isinstance(layer, CoordinateFeatures):
             return len(layer.counts)
         if isinstance(layer, Encoder):
             return len(layer.mean)
         if isinstance(layer, nn.Linear):
             return layer.in_features
-    raise _unknown(network)
+    raise _unknown(next(layer for layer in network.modules() if not any(layer.children())))
 
 
 def input_counts(module: nn.Module) -> tuple[int, int, int]:
     """Of u, α and x. Where one branch reads α and u alike, all of that counts as u."""
+    if isinstance(module, MultiDeepONet):
+        return input_count(module.branches), len(module.tensor), input_count(module.trunks)
     if type(module) not in OPERATORS:
         return input_count(module), 0, 0
     if isinstance(module, DeepNarrow):
@@ -59,7 +66,7 @@ def through(circuit: Circuit, layer: nn.Module, values: Values) -> Values:
         if layer.in_features != len(values):
             raise MultiopError(f"A layer of the source takes {layer.in_features} values, but gets {len(values)}.")
         return values.mapped(as_array(layer.weight), 0.0 if layer.bias is None else as_array(layer.bias))
-    if isinstance(layer, nn.Sequential) and type(layer) in (nn.Sequential, MLP, Residual):
+    if isinstance(layer, nn.Sequential) and type(layer) in (nn.Sequential, MLP, Residual, Float64Sequential):
         result = functools.reduce(lambda so_far, inner: through(circuit, inner, so_far), layer, values)
         return values + result if isinstance(layer, Residual) else result
     if isinstance(layer, Encoder):
@@ -74,6 +81,8 @@ def through(circuit: Circuit, layer: nn.Module, values: Values) -> Values:
         weight = as_array(layer.weight)
         by_term = np.arange(weight.size).reshape(weight.shape).T.ravel()
         return values.scaled(weight.ravel())[by_term].summed(len(weight))
+    if isinstance(layer, Ones):
+        return values.mapped(np.zeros((1, len(values))), 1.0)
     if type(layer) is nn.Identity:
         return values
     raise _unknown(layer)

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from multiop.errors import MultiopError
+from multiop.models.published.deeponet import Net
 from multiop.models.published_models import DeepNarrowModel
 from multiop.surrogate.surrogate import Surrogate
-from multiop.theory.activations import RELU
 from multiop.theory.physical import Physical, published_model
 from multiop.theory.register import register_plan
 from multiop.theory.sources import source_of
@@ -17,14 +17,19 @@ FOLDS = 8
 def to_deep_narrow(surrogate: Surrogate, *, folds: int = FOLDS) -> Surrogate:
     """A ReLU `net` surrogate as a `deep-narrow` one, which `fit(data, init=…)` trains further.
 
-    It runs in float32, so it is only near the source: within about 4^−folds of its bound.
+    It runs in float32, so it is only near the source: within about 4^−folds of its bound, and only for
+    inputs in their training range.
     """
     original, networks = published_model(surrogate), []
     for output, module, _ in original.parts:
+        if (
+            type(module) is not Net
+            or original.settings.model_dump().get("rank")
+            or not isinstance(module.get_submodule("trunk.1"), nn.ReLU)
+        ):
+            raise MultiopError("deep-narrow starts from a ReLU net that is not pruned. Train one with --model net.")
         box = Physical.of(surrogate, output.name).scaled_box
         plan = register_plan(source_of(module, (box.lower, box.upper)), folds)
-        if plan.source.activation != RELU:
-            raise MultiopError("Only ReLU layers carry values well enough in float32. Train the net with ReLU.")
         networks.append([layer for layer in plan.compiled().to_sequential() if isinstance(layer, nn.Linear)])
     if len(set(map(len, networks))) > 1:
         raise MultiopError("The outputs compile to different depths, as when one is constant. Train them apart.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 from torch import nn
@@ -13,7 +13,6 @@ from multiop.models import MODEL_NAMES, MODELS, name_of
 from multiop.models.model import Network
 from multiop.models.own_model import OWN
 from multiop.models.presets import PRESETS
-from multiop.models.published_models import Sharing
 from multiop.training.warm_start import network_of
 
 
@@ -43,11 +42,7 @@ def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: L
     if obstacle := kind.obstacle(layout):
         raise MultiopError(f"{title} does not fit this data: {obstacle}. These models do: {able}.")
     if issubclass(kind, Network) and (obstacle := kind.option_obstacle(layout, choice.options)):
-        cases = [case for case in get_args(Sharing) if not kind.option_obstacle(layout, {"share": case})]
-        raise MultiopError(
-            f"{title} does not fit this data: {obstacle}. Pass --option share={' or share='.join(cases)}. "
-            f"With their default options, these models fit: {able}."
-        )
+        raise MultiopError(f"{title} does not fit this data: {obstacle}. With their defaults, these models do: {able}.")
     return choice
 
 

@@ -25,6 +25,7 @@ from multiop.training.validation import Validation
 
 DEFAULT_SECONDS = 60.0
 FEWEST_SAMPLES = 3
+LARGEST_BATCH = 2**18
 
 
 def fit(
@@ -71,6 +72,8 @@ def fit(
         "loss": arguments.one_of("loss", loss, Loss),
         "optimizer": arguments.one_of("optimizer", optimizer, Optimizer),
     }
+    if (recipe["batch_size"] or 0) > LARGEST_BATCH:
+        raise MultiopError(f"--batch-size is {batch_size:,}, but the limit is {LARGEST_BATCH:,}.")
     layout = layout_of(data)
     choice, where = chosen(model, preset, options or {}, layout, init), arguments.checked_device(device)
     layout = layout if init is None else init._layout

@@ -26,6 +26,13 @@ def network_of(surrogate: object, found: Layout) -> Network:
     old, new = (list(map(_spelled, layout.description.with_role(*roles))) for layout in (trained, found))
     if old != new or trained.is_ragged != found.is_ragged:
         raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
+    if found.description.labels != trained.description.labels:
+        raise MultiopError(
+            f"The model has the channels {trained.description.labels}, but this data has {found.description.labels}. "
+            "Give them the same names, in the same order."
+        )
+    if found.description.periodic not in ({}, trained.description.periodic):
+        raise MultiopError("The model to start from has other periodic axes, and keeps them. Leave out --periodic.")
     pairs = zip(trained.description.with_role(*roles), found.description.with_role(*roles), strict=True)
     for before, now in pairs:
         if not any(coord.per_sample for coord in trained.mesh_of(before)):
@@ -36,4 +43,5 @@ def network_of(surrogate: object, found: Layout) -> Network:
 
 
 def _spelled(variable: Variable) -> str:
-    return f"the {variable.role} '{variable.name}' {variable.shape}"
+    kind = "label" if variable.categories else variable.role
+    return f"the {kind} '{variable.name}' {variable.shape}" + " on a log scale (--log)" * variable.log

@@ -7,7 +7,7 @@ from multiop.analysis.bench import paper
 from multiop.errors import MultiopError
 from multiop.training.choice import checked
 
-LARGE_MNO = "mno:width=192,heads=10"
+LARGE_MNO = "mno:heads=10,width=192"
 PUBLISHED = ("deeponet", "deeponet-c", "mionet", "monet", "mno", LARGE_MNO)
 # Only `mno` has two sizes: the default is about that of the other architectures, as the paper's MNO-S is.
 PAPER_COLUMNS = {"mno": "mno-s", LARGE_MNO: "mno-l"}
@@ -22,7 +22,7 @@ class Contender:
 
     @property
     def paper_column(self) -> str | None:
-        column = self.preset or PAPER_COLUMNS.get(self.name) or PAPER_COLUMNS.get(self.model, self.model)
+        column = self.preset or PAPER_COLUMNS.get(self.name, self.name)
         return column if column in paper.COLUMNS else None
 
 
@@ -40,4 +40,5 @@ def _parsed(spec: str) -> Contender:
     pairs = [word.partition("=") for word in listed.split(",") if word]
     if not all(name and value for name, _, value in pairs):
         raise MultiopError(f"Cannot read the options in --model {spec}. Write them as in mno:width=96,heads=4.")
-    return Contender(spec, model, options={name: value for name, _, value in pairs})
+    options = {name: value for name, _, value in sorted(pairs)}
+    return Contender(f"{model}:{','.join(map('='.join, options.items()))}".rstrip(":"), model, options=options)

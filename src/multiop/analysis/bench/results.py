@@ -25,6 +25,11 @@ class Protocol(Record):
     threads: int | None
     device: str
 
+    @property
+    def flags(self) -> str:
+        given = [f"--{name} {value}" for name, value in self if name != "per_operator" and value is not None]
+        return " ".join(["--paper"] * (self.per_operator > 1) + given)
+
 
 class Result(Record):
     family: str
@@ -62,12 +67,12 @@ class Results(Record):
             stored = cls.model_validate_json(path.read_bytes())
         except (ValidationError, OSError) as error:
             raise MultiopError(f"'{path}' is not a benchmark's results. Choose another folder with -o.") from error
-        if changed := [f"{k} {old}, not {new}" for k, old in stored.protocol if old != (new := getattr(protocol, k))]:
+        if stored.results and stored.protocol != protocol:
             raise MultiopError(
-                f"'{folder}' holds a benchmark with {'; '.join(changed)}. Its runs would not be comparable: repeat "
-                "those settings to add to it, or choose another folder with -o."
+                f"'{folder}' holds a benchmark with {stored.protocol.flags}, and other runs would not be comparable. "
+                "Repeat those flags to add to it, or choose another folder with -o."
             )
-        return stored
+        return cls(protocol=protocol, results=stored.results)
 
     def save(self, folder: Path) -> None:
         rows = [HEADINGS, ["---"] * len(HEADINGS), *(result.cells for result in self.results)]

@@ -58,7 +58,8 @@ def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], 
 
 
 def _data(folder: Path, family: str, split: str, protocol: Protocol) -> OperatorData:
-    path = folder / "data" / f"{family}-{split}.nc"
+    size = f"-{protocol.samples}-by-{protocol.per_operator}" * (split == "train")
+    path = folder / "data" / f"{family}-{split}{size}-seed-{protocol.seed}.nc"
     if not path.exists():
         if split == "train":
             data = generate(family, samples=protocol.samples, per_operator=protocol.per_operator, seed=protocol.seed)

@@ -8,6 +8,7 @@ import torch
 from pydantic import create_model
 from torch import nn
 
+from multiop.data.contents import check_fits
 from multiop.data.description import Record
 from multiop.data.layout import Layout, columns
 from multiop.models.bases import Components, principal_components
@@ -17,12 +18,16 @@ from multiop.models.low_rank import reduced
 from multiop.models.model import Count, Size
 from multiop.models.published.separable import Separable
 from multiop.models.samples import Samples
-from multiop.models.sharing import sharing_obstacle
+from multiop.models.sharing import possible_sharing, sharing_obstacle
 
 INPUT_COMPONENTS = 96
 
-NO_INPUT = "it reads only input functions, and there is none"
-NO_PARAMETER = "it needs a parameter, and there is none"
+LACKING = {
+    "input": "it reads only input functions, and there is none",
+    "param": "it needs a parameter, and there is none",
+}
+# The weights with their gradient, two copies and the optimiser's state.
+TRAINING_BYTES_PER_PARAMETER = 32
 
 
 def settings_for(options: type[Record]) -> type[Record]:
@@ -47,10 +52,12 @@ def adopt_components(module: nn.Module, components: dict[str, Components]) -> No
             layer.adopt_each(components)
 
 
-class PublishedModel(CoordinateNetwork):
+class AssembledModel(CoordinateNetwork):
     """A subclass gives its `Options`, and `assemble`s its architecture from the subnetworks they describe."""
 
     Options: ClassVar[type[Any]]
+    needs: ClassVar[Any] = None
+    """A role that the data must have."""
 
     def __init_subclass__(cls) -> None:
         cls.Settings = settings_for(cls.Options)
@@ -70,8 +77,13 @@ class PublishedModel(CoordinateNetwork):
         raise NotImplementedError
 
     @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        return LACKING[cls.needs] if cls.needs and not layout.description.with_role(cls.needs) else None
+
+    @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
-        return sharing_obstacle(layout, options.get("share"))
+        reason = sharing_obstacle(layout, options.get("share"))
+        return reason and f"{reason}. Pass --option share={' or share='.join(possible_sharing(layout))}"
 
     @classmethod
     def level_count(cls, layout: Layout) -> int:
@@ -95,6 +107,9 @@ class PublishedModel(CoordinateNetwork):
         settings = chosen.model_dump() | cls.resolved(layout, samples, chosen)
         components = components_of(layout, samples) if settings.get("whiten") else {}
         settings["components"] = {name: len(found) for name, found in components.items()}
+        with torch.device("meta"):
+            size = cls(layout, cls.Settings(**settings)).parameter_count()
+        check_fits(f"A model of {size:,} parameters", TRAINING_BYTES_PER_PARAMETER * size, "Choose smaller options.")
         model = cls(layout, cls.Settings(**settings))
         with torch.no_grad():
             model.adopt(samples, components)
