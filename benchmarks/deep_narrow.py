@@ -37,9 +37,9 @@ def best(name, rates, **arguments):
 data, test = antiderivatives(5000, 0), antiderivatives(1000, 1)
 plain = {"activation": "relu", "residual": False, "whiten": False, "harmonics": 0, "skip": False, "terms": 16}
 print("| Model | Parameters | Rate | Test error |\n|---|---|---|---|")
-best("`deep-narrow`, depth 8, near the identity", (1e-3, 3e-3, 1e-2), model="deep-narrow")
-best("`deeponet`, plain ReLU, width 26", (1e-3, 3e-3, 1e-2), model="deeponet", options=plain | {"width": 26})
-net = best("`net`, M = 2, N = 6", (1e-3, 3e-3, 1e-2), model="net", options={"branch_terms": 2, "terms": 6})
+best("`deep-narrow`, depth 8, near the identity", (3e-3, 1e-2, 3e-2), model="deep-narrow")
+best("`deeponet`, plain ReLU, width 26", (3e-3, 1e-2, 3e-2), model="deeponet", options=plain | {"width": 26})
+net = best("`net`, M = 2, N = 6", (3e-3, 1e-2, 3e-2), model="net", options={"branch_terms": 2, "terms": 6})
 start = to_deep_narrow(net)
 print(f"| that net, compiled | {start.describe()['parameters']:,} | | {start.evaluate(test)['relative_l2']:.2%} |")
-best("`deep-narrow`, from that net", (1e-6, 1e-5, 1e-4), init=start)
+best("`deep-narrow`, from that net", (3e-5, 1e-4, 3e-4), init=start)

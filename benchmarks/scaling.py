@@ -9,14 +9,15 @@ import json
 import numpy as np
 from commands import WORK
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import multiop
 
 FAMILY, PER_OPERATOR = "klein-gordon", 50
-WIDTHS = (12, 18, 27, 40, 60, 90)
-OPERATORS = (8, 16, 32, 64, 128, 512)
+WIDTHS = (12, 18, 27, 40, 60, 90, 135)
+OPERATORS = (2, 4, 8, 16, 32, 64, 128, 512)
 # Branch and trunk widths that come to about 58,000 parameters, as the width 60 does.
-DIVISIONS = ((20, 83), (42, 73), (60, 60), (72, 42), (81, 20))
+DIVISIONS = ((8, 89), (20, 83), (42, 73), (60, 60), (72, 42), (81, 20))
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=1500)
@@ -46,24 +47,43 @@ def measured(width=60, trunk_width=None, operators=OPERATORS[-1]):
     return runs[key]
 
 
-def power_law(axis, x, found, label):
+def power_law(axis, x, found, label, ticks):
     errors = 100 * np.array([run["test"] for run in found])
-    slope, intercept = np.polyfit(np.log(x), np.log(errors), 1)
+    logs = np.log([x, errors])
+
+    def misfit(part):
+        return np.polyfit(*logs[:, part], 1, full=True)[1].sum()
+
+    # No one power fits, so there are two, which meet at the point that fits best.
+    parts = min(
+        ((slice(knee + 1), slice(knee, None)) for knee in range(2, len(x) - 2)), key=lambda p: sum(map(misfit, p))
+    )
     axis.loglog(x, errors, "o")
-    axis.loglog(x, np.exp(intercept) * np.array(x, float) ** slope, color="0.5", label=f"slope {slope:.2f}")
+    for part, colour in zip(parts, ("C1", "C2"), strict=True):
+        line = np.polyfit(*logs[:, part], 1)
+        axis.loglog(x[part], np.exp(np.polyval(line, logs[0, part])), color=colour, label=f"slope {line[0]:.2f}")
+    axis.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axis.set_xticks([], minor=True)
     axis.set(xlabel=label, ylabel="test error, %")
+    axis.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     axis.yaxis.set_major_formatter("{x:g}")
-    axis.yaxis.set_minor_formatter("{x:g}")
+    axis.yaxis.set_minor_formatter("")
     axis.legend(frameon=False)
 
 
 figure = Figure(figsize=(11, 3.4), layout="constrained")
 of_size, of_operators, of_division = figure.subplots(1, 3)
 sized = [measured(width) for width in WIDTHS]
-power_law(of_size, [run["size"] for run in sized], sized, "parameters")
-power_law(of_operators, OPERATORS, [measured(operators=n) for n in OPERATORS], "training operators, of 50 samples each")
+power_law(of_size, [run["size"] for run in sized], sized, "parameters", (20_000, 50_000, 100_000, 200_000))
+power_law(
+    of_operators,
+    OPERATORS,
+    [measured(operators=n) for n in OPERATORS],
+    "training operators, of 50 samples each",
+    OPERATORS,
+)
 divided = [measured(*widths) for widths in DIVISIONS]
-labels = [f"{branch} : {trunk}" for branch, trunk in DIVISIONS]
+labels = [f"{branch}:{trunk}" for branch, trunk in DIVISIONS]
 for split, style in (("validation", "s--"), ("test", "o-")):
     of_division.plot(labels, [100 * run[split] for run in divided], style, label=split)
 of_division.set(xlabel="branch width : trunk width, at one size", ylabel="error, %", ylim=0)

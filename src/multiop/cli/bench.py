@@ -10,7 +10,7 @@ from multiop.errors import MultiopError
 
 DEFAULT_SECONDS = 120.0
 MODEL_HELP = "A model, with any options as in mno:width=96,heads=4. By default the published architectures."
-PAPER_HELP = "The paper's protocol: its presets, 100,000 steps each, and 50 samples to an operator. Hours a run."
+PAPER_HELP = "The paper's protocol: its presets, 100,000 steps each, and 50 samples to an operator."
 
 
 def bench(

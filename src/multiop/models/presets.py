@@ -19,7 +19,7 @@ PAPER_RECIPE = Recipe(
     clip=1.0,
     averaged=False,
     operators_per_batch=5,
-    points_per_batch=2048,
+    points_per_batch=512,
 )
 
 
@@ -41,6 +41,6 @@ PRESETS = {
     "deeponet-c": _plain("deeponet-c", 350, branch_terms=100, terms=20),
     "mionet": _plain("mionet", 412, terms=75),
     "monet": _plain("monet", 200, branch_terms=100, terms=20),
-    "mno-s": _plain("mno", 200, heads=10, branch_terms=20, terms=20, share="trunk"),
-    "mno-l": _plain("mno", 200, heads=40, branch_terms=100, terms=20, share="trunk"),
+    "mno-s": _plain("mno", 200, heads=10, branch_terms=20, terms=20),
+    "mno-l": _plain("mno", 200, heads=40, branch_terms=100, terms=20),
 }

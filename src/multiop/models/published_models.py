@@ -94,7 +94,7 @@ class DeepNarrowModel(AssembledModel):
 
     def recipe(self, sample_count: int) -> Recipe:
         # Every pair of a sample and a point is a row, and a change to one layer reaches all those after it.
-        return Recipe(learning_rate=8e-3 / self.settings.depth, batch_size=32, points_per_batch=16)
+        return Recipe(learning_rate=min(1e-2, 0.5 / self.settings.depth**2), batch_size=32, points_per_batch=16)
 
     def values_per_point(self) -> int:
         return sum(map(width, self.layout.description.inputs))
