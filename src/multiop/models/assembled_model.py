@@ -90,7 +90,7 @@ class AssembledModel(CoordinateNetwork):
         return 1
 
     @classmethod
-    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
         """The options that default to others, or to the data."""
         if not isinstance(options, DeepOptions):
             return {}
@@ -104,7 +104,7 @@ class AssembledModel(CoordinateNetwork):
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
         chosen = cls.Options(**options)
-        settings = chosen.model_dump() | cls.resolved(layout, samples, chosen)
+        settings = chosen.model_dump() | cls.resolved(layout, chosen)
         components = components_of(layout, samples) if settings.get("whiten") else {}
         settings["components"] = {name: len(found) for name, found in components.items()}
         with torch.device("meta"):

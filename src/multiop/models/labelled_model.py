@@ -36,9 +36,9 @@ class MultiDeepONetModel(AssembledModel):
         return len(layout.description.params[0].categories or ())
 
     @classmethod
-    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
         share = options.share or possible_sharing(layout)[0]
-        return super().resolved(layout, samples, options) | {"share": share}
+        return super().resolved(layout, options) | {"share": share}
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:

@@ -178,10 +178,10 @@ class MNOModel(AssembledModel):
         return super().option_obstacle(layout, options)
 
     @classmethod
-    def resolved(cls, layout: Layout, samples: Samples, options: Any) -> dict[str, Any]:
+    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
         terms = options.terms if "terms" in options.model_fields_set else 2 * options.terms
         without_alpha = {} if layout.description.params else {"heads": 1, "terms": terms}
-        return super().resolved(layout, samples, options) | without_alpha
+        return super().resolved(layout, options) | without_alpha
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:

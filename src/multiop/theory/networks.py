@@ -13,7 +13,7 @@ from gmpy2 import mpfr, mpq, mpz
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError
-from multiop.models.layers import linear
+from multiop.models.low_rank import fixed_linear
 from multiop.theory.activations import Activation
 
 FLOAT64_BITS = 53
@@ -47,10 +47,7 @@ class DenseNetwork:
     def to_sequential(self) -> nn.Sequential:
         modules: list[nn.Module] = []
         for weight, bias in self.layers:
-            with torch.device("meta"):
-                layer = linear(*weight.shape[::-1])
-            layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)}, assign=True)
-            modules += [layer, self.activation.module()]
+            modules += [fixed_linear(torch.from_numpy(weight).T, torch.from_numpy(bias)), self.activation.module()]
         return Float64Sequential(*modules[:-1])
 
     @torch.no_grad()

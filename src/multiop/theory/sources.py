@@ -1,6 +1,5 @@
 """What the compilers take: a module or a surrogate, as a function of one row of inputs in a box."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from multiop.surrogate.surrogate import Surrogate
 from multiop.theory.activations import RELU, Activation
 from multiop.theory.box import Box
 from multiop.theory.circuit import Circuit
+from multiop.theory.conversion import float64_copy
 from multiop.theory.physical import Columns, Physical
 from multiop.theory.tracing import OPERATORS, input_counts, operator_output
 
@@ -37,7 +37,7 @@ class Source:
     @torch.no_grad()
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """By the module itself in float64, so that it checks the circuit too."""
-        physical, module = self.physical, copy.deepcopy(self.physical.module).double().eval()
+        physical, module = self.physical, float64_copy(self.physical.module)
         scaled = torch.from_numpy((rows - physical.joined("centre")) * physical.joined("factor"))
         u, alpha, x = scaled.split(list(physical.counts), dim=1)
         values = module(u, alpha, x[:, None]) if type(module) in OPERATORS else module(u)
