@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from multiop.errors import MultiopError, MultiopWarning
 
 if TYPE_CHECKING:
+    from multiop.analysis.calibration import calibrate
     from multiop.analysis.plots import plot
+    from multiop.analysis.reports import report
     from multiop.data.operator_data import OperatorData
     from multiop.data.reading import read
     from multiop.equations.generation import generate
@@ -19,22 +21,26 @@ __all__ = [
     "MultiopWarning",
     "OperatorData",
     "Surrogate",
+    "calibrate",
     "fit",
     "generate",
     "load",
     "plot",
     "read",
+    "report",
 ]
 
 # Imported on first use, so that `multiop --help` does not wait for PyTorch.
 _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
+    "calibrate": "analysis.calibration",
     "fit": "training.fitting",
     "generate": "equations.generation",
     "load": "surrogate.surrogate",
     "plot": "analysis.plots",
     "read": "data.reading",
+    "report": "analysis.reports",
 }
 
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,12 +32,23 @@ def check_writable(path: Path) -> None:
         raise _cannot_write(path, error) from error
 
 
+def _scratch_prefix(target: Path) -> str:
+    return f".multiop-{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def remove_leftovers(path: Path) -> None:
+    """Those of a program that was killed while it wrote `path`."""
+    target = path.resolve()
+    for scratch in target.parent.glob(f"{_scratch_prefix(target)}*"):
+        scratch.unlink(missing_ok=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same extension, which replaces `path` if the block succeeds."""
     check_writable(path)
     target = path.resolve()
-    scratch = target.with_name(f".multiop-{secrets.token_hex(6)}{path.suffix.lower()}")
+    scratch = target.with_name(f"{_scratch_prefix(target)}{secrets.token_hex(4)}{path.suffix.lower()}")
     try:
         yield scratch
         with scratch.open("rb+") as written:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -30,6 +31,12 @@ def percent(fraction: float | None) -> str:
     if fraction is None:
         return "not measured"
     return f"{100 * fraction:.3g}%" if fraction < 10 else f"{100 * fraction:.0f}%"
+
+
+def numbers(values: Any) -> str:
+    if isinstance(values, list):
+        return f"({', '.join(map(numbers, values))})"
+    return f"{values:.4g}" if isinstance(values, float) else str(values)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import pytest
 
 from multiop.analysis.bench import paper, running
 from multiop.analysis.bench.contenders import contenders
-from multiop.equations import generation
+from multiop.equations.family import Family
 
 QUICK = ("--samples", 100, "--steps", 3)
 SMALL = "mno:terms=4,width=8"
@@ -13,7 +13,7 @@ SMALL = "mno:terms=4,width=8"
 
 @pytest.fixture(autouse=True)
 def few_test_operators(monkeypatch):
-    monkeypatch.setattr(generation, "TEST_OPERATORS", 1)
+    monkeypatch.setattr(Family, "test_samples", 50)
 
 
 def test_it_resumes_after_an_interruption_and_reports_what_evaluate_does(run, monkeypatch):

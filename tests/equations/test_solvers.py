@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from multiop.equations import FAMILIES
-from multiop.equations.equation import SENSORS, TIMES, Resolution, grid, to_field, wavenumbers
-from multiop.equations.random_functions import InitialConditions
+from multiop.equations.equation import SENSORS, TIMES, Equation, Resolution, grid, to_field, wavenumbers
+from multiop.equations.random_functions import FINE_POINTS, InitialConditions
 
 X = torch.from_numpy(grid(512))
 T = torch.from_numpy(TIMES)[:, None]
@@ -100,13 +100,13 @@ def test_order_of_convergence_in_time(family, order, steps):
     assert torch.log2((coarse - medium).norm() / (medium - fine).norm()) == pytest.approx(order, abs=0.3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if isinstance(family, Equation)])
 def test_stored_solutions_are_near_converged_ones(family):
     equation, random = FAMILIES[family], np.random.default_rng(1)
     alpha = torch.from_numpy(equation.draw_alpha(random, 20, ood=equation.has_ood))
     initial = InitialConditions.draw(random, 20)
     initial.draws[:, 12] = np.arange(20) // 2  # exactly a tenth have kinks
-    u0, used = initial.on_fine_grid(slice(None), scaled=True), equation.resolution(1)
+    u0, used = initial.at(grid(FINE_POINTS), scaled=True), equation.resolution(1)
     converged = equation.solve(u0, alpha, Resolution(3 * used.points, 3 * used.steps))
     errors = (equation.solve(u0.float(), alpha.float(), used) - converged).flatten(1).norm(dim=1)
     assert (errors / converged.flatten(1).norm(dim=1)).mean() < (5e-4 if family in ("wave", "klein-gordon") else 2e-4)

@@ -109,10 +109,7 @@ def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
     for axis, title in zip(axes, (view.title, "error (prediction − target)"), strict=True):
         axis.set(title=title, xlabel=printable(label))
         if view.is_logarithmic:
-            axis.set_xscale("log")
-            axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.nanmax(x) < 1e3 * np.nanmin(x) else (1,)))
-            axis.xaxis.set_major_formatter("{x:g}")
-            axis.xaxis.set_minor_formatter("")
+            _logarithmic(axis, x)
 
 
 def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
@@ -149,6 +146,29 @@ def draw_errors(figure: Figure, axes: list[Axes], view: View, titles: list[str])
     figure.colorbar(drawn[0], ax=axes, label="absolute error", extend="min", aspect=40, format="%g")
     for axis, title in zip(axes, [f"{view.title}: target", *titles], strict=True):
         axis.set_title(title)
+
+
+def draw_sizes(figure: Figure, axis: Axes, view: View, *, is_pooled: bool) -> None:
+    """One field of errors. Pooled points come from several samples, and are not joined."""
+    (field,) = view.fields
+    axis.set_title(view.title)
+    if not view.is_curve:
+        figure.colorbar(_map(axis, view, field, {"cmap": "magma", "vmin": 0}), ax=axis, format="%.2g")
+        return
+    ((label, x),) = view.coordinates.items()
+    order = np.argsort(x) if x.dtype.kind in "fi" else np.arange(len(x))
+    is_dotted = is_pooled or x.dtype.kind not in "fi" or len(x) == 1
+    axis.plot(x[order], field[order], "o" if is_dotted else "-", markersize=2.5 if is_pooled else 5)
+    axis.set(xlabel=printable(label), ylim=(0, None))
+    if view.is_logarithmic:
+        _logarithmic(axis, x)
+
+
+def _logarithmic(axis: Axes, x: np.ndarray) -> None:
+    axis.set_xscale("log")
+    axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.nanmax(x) < 1e3 * np.nanmin(x) else (1,)))
+    axis.xaxis.set_major_formatter("{x:g}")
+    axis.xaxis.set_minor_formatter("")
 
 
 def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> Any:

@@ -14,12 +14,11 @@ from matplotlib.figure import Figure
 
 from multiop.analysis import panels
 from multiop.atomic import check_writable, replacing
-from multiop.data.matching import Matched
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, listing
-from multiop.surrogate.evaluation import sample_errors
+from multiop.surrogate.evaluation import Scored, sample_errors
 from multiop.surrogate.surrogate import Data, Surrogate
-from multiop.terminal import percent, printable
+from multiop.terminal import numbers, percent, printable
 
 PICTURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 CHARACTERS_PER_INCH = 11
@@ -74,12 +73,7 @@ def plot(
         for row, view in zip(figure.subfigures(len(views), 1, squeeze=False)[:, 0], views, strict=True):
             panels.draw(row, view, titles)
         scores = ", ".join(f"{title} {percent(error)}" for title, error in zip(titles, errors, strict=True))
-        params = [
-            f"{param.name} = {_short(truth.dataset[param.name].values[0])}"
-            for param in layout_of(truth).description.params
-            if param.size <= 6
-        ]
-        heading = "   ".join([title, f"relative L2 error: {scores}", *params[:5]])
+        heading = "   ".join([title, f"relative L2 error: {scores}", *parameters_of(truth)[:5]])
         figure.suptitle(textwrap.fill(printable(heading), int(CHARACTERS_PER_INCH * figure.get_figwidth())))
         if path is not None:
             save(figure, Path(path))
@@ -112,38 +106,36 @@ def _compared(
     models: list[Surrogate], data: Data, sample: int | str, chooser: int = 0
 ) -> tuple[list[panels.View], list[float], OperatorData, str]:
     """One sample's views, each model's error on it, the sample itself and its title."""
-    matches = [model._with_outputs(data) for model in models]
-    index, note = _chosen(sample, models[chooser], matches[chooser])
-    matches = [matched.rows(np.array([index])) for matched in matches]
-    predictions = [model._predicted(matched) for model, matched in zip(models, matches, strict=True)]
-    errors = [float(sample_errors(model._sums(matched))[0]) for model, matched in zip(models, matches, strict=True)]
+    everything = [model._scored(data) for model in models]
+    index, note = _chosen(sample, everything[chooser])
+    each = [scored.only(index) for scored in everything]
+    errors = [float(sample_errors(scored.sums())[0]) for scored in each]
+    return views_of(each), errors, each[0].matched.data, f"Sample {index}{note}"
 
-    truth, trained = matches[0].data, models[0]._layout
+
+def views_of(each: Sequence[Scored]) -> list[panels.View]:
+    """One sample, as each of several surrogates has it."""
+    truth, trained, predictions = each[0].matched.data, each[0].predictor.layout, [s.prediction() for s in each]
     views = []
     for output in trained.description.outputs:
         fields = [truth.dataset[output.name].values[0], *(p[output.name].values[0] for p in predictions)]
-        views += panels.views(
-            output,
-            trained,
-            predictions[0].isel(sample=0),
-            np.stack([f.reshape(fields[1].shape) for f in fields]),
-        )
-    return views[: panels.MOST_VIEWS], errors, truth, f"Sample {index}{note}"
+        stacked = np.stack([field.reshape(fields[1].shape) for field in fields])
+        views += panels.views(output, trained, predictions[0].isel(sample=0), stacked)
+    return views[: panels.MOST_VIEWS]
 
 
-def _chosen(sample: int | str, surrogate: Surrogate, matched: Matched) -> tuple[int, str]:
-    count = len(matched.data)
+def _chosen(sample: int | str, scored: Scored) -> tuple[int, str]:
+    count = len(scored.everything.data)
     if sample in ("median", "worst"):
-        rows, _ = surrogate._scored(matched)
-        is_holdout = len(rows) < count
-        order = rows[np.argsort(sample_errors(surrogate._sums(matched.rows(rows) if is_holdout else matched)))]
-        note = f" (the {sample} of {len(rows):,}{' held out' * is_holdout})"
-        return int(order[-1] if sample == "worst" else order[len(rows) // 2]), note
+        order = scored.rows[np.argsort(sample_errors(scored.sums()))]
+        note = f" (the {sample} of {len(order):,}{' held out' * scored.is_holdout})"
+        return int(order[-1] if sample == "worst" else order[len(order) // 2]), note
     if not str(sample).isdecimal() or int(sample) >= count:
         raise MultiopError(f"--sample must be median, worst or a number from 0 to {count - 1}, but is '{sample}'.")
     return int(sample), ""
 
 
-def _short(values: np.ndarray) -> str:
-    words = [value if isinstance(value, str) else f"{value:.4g}" for value in np.ravel(values).tolist()]
-    return words[0] if len(words) == 1 else f"({', '.join(words)})"
+def parameters_of(sample: OperatorData) -> list[str]:
+    """Those that are short enough to list."""
+    params = [param.name for param in layout_of(sample).description.params if param.size <= 6]
+    return [f"{name} = {numbers(sample.dataset[name].values[0].squeeze().tolist())}" for name in params]

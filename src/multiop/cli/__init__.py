@@ -9,7 +9,20 @@ from typing import Annotated, Any
 import typer
 
 from multiop import __version__, terminal
-from multiop.cli import bench, demo, evaluate, generate, inspect, plot, predict, theory, train
+from multiop.cli import (
+    bench,
+    calibrate,
+    demo,
+    evaluate,
+    export,
+    generate,
+    inspect,
+    plot,
+    predict,
+    report,
+    theory,
+    train,
+)
 from multiop.errors import MultiopError, MultiopWarning
 
 USER_MISTAKE = 2
@@ -30,6 +43,9 @@ for command in (
     evaluate.evaluate,
     predict.predict,
     plot.plot,
+    report.report,
+    calibrate.calibrate,
+    export.export,
     bench.bench,
 ):
     app.command()(command)

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from multiop import terminal
-from multiop.cli.common import AsJson, Seed, destination, repeatable, show, show_json, show_table
-from multiop.cli.train import INTERRUPTED, PRESET_HELP, Words
+from multiop.cli.common import AsJson, Device, Seed, Words, destination, repeatable, show, show_json, show_table
+from multiop.cli.train import INTERRUPTED, PRESET_HELP
 from multiop.errors import MultiopError
 
 DEFAULT_SECONDS = 120.0
@@ -26,7 +26,7 @@ def bench(
     samples: Annotated[int, typer.Option(metavar="N", help="Training solves of each family.")] = 51_200,
     seed: Seed = 0,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default PyTorch's choice.")] = None,
-    device: Annotated[str, typer.Option(metavar="D", help="A PyTorch device.")] = "cpu",
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Compare models on the built-in families at one budget. Run it again to resume."""

@@ -15,8 +15,11 @@ from multiop.errors import MultiopError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Seed = Annotated[int, typer.Option(help="Of the random numbers.")]
+Device = Annotated[str, typer.Option(metavar="D", help="A PyTorch device, such as cuda.")]
+Words = list[str] | None
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A surrogate that `train` wrote.")]
 DataFiles = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")]
+EMBEDS_TRAINING_DATA = "This model stores its training inputs and parameters. Whoever gets the file can read them."
 
 
 def destination(text: str, metavar: str = "FILE") -> Any:
@@ -72,9 +75,3 @@ def show_json(content: dict[str, Any]) -> None:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(finite(content), indent=2, default=str))
-
-
-def numbers(values: Any) -> str:
-    if isinstance(values, list):
-        return f"({', '.join(map(numbers, values))})"
-    return f"{values:.4g}" if isinstance(values, float) else str(values)

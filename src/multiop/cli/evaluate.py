@@ -1,15 +1,24 @@
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 import multiop
-from multiop.cli.common import AsJson, DataFiles, ModelFile, numbers, show, show_json, show_table
-from multiop.terminal import percent
+from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_json, show_table
+from multiop.terminal import numbers, percent
 
 LISTED_OPERATORS = 10
+EQUATION_HELP = "A built-in family or a .toml equation, in which to measure the residual of the predictions."
 
 
-def evaluate(model: ModelFile, data: DataFiles, as_json: AsJson = False) -> None:
+def evaluate(
+    model: ModelFile,
+    data: DataFiles,
+    equation: Annotated[str | None, typer.Option(metavar="FAMILY", help=EQUATION_HELP)] = None,
+    device: Device = "cpu",
+    as_json: AsJson = False,
+) -> None:
     """Measure a surrogate's error on data."""
-    result = multiop.load(model).evaluate(data, progress=True)
+    result = multiop.load(model).evaluate(data, equation=equation, device=device, progress=True)
     (show_json if as_json else show_evaluation)(result)
 
 
@@ -33,6 +42,8 @@ def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATO
             for name, of in result["outputs"].items()
         ],
     )
+    if residual := result.get("residual"):
+        show(f"Relative PDE residual: {percent(residual['prediction'])} (the data's own: {percent(residual['data'])})")
     operators = sorted(result["operators"], key=lambda operator: -operator["relative_l2"])
     if len(operators) > 1:
         cut = f", the worst {most_operators} of {len(operators)} (--json has all)" * (len(operators) > most_operators)

@@ -1,12 +1,12 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import multiop
 from multiop.cli import common
-from multiop.cli.common import AsJson, ModelFile, assignment
+from multiop.cli.common import AsJson, Device, ModelFile, assignment
 from multiop.errors import MultiopError
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from multiop.data.contents import Contents
 
 SET_HELP = "A parameter or input for every sample: 1,1,0.9. START:STOP:COUNT in place of a number sweeps it."
+INTERVAL_HELP = "Add NAME_lower and NAME_upper, which hold this share of the true values, such as 0.9."
 LONGEST_RANGE = 10_000_000
 
 
@@ -24,28 +25,33 @@ def predict(
     data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA...]", help="Inputs and parameters.")] = None,
     at: Annotated[Path | None, typer.Option(metavar="FILE", help="Other points, by their coordinates' names.")] = None,
     settings: Annotated[list[str] | None, common.repeatable("--set", "NAME=VALUES", SET_HELP)] = None,
+    interval: Annotated[float | None, typer.Option(metavar="SHARE", help=INTERVAL_HELP)] = None,
+    until: Annotated[
+        float | None, typer.Option(metavar="T", help="A later time for a stepping model to reach.")
+    ] = None,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
-    from multiop.data.formats import check_output, write_file
+    from multiop.data.formats import check_output
     from multiop.data.sweeps import with_values
 
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
     points = None if at is None else _points(at)
-    contents = surrogate._contents(data, with_outputs=False) if data else None
-    if settings or contents is None:
+    source: Any = data
+    if settings or not data:
         values = _values(settings or [], {p.name for p in surrogate._layout.description.params if p.categories})
-        with_points = surrogate._needs_own_points(at is not None)
-        contents = with_values(surrogate._layout, contents, values, with_points=with_points)
-    prediction = surrogate.predict(contents, at=points, progress=True)
-    write_file(prediction, save)
-
-    shapes = {str(name): dict(variable.sizes) for name, variable in prediction.data_vars.items()}
+        contents = surrogate._contents(data, with_outputs=False) if data else None
+        source = with_values(
+            surrogate._layout, contents, values, with_points=at is None or not surrogate._model.mesh_free
+        )
+    facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:
-        common.show_json({"path": str(save), "samples": prediction.sizes["sample"], "outputs": shapes})
+        common.show_json(facts)
     else:
+        shapes = facts["outputs"]
         written = [f"{name} ({', '.join(f'{dim} {n}' for dim, n in sizes.items())})" for name, sizes in shapes.items()]
         common.show(f"Wrote {', '.join(written)} to {save}")
 

@@ -6,9 +6,10 @@ import typer
 import multiop
 from multiop.atomic import check_writable
 from multiop.cli import common
-from multiop.cli.common import AsJson, DataFiles, ModelFile, numbers, show, show_json, show_table
+from multiop.cli.common import AsJson, DataFiles, ModelFile, show, show_json, show_table
 from multiop.cli.train import Words, check_is_no_data_file
 from multiop.errors import MultiopError, unknown, warn
+from multiop.terminal import numbers
 
 METHODS = ("register", "narrow", "trainable")
 METHOD_HELP = "register: float64 at width m+n+5. narrow: width 5. trainable: a deep-narrow surrogate for train --init."

@@ -1,24 +1,27 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import multiop
 from multiop import terminal
-from multiop.atomic import check_writable
+from multiop.atomic import check_writable, remove_leftovers
 from multiop.cli import common
-from multiop.cli.common import AsJson, DataFiles, Seed, assignment, repeatable, show, show_table
+from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show, show_table
 from multiop.errors import MultiopError
 from multiop.terminal import percent
 
+if TYPE_CHECKING:
+    from multiop import OperatorData, Surrogate
+
 INTERRUPTED = 130
 MODEL_HELP = (
-    "auto; pod-mno, local-mno, grid-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or point-ridge; or a "
-    "published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, mno-exact, "
-    "mno-alternative or deep-narrow."
+    "auto; pod-mno, local-mno, grid-mno, stepping-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or "
+    "point-ridge; or a published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, "
+    "mno-exact, mno-alternative or deep-narrow."
 )
 PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
-Words = list[str] | None
+MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
 
 
 def train(
@@ -55,7 +58,10 @@ def train(
     optimizer: Annotated[str | None, typer.Option(metavar="soap|adamw", help="By default soap.")] = None,
     seed: Seed = 0,
     threads: Annotated[int | None, typer.Option(metavar="N", help="By default PyTorch's choice.")] = None,
-    device: Annotated[str, typer.Option(metavar="D", help="A PyTorch device.")] = "cpu",
+    device: Device = "cpu",
+    memory: Annotated[float, typer.Option(metavar="GB", help=MEMORY_HELP)] = 1.0,
+    checkpoint_every: Annotated[int | None, typer.Option(metavar="STEPS", help="By default every 10 s or so.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from MODEL.checkpoint, if it exists.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Fit a surrogate to data, and save it."""
@@ -67,41 +73,51 @@ def train(
     check_writable(save)
     common.check_is_no_source(save, data)
     check_is_no_data_file(save)
-    samples = multiop.read(
-        data,
-        inputs=inputs or (),
-        params=params or (),
-        outputs=outputs or (),
-        coords=coords or (),
-        periodic=dict(map(_period, periodic or ())),
-        along=dict(assignment(text, "--along", "xa=x") for text in along or ()),
-        group=group,
-        log=log or (),
-        labels=labels or (),
-        sample_id=sample_id,
-    )
-    from multiop.data.advice import advice
+    checkpoint = save.with_name(f"{save.name}.checkpoint")
+    roles: dict[str, Any] = {
+        "inputs": inputs,
+        "params": params,
+        "outputs": outputs,
+        "coords": coords,
+        "periodic": dict(map(_period, periodic or ())),
+        "along": dict(assignment(text, "--along", "xa=x") for text in along or ()),
+        "group": group,
+        "log": log,
+        "labels": labels,
+        "sample_id": sample_id,
+    }
+    roles = {key: value for key, value in roles.items() if value}
+    from multiop.training.following import follow
+    from multiop.training.team import joined_team
 
-    terminal.say(repr(samples).replace("OperatorData of", "Read", 1))
-    for hint in advice(samples):
-        terminal.say(f"Hint: {hint}")
-    surrogate = multiop.fit(
-        samples,
-        model=model,
-        preset=preset,
-        init=multiop.load(init) if init else None,
-        time=time,
-        steps=steps,
-        seed=seed,
-        holdout=holdout,
-        options=dict(assignment(text, "--option", "width=96") for text in options or ()),
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        loss=loss,
-        optimizer=optimizer,
-        threads=threads,
-        device=device,
-    )
+    with joined_team() as team:
+        if team.rank:
+            follow(team, lambda: _read(data, roles, multiop.load(init) if init else None), device, threads)
+            return
+        earlier = multiop.load(init) if init else None
+        surrogate = multiop.fit(
+            _announced(_read(data, roles, earlier), memory, is_shared=team.size > 1),
+            model=model,
+            preset=preset,
+            init=earlier,
+            time=time,
+            steps=steps,
+            seed=seed,
+            holdout=holdout,
+            options=dict(assignment(text, "--option", "width=96") for text in options or ()),
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            loss=loss,
+            optimizer=optimizer,
+            threads=threads,
+            device=device,
+            memory=memory,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            resume=resume,
+            _team=team,
+        )
+    remove_leftovers(save)
     surrogate.save(save)
     facts = surrogate.describe()
     if as_json:
@@ -110,7 +126,31 @@ def train(
         show_training(facts)
         show(f"Saved {save}")
     if facts["training"]["interrupted"]:
+        if checkpoint.exists():
+            terminal.say("The same command with --resume spends the rest of the budget.")
         raise typer.Exit(INTERRUPTED)
+    checkpoint.unlink(missing_ok=True)
+
+
+def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None") -> "OperatorData":
+    """With no flags, the files are read as those of the model to start from were."""
+    from multiop.data.reading import read_like
+
+    if earlier is None or roles:
+        return multiop.read(paths, **roles, stream=True)
+    return read_like(paths, earlier._parts.recipe)
+
+
+def _announced(data: "OperatorData", memory: float, *, is_shared: bool) -> "OperatorData":
+    from multiop.data.advice import advice
+    from multiop.data.streamed_data import StreamedData
+
+    if isinstance(data, StreamedData) and data.fits_in(memory) and not is_shared:
+        data = data.loaded()
+    terminal.say(repr(data).replace("OperatorData of", "Streaming" if isinstance(data, StreamedData) else "Read", 1))
+    for hint in advice(data):
+        terminal.say(f"Hint: {hint}")
+    return data
 
 
 def check_is_no_data_file(save: Path) -> None:
@@ -145,4 +185,4 @@ def show_training(facts: dict[str, Any]) -> None:
     if training["refitted"]:
         show("After that was measured, the model learned from the validation samples too.")
     if facts["embeds_training_data"]:
-        show("This model stores its training inputs and parameters. Whoever gets the file can read them.")
+        show(common.EMBEDS_TRAINING_DATA)

@@ -12,18 +12,21 @@ SAMPLES_LOOKED_AT = 64
 
 
 def advice(data: OperatorData) -> list[str]:
-    return _doubts(data) + (_shared_axis(data) or _periodic_axes(data))
+    some = data._overview
+    return _doubts(some, len(data)) + (_shared_axis(some) or _periodic_axes(some))
 
 
-def _doubts(data: OperatorData) -> list[str]:
+def _doubts(data: OperatorData, count: int) -> list[str]:
     described = layout_of(data).description
     fields = described.with_role("input", "output")
     doubts = [
         f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
         for param in described.params
-        if param.size == 1 and ((values := data.dataset[param.name].values) == values.flat[0]).all()
+        if param.size == 1
+        and len(data) == count
+        and ((values := data.dataset[param.name].values) == values.flat[0]).all()
     ]
-    if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == len(data) for v in fields):
+    if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == count for v in fields):
         flag = f"--output {spelled(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
         doubts.append(
             f"The first and last axes are equally long, and the samples were taken to be on the first. If they "

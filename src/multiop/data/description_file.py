@@ -2,22 +2,20 @@
 
 import glob
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, PositiveFloat, ValidationError
+from pydantic import BaseModel, BeforeValidator, PositiveFloat
 
 from multiop.data.deriving import parse_index
 from multiop.data.description import Record
-from multiop.data.formats import check_readable
-from multiop.data.formats.limits import LARGEST_DESCRIPTION, MOST_FILES, check_limit
-from multiop.data.formats.text import read_text
+from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.recipe import Recipe, Source
 from multiop.data.roles import LISTS, Roles, spelled, split_spec
-from multiop.errors import MultiopError, unknown
+from multiop.data.toml_files import read_toml, validated
+from multiop.errors import MultiopError
 
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -104,18 +102,8 @@ class Job:
 
 
 def read_description(path: Path, split: str) -> Job:
-    check_readable(path)
-    check_limit(f"The size of '{path}' in bytes", path.stat().st_size, LARGEST_DESCRIPTION)
-    try:
-        stated = DescriptionFile.model_validate(tomllib.loads(read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise MultiopError(
-            f"'{path}' is not valid TOML: {error}. Text needs straight quotes, and a path forward slashes or "
-            "'single quotes'."
-        ) from error
-    except ValidationError as error:
-        raise _explained(error, path) from error
-
+    tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
+    stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], Entry))
     entries = {name: entry for key in (*LISTS, "extras") for name, entry in getattr(stated, key).items()}
     roles = Roles.given(
         **{key: [spelled(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},
@@ -158,20 +146,3 @@ def matching(pattern: str, folder: Path) -> list[Path]:
         raise MultiopError(f"No file matches '{folder / pattern}'. Check the pattern and the folder.")
     found.sort(key=lambda name: [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))])
     return [folder / name for name in found]
-
-
-def _explained(error: ValidationError, path: Path) -> MultiopError:
-    problems = error.errors()
-    first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
-    keys = [str(key) for key in first["loc"]]
-    if first["type"] == "extra_forbidden":
-        tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
-        owner = DescriptionFile if len(keys) == 1 else tables.get(keys[0], Entry)
-        where = f" under [{'.'.join(keys[:-1])}]" * (len(keys) > 1) + f" in '{path}'"
-        wrong = unknown("key", keys[-1], (info.alias or name for name, info in owner.model_fields.items()), where)
-        is_misplaced = owner is not DescriptionFile and keys[-1] in DescriptionFile.model_fields
-        return MultiopError(f"{wrong}{' That key belongs above the first [table].' * is_misplaced}")
-    key = ".".join(key for key in keys if re.fullmatch(r"[^\[]+", key) and key != "str")
-    if first["type"] == "missing":
-        return MultiopError(f"'{path}' lacks the key '{key}'. Add it.")
-    return MultiopError(f"'{key}' in '{path}' is {str(first['input'])[:60]!r}. {first['msg']}.")

@@ -2,22 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from multiop.data.arranging import arranged
-from multiop.data.contents import Array, Contents
+from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
 from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
-from multiop.data.formats import open_file
+from multiop.data.formats import FORMATS, netcdf, open_file
 from multiop.data.joining import bundled, joined, sample_count
 from multiop.data.naming import with_dims
-from multiop.data.own_spaces import Part
+from multiop.data.own_spaces import Part, on_united_points
 from multiop.data.parameter_table import with_table_rows
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles, split_spec
+from multiop.data.values import as_text
 from multiop.errors import MultiopError
 
 OnePath = str | os.PathLike[str]
@@ -68,31 +72,74 @@ def bundles_of(files: list[Contents], job: Job, *, is_strict: bool) -> list[Cont
     return files if len(files) == 1 else bundled(files, names, coords, is_strict=is_strict)
 
 
-def gathered(
-    bundles: list[Contents],
-    job: Job,
-    split: str,
-    axes_of: AxisNamer,
-    own_points: bool | None,
-    *,
-    is_stated: bool = False,
-) -> tuple[Contents, Roles]:
-    # Long tables from several files must agree on whether their samples share points.
-    arrangements = [arranged(bundle, job.recipe, own_points) for bundle in bundles]
-    if len({roles.coords for _, roles in arrangements}) > 1:
-        arrangements = [arranged(bundle, job.recipe, True) for bundle in bundles]
-    first, roles = arrangements[0]
-    if len(bundles) == 1 and job.selection == Selection() and not is_stated:
-        return first, roles
-    parts: list[Part] = []
-    for contents, own_roles in arrangements:
-        chosen: dict[str, Array] = {
-            n: with_dims(n, contents[n], dims) for n, dims in axes_of(contents, own_roles).items()
-        }
-        for name in {*filter(None, [roles.group]), *first.tags} - set(chosen):
-            values = contents[name].squeezed(0)
-            chosen[name] = with_dims(name, values, (SAMPLE,) if values.shape else ())
-        parts.append((contents, chosen))
-    coords = [name for spec in roles.coords if (name := split_spec(spec, first.arrays)[0]) in parts[0][1]]
-    contents = joined(parts, job.selection.rows([sample_count(part) for part in parts], split), coords)
-    return contents, explicit(contents, roles)
+class Gathering:
+    """The selected samples of all files, end to end. No values are read until they are asked for."""
+
+    def __init__(
+        self,
+        bundles: list[Contents],
+        job: Job,
+        split: str,
+        axes_of: AxisNamer,
+        own_points: bool | None,
+        *,
+        is_stated: bool = False,
+    ) -> None:
+        # Long tables from several files must agree on whether their samples share points.
+        self._arrangements = [arranged(bundle, job.recipe, own_points) for bundle in bundles]
+        if len({roles.coords for _, roles in self._arrangements}) > 1:
+            self._arrangements = [arranged(bundle, job.recipe, True) for bundle in bundles]
+        self._first, self._roles = self._arrangements[0]
+        self._job, self._split, self._axes_of = job, split, axes_of
+        self._is_one_file = len(bundles) == 1 and job.selection == Selection() and not is_stated
+        self.can_stream = any(FORMATS[path.suffix.lower()].reads_slices for path in job.paths)
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for contents, own_roles in self._arrangements:
+            chosen = {n: with_dims(n, contents[n], dims) for n, dims in self._axes_of(contents, own_roles).items()}
+            for name in {*filter(None, [self._roles.group]), *self._first.tags} - set(chosen):
+                values = contents[name].squeezed(0)
+                chosen[name] = with_dims(name, values, (SAMPLE,) if values.shape else ())
+            parts.append((contents, chosen))
+        return on_united_points(parts, self._coords(parts[0]))
+
+    def _coords(self, part: Part) -> list[str]:
+        return [name for spec in self._roles.coords if (name := split_spec(spec, self._first.arrays)[0]) in part[1]]
+
+    @cached_property
+    def _rows(self) -> list[np.ndarray]:
+        return self._job.selection.rows([sample_count(part) for part in self._parts], self._split)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows))
+
+    @cached_property
+    def bytes_per_sample(self) -> int:
+        arrays = [array for array in self._parts[0][1].values() if SAMPLE in array.sizes]
+        return max(1, sum(a.size // max(1, a.sizes[SAMPLE]) * max(4, min(8, a.dtype.itemsize)) for a in arrays))
+
+    def whole(self) -> tuple[Contents, Roles]:
+        return (self._first, self._roles) if self._is_one_file else self._joined(self._rows, ())
+
+    def some(self, rows: np.ndarray, own_points: Collection[str] = ()) -> tuple[Contents, Roles]:
+        """Ascending rows. The coordinates in `own_points` stay with each sample, even where these share them."""
+        ends = np.cumsum([len(own) for own in self._rows])
+        by_part = np.split(rows, np.searchsorted(rows, ends[:-1]))
+        each = zip(self._rows, by_part, ends, strict=True)
+        return self._joined([own[picks - (end - len(own))] for own, picks, end in each], own_points)
+
+    def _joined(self, rows: list[np.ndarray], own_points: Collection[str]) -> tuple[Contents, Roles]:
+        with netcdf.kept_open():
+            contents = joined(self._parts, rows, self._coords(self._parts[0]), own_points)
+        return contents, explicit(contents, self._roles)
+
+    def first_of_each_label(self) -> np.ndarray:
+        firsts = [np.zeros(0, dtype=int)]
+        for name, array in self._parts[0][1].items():
+            is_label = array.dtype.kind in "USO" or name in self._roles.labels
+            if is_label and array.size == array.sizes.get(SAMPLE, 1) and name != self._roles.group:
+                labels = joined([(file, {name: chosen[name]}) for file, chosen in self._parts], self._rows, (), ())
+                firsts.append(np.unique(as_text(labels.load(name)), return_index=True)[1])
+        return np.concatenate(firsts)

@@ -1,6 +1,8 @@
 """Sparse matrices that carry values from a grid or a mesh to other points."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +14,13 @@ EVEN_STENCIL = 6
 UNEVEN_STENCIL = 4
 # Beyond the last point a high degree amplifies errors more than it gains.
 OUTER_STENCIL = 3
+DUST = 1e-12
 
 
-def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
-    """(query, point) weights of local polynomials, which wrap round a period.
+def neighbourhoods(axis: Axis, queries: np.ndarray) -> tuple[np.ndarray, list[tuple[np.ndarray, ...]]]:
+    """The queries within the axis's reach, and groups of them with the numbers and places of their nodes.
 
-    A bounded axis is extended by one step at each end, and held constant beyond that.
+    They wrap round a period. A bounded axis is extended by one step at each end, and held constant beyond that.
     """
     queries = np.asarray(queries, dtype=np.float64)
     order = np.argsort(axis.points)
@@ -31,32 +34,42 @@ def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
     elif len(nodes) > 1:
         queries = queries.clip(2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2])
 
-    outside = (queries < nodes[0]) | (queries > nodes[-1])
-    rows, cols, weights = [], [], []
+    outside, groups = (queries < nodes[0]) | (queries > nodes[-1]), list[tuple[np.ndarray, ...]]()
     for chosen, count in ((~outside, stencil), (outside, OUTER_STENCIL)):
-        near, weight = _lagrange(nodes, queries[chosen], min(count, len(nodes)))
-        rows.append(np.repeat(np.flatnonzero(chosen), near.shape[1]))
-        cols.append(order[near].ravel())
-        weights.append(weight.ravel())
-    entries = np.concatenate(weights), (np.concatenate(rows), np.concatenate(cols))
-    return _without_dust(sparse.csr_array(entries, shape=(len(queries), len(axis))))
+        near = _around(nodes, queries[chosen], min(count, len(nodes)))
+        groups.append((np.flatnonzero(chosen), order[near], nodes[near]))
+    return queries, groups
 
 
-def _lagrange(nodes: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    first = (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)
-    near = first[:, None] + np.arange(count)
-    at = nodes[near]
-    weights = np.ones_like(at)
-    for i in range(count):
-        for j in set(range(count)) - {i}:
-            weights[:, i] *= (queries - at[:, j]) / (at[:, i] - at[:, j])
-    return near, weights
+def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
+    """(query, point) weights of local polynomials."""
+    queries, groups = neighbourhoods(axis, queries)
+    weights = np.concatenate([np.stack(lagrange_weights(at, queries[rows]), axis=1).ravel() for rows, _, at in groups])
+    rows = np.concatenate([np.repeat(rows, near.shape[1]) for rows, near, _ in groups])
+    cols = np.concatenate([near.ravel() for _, near, _ in groups])
+    return _without_dust(sparse.csr_array((weights, (rows, cols)), shape=(len(queries), len(axis))))
 
 
-def on_mesh(nodes: np.ndarray, queries: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    """(query, node) weights, linear on each simplex, and which queries lie outside the mesh.
+def _around(nodes: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    return (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)[:, None] + np.arange(count)
 
-    A query outside takes the nearest node's value.
+
+def lagrange_weights(places: Any, queries: Any) -> list[Any]:
+    """For each of the nodes in the columns of `places`. They may be arrays or tensors."""
+    count = places.shape[1]
+    return [
+        math.prod(
+            ((queries - places[:, j]) / (places[:, i] - places[:, j]) for j in range(count) if j != i),
+            start=1 + 0 * queries,
+        )
+        for i in range(count)
+    ]
+
+
+def simplices_around(nodes: np.ndarray, queries: np.ndarray, *, skips_nodes: bool = False) -> tuple[np.ndarray, ...]:
+    """Each query's corners and their barycentric weights, and which queries lie outside the mesh.
+
+    A query outside takes the nearest node's value. With `skips_nodes`, so does one that lies on a node.
     """
     centre = nodes.mean(axis=0)
     _, extents, directions = np.linalg.svd(nodes - centre, full_matrices=False)
@@ -68,19 +81,26 @@ def on_mesh(nodes: np.ndarray, queries: np.ndarray) -> tuple[sparse.csr_array, n
     corners = np.repeat(nearest[:, None], nodes.shape[1] + 1, axis=1)
     weights = np.zeros(corners.shape)
     weights[:, 0] = 1
-    inside = np.zeros(len(queries), dtype=bool)
-    if off_node.any():
+    inside = off_node | (not skips_nodes)
+    if inside.any():
         found, enclosing, barycentric = (_segments if nodes.shape[1] == 1 else _simplices)(nodes, queries)
-        inside = found & off_node
+        inside &= found
         corners[inside], weights[inside] = enclosing[inside], barycentric[inside]
+    return corners, weights, off_node & ~inside
+
+
+def on_mesh(nodes: np.ndarray, queries: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """(query, node) weights, linear on each simplex, and which queries lie outside the mesh."""
+    corners, weights, outside = simplices_around(nodes, queries, skips_nodes=True)
     rows = np.repeat(np.arange(len(queries)), corners.shape[1])
     matrix = sparse.csr_array((weights.ravel(), (rows, corners.ravel())), shape=(len(queries), len(nodes)))
-    return _without_dust(matrix), off_node & ~inside
+    return _without_dust(matrix), outside
 
 
 def _segments(nodes: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     distinct, first = np.unique(nodes[:, 0], return_index=True)
-    near, weights = _lagrange(distinct, queries[:, 0], min(2, len(distinct)))
+    near = _around(distinct, queries[:, 0], min(2, len(distinct)))
+    weights = np.stack(lagrange_weights(distinct[near], queries[:, 0]), axis=1)
     return (queries[:, 0] >= distinct[0]) & (queries[:, 0] <= distinct[-1]), first[near], weights
 
 
@@ -116,6 +136,6 @@ def apply(weights: sparse.csr_array, values: np.ndarray, axis: int) -> np.ndarra
 
 def _without_dust(weights: sparse.csr_array) -> sparse.csr_array:
     # A query on a node must not inherit NaN from a masked neighbour.
-    weights.data[np.abs(weights.data) < 1e-12] = 0
+    weights.data[np.abs(weights.data) < DUST] = 0
     weights.eliminate_zeros()
     return weights

@@ -9,7 +9,7 @@ import numpy as np
 from multiop.data import values as checks
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
-from multiop.data.own_spaces import Part, on_united_points
+from multiop.data.own_spaces import Part
 from multiop.errors import MultiopError
 
 
@@ -90,20 +90,23 @@ def sample_count(part: Part) -> int:
     return max((array.sizes.get(SAMPLE, 1) for array in part[1].values()), default=1)
 
 
-def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str]) -> Contents:
-    """The chosen rows of each part, end to end. Only those rows are read."""
-    parts = on_united_points(parts, coords)
+def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str], own_points: Collection[str]) -> Contents:
+    """The chosen rows of each part, end to end. Only those rows are read.
+
+    A coordinate that is equal in all of them becomes shared, unless it is among `own_points`.
+    """
     (first, chosen), arrays = parts[0], {}
     padded_dims = {d for name in coords if SAMPLE in (dims := chosen[name].dims or ()) for d in dims}
     grids = {dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE}
     shared = {name for name in coords if SAMPLE not in (chosen[name].dims or ())}
     for name in (shared | grids - set(chosen) - padded_dims) if len(parts) > 1 else ():
         expected = first.load(name)
-        for file, _ in parts[1:]:
-            _check_same(name, expected, file.load(name), first, file)
+        for (file, _), picks in zip(parts[1:], rows[1:], strict=True):
+            if len(picks):
+                _check_same(name, expected, file.load(name), first, file)
     for name in chosen.keys() - shared:
         arrays[name] = _concatenated(name, parts, rows, padded_dims)
-    for name in set(coords) - shared:
+    for name in set(coords) - shared - set(own_points):
         values, dims = arrays[name].read(()), arrays[name].dims or ()
         one = values.take([0], dims.index(SAMPLE))
         if values.size > one.size and (values == one).all():

@@ -111,6 +111,11 @@ class Layout:
         stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
         return stacked if any(coord.per_sample for coord in self.mesh_of(variable)) else stacked[0]
 
+    def nodes(self, variable: Variable) -> np.ndarray:
+        """The points of its mesh alone, without its other axes."""
+        sizes = {dim: self.description.sizes[dim] for dim in self.mesh_dims(variable)}
+        return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}))
+
     def shape_with(self, variable: Variable, own: Mapping[str, np.ndarray]) -> tuple[int, ...]:
         """New samples with their own points may have another number of them."""
         sizes = dict(zip(variable.dims, variable.shape, strict=True))

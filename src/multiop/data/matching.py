@@ -1,5 +1,6 @@
 """Carrying new data to the training sensors, and finding where its outputs lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,9 +31,17 @@ class Matched:
         return replace(self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()})
 
 
-def match(trained: Layout, contents: Contents, *, with_outputs: bool, with_points: bool = True) -> Matched:
+def match(
+    trained: Layout,
+    contents: Contents,
+    *,
+    with_outputs: bool,
+    with_points: bool = True,
+    outputs: Sequence[Variable] | None = None,
+) -> Matched:
+    """`outputs` are those to read, if not all."""
     description = trained.description
-    variables = list(description.with_role("input", "param")) + list(description.outputs) * with_outputs
+    variables = list(description.with_role("input", "param")) + list(outputs or description.outputs) * with_outputs
     variables += [coord for coord in description.coords if coord.per_sample and with_points]
     data = _in_label_order(read_as(trained, contents, variables), trained)
     found = layout_of(data)

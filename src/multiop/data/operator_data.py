@@ -1,5 +1,6 @@
 """Samples of a family of operators, with the role of every variable."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -80,6 +81,15 @@ class OperatorData:
     def __repr__(self) -> str:
         return "\n".join([f"OperatorData of {len(self)} samples", *variable_lines(self._description)])
 
+    @property
+    def _overview(self) -> "OperatorData":
+        """Enough of the samples to describe them all."""
+        return self
+
+    @property
+    def _bytes_per_sample(self) -> int:
+        return sum(v.nbytes for v in self.dataset.data_vars.values() if SAMPLE in v.dims) // max(1, len(self))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that describes itself, so that `multiop.read` needs no roles for it."""
         write_file(self.dataset, Path(path), Roles.of(self._description))
@@ -106,7 +116,7 @@ def recipe_of(data: OperatorData) -> Recipe:
 
 
 def layout_of(data: OperatorData) -> Layout:
-    description = data._description
+    data, description = data._overview, data._description
     coordinates = {
         dim: data.dataset[dim].values if dim in description.gridded else np.arange(n) / n
         for dim, n in description.sizes.items()
@@ -118,17 +128,22 @@ def layout_of(data: OperatorData) -> Layout:
     return Layout(description, coordinates)
 
 
-def operators_of(data: OperatorData) -> np.ndarray | None:
-    """Number each sample's group, or else its distinct parameters. None where nothing repeats."""
+def operator_keys(data: OperatorData) -> np.ndarray:
+    """A 64-bit hash of each sample's group, or else of its parameters."""
     description = data._description
     names = [description.group] if description.group else [param.name for param in description.params]
-    if not names:
-        return None
-    numbers: dict[tuple[bytes, ...], int] = {}
-    arrays = [data.dataset[name].values for name in names]
-    keys = (tuple(values[i].tobytes() for values in arrays) for i in range(len(data)))
-    operators = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-    return operators if len(numbers) < len(data) or description.group else None
+    digests = [hashlib.blake2b(digest_size=8) for _ in range(len(data))]
+    for values in (data.dataset[name].values for name in names):
+        for digest, row in zip(digests, values.reshape(len(values), -1), strict=True):
+            digest.update(repr(row.tolist()).encode() if row.dtype.kind in "USO" else row.tobytes())
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), dtype="<i8").copy()
+
+
+def operators_of(description: Description, keys: np.ndarray) -> np.ndarray | None:
+    """Number the distinct keys in order of appearance. None where nothing repeats, or there is nothing to."""
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    repeats = description.group or (description.params and len(firsts) < len(keys))
+    return firsts.argsort().argsort()[numbers] if repeats else None
 
 
 def variable_lines(description: Description) -> list[str]:

@@ -62,9 +62,7 @@ class Query:
         return np.hstack([np.log(self.values[c.name]) if c.log else self.values[c.name] for c in mesh])
 
     def _mesh_weights(self, variable: Variable) -> sparse.csr_array:
-        sizes = {dim: self.layout.description.sizes[dim] for dim in self.layout.mesh_dims(variable)}
-        on_mesh = variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())})
-        weights, outside = interpolation.on_mesh(self.layout.points(on_mesh), self._mesh_queries(variable))
+        weights, outside = interpolation.on_mesh(self.layout.nodes(variable), self._mesh_queries(variable))
         if outside.any():
             warn(
                 f"{outside.sum()} of {len(outside)} points lie outside the mesh of '{variable.name}'. "

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from multiop.data.assembly import assemble
 from multiop.data.contents import Contents
 from multiop.data.deriving import source_name
-from multiop.data.gathering import Paths, bundles_of, gathered, job_for, opened
+from multiop.data.description_file import Job
+from multiop.data.gathering import Gathering, Paths, bundles_of, job_for, opened
 from multiop.data.naming import name_axes
-from multiop.data.operator_data import OperatorData, described, require_task
+from multiop.data.operator_data import OperatorData, require_task
 from multiop.data.recipe import Recipe, Source
 from multiop.data.roles import Names, Periodic, Roles, split_spec
+from multiop.data.streamed_data import StreamedData
 from multiop.errors import unknown
 
 
@@ -28,11 +29,15 @@ def read(
     labels: Names = (),
     sample_id: str | None = None,
     split: str = "train",
+    stream: bool = False,
 ) -> OperatorData:
     """Read data files, or a TOML description of them. The roles are those of `OperatorData`.
 
     Files that describe themselves, or follow PDEBench, The Well or DeepXDE, need no roles. Several files add
     samples, or variables. `split` is `train` or `test`, where a description or a file holds both.
+
+    With `stream`, the values of NetCDF and HDF5 files are read only as they are needed, so that `fit` can train on
+    more than fits in memory.
     """
     if split not in ("train", "test"):
         raise unknown("split", split, ("train", "test"))
@@ -48,7 +53,21 @@ def read(
         labels=labels,
     )
     job = job_for(paths, Recipe(), split)
-    files = opened(job, split)
+    return _read(job, opened(job, split), stated, sample_id, split, stream)
+
+
+def read_like(paths: Paths, recipe: Recipe) -> OperatorData:
+    """By the recipe of other files, unless these describe themselves."""
+    job = job_for(paths, recipe, "train")
+    files = opened(job, "train")
+    if files[0].roles is not None and files[0].convention is None and job.recipe is recipe:
+        job = replace(job, recipe=Recipe())
+    return _read(job, files, Roles(), None, "train", stream=True)
+
+
+def _read(
+    job: Job, files: list[Contents], stated: Roles, sample_id: str | None, split: str, stream: bool
+) -> OperatorData:
     # The file that states most decides, so that a parameter which the first lacks is missed and not dropped.
     own_roles = max((file.roles for file in files), key=lambda roles: len(roles.specs) if roles else 0)
     roles = stated.over(job.recipe.roles).over(own_roles)
@@ -63,7 +82,9 @@ def read(
     bundles = bundles_of(files, replace(job, recipe=recipe), is_strict=split == "train")
     for name, _ in (split_spec(spec, bundles[0].arrays) for spec in roles.specs):
         _require(bundles[0], name, recipe.sources.get(name, Source()))
-    return described(*assemble(*gathered(bundles, replace(job, recipe=recipe), split, name_by_rule, None)), recipe)
+    gathering = Gathering(bundles, replace(job, recipe=recipe), split, name_by_rule, None)
+    data = StreamedData(gathering, recipe)
+    return data if stream and gathering.can_stream else data.loaded()
 
 
 def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from multiop.data.as_trained import dims_for
 from multiop.data.contents import Contents
-from multiop.data.gathering import Paths, bundles_of, gathered, job_for, opened
+from multiop.data.gathering import Gathering, Paths, bundles_of, job_for, opened
 from multiop.data.layout import Layout
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles, split_spec
 from multiop.data.rows import is_by_rows
 
 
-def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs: bool) -> Contents:
+def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs: bool) -> Gathering:
     """What the files lack is left for the caller to report."""
     job = job_for(paths, remembered, "test")
     files, recipe, is_described = opened(job, "test"), job.recipe, job.recipe is not remembered
@@ -38,7 +38,7 @@ def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs:
         }
 
     job = replace(job, recipe=recipe)
-    return gathered(bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=is_described)[0]
+    return Gathering(bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=is_described)
 
 
 def _for_what_is_there(recipe: Recipe, contents: Contents) -> Recipe:

@@ -23,6 +23,7 @@ class Conservation(Equation):
     """
 
     has_ood = True
+    text = ("u_t + (a1*u + a2*u^2 + a3*u^3)_x = a4*u_xx",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         return around(random, count, [1, 1, 1, 0.1], 0.2 if ood else 0.1)

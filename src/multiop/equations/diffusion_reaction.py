@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from multiop.equations.equation import (
+    NEEDS_UNIT_RANGE,
     PERIOD,
     SENSORS,
     Alpha,
@@ -31,7 +32,8 @@ class DiffusionReaction(Equation):
     alpha_dim = "xa"
     alpha_sensors = ALPHA_SENSORS
     alpha_along = "x"
-    needs_unit_range = True
+    unscaled_obstacle = NEEDS_UNIT_RANGE
+    text = ("u_t = (a*u_x)_x + u*(1 - u)",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         x = ALPHA_SENSORS[:-1]

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from multiop.equations.equation import (
+    NEEDS_UNIT_RANGE,
     Alpha,
     Equation,
     Field,
@@ -22,7 +23,8 @@ class DiffusionReactionAdvection(Equation):
     """
 
     has_ood = True
-    needs_unit_range = True
+    unscaled_obstacle = NEEDS_UNIT_RANGE
+    text = ("u_t = a1*u_xx + a2*u_x + a3*max(u, 0)^a4*(1 - max(u, 0)^a5)",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         centre, spread = np.array([0.01, 1, 1]), 0.2 if ood else 0.1

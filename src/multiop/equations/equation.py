@@ -1,13 +1,19 @@
-"""What every family provides, and the grids that the benchmark's families share."""
+"""The five families of the paper, on one periodic interval, and the grids that they share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from jaxtyping import Complex, Float
 from torch import Tensor
+
+from multiop.data.description import SAMPLE
+from multiop.equations.family import Arrays, Family
+from multiop.equations.random_functions import FINE_POINTS, InitialConditions
 
 PERIOD = 2.0
 SENSORS = (np.arange(64) + 0.5) / 32
@@ -27,15 +33,17 @@ class Resolution:
     """Between two stored times."""
 
 
-class Equation(ABC):
+NEEDS_UNIT_RANGE = "Its reaction term is undefined or blows up for negative u."
+
+
+class Equation(Family):
     """A family G[α][u₀](t, x) on the periodic interval [0, 2)."""
 
     alpha_dim = "component"
     alpha_sensors: np.ndarray | None = None
     alpha_along: str | None = None
-    has_ood = False
-    needs_unit_range = False
-    """True where a reaction term is undefined, or blows up, for negative u."""
+    periods = {"x": PERIOD}
+    unscaled_obstacle: str | None = None
 
     @abstractmethod
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray: ...
@@ -51,6 +59,43 @@ class Equation(ABC):
     def solve(self, u0: Field, alpha: Alpha, resolution: Resolution) -> Float[Tensor, "sample time sensor"]:
         stride = resolution.points // len(SENSORS)
         return torch.stack([u[:, ::stride] for u in self.evolve(u0, alpha, resolution)], dim=1)
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        along = {self.alpha_dim: "x"} if self.alpha_along == "x" else None
+        return {
+            "inputs": ["u0"],
+            "params": ["alpha"],
+            "outputs": ["solution"],
+            "periodic": self.periods,
+            "along": along,
+        }
+
+    def symbols(self, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
+        """`text` calls the entries of α a1, a2, …, and a function a."""
+        alpha, u = dataset["alpha"], {"u": dataset["solution"]}
+        if self.alpha_along is None:
+            return u | {f"a{number + 1}": alpha[:, number] for number in range(alpha.shape[1])}
+        return u | {"a": alpha.interp({alpha.dims[1]: dataset[self.alpha_along]}, method="cubic")}
+
+    def draw_params(self, random: np.random.Generator, count: int, *, ood: bool) -> Arrays:
+        return {"alpha": self.draw_alpha(random, count, ood=ood).astype(np.float32)}
+
+    def solved(self, params: Arrays, random: np.random.Generator, *, scaled: bool, device: torch.device) -> xr.Dataset:
+        alpha = torch.from_numpy(params["alpha"]).to(device)
+        fine = InitialConditions.draw(random, len(alpha)).at(grid(FINE_POINTS), scaled=scaled, device=device).float()
+        solution = fine.new_empty(len(alpha), len(TIMES), len(SENSORS))
+        amplitudes = fine.abs().amax(dim=1).ceil().clamp_min(1)
+        for amplitude in amplitudes.unique():
+            chosen = amplitudes == amplitude
+            solution[chosen] = self.solve(fine[chosen], alpha[chosen], self.resolution(int(amplitude)))
+        arrays = {
+            "u0": ((SAMPLE, "x"), fine[:, :: FINE_POINTS // len(SENSORS)].contiguous().cpu().numpy()),
+            "alpha": ((SAMPLE, self.alpha_dim), params["alpha"]),
+            "solution": ((SAMPLE, "t", "x"), solution.cpu().numpy()),
+        }
+        sensors = {} if self.alpha_sensors is None else {self.alpha_dim: self.alpha_sensors}
+        return xr.Dataset(arrays, {"t": TIMES, "x": SENSORS} | sensors)
 
 
 def grid(points: int) -> np.ndarray:

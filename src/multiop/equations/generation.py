@@ -1,107 +1,111 @@
-"""Drawing and solving a data set."""
+"""Drawing and solving a data set, a chunk at a time."""
 
-import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
 import xarray as xr
 
 from multiop import terminal
-from multiop.data.contents import check_fits
 from multiop.data.description import SAMPLE
-from multiop.data.operator_data import OperatorData
-from multiop.equations import FAMILIES
-from multiop.equations.equation import PERIOD, SENSORS, TIMES, Equation
-from multiop.equations.random_functions import FINE_POINTS, InitialConditions
+from multiop.data.formats import check_output
+from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.parts import joined_parts, write_parts
+from multiop.data.reading import read
+from multiop.data.roles import Roles
+from multiop.devices import checked_device
+from multiop.equations import FAMILIES, OwnEquation, family_for
+from multiop.equations.family import Arrays, Family
 from multiop.errors import MultiopError, listing, unknown
 
 SPLITS = ("train", "test", "ood")
-TRAINING_SAMPLES = 51_200
-TEST_OPERATORS, TEST_PER_OPERATOR = 80, 50
-SAMPLES_PER_CHUNK = 1024
+GPU_CHUNKS = 8
 
 
 def generate(
-    family: str,
+    family: str | os.PathLike[str] | OwnEquation,
     *,
     split: str = "train",
     samples: int | None = None,
     per_operator: int | None = None,
     unscaled: bool = False,
     seed: int = 0,
+    device: str = "cpu",
+    save: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> OperatorData:
     """Solve a family of equations for random parameters and initial conditions.
 
-    The `train` split defaults to 51,200 samples, each with its own α; `test` and `ood` to 80 values of α with
-    50 samples each. `per_operator` sets how many samples share an α. `unscaled` leaves the initial
+    `family` is a built-in one's name, the path of an equation in TOML, or an `OwnEquation`. Each has its own
+    default for `samples`, and for `per_operator`, the number that share an α. `unscaled` leaves the initial
     conditions outside [0, 1]. Splits never share a random stream, whatever their seeds.
+
+    With `save`, the samples go to that file and the result reads them from it on demand. A `.nc` file is
+    written as they are solved, so it may be larger than memory.
     """
+    chosen, where = family_for(family), checked_device(device)
+    title = "the equation" if isinstance(family, Family) else f"'{family}'"
+    _check_offers(chosen, title, split, unscaled)
     if samples is None:
-        samples = TRAINING_SAMPLES if split == "train" else TEST_OPERATORS * TEST_PER_OPERATOR
+        samples = chosen.training_samples if split == "train" else chosen.test_samples
     if per_operator is None:
-        per_operator = 1 if split == "train" else TEST_PER_OPERATOR
-    equation = _checked_equation(family, split, unscaled)
+        per_operator = 1 if split == "train" else chosen.test_per_operator
     for name, value, least in (("samples", samples, 1), ("per-operator", per_operator, 1), ("seed", seed, 0)):
         if not isinstance(value, int | np.integer) or value < least:
             raise MultiopError(f"--{name} must be a whole number of at least {least}, but is {value}.")
-    check_fits(f"A set of {samples:,} samples", 4 * samples * len(TIMES) * len(SENSORS))
+    if save is not None:
+        check_output(Path(save))
 
     for_alpha, for_u0 = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split),))).spawn(2)
-    operators = equation.draw_alpha(for_alpha, math.ceil(samples / per_operator), ood=split == "ood")
-    alpha = operators.astype(np.float32)[np.arange(samples) // per_operator]
-    with terminal.progress(f"Solving {family}", shown=progress) as report:
-        u0, solution = _solve(equation, InitialConditions.draw(for_u0, samples), alpha, not unscaled, report)
+    size = chosen.samples_per_chunk * (1 if where.type == "cpu" else GPU_CHUNKS)
 
-    dim = equation.alpha_dim
-    coords = {"t": TIMES, "x": SENSORS} | ({} if equation.alpha_sensors is None else {dim: equation.alpha_sensors})
-    arrays = {
-        "u0": ((SAMPLE, "x"), u0),
-        "alpha": ((SAMPLE, dim), alpha),
-        "solution": ((SAMPLE, "t", "x"), solution),
-    }
-    return OperatorData(
-        xr.Dataset(arrays, coords),
-        inputs=["u0"],
-        params=["alpha"],
-        outputs=["solution"],
-        periodic={"x": PERIOD},
-        along={dim: equation.alpha_along} if equation.alpha_along else None,
-    )
+    def chunks(report: terminal.Report) -> Iterator[xr.Dataset]:
+        for params in _params(chosen, for_alpha, samples, per_operator, size, ood=split == "ood"):
+            with torch.no_grad():
+                yield chosen.solved(params, for_u0, scaled=not unscaled, device=where)
+            done = int(params[SAMPLE][-1]) + 1
+            report(done / samples, f"{done:,} of {samples:,} samples")
+
+    def roles_of(first: xr.Dataset) -> Roles:
+        return Roles.of(layout_of(OperatorData(first, **chosen.roles)).description)
+
+    with terminal.progress(f"Solving {title}", shown=progress) as report:
+        if save is None or Path(save).suffix.lower() != ".nc":
+            data = OperatorData(joined_parts(chunks(report), samples), **chosen.roles)
+            if save is not None:
+                data.save(save)
+            return data
+        write_parts(chunks(report), samples, Path(save), roles_of)
+    return read(save, stream=True)
 
 
-def _checked_equation(family: str, split: str, unscaled: bool) -> Equation:
-    if family not in FAMILIES:
-        raise unknown("family", family, FAMILIES)
+def _params(
+    family: Family, random: np.random.Generator, samples: int, per_operator: int, size: int, *, ood: bool
+) -> Iterator[Arrays]:
+    """For each chunk, with the samples' numbers under `sample`. An operator may span chunks."""
+    operators: Arrays = {}
+    drawn = 0
+    for start in range(0, samples, size):
+        numbers = np.arange(start, min(start + size, samples))
+        if count := int(numbers[-1]) // per_operator + 1 - drawn:
+            new = family.draw_params(random, count, ood=ood)
+            operators = {name: np.concatenate([operators.get(name, v)[-1:], v]) for name, v in new.items()}
+            drawn += count
+        yield {name: values[numbers // per_operator - drawn] for name, values in operators.items()} | {SAMPLE: numbers}
+
+
+def _check_offers(family: Family, title: str, split: str, unscaled: bool) -> None:
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
-    equation = FAMILIES[family]
-    if split == "ood" and not equation.has_ood:
+    if split == "ood" and not family.has_ood:
         others = listing(name for name, other in FAMILIES.items() if other.has_ood)
-        raise MultiopError(f"'{family}' has no ood split. Use --split test, or one of {others}.")
-    if unscaled and equation.needs_unit_range:
-        others = listing(name for name, other in FAMILIES.items() if not other.needs_unit_range)
+        fix = "give a parameter an `ood` range" if isinstance(family, OwnEquation) else f"one of {others}"
+        raise MultiopError(f"There is no ood split of {title}. Use --split test, or {fix}.")
+    if unscaled and family.unscaled_obstacle:
+        others = listing(name for name, other in FAMILIES.items() if not other.unscaled_obstacle)
         raise MultiopError(
-            f"The reaction term of '{family}' is undefined or blows up for negative u, so it needs scaled "
-            f"initial conditions. Leave out --unscaled, or use one of {others}."
+            f"--unscaled does not apply to the initial conditions of {title}. {family.unscaled_obstacle} "
+            f"Leave it out, or use one of {others}."
         )
-    return equation
-
-
-def _solve(
-    equation: Equation, initial: InitialConditions, alpha: np.ndarray, scaled: bool, report: terminal.Report
-) -> tuple[np.ndarray, np.ndarray]:
-    u0 = torch.empty(len(alpha), len(SENSORS), dtype=torch.float32)
-    solution = torch.empty(len(alpha), len(TIMES), len(SENSORS), dtype=torch.float32)
-    for start in range(0, len(alpha), SAMPLES_PER_CHUNK):
-        rows = slice(start, start + SAMPLES_PER_CHUNK)
-        fine = initial.on_fine_grid(rows, scaled=scaled).float()
-        u0[rows] = fine[:, :: FINE_POINTS // len(SENSORS)]
-        amplitudes = fine.abs().amax(dim=1).ceil().clamp_min(1)
-        for amplitude in amplitudes.unique():
-            chosen = amplitudes == amplitude
-            resolution = equation.resolution(int(amplitude))
-            solution[rows][chosen] = equation.solve(fine[chosen], torch.from_numpy(alpha[rows])[chosen], resolution)
-        done = min(start + SAMPLES_PER_CHUNK, len(alpha))
-        report(done / len(alpha), f"{done:,} of {len(alpha):,} samples")
-    return u0.numpy(), solution.numpy()

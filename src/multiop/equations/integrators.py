@@ -8,16 +8,13 @@ from torch import Tensor
 from multiop.equations.equation import INTERVAL, TIMES, Field, Spectrum, to_field
 
 
-def exponential_rk4(
-    spectrum: Spectrum, linear: Tensor, nonlinear: Callable[[Spectrum], Spectrum], steps: int
-) -> Iterator[Field]:
-    """Solve û' = linear·û + nonlinear(û) by the fourth-order scheme of Cox and Matthews (2002)."""
-    dt = INTERVAL / steps
-    z = dt * linear.to(torch.complex128)
-    phi1, phi2, phi3 = _phi_functions(z)
-    whole, half, stage, first, middle, last = (
-        weight.to(spectrum.dtype)
-        for weight in (
+class ExponentialRK4:
+    """Steps of û' = linear·û + nonlinear(û, t) by the fourth-order scheme of Cox and Matthews (2002)."""
+
+    def __init__(self, linear: Tensor, dt: float, dtype: torch.dtype) -> None:
+        z = dt * linear.to(torch.complex128)
+        phi1, phi2, phi3 = _phi_functions(z)
+        weights = (
             _flush(z.exp()),
             _flush((z / 2).exp()),
             dt / 2 * _phi_functions(z / 2)[0],
@@ -25,16 +22,27 @@ def exponential_rk4(
             dt * (2 * phi2 - 4 * phi3),
             dt * (4 * phi3 - phi2),
         )
-    )
+        self.dt, self.weights = dt, [weight.to(dtype) for weight in weights]
+
+    def step(self, spectrum: Tensor, nonlinear: Callable[[Tensor, float], Tensor], time: float = 0.0) -> Tensor:
+        whole, half, stage, first, middle, last = self.weights
+        at_start = nonlinear(spectrum, time)
+        halfway = half * spectrum
+        a = halfway + stage * at_start
+        at_a = nonlinear(a, time + self.dt / 2)
+        at_b = nonlinear(halfway + stage * at_a, time + self.dt / 2)
+        at_c = nonlinear(half * a + stage * (2 * at_b - at_start), time + self.dt)
+        return whole * spectrum + first * at_start + middle * (at_a + at_b) + last * at_c
+
+
+def exponential_rk4(
+    spectrum: Spectrum, linear: Tensor, nonlinear: Callable[[Spectrum], Spectrum], steps: int
+) -> Iterator[Field]:
+    """The solution at each of the stored times of the families on an interval."""
+    scheme = ExponentialRK4(linear, INTERVAL / steps, spectrum.dtype)
     for _ in TIMES:
         for _ in range(steps):
-            at_start = nonlinear(spectrum)
-            halfway = half * spectrum
-            a = halfway + stage * at_start
-            at_a = nonlinear(a)
-            at_b = nonlinear(halfway + stage * at_a)
-            at_c = nonlinear(half * a + stage * (2 * at_b - at_start))
-            spectrum = whole * spectrum + first * at_start + middle * (at_a + at_b) + last * at_c
+            spectrum = scheme.step(spectrum, lambda state, _: nonlinear(state))
         yield to_field(spectrum)
 
 

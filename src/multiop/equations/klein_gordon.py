@@ -25,6 +25,7 @@ class KleinGordon(Equation):
     """
 
     has_ood = True
+    text = ("u_tt = a1^2*u_xx - a2^2*a1^4*u - a3*u^3",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         return around(random, count, [1, 1, 1], 0.15 if ood else 0.1)

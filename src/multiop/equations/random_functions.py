@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-
-from multiop.equations.equation import PERIOD, Field, grid
+from torch import Tensor
 
 WAVES = 4
 CORRELATION_LENGTH = 0.5
@@ -24,15 +23,17 @@ class InitialConditions:
     def draw(cls, random: np.random.Generator, count: int) -> "InitialConditions":
         return cls(random.random((count, 3 * WAVES + 5)))
 
-    def on_fine_grid(self, rows: slice | np.ndarray, *, scaled: bool) -> Field:
-        draws = torch.from_numpy(self.draws[rows])
+    def at(self, points: np.ndarray, *, scaled: bool, device: torch.device | str = "cpu") -> Tensor:
+        """The points cover the period of 2 finely, because they also find the range to scale by."""
+        draws = torch.from_numpy(self.draws).to(device)
         modes, amplitudes, phases = draws[:, : 3 * WAVES].split(WAVES, dim=1)
         folded, negated, windowed, start, end = draws[:, 3 * WAVES :].T
-        x = torch.from_numpy(grid(FINE_POINTS))
+        x = torch.from_numpy(points).to(device)
 
-        coefficients = torch.zeros(len(draws), WAVES, dtype=torch.complex128)
-        coefficients.scatter_add_(1, (WAVES * modes).long(), torch.polar(amplitudes, 2 * torch.pi * phases))
-        angles = torch.pi * torch.arange(1, WAVES + 1)[:, None].double() * x
+        coefficients = torch.zeros(len(draws), WAVES, dtype=torch.complex128, device=device)
+        for mode, wave in zip((WAVES * modes).long().T, torch.polar(amplitudes, 2 * torch.pi * phases).T, strict=True):
+            coefficients[torch.arange(len(draws), device=device), mode] += wave
+        angles = torch.pi * torch.arange(1, WAVES + 1, device=device)[:, None].double() * x
         u = coefficients.real @ angles.sin() + coefficients.imag @ angles.cos()
 
         u[folded < 0.1] = u[folded < 0.1].abs()
@@ -41,7 +42,7 @@ class InitialConditions:
         a, b = 0.2 + 0.7 * start[chosen, None], 1.1 + 0.7 * end[chosen, None]
         u[chosen] *= sum(
             (torch.tanh((x + shift - a) / WINDOW_EDGE) - torch.tanh((x + shift - b) / WINDOW_EDGE)) / 2
-            for shift in (-PERIOD, 0, PERIOD)
+            for shift in (-2, 0, 2)
         )
         if scaled:
             u -= u.amin(dim=1, keepdim=True)

@@ -28,6 +28,8 @@ class Wave(Equation):
 
     alpha_dim = "ta"
     alpha_sensors = ALPHA_SENSORS
+    alpha_along = "t"
+    text = ("u_tt = a^2*u_xx",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         return gaussian_process(random, count, ALPHA_SENSORS[:, None] - ALPHA_SENSORS)

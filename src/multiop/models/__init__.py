@@ -30,6 +30,7 @@ from multiop.models.published_models import (
 )
 from multiop.models.ridge import Ridge
 from multiop.models.spectral_mno import SpectralMNO
+from multiop.models.stepping_mno import SteppingMNO
 
 __all__ = [
     "MLP",
@@ -68,6 +69,7 @@ MODELS: dict[str, type[Model]] = {
     "local-mno": LocalMNO,
     "grid-mno": GridMNO,
     "spectral-mno": SpectralMNO,
+    "stepping-mno": SteppingMNO,
 }
 MODEL_NAMES = ("auto", *MODELS)
 PRESET_NAMES = tuple(PRESETS)

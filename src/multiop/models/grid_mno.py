@@ -1,4 +1,5 @@
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -58,7 +59,7 @@ def from_patches(tokens: Tokens, patch: tuple[int, ...], shape: tuple[int, ...])
     interleaved = [i for axis in range(1, rank + 1) for i in (axis, axis + rank + 1)]
     fields = tokens.unflatten(-1, (-1, *patch)).permute(0, *interleaved, rank + 1)
     padded = [count * size for count, size in zip(tokens.shape[1:-1], patch, strict=True)]
-    return fields.reshape(len(tokens), *padded, -1)[(slice(None), *map(slice, shape))]
+    return fields.reshape(tokens.shape[0], *padded, -1)[(slice(None), *map(slice, shape))]
 
 
 class GridMNO(Network):
@@ -102,10 +103,12 @@ class GridMNO(Network):
         return [Proposal(f"inputs and outputs share a {len(layout.shared_grid())}-D grid")]
 
     @classmethod
-    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+    def build(
+        cls, layout: Layout, samples: Samples, patches_per_axis: Mapping[int, int] = PATCHES_PER_AXIS, **options: Any
+    ) -> Self:
         chosen, view = GridOptions(**options), GridView(layout)
         rank = len(view.shape)
-        patch = tuple(min(chosen.patch or _patch_side(n, PATCHES_PER_AXIS[rank]), n) for n in view.shape)
+        patch = tuple(min(chosen.patch or _patch_side(n, patches_per_axis[rank]), n) for n in view.shape)
         some = samples[: max(8, 8192 * math.prod(patch) // math.prod(view.shape))]
         fields, _ = view.to(some.u.device)(some.u, some.alpha)
         widths = [channels * math.prod(patch) for channels in view.channels]

@@ -54,7 +54,7 @@ class GridView(nn.Module):
     def _channels_last(self, flat: Tensor, variable: Variable) -> OnGrid:
         sizes = dict(zip(variable.dims, variable.shape, strict=True))
         grid = [sizes[own] if own else 1 for own in self._own_dims(variable)]
-        return flat.unflatten(1, variable.shape).permute(self._order(variable)).reshape(len(flat), *grid, -1)
+        return flat.unflatten(1, variable.shape).permute(self._order(variable)).reshape(flat.shape[0], *grid, -1)
 
     def forward(self, u: Inputs, alpha: Params) -> tuple[OnGrid, Float[Tensor, "sample constant"]]:
         parts = torch.cat([u, alpha], dim=1).split([width(v) for v in self.given], dim=1)
@@ -69,7 +69,7 @@ class GridView(nn.Module):
                 weights = getattr(self, f"resample_{len(fields)}_{position}", None)
                 if weights is not None:
                     field = (field.movedim(position + 1, -1) @ weights.T.to(field)).movedim(-1, position + 1)
-            fields.append(field.expand(len(flat), *self.shape, -1))
+            fields.append(field.expand(-1, *self.shape, -1))
         return torch.cat(fields, dim=-1), torch.cat(constants, dim=1)
 
     def to_grid(self, y: Outputs) -> OnGrid:
@@ -83,6 +83,6 @@ class GridView(nn.Module):
         outputs = self.layout.description.outputs
         for variable, field in zip(outputs, fields.split(self.output_channels, dim=-1), strict=True):
             order = self._order(variable)
-            unfolded = field.reshape(len(field), *(variable.shape[i - 1] for i in order[1:]))
+            unfolded = field.reshape(-1, *(variable.shape[i - 1] for i in order[1:]))
             flats.append(unfolded.permute([order.index(i) for i in range(len(order))]).flatten(1))
         return torch.cat(flats, dim=1)

@@ -162,7 +162,7 @@ class LocalMNO(Network):
         starts = index[::patch].clamp_max(self.windows.starts - 1)
         patches = self._patches(
             self.windows(fields)[:, starts],
-            self.positions[starts].expand(len(u), -1, -1),
+            self.positions[starts].expand(u.shape[0], -1, -1),
             self.encode_constants(constants)[:, None].expand(-1, len(starts), -1),
         )
         by_point = patches.unflatten(-1, (-1, patch)).transpose(2, 3)

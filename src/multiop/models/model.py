@@ -18,8 +18,20 @@ Count = Annotated[int, Field(ge=0)]
 Loss = Literal["relative-l2", "mse"]
 Optimizer = Literal["soap", "adamw"]
 
-Draw = Callable[[int, int], Tensor]
-"""`draw(n, k)` gives k random whole numbers below n, from the run's own stream."""
+
+@dataclass(frozen=True)
+class Draw:
+    """`draw(n, k)` gives k random whole numbers below n, from the run's own stream."""
+
+    random: torch.Generator
+    device: torch.device
+    progress: float = 0.0
+    """Of the training, from 0 to 1."""
+
+    def __call__(self, below: int, count: int) -> Tensor:
+        return torch.randint(below, (count,), generator=self.random).to(self.device)
+
+
 BatchErrors = Callable[[Draw], Tensor]
 """Draws a batch, and gives each row's error relative to its sample's norm."""
 
@@ -65,6 +77,9 @@ class Model(nn.Module):
     dtype: ClassVar[torch.dtype] = torch.float32
     mesh_free: ClassVar[bool] = False
     """Whether `forward` takes any points. The others are interpolated."""
+
+    time_dim: str | None = None
+    """The axis that it steps along, if it does. The same weights then serve a layout with more times."""
 
     def __init__(self, layout: Layout, settings: Any) -> None:
         super().__init__()

@@ -65,13 +65,21 @@ class Pointwise(Model):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         assert points is not None
-        at = ((points[0] - self.centre) / self.spread).expand(len(u), -1, -1)
-        owners = torch.arange(len(u), device=u.device).repeat_interleave(at.shape[1])
-        batches = zip(owners.split(ROWS_PER_BATCH), at.flatten(0, 1).split(ROWS_PER_BATCH), strict=True)
+        at = ((points[0] - self.centre) / self.spread).expand(u.shape[0], -1, -1)
+        owners, flat = (
+            torch.arange(u.shape[0], device=u.device)[:, None].expand(at.shape[:2]).flatten(),
+            at.flatten(0, 1),
+        )
+        # An exported graph cannot loop over a number of rows that it does not know.
+        batches = (
+            [(owners, flat)]
+            if torch.compiler.is_exporting()
+            else zip(owners.split(ROWS_PER_BATCH), flat.split(ROWS_PER_BATCH), strict=True)
+        )
         values = torch.cat(
             [self.inner(u[rows], torch.cat([alpha[rows], x.to(alpha.dtype)], dim=1)) for rows, x in batches]
         )
-        return values.unflatten(0, (len(u), -1)).transpose(1, 2).flatten(1)
+        return values.unflatten(0, at.shape[:2]).transpose(1, 2).flatten(1)
 
 
 def _standardisation(samples: Samples) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Scaled samples as tensors: the only form in which a model sees data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -32,6 +33,8 @@ class Samples:
 
     is_filled: bool = False
     """Whether `y` holds estimates, not zeros, where it is masked."""
+    scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The centre and scale that each input and output was divided by."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -46,6 +49,7 @@ class Samples:
             None if self.points is None else tuple(p[rows] if p.ndim == 3 else p for p in self.points),
             None if self.groups is None else self.groups[rows],
             self.is_filled,
+            self.scales,
         )
 
     def to(self, device: torch.device) -> "Samples":

@@ -8,6 +8,7 @@ from torch.nn import functional
 from multiop.data.description import Record
 from multiop.data.layout import Layout
 from multiop.models.bases import Encoder, side_by_side
+from multiop.models.fourier import fields_of, spectra_of
 from multiop.models.grid_view import GridView, OnGrid
 from multiop.models.layers import ResidualNetwork
 from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
@@ -15,6 +16,8 @@ from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 from multiop.models.travel import estimate_travel, wave_geometry
 
 Spectra = Complex[Tensor, "sample channel mode"]
+Parts = tuple[Tensor, Tensor]
+"""The real and imaginary parts of spectra."""
 
 CONSTANT_COMPONENTS = 48
 MODES_PER_BATCH = 170_000
@@ -96,7 +99,7 @@ class SpectralMNO(Network):
         alpha = side_by_side(constants, view.constants, CONSTANT_COMPONENTS)
         model = cls(layout, SpectralSettings(**chosen.model_dump(), constant_components=len(alpha)))
         model.encode_constants.adopt(alpha)
-        u, y = model._spectra(fields).cpu(), model._spectra(view.to_grid(some.filled().float())).cpu()
+        u, y = (torch.complex(*model._spectra(f)).cpu() for f in (fields, view.to_grid(some.filled().float())))
         by_output = [estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)]
         gains = torch.cat([gain for _, gain in by_output], dim=1)
         encoded = model.encode_constants(constants.cpu())
@@ -127,7 +130,7 @@ class SpectralMNO(Network):
         )
         self.mean_gains[:, 0] = 0
         self.mean_gains[: gain.numel(), 0] = gain.T.flatten()
-        real, imag = self._response(u, constants)
+        real, imag = self._response((u.real, u.imag), constants)
         left = torch.cat([y.real - real, y.imag - imag], dim=1)
         self.mean_forcing.copy_(left.mean(dim=0))
         self.forcing_scale.copy_(FORCING_SCALE * y.abs().square().mean(dim=(0, 1)).sqrt())
@@ -139,12 +142,11 @@ class SpectralMNO(Network):
     def values_per_sample(self) -> int:
         return super().values_per_sample() + self.mean_gains.numel()
 
-    def _spectra(self, fields: OnGrid) -> Spectra:
-        grid = tuple(range(2, fields.ndim))
-        return torch.fft.rfftn(fields.movedim(-1, 1), dim=grid, norm="ortho").flatten(2)
+    def _spectra(self, fields: OnGrid) -> Parts:
+        real, imag = spectra_of(fields.movedim(-1, 1))
+        return real.flatten(2), imag.flatten(2)
 
-    def _response(self, u: Spectra, constants: Tensor) -> tuple[Tensor, Tensor]:
-        """The real and imaginary parts of ŷ."""
+    def _response(self, u: Parts, constants: Tensor) -> Parts:
         travel, terms = self.network(constants).split(self.sizes, dim=1)
         travel = self.mean_travel + TRAVEL_SCALE * (travel + constants @ self.travel_slopes)
         phase = travel.unflatten(1, (self.outputs, -1)) @ self.geometry
@@ -152,7 +154,7 @@ class SpectralMNO(Network):
         a_real, b_real, a_imag, b_imag = gains.unflatten(1, (4, self.outputs, self.inputs)).unbind(1)
         cos, sin = phase.cos()[:, :, None], phase.sin()[:, :, None]
         m_real, m_imag = torch.addcmul(a_real * cos, b_real, sin), torch.addcmul(a_imag * cos, b_imag, sin)
-        u_real, u_imag = u.real.contiguous()[:, None], u.imag.contiguous()[:, None]
+        u_real, u_imag = (part.contiguous()[:, None] for part in u)
         real = torch.addcmul(m_real * u_real, m_imag, -u_imag)
         imag = torch.addcmul(m_real * u_imag, m_imag, u_real)
         real, imag = (part.sum(dim=2) if self.inputs > 1 else part.squeeze(2) for part in (real, imag))
@@ -161,11 +163,9 @@ class SpectralMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         fields, constants = self.view(u, alpha)
-        spectra = torch.complex(*self._response(self._spectra(fields), self.encode_constants(constants)))
-        shape = self.view.shape
-        halved = spectra.unflatten(2, (*shape[:-1], shape[-1] // 2 + 1))
-        grid = tuple(range(2, halved.ndim))
-        return self.view.from_grid(torch.fft.irfftn(halved, shape, dim=grid, norm="ortho").movedim(1, -1))
+        parts, shape = self._response(self._spectra(fields), self.encode_constants(constants)), self.view.shape
+        real, imag = (part.unflatten(2, (*shape[:-1], shape[-1] // 2 + 1)) for part in parts)
+        return self.view.from_grid(fields_of(real, imag, shape).movedim(1, -1))
 
     def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         if samples.mask is not None:
@@ -175,9 +175,9 @@ class SpectralMNO(Network):
 
         def errors(draw: Draw) -> Tensor:
             rows = draw(len(samples), recipe.batch_size)
-            real, imag = self._response(u[rows], constants[rows])
+            real, imag = self._response((u[0][rows], u[1][rows]), constants[rows])
             y = self._spectra(self.view.to_grid(samples.y[rows].float()))
-            squared = ((real - y.real).square() + (imag - y.imag).square()).sum(dim=1) @ self.multiplicity
+            squared = ((real - y[0]).square() + (imag - y[1]).square()).sum(dim=1) @ self.multiplicity
             return (squared + 1e-20).sqrt() / samples.norms[rows]
 
         return errors

@@ -1,19 +1,61 @@
 """Errors of predictions, beside those of the training mean."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from multiop import terminal
 from multiop.data.matching import Matched
-from multiop.data.operator_data import layout_of, operators_of
+from multiop.data.operator_data import layout_of, operator_keys, operators_of
+from multiop.equations.family import Family
+from multiop.equations.residual import relative_residuals
 from multiop.errors import warn
-from multiop.surrogate.prediction import Arrays
+from multiop.surrogate.labelling import labelled
+from multiop.surrogate.prediction import Arrays, Predictor
 from multiop.surrogate.scaling import Scaling
 
 LISTED_PARAMETER_VALUES = 8
+LARGEST_USEFUL_RESIDUAL = 0.1
 
 Sums = dict[str, dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Data with outputs, and which of its samples count."""
+
+    predictor: Predictor
+    everything: Matched
+    rows: np.ndarray
+    trained_on: int
+
+    @property
+    def is_holdout(self) -> bool:
+        return len(self.rows) < len(self.everything.data)
+
+    @cached_property
+    def matched(self) -> Matched:
+        return self.everything.rows(self.rows) if self.is_holdout else self.everything
+
+    def sums(self, progress: bool = False) -> Sums:
+        def batches(report: terminal.Report) -> Iterator[tuple[slice, Arrays]]:
+            for rows, answers in self.predictor.batches(self.matched.given, self.matched.query):
+                yield rows, answers
+                report(rows.stop / len(self.rows), f"{rows.stop:,} of {len(self.rows):,} samples")
+
+        with terminal.progress("Evaluating", shown=progress) as report:
+            return sums_of_squares(self.matched, self.predictor.scaling, batches(report))
+
+    def only(self, row: int) -> "Scored":
+        """Any one sample of the data."""
+        return Scored(self.predictor, self.everything, np.array([row]), 0)
+
+    def prediction(self) -> xr.Dataset:
+        return labelled(self.predictor, self.matched.given, self.matched.query)
 
 
 def epsilon(typical_norm: float) -> float:
@@ -72,9 +114,8 @@ def sample_errors(sums: Sums, key: str = "error") -> np.ndarray:
     return relative(*(np.sum([of[part] for of in sums.values()], axis=0) for part in (key, "norm")))
 
 
-def summary(matched: Matched, scaling: Scaling, sums: Sums, rows: np.ndarray) -> dict[str, Any]:
-    """`rows` numbers the samples as the user's data does."""
-    errors = sample_errors(sums)
+def summary(scored: Scored, sums: Sums) -> dict[str, Any]:
+    errors, rows, scaling = sample_errors(sums), scored.rows, scored.predictor.scaling
     return {
         "samples": len(errors),
         "relative_l2": float(errors.mean()),
@@ -92,15 +133,34 @@ def summary(matched: Matched, scaling: Scaling, sums: Sums, rows: np.ndarray) ->
             }
             for name, of in sums.items()
         },
-        "operators": _by_operator(matched, errors, rows),
+        "operators": _by_operator(scored.matched, errors, rows),
+        "trained_on": scored.trained_on,
+        "holdout_only": scored.is_holdout,
     }
 
 
+def residuals(scored: Scored, family: Family) -> dict[str, float]:
+    """The mean relative residual of the predictions, and of the data, which shows what the grid can resolve."""
+    matched, found = scored.matched, {"prediction": list[float](), "data": list[float]()}
+    for rows, answers in scored.predictor.batches(matched.given, matched.query):
+        true = matched.data[rows].dataset
+        predicted = true.assign({n: true[n].copy(data=v.reshape(true[n].shape)) for n, v in answers.items()})
+        for key, dataset in (("prediction", predicted), ("data", true)):
+            found[key] += relative_residuals(family, dataset).tolist()
+    means = {key: float(np.mean(values)) for key, values in found.items()}
+    if not means["data"] < LARGEST_USEFUL_RESIDUAL:
+        warn(
+            f"The data's own residual is {terminal.percent(means['data'])}, so the prediction's says little. The "
+            "stored times are too far apart for finite differences, or this is another equation."
+        )
+    return means
+
+
 def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
-    operators = operators_of(matched.data)
+    description = layout_of(matched.data).description
+    operators = operators_of(description, operator_keys(matched.data))
     if operators is None:
         return []
-    description = layout_of(matched.data).description
     names = (
         [description.group]
         if description.group

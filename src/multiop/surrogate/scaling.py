@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +12,21 @@ from torch.nn import functional
 
 from multiop.data.description import Variable
 from multiop.data.layout import Layout
-from multiop.data.operator_data import OperatorData
+from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.own_spaces import known_by_label, label_of
 from multiop.errors import MultiopError, unknown, warn
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 LISTED_ENTRIES = 16
-VALUES_PER_CHUNK = 250_000
+VALUES_PER_CHUNK, CHUNKS_PER_READ = 250_000, 16
 VALUES_FOR_STATISTICS = 4_000_000
 # Larger sets are held in float32 whatever their type: only the closed-form models could use the rest.
 MOST_FLOAT64_VALUES = 30_000_000
 # No sample's error counts as relative to less than this share of the typical norm.
 SMALLEST_NORM = 1e-2
+
+Extents = dict[str, np.ndarray]
+"""The `lowest`, `highest` and `known` of each variable, by its number."""
 
 
 class VariableScaling(nn.Module):
@@ -56,13 +59,10 @@ class VariableScaling(nn.Module):
         count = len(label.categories or ()) if label and has_own.get(variable.role) else 0
         self.register_buffer("known", torch.ones(count, variable.size, dtype=torch.bool) if count else None)
 
-    def measure(self, values: np.ndarray, training_rows: np.ndarray) -> None:
+    def measure(self, values: np.ndarray) -> None:
         if self.variable.categories:
             return
-        axis = 0 if self.entries > 1 else None
-        self.lowest.copy_(torch.from_numpy(np.fmin.reduce(values, axis, keepdims=True)).flatten())
-        self.highest.copy_(torch.from_numpy(np.fmax.reduce(values, axis, keepdims=True)).flatten())
-        some = self.as_tensor(values[training_rows[: max(64, VALUES_FOR_STATISTICS // self.variable.size)]])
+        some = self.as_tensor(values)
         mean = some.reshape(-1, self.entries).nanmean(dim=0)
         self.mean.copy_(torch.where(mean.isnan(), (self.lowest + self.highest) / 2, mean))
         some = some.log() if self.variable.log else some
@@ -110,25 +110,42 @@ class Scaling(nn.Module):
         self.of = {variable.name: VariableScaling(variable, layout) for variable in variables}
         self.variables = nn.ModuleList(self.of.values())
 
+    def extents(self, data: OperatorData) -> Extents:
+        label, found = label_of(self.layout.description), {}
+        for number, (name, variable) in enumerate(self.of.items()):
+            values, axis = data.dataset[name].values, 0 if variable.entries > 1 else None
+            if not variable.variable.categories:
+                found[f"{number}.lowest"] = np.fmin.reduce(values, axis, keepdims=True).ravel()
+                found[f"{number}.highest"] = np.fmax.reduce(values, axis, keepdims=True).ravel()
+            if variable.known is not None and label:
+                labels = data.dataset[label.name].values
+                found[f"{number}.known"] = known_by_label(values, labels, label.categories or ())
+        return found
+
     @classmethod
-    def measured(cls, layout: Layout, data: OperatorData, training_rows: np.ndarray) -> Self:
+    def measured(cls, layout: Layout, data: OperatorData, rows: np.ndarray, extents: Extents | None = None) -> Self:
+        """Centres and scales come from the first of the rows, and ranges from the extents, or all the data."""
         scaling = cls(layout)
+        for key, values in (extents or scaling.extents(data)).items():
+            scaling.variables.get_buffer(key).copy_(torch.from_numpy(values))
         for name, variable in scaling.of.items():
-            variable.measure(data.dataset[name].values, training_rows)
-            if variable.known is not None and (label := label_of(layout.description)):
-                arrays = data.dataset[name].values, data.dataset[label.name].values
-                variable.known.copy_(torch.from_numpy(known_by_label(*arrays, label.categories or ())))
+            variable.measure(
+                data.dataset[name].values[rows[: max(64, VALUES_FOR_STATISTICS // variable.variable.size)]]
+            )
         return scaling
 
-    def widened(self, data: OperatorData, training_rows: np.ndarray) -> Self:
-        """A copy that scales alike, with ranges that cover `data` too."""
-        wider, new = copy.deepcopy(self), self.measured(self.layout, data, training_rows)
-        for name, variable in wider.of.items():
+    def widened(self, extents: Extents) -> Self:
+        """A copy that scales alike, with ranges that cover these too."""
+        wider = copy.deepcopy(self)
+        for number, (name, variable) in enumerate(wider.of.items()):
+            if variable.variable.categories:
+                continue
+            lowest, highest = (torch.from_numpy(extents[f"{number}.{end}"]) for end in ("lowest", "highest"))
             is_masked = variable.lowest.isnan()
-            if unused := int((is_masked & ~new.of[name].lowest.isnan()).sum()):
+            if unused := int((is_masked & ~lowest.isnan()).sum()):
                 warn(f"'{name}' has values at {unused} points that were masked for the first model. They stay masked.")
-            variable.lowest.copy_(variable.lowest.fmin(new.of[name].lowest).masked_fill(is_masked, math.nan))
-            variable.highest.copy_(variable.highest.fmax(new.of[name].highest).masked_fill(is_masked, math.nan))
+            variable.lowest.copy_(variable.lowest.fmin(lowest).masked_fill(is_masked, math.nan))
+            variable.highest.copy_(variable.highest.fmax(highest).masked_fill(is_masked, math.nan))
         return wider
 
     def absent(self, name: str, arrays: Mapping[str, np.ndarray]) -> Tensor:
@@ -174,25 +191,22 @@ class Scaling(nn.Module):
 
     def samples(self, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None = None) -> Samples:
         """Built in chunks, so that the only whole copy is the result."""
-        described = self.layout.description
-        arrays = {v.name: data.dataset[v.name].values for v in described.variables if v.per_sample}
+        described, wholes, has_mask = self.layout.description, list[Tensor](), False
         per_sample = sum(variable.size for variable in described.variables if variable.per_sample)
-        is_precise = any(values.dtype == np.float64 for values in arrays.values())
-        dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
-        wholes: list[Tensor] = []
-        step = math.ceil(VALUES_PER_CHUNK / per_sample)
-        has_mask = False
-        for start in range(0, len(rows), step):
-            chunk = {name: values[rows[start : start + step]] for name, values in arrays.items()}
+        own = {c.name: np.empty((len(rows), *c.shape)) for c in layout_of(data).description.coords if c.per_sample}
+        for places, chunk in _chunks(data, rows, math.ceil(VALUES_PER_CHUNK / per_sample)):
             y, norms = self._targets(chunk)
             has_mask = has_mask or bool(y.sum().isnan())
             parts = (*self.given(chunk), y, norms)
+            is_precise = any(values.dtype == np.float64 for values in chunk.values())
+            dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
             wholes = wholes or [torch.empty(len(rows), *part.shape[1:], dtype=dtype) for part in parts]
             for whole, part in zip(wholes, parts, strict=True):
-                whole[start : start + step] = part
+                whole[torch.from_numpy(places)] = part.to(whole.dtype)
+            for name, values in own.items():
+                values[places] = chunk[name]
         u, alpha, y, norms = wholes
         mask = ~y.isnan() if has_mask else None
-        own = {coord.name: arrays[coord.name][rows] for coord in described.coords if coord.per_sample}
         return Samples(
             u,
             alpha,
@@ -201,6 +215,7 @@ class Scaling(nn.Module):
             mask,
             self.points(own),
             None if groups is None else torch.from_numpy(groups[rows]),
+            scales={name: (float(of.centre), float(of.scale)) for name, of in self.of.items() if not of.by_entry},
         )
 
     def _targets(self, arrays: Mapping[str, np.ndarray]) -> tuple[Outputs, Tensor]:
@@ -214,3 +229,18 @@ class Scaling(nn.Module):
             size = (0 * parts[-1] + 1) / scaling.scale if output.log else parts[-1]
             squares.append(size.square().nansum(dim=1))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(dim=0).sqrt()
+
+
+def united(first: Extents, second: Extents) -> Extents:
+    return {key: (np.fmin if key.endswith("lowest") else np.fmax)(first.get(key, v), v) for key, v in second.items()}
+
+
+def _chunks(data: OperatorData, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Places among the rows, with their values. They are read in the data's own order, many chunks at once."""
+    order, names = np.argsort(rows), [v.name for v in layout_of(data).description.variables if v.per_sample]
+    for start in range(0, len(rows), CHUNKS_PER_READ * size):
+        places = order[start : start + CHUNKS_PER_READ * size]
+        dataset = data[rows[places]].dataset
+        arrays = {name: dataset[name].values for name in names}
+        for at in range(0, len(places), size):
+            yield places[at : at + size], {name: values[at : at + size] for name, values in arrays.items()}

@@ -18,16 +18,16 @@ from multiop.errors import MultiopError
 
 FORMAT_VERSION = 1
 KEY = "multiop"
-# The entry that marks a compiled network, which is stored as a surrogate is.
-NETWORK = "network"
+# The entries that mark a compiled network and a checkpoint, which are stored as a surrogate is.
+NETWORK, CHECKPOINT = "network", "checkpoint"
 
 
-def _checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
+def checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name in sorted(tensors):
         tensor = tensors[name]
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.numpy().tobytes())
+        digest.update(tensor.contiguous().numpy().data)
     return digest.hexdigest()
 
 
@@ -35,7 +35,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any])
     # safetensors refuses views and shared storage, and its own writer ignores the umask.
     copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     content = {"format_version": FORMAT_VERSION, **content}
-    text = json.dumps({**content, "sha256": _checksum(copies, content)})
+    text = json.dumps({**content, "sha256": checksum(copies, content)})
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(copies, {KEY: text}))
 
@@ -58,7 +58,7 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         content = json.loads(text)
         version = content["format_version"]
         is_newer = version > FORMAT_VERSION
-        is_intact = is_newer or content.pop("sha256") == _checksum(tensors, content)
+        is_intact = is_newer or content.pop("sha256") == checksum(tensors, content)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, "its description cannot be read") from error
     if is_newer:
@@ -74,3 +74,11 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def damaged(path: Path, cause: str) -> MultiopError:
     return MultiopError(f"'{path}' is damaged: {cause}. Copy it again, or train it again.")
+
+
+def flattened(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+
+
+def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
+    return {name.removeprefix(f"{part}."): t for name, t in tensors.items() if name.startswith(f"{part}.")}

@@ -1,7 +1,7 @@
 """A trained model together with its variables' description, scaling and provenance."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from pydantic import ValidationError
 
 from multiop import terminal
 from multiop.data.contents import Contents, from_memory
 from multiop.data.description import Variable
-from multiop.data.gathering import Paths
-from multiop.data.layout import Layout
-from multiop.data.matching import Matched, match, warn_of_unused_points
+from multiop.data.gathering import Gathering, Paths
+from multiop.data.matching import Matched, match
 from multiop.data.operator_data import OperatorData, variable_lines
+from multiop.data.parts import joined_parts, write_parts
 from multiop.data.queries import query_from
-from multiop.data.recipe import Recipe
 from multiop.data.rereading import read_for
+from multiop.data.streamed_data import BYTES_PER_PART
+from multiop.equations import OwnEquation, family_for
 from multiop.errors import MultiopError, listing, warn
-from multiop.models import MODELS, name_of
+from multiop.models import name_of
 from multiop.models.model import Model
-from multiop.models.own_model import OWN, OwnModel
-from multiop.surrogate import evaluation, prediction, storage
-from multiop.surrogate.metadata import Metadata, Training
+from multiop.surrogate import evaluation, onnx_export, rollouts, storage, surrogate_file
+from multiop.surrogate.answering import Answering
+from multiop.surrogate.differentiable import Differentiable
+from multiop.surrogate.familiarity import Doubts
+from multiop.surrogate.prediction import LOWER, UPPER, Predictor
 from multiop.surrogate.provenance import fingerprints
-from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.surrogate_file import Parts
 
 Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
@@ -36,52 +38,91 @@ Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 class Surrogate:
     """Predicts the outputs for any inputs and parameters, in physical units. Made by `fit` or `load`."""
 
-    def __init__(
-        self,
-        model: Model,
-        scaling: Scaling,
-        recipe: Recipe,
-        training: Training,
-        seen: np.ndarray,
-        held_out: np.ndarray,
-    ) -> None:
-        self._model, self._scaling, self._training = model.cpu().eval(), scaling, training
-        self._layout, self._recipe, self._seen, self._held_out = model.layout, recipe, seen, held_out
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._model, self._scaling = parts, parts.model.cpu().eval(), parts.scaling
+        self._layout = parts.model.layout
 
-    def predict(self, data: Data, *, at: Any = None, progress: bool = False) -> xr.Dataset:
+    def predict(
+        self,
+        data: Data,
+        *,
+        at: Any = None,
+        interval: float | None = None,
+        until: float | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> xr.Dataset:
         """The outputs, samples first. `data` is arrays or files, and needs only the inputs and parameters.
 
         A variable without a sample axis serves every sample. `at` takes other points: a dict of coordinates
         for a new grid, such as `{"x": xs}`; DataArrays that share a dimension, for scattered points; or one
         array with a row for each point and a column for each coordinate.
-        """
-        query = None if at is None else query_from(self._layout, at)
-        own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
-        if query is not None and own_points and not own_points & set(query.values):
-            raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
-        contents, with_points = self._contents(data, with_outputs=False), self._needs_own_points(query is not None)
-        matched = match(self._layout, contents, with_outputs=False, with_points=with_points)
-        if query is None:
-            warn_of_unused_points(contents, matched.query)
-        return prediction.tagged(self._predicted(replace(matched, query=query or matched.query), progress), contents)
 
-    def evaluate(self, data: Data, *, progress: bool = False) -> dict[str, Any]:
+        `interval=0.9` adds `NAME_lower` and `NAME_upper`, which hold that share of the true values. `until` takes
+        a stepping model on to a later time. Inputs and parameters unlike those of training give a warning.
+        """
+        answering = self._answering(at, interval, until, device)
+        prediction = joined_parts(*answering.parts(*self._sources(data), progress))
+        answering.doubts.reported()
+        return prediction
+
+    def predict_to(
+        self,
+        path: str | os.PathLike[str],
+        data: Data,
+        *,
+        at: Any = None,
+        interval: float | None = None,
+        until: float | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> dict[str, Any]:
+        """Write what `predict` gives, and return the facts of `multiop predict --json`.
+
+        A `.nc` file is written part by part, so that it and the data may be larger than memory.
+        """
+        answering = self._answering(at, interval, until, device)
+        parts, count = answering.parts(*self._sources(data), progress)
+        sizes = write_parts(parts, count, Path(path))
+        return {"path": str(path), "samples": count, "outputs": sizes, "unfamiliar": answering.doubts.reported()}
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        equation: str | os.PathLike[str] | OwnEquation | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+    ) -> dict[str, Any]:
         """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
 
         `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). Given the data
-        that it was fitted on with a `holdout`, it scores the held-out samples alone.
+        that it was fitted on with a `holdout`, it scores the held-out samples alone. With an `equation`, as
+        `generate` takes it, there is also the `residual` of the predictions in it.
         """
-        matched = self._with_outputs(data)
-        rows, seen = self._scored(matched)
-        scores_holdout = len(rows) < len(seen)
-        matched = matched.rows(rows) if scores_holdout else matched
-        if trained_on := int(seen[rows].sum()):
+        family = None if equation is None else family_for(equation)
+        scored = self._scored(data, device)
+        if scored.trained_on:
             warn(
-                f"The model was trained on {trained_on} of these {len(rows)} samples, so the error flatters it. "
-                "Score other samples, or train with --holdout 0.2."
+                f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
+                "flatters it. Score other samples, or train with --holdout 0.2."
             )
-        result = evaluation.summary(matched, self._scaling, self._sums(matched, progress), rows)
-        return result | {"trained_on": trained_on, "holdout_only": scores_holdout}
+        doubts = Doubts(self._parts.familiarity)
+        doubts.add(scored.matched.given, scored.rows)
+        residual = {} if family is None else {"residual": evaluation.residuals(scored, family)}
+        return evaluation.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": doubts.reported()}
+
+    def to_torch(self) -> torch.nn.Module:
+        """A copy as a PyTorch module in physical units, differentiable in the inputs, parameters and points.
+
+        `module({"u0": u0, "alpha": alpha}, at=points)` gives a dict of the outputs, samples first. `at` is
+        optional, and is (point, coordinate) or (sample, point, coordinate).
+        """
+        return Differentiable(self._model, self._scaling)
+
+    def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write an ONNX model on the training points, and return its inputs' and outputs' shapes."""
+        return onnx_export.export(Differentiable(self._model, self._scaling), self._parts.familiarity, Path(path))
 
     def describe(self) -> dict[str, Any]:
         """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
@@ -98,70 +139,89 @@ class Surrogate:
             "embeds_training_data": self._model.embeds_training_data,
             "variables": variables,
             "periodic": description.periodic,
-            "training": self._training.model_dump(mode="json"),
+            "training": self._parts.training.model_dump(mode="json"),
             "format_version": storage.FORMAT_VERSION,
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        coordinates = {
-            str(i): torch.tensor(self._layout.coordinates[name])
-            for i, name in enumerate(self._layout.description.coordinate_names)
-        }
-        parts = {
-            "model": self._model.state_dict(),
-            "scaling": self._scaling.state_dict(),
-            "coordinates": coordinates,
-            "samples": {"seen": torch.from_numpy(self._seen), "held_out": torch.from_numpy(self._held_out)},
-        }
-        if isinstance(self._model, OwnModel):
-            parts["own"] = {"signature": self._model.signature()}
-        metadata = Metadata(
-            model=name_of(self._model),
-            settings=self._model.settings.model_dump(mode="json"),
-            description=self._layout.description,
-            recipe=self._recipe,
-            training=self._training,
-        )
-        tensors = {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
-        storage.write(Path(path), tensors, metadata.model_dump(mode="json"))
+        surrogate_file.write(Path(path), self._parts)
 
     def __repr__(self) -> str:
-        error = terminal.percent(self._training.validation_error)
+        error = terminal.percent(self._parts.training.validation_error)
         title = f"Surrogate: {name_of(self._model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._layout.description)])
 
     def _rewritten(self, model: Model, how: str) -> "Surrogate":
         """With another model of the same variables, whose error is not measured."""
         changes = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
-        training = self._training.model_copy(update=changes)
-        return Surrogate(model, self._scaling, self._recipe, training, self._seen, self._held_out)
+        training = self._parts.training.model_copy(update=changes)
+        return Surrogate(replace(self._parts, model=model, band=None, training=training))
 
-    def _needs_own_points(self, has_other_points: bool) -> bool:
-        return not (has_other_points and self._model.mesh_free)
+    def _predictor(self, device: str = "cpu", interval: float | None = None, until: float | None = None) -> Predictor:
+        band, names = self._parts.band, [variable.name for variable in self._layout.description.variables]
+        if interval is None:
+            timed = (
+                (self._model, self._scaling) if until is None else rollouts.reaching(self._model, self._scaling, until)
+            )
+            return Predictor(*timed, device)
+        if until is not None:
+            raise MultiopError("Intervals are calibrated on the training times alone. Leave out --interval or --until.")
+        if band is None:
+            raise MultiopError("This model was rewritten after training, so it has no intervals. Train it with --init.")
+        if taken := {v.name + end for v in self._layout.description.outputs for end in (LOWER, UPPER)} & set(names):
+            raise MultiopError(f"An interval would be named {listing(taken)}, as a variable is. Rename that variable.")
+        return Predictor(self._model, self._scaling, device, (band, band.checked_level(interval)))
+
+    def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
+        if until is None and interval is None and isinstance(at, Mapping | Contents):
+            until = self._later_time(from_memory(at))
+        predictor = self._predictor(device, interval, until)
+        query = None if at is None else query_from(predictor.layout, at)
+        own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
+        if query is not None and own_points and not own_points & set(query.values):
+            raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
+        return Answering(predictor, query, Doubts(self._parts.familiarity), is_stretched=until is not None)
+
+    def _later_time(self, contents: Contents) -> float | None:
+        """The last time in `contents`, if the model can step on to it."""
+        dim = self._model.time_dim
+        name = self._layout.description.gridded.get(str(dim), "")
+        if dim is None or name not in contents.arrays or contents[name].dtype.kind not in "fiu":
+            return None
+        last, axis = float(contents.load(name).max(initial=0)), self._layout.axis(dim)
+        return last if last > axis.points[-1] + 1e-3 * axis.spacing else None
+
+    def _gathering(self, paths: Paths, *, with_outputs: bool) -> Gathering:
+        return read_for(self._layout, self._parts.recipe, paths, with_outputs=with_outputs)
 
     def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
         if isinstance(data, os.PathLike | Sequence):
-            return read_for(self._layout, self._recipe, data, with_outputs=with_outputs)
+            return self._gathering(data, with_outputs=with_outputs).whole()[0]
         return from_memory(data.dataset if isinstance(data, OperatorData) else data)
 
-    def _with_outputs(self, data: Data) -> Matched:
-        return match(self._layout, self._contents(data, with_outputs=True), with_outputs=True)
+    def _sources(self, data: Data) -> tuple[Iterator[Contents], int | None]:
+        """The data in parts that fit in memory, and its number of samples if there are several."""
+        if isinstance(data, OperatorData) and len(data) > (step := max(1, BYTES_PER_PART // data._bytes_per_sample)):
+            return (from_memory(data[at : at + step].dataset) for at in range(0, len(data), step)), len(data)
+        if not isinstance(data, os.PathLike | Sequence):
+            return iter([self._contents(data, with_outputs=False)]), None
+        files = self._gathering(data, with_outputs=False)
+        if not files.can_stream or len(files) <= (step := max(1, BYTES_PER_PART // files.bytes_per_sample)):
+            return iter([files.whole()[0]]), None
+        own_points = [coord.name for coord in self._layout.description.coords if coord.per_sample]
+        parts = np.array_split(np.arange(len(files)), range(step, len(files), step))
+        return (files.some(rows, own_points)[0] for rows in parts), len(files)
 
-    def _scored(self, matched: Matched) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to score, and which of all rows the model was trained on."""
+    def _scored(self, data: Data, device: str = "cpu") -> evaluation.Scored:
+        """The samples to score: all, or those that were held out of this very data."""
+        contents = self._contents(data, with_outputs=True)
+        predictor = self._predictor(device, until=self._later_time(contents))
+        matched: Matched = match(predictor.layout, contents, with_outputs=True)
         marks = fingerprints(matched.data)
-        held_out, seen = np.isin(marks, self._held_out), np.isin(marks, self._seen)
-        return np.flatnonzero(held_out | ~seen) if held_out.any() else np.arange(len(marks)), seen
-
-    def _predicted(self, matched: Matched, progress: bool = False) -> xr.Dataset:
-        with terminal.progress("Predicting", shown=progress) as report:
-            return prediction.labelled(self._model, self._scaling, matched.given, matched.query, report)
-
-    def _sums(self, matched: Matched, progress: bool = False) -> evaluation.Sums:
-        with terminal.progress("Evaluating", shown=progress) as report:
-            answers = prediction.predictions(self._model, self._scaling, matched.given, matched.query, report)
-            return evaluation.sums_of_squares(matched, self._scaling, answers)
+        held_out, seen = np.isin(marks, self._parts.held_out), np.isin(marks, self._parts.seen)
+        rows = np.flatnonzero(held_out | ~seen) if held_out.any() else np.arange(len(marks))
+        return evaluation.Scored(predictor, matched, rows, int(seen[rows].sum()))
 
 
 def _range_of_points(coord: Variable) -> dict[str, Any]:
@@ -173,61 +233,4 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
 
     A file that holds your own module needs `model`: one constructed like it, a copy of which gets the weights.
     """
-    path = Path(path)
-    tensors, content = storage.read(path)
-
-    def part(prefix: str) -> dict[str, torch.Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
-    if storage.NETWORK in content:
-        raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
-    if (name := content.get("model")) not in (*MODELS, OWN):
-        raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
-    try:
-        metadata = Metadata.model_validate(content)
-        names = metadata.description.coordinate_names
-        layout = Layout(
-            metadata.description, {name: tensors[f"coordinates.{i}"].numpy() for i, name in enumerate(names)}
-        )
-        restored, scaling = _restored(path, metadata, layout, part("model."), model), Scaling(layout)
-        scaling.load_state_dict(part("scaling."))
-        seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
-    except (ValidationError, RuntimeError, LookupError) as error:
-        raise storage.damaged(path, "its tensors and its description disagree") from error
-    if isinstance(restored, OwnModel):
-        stored = tensors["own.signature"]
-        if (restored.signature() - stored).norm() > 1e-3 * stored.norm():
-            warn(
-                f"With the weights of '{path}', this module gives other values than the one that was trained. "
-                "Its predictions are wrong unless it is random: construct it as it was, with the same activations."
-            )
-    return Surrogate(restored, scaling, metadata.recipe, metadata.training, seen, held_out)
-
-
-def _restored(
-    path: Path, metadata: Metadata, layout: Layout, state: dict[str, torch.Tensor], module: torch.nn.Module | None
-) -> Model:
-    if metadata.model != OWN:
-        if module is not None:
-            raise MultiopError(f"'{path}' holds the built-in model '{metadata.model}'. Leave out model=.")
-        kind = MODELS[metadata.model]
-        with torch.random.fork_rng(devices=[]):
-            model = kind(layout, kind.Settings.model_validate(metadata.settings))
-        model.load_state_dict(state)
-        return model
-    name = metadata.settings["module"]
-    if not isinstance(module, torch.nn.Module):
-        raise MultiopError(
-            f"'{path}' holds the weights of a module of your own, {name}, but no code. Open it from Python with "
-            f"one constructed like it: multiop.load(path, model={name}(…))."
-        )
-    model = OwnModel(layout, module)
-    try:
-        model.load_state_dict(state)
-    except RuntimeError as error:
-        first = str(error).splitlines()[1].strip().replace("operators.0.", "")[:300]
-        raise MultiopError(
-            f"The weights in '{path}' are those of a {name}, and do not fit this {type(module).__name__}: {first} "
-            "Construct it as it was for training."
-        ) from error
-    return model
+    return Surrogate(surrogate_file.read(Path(path), model))

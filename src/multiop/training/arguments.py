@@ -4,7 +4,6 @@ import math
 from typing import Any, TypeVar, get_args
 
 import numpy as np
-import torch
 
 from multiop.errors import MultiopError, unknown
 
@@ -37,14 +36,3 @@ def one_of(flag: str, value: Any, kind: Any) -> Any:
     if value is not None and value not in get_args(kind):
         raise unknown(flag, str(value), get_args(kind))
     return value
-
-
-def checked_device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-        # Bases and closed forms are computed in float64.
-        torch.zeros(1, dtype=torch.float64, device=device).item()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        cause = str(error).splitlines()[0][:120]
-        raise MultiopError(f"The device '{name}' cannot be used ({cause}). Pass --device cpu.") from error
-    return device

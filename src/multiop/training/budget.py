@@ -17,6 +17,9 @@ class Budget:
         self.steps_taken = 0
         self.interrupted = False
 
+    def restart(self, elapsed: float = 0.0) -> None:
+        self.started = time.monotonic() - elapsed
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started

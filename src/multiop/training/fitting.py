@@ -1,30 +1,41 @@
 """`fit`: from data to a surrogate."""
 
+import hashlib
+import os
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from multiop import __version__, terminal
-from multiop.data.operator_data import OperatorData, layout_of, operators_of, recipe_of
+from multiop.data.operator_data import OperatorData, layout_of, recipe_of
+from multiop.data.roles import Roles
+from multiop.data.streamed_data import StreamedData
+from multiop.devices import checked_device
 from multiop.errors import MultiopError, warn
 from multiop.models.model import Loss, Optimizer
 from multiop.models.presets import PAPER_RECIPE, PAPER_STEPS
+from multiop.surrogate import storage
+from multiop.surrogate.familiarity import Familiarity
+from multiop.surrogate.intervals import Band
 from multiop.surrogate.metadata import Training
-from multiop.surrogate.provenance import fingerprints
-from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.surrogate import Surrogate
-from multiop.training import arguments, split
+from multiop.surrogate.surrogate_file import Parts
+from multiop.training import arguments, following
 from multiop.training.budget import Budget
+from multiop.training.checkpoints import Checkpoints
 from multiop.training.choice import chosen
+from multiop.training.objective import seeded
+from multiop.training.preparation import Plan, prepared
 from multiop.training.search import Search, finite
-from multiop.training.validation import Validation
+from multiop.training.team import Team
+from multiop.training.workshop import Outcome
 
 DEFAULT_SECONDS = 60.0
-FEWEST_SAMPLES = 3
 LARGEST_BATCH = 2**18
 
 
@@ -45,7 +56,12 @@ def fit(
     optimizer: str | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    memory: float = 1.0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    resume: bool = False,
     progress: bool = True,
+    _team: Team | None = None,
 ) -> Surrogate:
     """Train a surrogate on `data`.
 
@@ -58,6 +74,9 @@ def fit(
     A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
     be your own module with `forward(u, alpha, x)`; a copy of it is trained. `init` is a surrogate whose
     network is trained further, on data with the same variables and points.
+
+    Of data that `read` left in its files, at most `memory` gigabytes are held at once. The state of the training
+    goes to the file `checkpoint` every few seconds, or `checkpoint_every` steps, and `resume` goes on from it.
     """
     if not isinstance(data, OperatorData):
         raise MultiopError(
@@ -74,36 +93,20 @@ def fit(
     }
     if (recipe["batch_size"] or 0) > LARGEST_BATCH:
         raise MultiopError(f"--batch-size is {batch_size:,}, but the limit is {LARGEST_BATCH:,}.")
-    layout = layout_of(data)
-    choice, where = chosen(model, preset, options or {}, layout, init), arguments.checked_device(device)
-    layout = layout if init is None else init._layout
+    if holdout is not None and not 0 < holdout < 1:
+        raise MultiopError(f"--holdout is a fraction between 0 and 1, such as 0.2, but is {holdout}.")
+    arguments.positive("memory", memory, float)
+    every, team = arguments.positive("checkpoint-every", checkpoint_every, int), _team or Team()
+    checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), every, resume)
+    if isinstance(data, StreamedData) and team.size == 1 and data.fits_in(memory):
+        data = data.loaded()
+    layout, earlier = layout_of(data), init._parts if isinstance(init, Surrogate) else None
+    choice, where = chosen(model, preset, options or {}, layout, init), checked_device(team.device(device))
+    layout = layout if choice.trained is None else choice.trained.layout
     changes = {name: value for name, value in recipe.items() if value is not None}
     if preset is not None:
         changes, steps = vars(PAPER_RECIPE) | changes, steps or (None if time else PAPER_STEPS)
-
     budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
-    with (
-        _isolated(seed, threads),
-        budget.ended_by_ctrl_c(),
-        terminal.progress("Training", shown=progress) as report,
-    ):
-        groups = _groups(data)
-        training_rows, validation_rows, held_out = _split(len(data), holdout, groups, seed)
-        rows = np.concatenate([training_rows, validation_rows])
-        scaling = (
-            Scaling.measured(layout, data, training_rows)
-            if init is None
-            else init._scaling.widened(data, training_rows)
-        )
-        samples = scaling.samples(data, rows, groups).to(where)
-        marks = fingerprints(data)
-        validation = Validation(samples[len(training_rows) :], scaling)
-        mean_error = validation.of_training_mean()
-        search = Search(layout, samples, validation, budget, report, seed, changes)
-        outcome = search.best() if choice.name == "auto" else search.named(choice)
-        used_threads = torch.get_num_threads()
-
-    run = outcome.run
     settings = {
         "model": choice.name,
         "preset": preset,
@@ -112,75 +115,89 @@ def fit(
         "seed": seed,
         "holdout": holdout,
     }
-    training = Training(
-        samples=len(rows),
-        validation_samples=len(validation_rows),
-        validation_error=finite(outcome.error),
-        baselines={"mean": finite(mean_error)} | {name: finite(o.error) for name, o in search.solved.items()},
-        choice=outcome.choice,
-        contenders=search.contenders,
-        refitted=outcome.refitted,
-        curve=tuple(run.curve) if run else (),
-        steps=run.steps if run else 0,
-        seconds=None if steps else round(budget.elapsed, 2),
-        interrupted=budget.interrupted,
-        divergences=sum(entry.run.divergences for entry in search.entries if entry.run is run or choice.name != "auto"),
-        settings=settings | {"threads": used_threads, "device": str(where)} | (vars(run.recipe) if run else {}),
-        versions={
-            "multiop": __version__,
-            "torch": str(torch.__version__),
-            "python": platform.python_version(),
+
+    is_streamed = isinstance(data, StreamedData)
+    with terminal.progress("Reading", shown=progress and is_streamed) as report:
+        survey = following.survey(team, data, layout, report)
+    if is_streamed:
+        budget.restart()
+    plan = Plan.of(data, survey, holdout, seed, memory)
+    stored = checkpoints.start(
+        settings
+        | recipe
+        | {
+            "options": choice.options,
+            "samples in memory": plan.window,
+            "processes": team.size,
+            "init": earlier and storage.checksum(earlier.model.state_dict(), {})[:12],
         },
+        hashlib.sha256(
+            survey.checksums.tobytes() + Roles.of(layout.description).model_dump_json().encode()
+        ).hexdigest(),
     )
+    with (
+        _isolated(seed, threads, where),
+        budget.ended_by_ctrl_c(),
+        terminal.progress("Training", shown=progress) as report,
+    ):
+        workshop = prepared(data, layout, survey, plan, earlier, team, where, budget, report, seed)
+        scaling = workshop.supply.scaling
+        with seeded(0):
+            familiarity = Familiarity.measured(
+                scaling, workshop.training, workshop.count, earlier.familiarity if earlier else None
+            )
+        search = Search(workshop, choice, changes, checkpoints)
+        if stored is not None:
+            search.resume(stored)
+        outcome = search.outcome()
+        band = Band.calibrated(familiarity, not outcome.model.mesh_free, *outcome.held_out)
+        processes = {"processes": team.size} if team.size > 1 else {}
+        training = _record(
+            search, outcome, settings | {"threads": torch.get_num_threads(), "device": str(where)} | processes
+        )
+
     _warn_of_trouble(training)
-    seen = np.unique(marks[rows]) if init is None else np.union1d(marks[rows], init._seen)
-    return Surrogate(outcome.model, scaling, recipe_of(data), training, seen, np.unique(marks[held_out]))
+    seen = np.unique(survey.marks[np.concatenate([plan.training, plan.validation])])
+    seen = seen if earlier is None else np.union1d(seen, earlier.seen)
+    held_out = np.unique(survey.marks[plan.held_out])
+    return Surrogate(Parts(outcome.model, scaling, familiarity, band, recipe_of(data), training, seen, held_out))
 
 
 @contextmanager
-def _isolated(seed: int, threads: int | None) -> Iterator[None]:
+def _isolated(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
     """Leave the caller's random state, threads and gradient mode as they were."""
-    before = torch.get_num_threads()
+    before, gpus = torch.get_num_threads(), [device] * (device.type == "cuda")
     torch.set_num_threads(threads or before)
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(gpus), torch.enable_grad():
             torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
             yield
     finally:
         torch.set_num_threads(before)
 
 
-def _groups(data: OperatorData) -> np.ndarray | None:
-    """What stays together: the user's groups, or whole operators if enough are left to learn α from."""
-    operators, description = operators_of(data), layout_of(data).description
-    if operators is None:
-        return None
-    if description.group is None:
-        has_labels = all(param.categories for param in description.params)
-        return operators if operators.max() + 1 >= split.FEWEST_GROUPS and not has_labels else None
-    if operators.max() == 0:
-        raise MultiopError(
-            f"The group '{description.group}' has one value for all samples, so no group can be held out for "
-            "validation. Leave out --group."
-        )
-    return operators
-
-
-def _split(
-    count: int, holdout: float | None, groups: np.ndarray | None, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if holdout is not None and not 0 < holdout < 1:
-        raise MultiopError(f"--holdout is a fraction between 0 and 1, such as 0.2, but is {holdout}.")
-    random, rows = np.random.default_rng(seed), np.arange(count)
-    held_out = rows[:0]
-    if holdout is not None:
-        rows, held_out = split.set_aside(rows, max(1, round(holdout * count)), groups, random)
-    if len(rows) < FEWEST_SAMPLES or (groups is not None and len(np.unique(groups[rows])) < 2):
-        raise MultiopError(
-            f"Training needs at least {FEWEST_SAMPLES} samples, and two groups if it has any, but has "
-            f"{len(rows)} samples. If the samples are on another axis, name it, as in --output NAME:x,sample."
-        )
-    return *split.set_aside(rows, split.validation_count(len(rows)), groups, random), held_out
+def _record(search: Search, outcome: Outcome, settings: dict[str, Any]) -> Training:
+    shop, contest = search.workshop, search.contest
+    run = None if outcome.entry is None else contest.runs[outcome.entry]
+    baselines = {name: finite(baseline.error) for name, baseline in search.closed_forms.baselines.items()}
+    return Training(
+        samples=shop.count + len(shop.validation.samples),
+        validation_samples=len(shop.validation.samples),
+        validation_error=finite(outcome.error),
+        baselines={"mean": finite(shop.validation.of_training_mean())} | baselines,
+        choice=outcome.choice,
+        contenders=search.contenders,
+        refitted=outcome.refitted,
+        curve=tuple(run.curve) if run else (),
+        steps=run.steps if run else 0,
+        seconds=None if shop.budget.steps else round(shop.budget.elapsed, 2),
+        interrupted=shop.budget.interrupted,
+        divergences=run.divergences if run else 0,
+        settings=settings | (vars(run.recipe) if run else {}),
+        versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+    )
 
 
 def _warn_of_trouble(training: Training) -> None:

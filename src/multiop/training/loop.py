@@ -3,15 +3,19 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from multiop.models.model import BatchErrors, Model, Network, Recipe
+from multiop.models.model import Draw, Model, Network, Recipe
 from multiop.models.samples import Samples
+from multiop.surrogate.storage import flattened, part_of
+from multiop.training import following
 from multiop.training.budget import Budget
+from multiop.training.objective import Objective
 from multiop.training.optimisers import optimiser_for, rate_factor
+from multiop.training.team import Team
 
 # Validation sees an average over this share of the steps so far, which removes most of the rate's noise.
 AVERAGED_SHARE = 0.04
@@ -20,32 +24,56 @@ CHECKS = 12
 # A validation error this many times the untrained model's is a divergence.
 BLOW_UP = 10.0
 MOST_DIVERGENCES = 3
+FIGURES = "rate", "error", "best_error", "steps", "divergences", "curve", "checked"
 
 
 class Run:
-    """One network's training. It can be paused, and continued on other samples."""
+    """One network's training. It can be paused, stored, and continued on other samples."""
 
-    def __init__(self, model: Network, recipe: Recipe, validate: Callable[[Model], float], seed: int) -> None:
-        self.model, self.recipe, self.validate = model.train(), recipe, validate
+    def __init__(
+        self, model: Network, recipe: Recipe, validate: Callable[[Model], float], seed: int, team: Team | None = None
+    ) -> None:
+        self.model, self.recipe, self.validate, self.team = model.train(), recipe, validate, team or Team()
         self.rate = recipe.learning_rate
         self.averaged, self.best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
         self.error = self.best_error = validate(self.best)
         self.steps = self.divergences = 0
         self.curve: list[tuple[int, float]] = []
+        self.checked: float | None = None
+        """The share of the budget at the last check of an unfinished `advance`."""
         self._optimiser = optimiser_for(model, recipe)
-        self._random = torch.Generator().manual_seed(seed)
-        self._device = next(model.parameters()).device
-        self._errors: BatchErrors | None = None
+        self._seed, self._random = seed, torch.Generator().manual_seed(seed)
+        self._objective: Objective | None = None
         self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.averaged.parameters()), list(model.parameters())
 
     def use(self, samples: Samples | None) -> None:
         """Prepare the batches, or with None release them."""
-        self._errors = None
+        self._objective = None
         if samples is not None:
-            if self.recipe.loss == "mse":
-                samples = replace(samples, norms=torch.full_like(samples.norms, math.sqrt(samples.y.shape[1])))
-            with torch.no_grad():
-                self._errors = self.model.batch_errors(samples, self.recipe)
+            self._objective = Objective(self.model, self.recipe, samples)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """All that the next step depends on, apart from `model`'s own tensors."""
+        tensors: dict[str, dict[str, Tensor]] = {
+            "averaged": dict(self.averaged.named_parameters()),
+            "best": self._changing(self.best),
+            "optimiser": self._optimiser.state(),
+            "draws": {"random": self._random.get_state()},
+        }
+        return {name: getattr(self, name) for name in FIGURES}, flattened(tensors)
+
+    def _changing(self, copied: Network) -> dict[str, Tensor]:
+        """Bases are large, and the same in every copy."""
+        own = self.model.state_dict()
+        return {name: tensor for name, tensor in copied.state_dict().items() if not torch.equal(tensor, own[name])}
+
+    def restore(self, figures: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        for name in FIGURES:
+            setattr(self, name, figures[name])
+        for name in ("averaged", "best"):
+            getattr(self, name).load_state_dict(part_of(tensors, name), strict=False)
+        self._optimiser.restore(part_of(tensors, "optimiser"))
+        self._random.set_state(tensors["draws.random"])
 
     @property
     def has_given_up(self) -> bool:
@@ -62,29 +90,27 @@ class Run:
 
         The rate is constant, or follows its schedule to zero between the two fractions of `annealing`.
         """
-        checked = budget.spent
+        self.checked = budget.spent if self.checked is None else self.checked
         while (spent := budget.spent) < until and not self.has_given_up:
-            if spent - checked > 1 / CHECKS:
-                checked = spent
+            if spent - self.checked > 1 / CHECKS:
+                self.checked = spent
                 self._check()
             self._step((spent - annealing[0]) / (annealing[1] - annealing[0]) if annealing else None)
             budget.steps_taken += 1
             on_step()
+        self.checked = None
         self._check()
 
-    def _draw(self, below: int, count: int) -> Tensor:
-        return torch.randint(below, (count,), generator=self._random).to(self._device)
-
     def _step(self, progress: float | None) -> None:
-        assert self._errors is not None
-        errors = self._errors(self._draw)
-        loss = (errors.square() if self.recipe.loss == "mse" else errors).mean()
-        if not math.isfinite(loss.item()):
+        assert self._objective is not None
+        parameters = self._pairs[1]
+        following.step(self.team, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
+        loss = self._objective.backward(Draw(self._random, parameters[0].device, progress or 0.0))
+        if not math.isfinite(self.team.average_gradients(parameters, loss).item()):
             self._recover()
             return
-        loss.backward()
         if self.recipe.clip is not None:
-            torch.nn.utils.clip_grad_norm_(self._pairs[1], self.recipe.clip, foreach=True)
+            torch.nn.utils.clip_grad_norm_(parameters, self.recipe.clip, foreach=True)
         self._optimiser.step(self.rate * rate_factor(self.recipe, self._optimiser.steps, progress))
         self.steps += 1
         if self.recipe.averaged:
@@ -115,6 +141,7 @@ class Run:
         """Return to the best weights, and go on more carefully."""
         self.divergences += 1
         self.rate /= 4
+        self.model.zero_grad()
         for model in (self.model, self.averaged):
             model.load_state_dict(self.best.state_dict())
         self._optimiser = optimiser_for(self.model, self.recipe)

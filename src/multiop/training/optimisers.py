@@ -17,6 +17,18 @@ class AdamW:
     def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float) -> None:
         self._adam, self.steps = torch.optim.AdamW(parameters, weight_decay=weight_decay, fused=True), 0
 
+    def state(self) -> dict[str, Tensor]:
+        moments = self._adam.state_dict()["state"]
+        tensors = {f"{number}.{name}": tensor for number, own in moments.items() for name, tensor in own.items()}
+        return tensors | {"steps": torch.tensor(self.steps)}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        self.steps, state = int(tensors.pop("steps")), self._adam.state_dict()
+        for key, tensor in tensors.items():
+            number, name = key.split(".")
+            state["state"].setdefault(int(number), {})[name] = tensor
+        self._adam.load_state_dict(state)
+
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""
         self.steps += 1

@@ -94,6 +94,24 @@ class Soap:
         self.stacks = [Stack(members, shape) for shape, members in by_shape.items()]
         self.weight_decay, self.steps = weight_decay, 0
 
+    def state(self) -> dict[str, Tensor]:
+        tensors = {"steps": torch.tensor(self.steps)}
+        for number, stack in enumerate(self.stacks):
+            tensors |= {f"{number}.first": stack.first, f"{number}.second": stack.second}
+            for part, by_side in (("covariances", stack.covariances), ("bases", stack.bases)):
+                tensors |= {f"{number}.{part}.{side}": tensor for side, tensor in by_side.items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        self.steps = int(tensors.pop("steps"))
+        for key, tensor in tensors.items():
+            number, part, *side = key.split(".")
+            stack = self.stacks[int(number)]
+            if side:
+                getattr(stack, part)[int(side[0])] = tensor.to(stack.gradient.device)
+            else:
+                getattr(stack, part).copy_(tensor)
+
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""

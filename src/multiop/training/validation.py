@@ -7,43 +7,50 @@ import torch
 from torch import Tensor
 
 from multiop.models.model import Model
-from multiop.models.samples import Samples
+from multiop.models.samples import Outputs, Samples
 from multiop.surrogate.evaluation import relative
 from multiop.surrogate.prediction import batch_size
-from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.scaling import VALUES_PER_CHUNK, Scaling
 
 # Training is watched on at most this many output values, so that watching costs little.
 WATCHED_VALUES = 300_000
 FEWEST_WATCHED = 16
 
 
+@torch.no_grad()
+def predicted(model: Model, samples: Samples) -> Outputs:
+    """Scaled, and on the CPU."""
+    step = batch_size(model, samples.y.device)
+    batches = (samples[start : start + step] for start in range(0, len(samples), step))
+    return torch.cat([model(b.u.to(model.dtype), b.alpha.to(model.dtype), b.points).cpu() for b in batches])
+
+
 class Validation:
     def __init__(self, samples: Samples, scaling: Scaling) -> None:
-        self.samples, self.scaling = samples, scaling
+        self.samples, self.scaling, self._on_cpu = samples, scaling, samples.to(torch.device("cpu"))
         self.watched = min(len(samples), max(FEWEST_WATCHED, WATCHED_VALUES // samples.y.shape[1]))
 
-    def quick(self, model: Model) -> float:
-        return self._error(model, self.samples[: self.watched])
+    def predictions(self, model: Model) -> Outputs:
+        return predicted(model, self.samples)
 
-    def full(self, model: Model) -> float:
-        return self._error(model, self.samples)
+    def quick(self, model: Model) -> float:
+        return self.error(predicted(model, self.samples[: self.watched]))
 
     def of_training_mean(self) -> float:
         outputs = self.scaling.layout.description.outputs
-        mean = torch.cat([self.scaling.of[output.name].mean.expand(output.size) for output in outputs])
-        return float(relative(*self._squares(mean, self.samples)).mean())
+        means = [self.scaling.of[output.name] for output in outputs]
+        scaled = torch.cat([of.encode(of.mean).expand(of.variable.size) for of in means])
+        return self.error(scaled.expand(len(self.samples), -1))
 
-    @torch.no_grad()
-    def _error(self, model: Model, samples: Samples) -> float:
-        squares, step = [], batch_size(model)
-        for start in range(0, len(samples), step):
-            batch = samples[start : start + step]
-            scaled = model(batch.u.to(model.dtype), batch.alpha.to(model.dtype), batch.points)
-            squares.append(self._squares(self.scaling.physical(scaled.cpu()), batch))
+    def error(self, predictions: Outputs) -> float:
+        """Of the first samples."""
+        step = math.ceil(VALUES_PER_CHUNK / predictions.shape[1])
+        chunks = enumerate(predictions.split(step))
+        squares = [self._squares(chunk, self._on_cpu[n * step : n * step + len(chunk)]) for n, chunk in chunks]
         error = float(relative(*np.concatenate(squares, axis=1)).mean())
         return error if math.isfinite(error) else math.inf
 
-    def _squares(self, predicted: Tensor, samples: Samples) -> np.ndarray:
-        true = self.scaling.physical(samples.y.cpu())
-        both = torch.stack([predicted - true, true])
-        return (both if samples.mask is None else both.where(samples.mask.cpu(), 0)).square().sum(dim=2).numpy()
+    def _squares(self, predictions: Tensor, samples: Samples) -> np.ndarray:
+        true = self.scaling.physical(samples.y)
+        both = torch.stack([self.scaling.physical(predictions) - true, true])
+        return (both if samples.mask is None else both.where(samples.mask, 0)).square().sum(dim=2).numpy()

@@ -12,11 +12,11 @@ from multiop.analysis.bench.results import Protocol, Result, Results
 from multiop.analysis.plots import plot_errors
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.reading import read
+from multiop.devices import checked_device
 from multiop.equations import FAMILIES
 from multiop.equations.generation import generate
 from multiop.errors import MultiopError, unknown
 from multiop.surrogate.surrogate import load
-from multiop.training import arguments
 from multiop.training.choice import chosen
 from multiop.training.fitting import fit
 from multiop.training.search import finite
@@ -24,7 +24,7 @@ from multiop.training.search import finite
 
 def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], protocol: Protocol) -> Results:
     """Each finished run is saved at once. Ctrl-C drops the current one, and raises KeyboardInterrupt."""
-    arguments.checked_device(protocol.device)
+    checked_device(protocol.device)
     for family in families:
         if family not in FAMILIES:
             raise unknown("family", family, FAMILIES)

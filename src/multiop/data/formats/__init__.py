@@ -22,17 +22,19 @@ class Format:
     name: str
     read: Callable[[Path], Contents]
     write: Callable[[xr.Dataset, Path, Roles | None], None] | None = None
+    reads_slices: bool = False
+    """Whether part of a variable can be read without the rest."""
 
 
 FORMATS = {
-    ".nc": Format("NetCDF", netcdf.read, netcdf.write),
+    ".nc": Format("NetCDF", netcdf.read, netcdf.write, reads_slices=True),
     ".npz": Format("NumPy .npz", numpy_files.read_npz, numpy_files.write_npz),
     ".npy": Format("NumPy .npy", numpy_files.read_npy),
     ".mat": Format("MATLAB", matlab.read, matlab.write),
     ".csv": Format("CSV", table.read, table_writer.write),
     **dict.fromkeys((".tsv", ".txt", ".dat"), Format("table", table.read)),
-    **dict.fromkeys((".nc4", ".cdf"), Format("NetCDF", netcdf.read)),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), Format("HDF5", hdf5.read)),
+    **dict.fromkeys((".nc4", ".cdf"), Format("NetCDF", netcdf.read, reads_slices=True)),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), Format("HDF5", hdf5.read, reads_slices=True)),
     **dict.fromkeys((".pt", ".pth"), Format("PyTorch", pytorch.read)),
 }
 

@@ -35,5 +35,5 @@ class DeepNarrow(nn.Module):
             linears[-1].bias.copy_(-OFFSET * linears[-1].weight[0, : inputs + 1].sum())
 
     def forward(self, u: Inputs, alpha: Params, x: Coordinates) -> Outputs:
-        rows = torch.cat([u[:, None].expand(-1, x.shape[-2], -1), x.expand(len(u), -1, -1)], dim=-1)
+        rows = torch.cat([u[:, None].expand(-1, x.shape[-2], -1), x.expand(u.shape[0], -1, -1)], dim=-1)
         return self.layers(rows).squeeze(-1)

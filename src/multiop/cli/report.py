@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Annotated
+
+import multiop
+from multiop.cli import common
+from multiop.cli.common import AsJson, DataFiles, ModelFile
+from multiop.terminal import percent
+
+
+def report(
+    model: ModelFile,
+    data: DataFiles,
+    save: Annotated[Path, common.destination("The .html file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write one page on a surrogate's errors, worst cases and training."""
+    common.check_is_no_source(save, [model, *data])
+    result = multiop.report(multiop.load(model), data, save, progress=True)
+    if as_json:
+        common.show_json({"path": str(save), **result})
+    else:
+        common.show(f"Wrote {save}. The mean error is {percent(result['relative_l2'])}.")

@@ -1,0 +1,51 @@
+"""TOML files that users write, checked against a record with errors that name the key."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from multiop.data.formats import check_readable
+from multiop.data.formats.limits import LARGEST_DESCRIPTION, check_limit
+from multiop.data.formats.text import read_text
+from multiop.errors import MultiopError, unknown
+
+Kind = TypeVar("Kind", bound=BaseModel)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    check_readable(path)
+    check_limit(f"The size of '{path}' in bytes", path.stat().st_size, LARGEST_DESCRIPTION)
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise MultiopError(
+            f"'{path}' is not valid TOML: {error}. Text needs straight quotes, and a path forward slashes or "
+            "'single quotes'."
+        ) from error
+
+
+def validated(
+    kind: type[Kind], content: dict[str, Any], origin: str, table_at: Callable[[list[str]], type[BaseModel]]
+) -> Kind:
+    """`table_at` gives the record that a nested key belongs to."""
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        problems = error.errors()
+    first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
+    keys = [str(key) for key in first["loc"]]
+    if first["type"] == "extra_forbidden":
+        owner = kind if len(keys) == 1 else table_at(keys)
+        where = f" under [{'.'.join(keys[:-1])}]" * (len(keys) > 1) + f" in {origin}"
+        wrong = unknown("key", keys[-1], (info.alias or name for name, info in owner.model_fields.items()), where)
+        is_misplaced = owner is not kind and keys[-1] in kind.model_fields
+        raise MultiopError(f"{wrong}{' That key belongs above the first [table].' * is_misplaced}")
+    key = ".".join(key for key in keys if re.fullmatch(r"[^\[]+", key) and key != "str")
+    if first["type"] == "missing":
+        raise MultiopError(f"{origin} lacks the key '{key}'. Add it.")
+    cause = first["msg"].removeprefix("Value error, ")
+    raise MultiopError(f"'{key}' in {origin} is {str(first['input'])[:60]!r}. {cause[0].upper()}{cause[1:]}.")

@@ -1,0 +1,16 @@
+"""The device that a user names, checked before any work."""
+
+import torch
+
+from multiop.errors import MultiopError
+
+
+def checked_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        # Bases, closed forms and scaling are computed in float64.
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).splitlines()[0][:120]
+        raise MultiopError(f"The device '{name}' cannot be used ({cause}). Pass --device cpu.") from error
+    return device

@@ -1,0 +1,73 @@
+"""The value of a parsed expression on a periodic grid."""
+
+import functools
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from multiop.equations.expression import Node, System
+from multiop.equations.periodic_grid import PeriodicGrid
+
+POINTWISE = {
+    "negative": torch.neg,
+    "inverse": torch.reciprocal,
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "sin": torch.sin,
+    "cos": torch.cos,
+    "tan": torch.tan,
+    "sinh": torch.sinh,
+    "cosh": torch.cosh,
+    "tanh": torch.tanh,
+    "exp": torch.exp,
+    "log": torch.log,
+    "sqrt": torch.sqrt,
+    "abs": torch.abs,
+}
+
+
+class Formulas:
+    """Symbols are float64 tensors that broadcast against the grid. Each is transformed at most once."""
+
+    def __init__(
+        self, grid: PeriodicGrid, symbols: Mapping[str, Tensor], spectra: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.grid, self.symbols, self.spectra = grid, dict(symbols), dict(spectra or {})
+
+    def rates(self, system: System) -> dict[str, Tensor]:
+        for name, node in system.definitions.items():
+            self.symbols[name] = self.value(node)
+        return {name: self.value(node) for name, node in system.rates.items()}
+
+    def value(self, node: Node) -> Tensor:
+        grid, arguments = self.grid, node.arguments
+        match node.operation:
+            case "number":
+                return torch.full((), node.number, dtype=torch.float64, device=grid.device)
+            case "symbol":
+                return self.symbols[node.name]
+            case "sum" | "product":
+                combine = torch.add if node.operation == "sum" else torch.mul
+                return functools.reduce(combine, map(self.value, arguments or [Node("number")]))
+            case "power":
+                base, exponent = arguments
+                return self.value(base) ** (exponent.number if exponent.operation == "number" else self.value(exponent))
+            case "derivative":
+                return grid.field(grid.derivative(node.name) * self._spectrum(*arguments))
+            case "lap":
+                return grid.field(grid.laplacian * self._spectrum(*arguments))
+            case "invlap":
+                return grid.field(grid.inverse_laplacian * self._spectrum(*arguments))
+            case "mean":
+                return grid.field((grid.laplacian == 0) * self._spectrum(*arguments))
+        return POINTWISE[node.operation](*map(self.value, arguments))  # type: ignore[operator]
+
+    def _spectrum(self, node: Node) -> Tensor:
+        if node.operation == "sum" and len(node.arguments) == 1:
+            return self._spectrum(*node.arguments)
+        if node.operation != "symbol":
+            return self.grid.spectrum(self.value(node))
+        if node.name not in self.spectra:
+            self.spectra[node.name] = self.grid.spectrum(self.symbols[node.name])
+        return self.spectra[node.name]

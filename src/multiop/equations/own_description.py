@@ -1,0 +1,93 @@
+"""What a user may say about an equation of their own, in TOML or in Python."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
+
+from multiop.data.description import Record
+from multiop.equations.periodic_grid import PeriodicGrid
+
+MOST_BUMPS = 3
+OVERSAMPLING = 4
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if not pair[0] < pair[1]:
+        raise ValueError("the first number must be below the second")
+    return pair
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_rising)]
+
+
+class Quantity(Record):
+    """A constant, a formula, a random number or a random function of space."""
+
+    value: float | None = None
+    formula: str | None = None
+    range: Range | None = None
+    ood: Range | None = None
+    log: bool = False
+    field: Literal["gaussian", "sines", "bumps"] | None = None
+    length: PositiveFloat | None = None
+    """Of correlation, or a bump's width. By default a tenth of the period."""
+    modes: Annotated[int, Field(ge=1)] = 4
+
+    @model_validator(mode="after")
+    def _check(self) -> "Quantity":
+        if [self.value, self.formula, self.range or self.field].count(None) != 2:
+            raise ValueError("give one of a number, a formula, a range such as [0.1, 0.2], and a field")
+        if self.log and min(*(self.range or [0]), *(self.ood or [1])) <= 0:
+            raise ValueError("log = true needs a range above 0")
+        return self
+
+    def draw(self, random: np.random.Generator, count: int, grid: PeriodicGrid, *, ood: bool) -> np.ndarray:
+        """A number is uniform in the range, and a function spans it."""
+        ends = np.array(self.ood if ood and self.ood else self.range or (-1.0, 1.0))
+        low, high = np.log(ends) if self.log else ends
+        values = low + (high - low) * (self._functions(random, count, grid) if self.field else random.random(count))
+        return (np.exp(values) if self.log else values).astype(np.float32)
+
+    def _functions(self, random: np.random.Generator, count: int, grid: PeriodicGrid) -> np.ndarray:
+        length = self.length or min(grid.periods.values()) / 10
+        if self.field == "bumps":
+            draws = torch.from_numpy(random.random((count, MOST_BUMPS, 1 + len(grid.shape))))
+            heights = (2 * draws[..., 0] - 1).clamp_min(0).index_fill(1, torch.tensor(0), 1.0)
+            turns = torch.tensordot(draws[..., 1:], torch.stack(list(grid.numbers.values())), dims=1)
+            bumps = torch.einsum("sb,sb...->s...", heights.to(torch.complex128), (-2j * torch.pi * turns).exp())
+            spectrum = bumps * (length**2 / 2 * grid.laplacian).exp()
+        else:
+            spectrum = grid.spectrum(torch.from_numpy(random.standard_normal((count, *grid.shape))))
+            is_low = torch.stack(list(grid.numbers.values())).abs().amax(dim=0) <= self.modes
+            spectrum = spectrum * (is_low if self.field == "sines" else (length**2 / 4 * grid.laplacian).exp())
+        fields = grid.field(spectrum * (grid.laplacian != 0))
+        # The solver also sees the function between the stored points.
+        fine = grid.refined(OVERSAMPLING)
+        extremes = torch.stack([torch.stack(fine.interpolated(field).aminmax()) for field in fields])
+        low, high = extremes.T.reshape(2, count, *[1] * len(grid.shape))
+        return ((fields - low) / (high - low + 1e-300)).numpy()
+
+
+def _as_quantity(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"field": value} if value in ("gaussian", "sines", "bumps") else {"formula": value}
+    if isinstance(value, list | tuple):
+        return {"range": value}
+    return value if isinstance(value, dict) else {"value": value}
+
+
+Quantities = dict[str, Annotated[Quantity, BeforeValidator(_as_quantity)]]
+
+
+class OwnDescription(Record):
+    equation: Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)]
+    x: Range = (0.0, 1.0)
+    y: Range | None = None
+    points: Annotated[int, Field(ge=8, le=4096)] = 64
+    time: PositiveFloat = 1.0
+    snapshots: Annotated[int, Field(ge=1, le=4096)] = 16
+    tolerance: Annotated[float, Field(ge=1e-7, lt=1)] = 1e-3
+    parameters: Quantities = {}
+    initial: Quantities = {}

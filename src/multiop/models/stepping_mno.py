@@ -1,0 +1,223 @@
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout, columns
+from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings
+from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
+from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+
+State = Float[Tensor, "sample point"]
+Trajectory = Float[Tensor, "sample time point"]
+
+# From this share of the training on, each example is several steps long.
+ROLLOUTS_FROM, ROLLOUT = 0.7, 3
+PATCHES_PER_AXIS = {1: 16, 2: 8, 3: 6}
+SAME_STATE = 1e-3
+
+
+class SteppingSettings(GridSettings):
+    states: tuple[str, ...]
+    """For each output, the input that it starts from."""
+    starts_at_input: bool
+    """Whether the input is the state at the first time, rather than one step earlier."""
+
+
+def time_dim(layout: Layout) -> str | None:
+    """The one evenly spaced axis that every output has, and no input or parameter."""
+    described = layout.description
+    dims = [
+        dim
+        for dim in described.outputs[0].dims
+        if all(dim in layout.plain_dims(output) for output in described.outputs)
+        and not any(layout.dim_along(given, dim) for given in described.with_role("input", "param"))
+        and dim not in described.labels
+        and described.sizes[dim] > 1
+    ]
+    if len(dims) != 1:
+        return None
+    axis = layout.axis(dims[0])
+    return dims[0] if axis.is_even and axis.spacing > 0 and axis.period is None else None
+
+
+def _candidates(layout: Layout, output: Variable) -> list[Variable]:
+    dims = {dim for dim in output.dims if dim != time_dim(layout)}
+    return [u for u in layout.description.inputs if set(u.dims) == dims and u.log == output.log]
+
+
+def _step_layout(layout: Layout, states: tuple[str, ...]) -> Layout:
+    """One step: the states, then the other inputs, give a change of each state."""
+    described, time = layout.description, time_dim(layout)
+    changes = [
+        output.model_copy(
+            update={
+                "dims": (dims := tuple(dim for dim in output.dims if dim != time)),
+                "shape": tuple(described.sizes[dim] for dim in dims),
+            }
+        )
+        for output in described.outputs
+    ]
+    before = [c.model_copy(update={"name": name, "role": "input"}) for c, name in zip(changes, states, strict=True)]
+    others = [u for u in described.inputs if u.name not in states]
+    variables = (*before, *others, *described.params, *changes, *described.coords)
+    return Layout(described.model_copy(update={"variables": variables}), layout.coordinates)
+
+
+class SteppingMNO(Network):
+    """The stepping form of `GridMNO`: it learns u(t + Δt) = u(t) + N[α][u(t)], and repeats that.
+
+    Every pair of times is an example, and it can go on past the last. It needs outputs that are the whole
+    state, so it cannot learn waves from their height alone.
+    """
+
+    Options, Settings = GridOptions, SteppingSettings
+    gains: Tensor
+    offsets: Tensor
+    """These two take each input's scaling to its output's."""
+
+    def __init__(self, layout: Layout, settings: SteppingSettings) -> None:
+        super().__init__(layout, settings)
+        self.time_dim = time_dim(layout)
+        self.times = layout.description.sizes[str(self.time_dim)]
+        self.step = GridMNO(_step_layout(layout, settings.states), settings)
+        self.register_buffer("gains", torch.ones(len(settings.states)))
+        self.register_buffer("offsets", torch.zeros(len(settings.states)))
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        if obstacle := GridMNO.obstacle(layout):
+            return obstacle
+        if time_dim(layout) is None:
+            return "the outputs do not have exactly one evenly spaced axis that inputs and parameters lack"
+        candidates = [_candidates(layout, output) for output in layout.description.outputs]
+        if any(candidates.count(own) > len(own) for own in candidates):
+            return "an output has no input of its shape to start from"
+        return None
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        # It starts slowly, because early errors add up over the steps.
+        return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'", handicap=0.6)]
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        distances, states, *maps = zip(*_starts(layout, samples[:256]), strict=True)
+        frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
+        gains, offsets = samples.y.new_tensor(maps, dtype=torch.float32)
+        some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
+        path = frames.path(some.u.float(), some.filled().float(), gains, offsets, repeats)
+        rows, times = torch.arange(max(256, len(some))) % len(some), path.shape[1] - 1
+        when = torch.randint(times, rows.shape)
+        before, after = path[rows, when], path[rows, when + 1]
+        u = torch.cat([before, frames.others(some.u.float())[rows]], dim=1)
+        steps = Samples(u, some.alpha[rows], after - before, some.norms[rows])
+        step = GridMNO.build(_step_layout(layout, states), steps, patches_per_axis=PATCHES_PER_AXIS, **options)
+        model = cls(layout, SteppingSettings(**step.settings.model_dump(), states=states, starts_at_input=repeats))
+        model.step, model.gains, model.offsets = step, gains.clone(), offsets.clone()
+        return model
+
+    def recipe(self, sample_count: int) -> Recipe:
+        return self.step.recipe(sample_count * self.times)
+
+    def values_per_sample(self) -> int:
+        return self.step.values_per_sample() + super().values_per_sample() // 4
+
+    def _rollout(self, state: State, others: Inputs, alpha: Params, steps: int) -> Iterator[State]:
+        for _ in range(steps):
+            state = state + self.step(torch.cat([state, others], dim=1), alpha)
+            yield state
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
+        first = frames.start(u, self.gains, self.offsets)
+        later = self._rollout(first, frames.others(u), alpha, self.times - repeats)
+        return frames.outputs(torch.stack([first] * repeats + list(later), dim=1))
+
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
+        steps = self.times - repeats
+
+        def errors(draw: Draw) -> Tensor:
+            length = min(steps, ROLLOUT if draw.progress >= ROLLOUTS_FROM else 1)
+            batch = samples[draw(len(samples), recipe.batch_size)]
+            u, alpha, rows = batch.u.float(), batch.alpha.float(), torch.arange(len(batch), device=batch.y.device)
+            path = frames.path(u, batch.filled().float(), self.gains, self.offsets, repeats)
+            starts = draw(steps - length + 1, len(batch))
+            later = rows[:, None], starts[:, None] + torch.arange(1, length + 1, device=rows.device)
+            predicted = torch.stack(list(self._rollout(path[rows, starts], frames.others(u), alpha, length)), dim=1)
+            difference = predicted - path[later]
+            if batch.mask is not None:
+                difference = difference * frames.trajectory(batch.mask)[later[0], later[1] - (not repeats)]
+            return difference.flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / batch.norms
+
+        return errors
+
+
+class _Frames:
+    """Flat inputs and outputs seen as one state at each time."""
+
+    def __init__(self, layout: Layout, states: tuple[str, ...]) -> None:
+        described, self.time = layout.description, str(time_dim(layout))
+        inputs = {u.name: u for u in described.inputs}
+        self.pairs = [(inputs[name], output) for name, output in zip(states, described.outputs, strict=False)]
+        self.at = columns(described.inputs) | columns(described.outputs)
+        self.rest = [self.at[name] for name in inputs if name not in states]
+
+    def aligned(self, u: Inputs, given: Variable, output: Variable) -> State:
+        order = [given.dims.index(dim) + 1 for dim in output.dims if dim != self.time]
+        return u[:, self.at[given.name]].unflatten(1, given.shape).permute(0, *order).flatten(1)
+
+    def over_time(self, y: Outputs, output: Variable) -> Trajectory:
+        own = y[:, self.at[output.name]].unflatten(1, output.shape)
+        return own.movedim(output.dims.index(self.time) + 1, 1).flatten(2)
+
+    def start(self, u: Inputs, gains: Tensor, offsets: Tensor) -> State:
+        parts = [gains[i] * self.aligned(u, *pair) + offsets[i] for i, pair in enumerate(self.pairs)]
+        return torch.cat(parts, dim=1)
+
+    def others(self, u: Inputs) -> Inputs:
+        return torch.cat([u[:, :0], *(u[:, at] for at in self.rest)], dim=1)
+
+    def trajectory(self, y: Outputs) -> Trajectory:
+        return torch.cat([self.over_time(y, output) for _, output in self.pairs], dim=2)
+
+    def path(self, u: Inputs, y: Outputs, gains: Tensor, offsets: Tensor, starts_at_input: bool) -> Trajectory:
+        """The input, then every later state."""
+        return torch.cat([self.start(u, gains, offsets)[:, None], self.trajectory(y)[:, starts_at_input:]], dim=1)
+
+    def outputs(self, trajectory: Trajectory) -> Outputs:
+        flats = []
+        parts = trajectory.split([given.size for given, _ in self.pairs], dim=2)
+        for (_, output), part in zip(self.pairs, parts, strict=True):
+            axis = output.dims.index(self.time)
+            grid = part.unflatten(2, output.shape[:axis] + output.shape[axis + 1 :])
+            flats.append(grid.movedim(1, axis + 1).flatten(1))
+        return torch.cat(flats, dim=1)
+
+
+class _Start(NamedTuple):
+    distance: float
+    """From the output's first time, relatively."""
+    name: str
+    gain: float
+    offset: float
+
+
+def _starts(layout: Layout, samples: Samples) -> list[_Start]:
+    """For each output, the input nearest to its first time."""
+    frames, starts = _Frames(layout, ()), list[_Start]()
+    for output in layout.description.outputs:
+        first, (centre, scale) = frames.over_time(samples.y, output)[:, 0], samples.scales[output.name]
+        known = 1.0 if samples.mask is None else frames.over_time(samples.mask, output)[:, 0]
+        found = []
+        for given in _candidates(layout, output):
+            own_centre, own_scale = samples.scales[given.name]
+            gain, offset = own_scale / scale, (own_centre - centre) / scale
+            difference = (gain * frames.aligned(samples.u, given, output) + offset - first) * known
+            found.append(_Start(float(difference.norm() / (first.norm() + 1e-30)), given.name, gain, offset))
+        starts.append(min(start for start in found if start.name not in (taken.name for taken in starts)))
+    return starts

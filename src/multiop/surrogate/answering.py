@@ -1,0 +1,64 @@
+"""One call of `predict`: from the user's data to labelled predictions, a part at a time."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import xarray as xr
+
+from multiop import terminal
+from multiop.data.contents import Contents
+from multiop.data.description import SAMPLE
+from multiop.data.matching import Matched, match, warn_of_unused_points
+from multiop.data.queries import Query
+from multiop.surrogate import labelling, rollouts
+from multiop.surrogate.familiarity import Doubts
+from multiop.surrogate.prediction import Predictor
+
+VALUES_PER_PART = 4_000_000
+UNFAMILIAR = "unfamiliar"
+
+
+@dataclass
+class Answering:
+    predictor: Predictor
+    query: Query | None
+    doubts: Doubts
+    is_stretched: bool
+    """Whether the times were chosen with `until`."""
+
+    def parts(self, sources: Iterator[Contents], count: int | None, progress: bool) -> tuple[Iterator[xr.Dataset], int]:
+        """`count` is the number of samples, which a single source need not give."""
+        first = self._matched(next(sources))
+        total = count or len(first[0].data)
+
+        def parts() -> Iterator[xr.Dataset]:
+            with terminal.progress("Predicting", shown=progress) as report:
+                for matched, tags in itertools.chain([first], map(self._matched, sources)):
+                    for part in self._answers(matched, tags):
+                        report(self.doubts.count / total, f"{self.doubts.count:,} of {total:,} samples")
+                        yield part
+
+        return parts(), total
+
+    def _matched(self, contents: Contents) -> tuple[Matched, dict[str, xr.Variable]]:
+        with_points = self.query is None or not self.predictor.model.mesh_free
+        matched = match(self.predictor.layout, contents, with_outputs=False, with_points=with_points)
+        if self.query is None and not self.is_stretched:
+            warn_of_unused_points(contents, matched.query)
+        return replace(matched, query=self.query or matched.query), labelling.tags_of(contents)
+
+    def _answers(self, matched: Matched, tags: dict[str, xr.Variable]) -> Iterator[xr.Dataset]:
+        predictor, step = (
+            self.predictor,
+            max(1, VALUES_PER_PART // labelling.values_per_sample(self.predictor, matched.query)),
+        )
+        for start in range(0, len(matched.data), step):
+            rows, first_sample = slice(start, start + step), self.doubts.count
+            given = {name: values[rows] for name, values in matched.given.items()}
+            is_unfamiliar, part = self.doubts.add(given), labelling.labelled(predictor, given, matched.query)
+            if predictor.model.time_dim is not None:
+                rollouts.check_bounded(part, predictor.scaling, predictor.model.time_dim, first_sample)
+            if predictor.interval and UNFAMILIAR not in part.variables:
+                part.coords[UNFAMILIAR] = SAMPLE, is_unfamiliar
+            yield labelling.tagged(part, tags, rows)

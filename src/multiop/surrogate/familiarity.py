@@ -1,0 +1,165 @@
+"""Whether new inputs and parameters are like those of the training data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data.description import Variable
+from multiop.data.layout import columns
+from multiop.errors import warn
+from multiop.models.bases import Components, principal_components
+from multiop.models.samples import Inputs, Params, Samples
+from multiop.surrogate.scaling import LISTED_ENTRIES, VALUES_PER_CHUNK, Scaling
+
+MOST_SAMPLES, MOST_VALUES, MOST_COMPONENTS = 8192, 4_000_000, 48
+WEAKEST_COMPONENT = 1e-3
+# The share of new samples from the training distribution that each check may flag.
+FALSE_ALARMS = 0.002
+WIDEST_MARGIN = 0.05
+LISTED_SAMPLES, LISTED_DOUBTS = 5, 6
+CAUSES = "far larger or smaller than", "of a shape unlike"
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A number must lie in its range. A function must too, and near the training functions' principal components."""
+
+    scaling: Scaling
+    tensors: dict[str, Tensor]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [v for v in self.scaling.layout.description.with_role("input", "param") if not v.categories]
+
+    def is_function(self, variable: Variable) -> bool:
+        return variable.size > 1 and not (self.scaling.of[variable.name].by_entry and variable.size <= LISTED_ENTRIES)
+
+    def components(self, variable: Variable) -> Components:
+        number = self.variables.index(variable)
+        return Components(*(self.tensors[f"{number}.{part}"].double() for part in ("mean", "modes", "deviations")))
+
+    def _each(self, u: Inputs, alpha: Params) -> Iterator[tuple[int, Variable, Tensor]]:
+        at, both = columns(self.scaling.layout.description.with_role("input", "param")), torch.cat([u, alpha], dim=1)
+        return ((number, v, both[:, at[v.name]].cpu().double()) for number, v in enumerate(self.variables))
+
+    @classmethod
+    def measured(cls, scaling: Scaling, samples: Samples, count: int, earlier: "Familiarity | None") -> Self:
+        """From some of `count` training samples. What an `earlier` model knew stays familiar."""
+        found = cls(scaling, dict(earlier.tensors) if earlier else {})
+        some = samples[: max(64, min(MOST_SAMPLES, MOST_VALUES // (samples.u.shape[1] + samples.alpha.shape[1])))]
+        for number, variable, values in found._each(some.u, some.alpha):
+            levels, half = found._levels(variable, values), len(values) // 2
+            if not found.is_function(variable):
+                # Uniform draws leave a gap of about 1/n at each end, which a new draw may fall into.
+                draws = len(values.unique(dim=0)) * count / len(values)
+                share = min(WIDEST_MARGIN, max(1.0, math.log(2 * variable.size / FALSE_ALARMS / draws)) / draws)
+                found.tensors[f"{number}.margin"] = share * (levels.amax(dim=0) - levels.amin(dim=0))
+                continue
+            spread = max(levels.amin(dim=1).std(), levels.amax(dim=1).std())
+            found.tensors[f"{number}.margin"] = (0.02 * (levels.max() - levels.min()) + 1.5 * spread).reshape(1)
+            if earlier is None:
+                components = principal_components(values[:half], MOST_COMPONENTS, floor=WEAKEST_COMPONENT)
+                found.tensors.update({f"{number}.{part}": tensor.float() for part, tensor in vars(components).items()})
+            held_out = found._scores(variable, values[half:])
+            limits = held_out.quantile(1 - FALSE_ALARMS, dim=0) * (1.1 + 3 / len(held_out) ** 0.5)
+            found.tensors[f"{number}.limits"] = limits.maximum(found.tensors.get(f"{number}.limits", limits))
+        return found
+
+    def _levels(self, variable: Variable, scaled: Tensor) -> Tensor:
+        """Physical values, or their logarithms."""
+        scaling = self.scaling.of[variable.name]
+        return scaled * scaling.scale + scaling.centre
+
+    def _scores(self, variable: Variable, values: Tensor) -> Tensor:
+        """For each of the `CAUSES`: the size within the components, and the distance from them."""
+        components = self.components(variable)
+        centred = values - components.mean
+        within = centred @ components.modes
+        floor = WEAKEST_COMPONENT * (components.deviations.norm() + 1e-2 * variable.size**0.5)
+        beyond = (centred.square().sum(dim=1) - within.square().sum(dim=1)).clamp_min(0).sqrt() + floor
+        return torch.stack([(within / components.half_scales).norm(dim=1) + WEAKEST_COMPONENT, beyond], dim=1)
+
+    def features(self, u: Inputs, alpha: Params) -> Tensor:
+        """What a sample's error may depend on."""
+        parts = [u.new_zeros(len(u), 0, device="cpu").double()]
+        for _, variable, values in self._each(u, alpha):
+            parts += [self._scores(variable, values).log()] if self.is_function(variable) else [values, values**2]
+        params = self.scaling.layout.description.params
+        parts += [
+            alpha[:, at].cpu().double() for v, at in zip(params, columns(params).values(), strict=True) if v.categories
+        ]
+        return torch.cat(parts, dim=1)
+
+    def doubts(self, u: Inputs, alpha: Params) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
+        """A variable, what is wrong with it, in which samples, and the value of each."""
+        for number, variable, values in self._each(u, alpha):
+            scaling, levels, name = self.scaling.of[variable.name], self._levels(variable, values), variable.name
+            is_function = self.is_function(variable)
+            ends = torch.stack([scaling.lowest, scaling.highest])
+            if is_function:
+                ends = ends.new_tensor([[np.nanmin(ends[0].numpy())], [np.nanmax(ends[1].numpy())]])
+            low, high = ends.log() if variable.log else ends
+            excess = torch.maximum(low - levels, levels - high) - 1e-6 * torch.maximum(low.abs(), high.abs())
+            excess = excess - self.tensors[f"{number}.margin"]
+            if is_function:
+                excess, entries = excess.max(dim=1, keepdim=True)
+                levels = levels.gather(1, entries)
+            for entry, (lowest, highest) in enumerate(ends.T.tolist()):
+                subject = f"Entry {entry} of '{name}'" if ends.shape[1] > 1 else f"'{name}'"
+                cause = f"{subject} lies outside its training range of {lowest:.4g} to {highest:.4g}"
+                yield name, cause, excess[:, entry] > 0, levels[:, entry].exp() if variable.log else levels[:, entry]
+            if is_function:
+                is_unlike = (self._scores(variable, values) > self.tensors[f"{number}.limits"]) & ~(excess > 0)
+                for cause, flags in zip(CAUSES, is_unlike.T, strict=True):
+                    yield name, f"'{name}' is {cause} any in training", flags, None
+
+
+@dataclass
+class Doubts:
+    """Collects what is unfamiliar in one part of the samples after another, to warn of it once."""
+
+    familiarity: Familiarity
+    count: int = 0
+    _samples: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
+    _examples: dict[str, float] = field(default_factory=dict)
+
+    def add(self, given: Mapping[str, np.ndarray], numbers: np.ndarray | None = None) -> np.ndarray:
+        """Which of these samples are unfamiliar. By default their `numbers` follow those before."""
+        count, scaling = len(next(iter(given.values()))), self.familiarity.scaling
+        numbers = self.count + np.arange(count) if numbers is None else numbers
+        self.count += count
+        flagged = np.zeros(count, dtype=bool)
+        step = math.ceil(VALUES_PER_CHUNK / sum(values[0].size for values in given.values()))
+        for start in range(0, count, step):
+            sides = scaling.given({name: values[start : start + step] for name, values in given.items()})
+            for name, cause, flags, values in self.familiarity.doubts(*sides):
+                if len(rows := start + np.flatnonzero(flags.numpy())):
+                    flagged[rows] = True
+                    self._samples.setdefault((name, cause), []).append(numbers[rows])
+                    if values is not None:
+                        self._examples.setdefault(cause, float(values[flags][0]))
+        return flagged
+
+    def reported(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = [
+            {"variable": name, "cause": cause, "samples": np.concatenate(parts).tolist()}
+            for (name, cause), parts in self._samples.items()
+        ]
+        for doubt in found[:LISTED_DOUBTS]:
+            first, *others = doubt["samples"][:LISTED_SAMPLES]
+            value = f" (at {self._examples[doubt['cause']]:.4g})" if doubt["cause"] in self._examples else ""
+            listed = ", ".join(
+                [f"{first}{value}", *map(str, others), *["…"] * (len(doubt["samples"]) > LISTED_SAMPLES)]
+            )
+            warn(
+                f"{doubt['cause']} in {len(doubt['samples']):,} of {self.count:,} samples: {listed}. "
+                "Do not trust their answers."
+            )
+        if len(found) > LISTED_DOUBTS:
+            warn(f"{len(found) - LISTED_DOUBTS} more entries or variables are unfamiliar too. --json lists them all.")
+        return found

@@ -1,0 +1,146 @@
+"""Prediction intervals: a model of the error's size, scaled by conformal calibration on held-out samples."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.errors import MultiopError, warn
+from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.surrogate.familiarity import Familiarity
+
+MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000
+POSITION_HARMONICS = 4
+# Each weight is shrunk as if this many more samples had shown no effect.
+PRIOR_SAMPLES = 4.0
+LEVELS = 1 - np.concatenate([np.linspace(1, 0.05, 191), np.geomspace(0.048, 1e-5, 100), [0]])
+
+
+@dataclass(frozen=True)
+class Band:
+    """|error| ≈ exp(w·f), with features f of the sample, of the point and of the prediction around it.
+
+    The quantiles of |error| / exp(w·f), on samples that w was not fitted to, turn that into an interval.
+    """
+
+    familiarity: Familiarity
+    on_nodes: bool
+    """Whether predictions are always at the training nodes, whose errors can then be remembered."""
+    tensors: dict[str, Tensor]
+
+    @property
+    def layout(self) -> Layout:
+        return self.familiarity.scaling.layout
+
+    @classmethod
+    def calibrated(cls, familiarity: Familiarity, on_nodes: bool, samples: Samples, predicted: Outputs) -> Self:
+        count = min(len(samples), max(100, MOST_VALUES // samples.y.shape[1]))
+        samples, predicted = samples[:count].to(torch.device("cpu")), predicted[:count].cpu()
+        band = cls(familiarity, on_nodes, {"samples": torch.tensor(count)})
+        known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
+        errors, known = (predicted - samples.y).abs().float(), known & predicted.isfinite()
+        points, of_samples = band._points(samples.points), familiarity.features(samples.u, samples.alpha).float()
+        sizes = [output.size for output in band.layout.description.outputs]
+        parts = (whole.split(sizes, dim=1) for whole in (predicted.float().nan_to_num(0, 0, 0), errors, known))
+        for number, (values, error, mask) in enumerate(zip(*parts, strict=True)):
+            band._calibrate(number, of_samples, points[number], values, error.where(mask, 0), mask)
+        return band
+
+    def _calibrate(
+        self, number: int, of_samples: Tensor, points: Tensor, predicted: Tensor, errors: Tensor, known: Tensor
+    ) -> None:
+        floor = 1e-3 * errors.sum() / known.sum().clamp_min(1) + 1e-30
+        shares = errors / (errors.sum(dim=1, keepdim=True) / known.sum(dim=1, keepdim=True).clamp_min(1) + floor)
+        totals, counts = shares.sum(dim=0) + 1, known.sum(dim=0) + 1
+        extremes = points.flatten(0, -2).aminmax(dim=0) if points.numel() else (points.new_zeros(0),) * 2
+        self.tensors[f"{number}.box"] = torch.stack(tuple(extremes))
+        self.tensors[f"{number}.nodes"] = (totals / counts if self.on_nodes else torch.ones(1)).log()
+        # A sample's own error must not tell it where errors are large.
+        nodes = ((totals - shares).clamp_min(1) / (counts - known.int())).log() * self.on_nodes
+        features = self._features(number, of_samples, points, predicted, nodes)
+
+        random = torch.Generator().manual_seed(0)
+        cells = known.flatten().nonzero()[:, 0] if known.any() else torch.arange(known.numel())
+        if len(cells) > FITTED_VALUES:
+            cells = cells[torch.randint(len(cells), (FITTED_VALUES,), generator=random)]
+        rows, cols = cells // known.shape[1], cells % known.shape[1]
+        x = torch.cat([part.expand(*known.shape, -1)[rows, cols] for part in features], dim=1).double()
+        y = (errors[rows, cols] + floor).double().log()
+        centre, spread = x.mean(dim=0), x.std(dim=0, correction=0).clamp_min(1e-3)
+        x = torch.cat([(x - centre) / spread, torch.ones_like(x[:, :1])], dim=1)
+        penalty = PRIOR_SAMPLES * len(y) / len(known) * torch.diag(torch.arange(x.shape[1]) < len(centre))
+
+        def weights(used: Tensor) -> Tensor:
+            used = used if used.any() else ~used
+            return torch.linalg.solve(x[used].T @ x[used] + penalty, x[used].T @ y[used])
+
+        is_odd = rows % 2 == 1
+        fitted = torch.where(is_odd, x @ weights(~is_odd), x @ weights(is_odd))
+        final = weights(torch.ones_like(is_odd))
+        slopes = final[:-1] / spread
+        self.tensors[f"{number}.weights"] = torch.cat([slopes, (final[-1] - centre @ slopes)[None]])
+        self.tensors[f"{number}.quantiles"] = (y - fitted).exp().quantile(torch.from_numpy(LEVELS))
+
+    def _points(self, points: Points | None) -> Points:
+        outputs = self.layout.description.outputs
+        if self.on_nodes:
+            return (torch.zeros(1, 0),) * len(outputs)
+        return points or tuple(torch.from_numpy(self.layout.points(output)) for output in outputs)
+
+    def _features(
+        self, number: int, of_samples: Tensor, points: Tensor, predicted: Tensor, nodes: Tensor
+    ) -> list[Tensor]:
+        """Each broadcasts to (sample, point, feature)."""
+        features = [of_samples[:, None], nodes[..., None], (predicted.abs() + 0.05).log()[..., None]]
+        if self.on_nodes:
+            roughness = self._roughness(self.layout.description.outputs[number], predicted)
+            typical = torch.stack([predicted.abs().mean(dim=1), roughness.mean(dim=1)], dim=1) + 1e-4
+            return [*features, typical.log()[:, None], (roughness / typical[:, 1:] + 0.1).log()[..., None]]
+        low, high = self.tensors[f"{number}.box"]
+        turns = ((points - low) / (high - low + 1e-30)).clamp(0, 1)[..., None] * torch.arange(1, POSITION_HARMONICS + 1)
+        return [*features, (math.pi * turns).cos().flatten(-2).float()]
+
+    def _roughness(self, output: Variable, predicted: Tensor) -> Tensor:
+        """Second differences along the grid, spread to the neighbours."""
+        field, total = predicted.unflatten(1, output.shape or (1,)), torch.zeros_like(predicted)
+        for axis, (dim, n) in enumerate(zip(output.dims, output.shape, strict=True), start=1):
+            if n >= 3 and dim in self.layout.plain_dims(output) and not self.layout.is_channel(dim):
+                bends = field.diff(n=2, dim=axis).abs()
+                near = [bends.index_select(axis, (torch.arange(n) - shift).clamp(0, n - 3)) for shift in range(3)]
+                total += (near[0] + near[1] + near[2]).flatten(1)
+        return total
+
+    def checked_level(self, level: float) -> float:
+        """The quantile that holds `level` of a new sample's points on average (Angelopoulos et al., 2024)."""
+        count = int(self.tensors["samples"])
+        if isinstance(level, bool) or not isinstance(level, float | int | np.floating) or not 0 < level < 1:
+            raise MultiopError(f"--interval is a share between 0 and 1, such as 0.9, but is {level!r}.")
+        if level * (count + 1) > count:
+            warn(
+                f"Only {count} held-out samples calibrated the intervals, which supports --interval up to "
+                f"{math.floor(1000 * count / (count + 1)) / 1000:g}. These reach the largest error seen."
+            )
+        return min(1.0, level * (count + 1) / count)
+
+    def half_widths(self, level: float, u: Inputs, alpha: Params, points: Points | None, predicted: Outputs) -> Outputs:
+        of_samples, every_output = self.familiarity.features(u, alpha).float(), self._points(points)
+        sizes = (
+            [v.size for v in self.layout.description.outputs] if self.on_nodes else [p.shape[-2] for p in every_output]
+        )
+        widths = []
+        for number, values in enumerate(predicted.float().split(sizes, dim=1)):
+            nodes, weights, quantiles = (self.tensors[f"{number}.{key}"] for key in ("nodes", "weights", "quantiles"))
+            features = self._features(number, of_samples, every_output[number], values, nodes)
+            slopes = weights[:-1].float().split([part.shape[-1] for part in features])
+            logarithm = sum(
+                (part @ slope for part, slope in zip(features, slopes, strict=True)), torch.zeros_like(values)
+            )
+            widths.append(
+                float(np.interp(level, LEVELS, quantiles)) * (logarithm + weights[-1]).double().clamp_max(30).exp()
+            )
+        return torch.cat(widths, dim=1)

@@ -1,0 +1,140 @@
+"""A surrogate as an ONNX graph, checked in ONNX Runtime before it is written."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from multiop import __version__
+from multiop.atomic import check_writable, replacing
+from multiop.data.description import SAMPLE, Variable
+from multiop.errors import MultiopError, warn
+from multiop.surrogate.differentiable import Differentiable
+from multiop.surrogate.familiarity import Familiarity
+
+OPSET = 18
+TOLERANCE = 1e-5
+LARGEST_FILE = 2**31 - 2**24
+# The batch that is traced, and another that is checked.
+TRACED, CHECKED = 2, 5
+
+
+class _Graph(nn.Module):
+    def __init__(self, module: Differentiable) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        given = {variable.name: value for variable, value in zip(self.module.needed(), values, strict=True)}
+        return tuple(answer.float() for answer in self.module(given).values())
+
+
+def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict[str, Any]:
+    if path.suffix.lower() != ".onnx":
+        raise MultiopError(f"Cannot export to '{path}': its extension must be '.onnx'.")
+    check_writable(path)
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise MultiopError("Exporting needs the extra `onnx`. In multiop's folder, run: pip install '.[onnx]'")
+    if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > LARGEST_FILE:
+        raise MultiopError(f"The model holds {size / 1e9:.1f} GB, but an ONNX file at most 2. Train a network instead.")
+    import onnxruntime
+
+    graph, inputs, outputs = _Graph(module).eval(), module.needed(), module.layout.description.outputs
+    probe = [_typical(variable, module, familiarity) for variable in inputs]
+    content = _traced(graph, [values[:TRACED].clone() for values in probe])
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    found = session.run(None, {variable.name: values.numpy() for variable, values in zip(inputs, probe, strict=True)})
+    difference = max(
+        float(np.linalg.norm(np.nan_to_num(own - true.numpy())) / (true.nan_to_num().norm() + 1e-30))
+        for own, true in zip(found, graph(*probe), strict=True)
+    )
+    if difference > TOLERANCE:
+        warn(f"On typical inputs ONNX Runtime differs from `predict` by {difference:.1e}, which is more than rounding.")
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+    shapes = [{v.name: [SAMPLE, *v.shape] for v in side} for side in (inputs, outputs)]
+    return {"path": str(path), "inputs": shapes[0], "outputs": shapes[1], "difference": difference}
+
+
+def _traced(graph: _Graph, example: list[Tensor]) -> bytes:
+    import onnxscript
+
+    layout, inputs = graph.module.layout, graph.module.needed()
+    outputs, samples = layout.description.outputs, torch.export.Dim.DYNAMIC
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                graph,
+                tuple(example),
+                dynamic_shapes=(tuple({0: samples} for _ in example),),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        raise MultiopError(f"PyTorch cannot export this model to ONNX: {cause}") from error
+    assert program is not None
+    model = program.model
+    # A user's names must not meet the exporter's, and its notes hold the paths of this machine.
+    values = [
+        *model.graph.inputs,
+        *model.graph.initializers.values(),
+        *(v for node in model.graph for v in node.outputs),
+    ]
+    prefix = "_" * (1 + max(len(variable.name) for variable in (*inputs, *outputs)))
+    for number, value in enumerate(values):
+        value.name = f"{prefix}{number}"
+    for holder in (model.graph, *model.graph, *values):
+        holder.metadata_props.clear()
+    for value, variable in zip((*model.graph.inputs, *model.graph.outputs), (*inputs, *outputs), strict=True):
+        value.name, value.shape = variable.name, onnxscript.ir.Shape([SAMPLE, *variable.shape])
+    described = {
+        "variables": [
+            v.model_dump(include={"name", "role", "dims", "units", "categories"}) for v in (*inputs, *outputs)
+        ],
+        "coordinates": {name: points.tolist() for name, points in layout.coordinates.items()},
+    }
+    model.metadata_props["multiop"] = json.dumps(described)
+    model.producer_name, model.producer_version = "multiop", __version__
+    return program.model_proto.SerializeToString()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _typical(variable: Variable, module: Differentiable, familiarity: Familiarity) -> Tensor:
+    """Values like those of training."""
+    random = torch.Generator().manual_seed(0)
+    uniform = torch.rand(CHECKED, variable.size, generator=random, dtype=torch.float64)
+    if variable.role == "coord":
+        low, high = uniform.new_tensor(variable.bounds).T
+        values = low + (high - low) * uniform.reshape(CHECKED, -1, len(low))
+    elif variable.categories:
+        values = (uniform * len(variable.categories)).floor()
+    elif familiarity.is_function(variable):
+        parts = familiarity.components(variable)
+        weights = torch.randn(CHECKED, len(parts), generator=random, dtype=torch.float64) * parts.deviations
+        values = module.scaling.of[variable.name].decode(parts.mean + weights @ parts.modes.T)
+    else:
+        scaling = module.scaling.of[variable.name]
+        values = scaling.lowest.lerp(scaling.highest, uniform)
+    return values.reshape(CHECKED, *variable.shape).float()

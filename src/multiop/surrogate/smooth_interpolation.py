@@ -1,0 +1,73 @@
+"""The interpolation of `predict`, in PyTorch, so that it has derivatives in the points."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data import interpolation
+from multiop.data.axis import Axis
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.errors import MultiopError
+
+Stencil = tuple[Tensor, Tensor]
+"""For each query, the numbers of some nodes and their weights."""
+
+
+def carried(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes: Mapping[str, Tensor]) -> Tensor:
+    """(sample, *output.shape) to (sample, point, *channel)."""
+    if layout.description.points_differ:
+        raise MultiopError("Each operator of this model has its own points, and only `predict` carries them to others.")
+    own = [coord.name for coord in layout.mesh_of(output) if coord.per_sample]
+    if own:
+        layouts = (layout.with_mesh({n: meshes[n][i].detach().cpu().numpy() for n in own}) for i in range(len(values)))
+        each = zip(layouts, values.split(1), at.expand(len(values), -1, -1), strict=True)
+        return torch.cat([carried(own_layout, output, value, points, {}) for own_layout, value, points in each])
+
+    dims = [dim for dim in layout.plain_dims(output) if not layout.is_channel(dim)]
+    queries, mesh_dims = at.flatten(0, -2), layout.mesh_dims(output)
+    factors = [(_along_axis(layout.axis(dim), queries[:, i]), len(layout.axis(dim))) for i, dim in enumerate(dims)]
+    if mesh_dims:
+        factors.append(_on_mesh(layout, output, queries[:, len(dims) :]))
+    nodes, weights = torch.zeros_like(queries[:, :1], dtype=torch.int64), torch.ones_like(queries[:, :1])
+    for (own_nodes, own_weights), length in factors:
+        nodes = (length * nodes[:, :, None] + own_nodes[:, None]).flatten(1)
+        weights = (weights[:, :, None] * own_weights[:, None]).flatten(1)
+
+    axes = [output.dims.index(dim) + 1 for dim in (*dims, *mesh_dims)]
+    by_node = values.movedim(axes, list(range(1, len(axes) + 1))).flatten(1, len(axes))
+    nodes, weights = (part.reshape(*at.shape[:-1], -1) for part in (nodes, weights))
+    near = by_node[torch.arange(len(values), device=values.device)[:, None, None], nodes]
+    weights = weights.reshape(*weights.shape, *[1] * (by_node.ndim - 2))
+    # A masked neighbour must spoil neither a query that sits on a node, nor the other queries' gradients.
+    is_masked = (near.isnan() & (weights.abs() > interpolation.DUST)).any(dim=2)
+    return (near.nan_to_num() * weights).sum(dim=2).masked_fill(is_masked, torch.nan)
+
+
+def _along_axis(axis: Axis, queries: Tensor) -> Stencil:
+    plain = queries.detach().cpu().numpy()
+    within, neighbourhoods = interpolation.neighbourhoods(axis, plain)
+    # Wrapping round keeps the slope, and holding a value beyond the end does not.
+    slopes = queries.new_tensor((within == plain) | (axis.period is not None))
+    moved = queries.new_tensor(within) + slopes * (queries - queries.detach())
+    widest = max(near.shape[1] for _, near, _ in neighbourhoods)
+    nodes, weights = torch.zeros(len(plain), widest, dtype=torch.int64), queries.new_zeros(len(plain), widest)
+    for rows, near, places in neighbourhoods:
+        nodes[rows, : near.shape[1]] = torch.from_numpy(near)
+        lagrange = interpolation.lagrange_weights(queries.new_tensor(places), moved[rows])
+        weights[rows, : near.shape[1]] = torch.stack(lagrange, dim=1)
+    return nodes.to(queries.device), weights
+
+
+def _on_mesh(layout: Layout, output: Variable, queries: Tensor) -> tuple[Stencil, int]:
+    logs = [coord.log for coord in layout.mesh_of(output) for _ in range(layout.components(coord))]
+    queries = torch.stack([q.log() if log else q for q, log in zip(queries.unbind(1), logs, strict=True)], dim=1)
+    mesh = layout.nodes(output)
+    corners, weights, _ = interpolation.simplices_around(mesh, queries.detach().cpu().numpy())
+    # Barycentric weights are affine in the query. Outside the mesh all corners are one, and the slopes 0.
+    slopes = np.linalg.pinv(mesh[corners[:, 1:]] - mesh[corners[:, :1]])
+    change = ((queries - queries.detach())[:, None] @ queries.new_tensor(slopes))[:, 0]
+    smooth = queries.new_tensor(weights) + torch.cat([-change.sum(dim=1, keepdim=True), change], dim=1)
+    return (torch.from_numpy(corners).to(queries.device), smooth), len(mesh)

@@ -1,0 +1,129 @@
+"""Everything that a surrogate is, and its way into and out of a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from multiop.data.description import Description
+from multiop.data.layout import Layout
+from multiop.data.recipe import Recipe
+from multiop.errors import MultiopError, warn
+from multiop.models import MODELS, name_of
+from multiop.models.model import Model
+from multiop.models.own_model import OWN, OwnModel
+from multiop.surrogate import storage
+from multiop.surrogate.familiarity import Familiarity
+from multiop.surrogate.intervals import Band
+from multiop.surrogate.metadata import Metadata, Training
+from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.storage import flattened, part_of
+
+
+@dataclass(frozen=True)
+class Parts:
+    model: Model
+    scaling: Scaling
+    familiarity: Familiarity
+    band: Band | None
+    recipe: Recipe
+    training: Training
+    seen: np.ndarray
+    held_out: np.ndarray
+
+
+def coordinate_tensors(layout: Layout) -> dict[str, Tensor]:
+    return {
+        str(i): torch.tensor(layout.coordinates[name]) for i, name in enumerate(layout.description.coordinate_names)
+    }
+
+
+def layout_from(description: Description, tensors: Mapping[str, Tensor]) -> Layout:
+    return Layout(description, {name: tensors[str(i)].numpy() for i, name in enumerate(description.coordinate_names)})
+
+
+def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state: Mapping[str, Tensor]) -> Model:
+    kind = MODELS[name]
+    with torch.random.fork_rng(devices=[]):
+        model = kind(layout, kind.Settings.model_validate(settings))
+    model.load_state_dict(state)
+    return model
+
+
+def write(path: Path, parts: Parts) -> None:
+    model = parts.model
+    tensors = {
+        "model": model.state_dict(),
+        "scaling": parts.scaling.state_dict(),
+        "coordinates": coordinate_tensors(model.layout),
+        "samples": {"seen": torch.from_numpy(parts.seen), "held_out": torch.from_numpy(parts.held_out)},
+        "familiarity": parts.familiarity.tensors,
+        "band": parts.band.tensors if parts.band else {},
+        "own": {"signature": model.signature()} if isinstance(model, OwnModel) else {},
+    }
+    metadata = Metadata(
+        model=name_of(model),
+        settings=model.settings.model_dump(mode="json"),
+        description=model.layout.description,
+        recipe=parts.recipe,
+        training=parts.training,
+    )
+    storage.write(path, flattened(tensors), metadata.model_dump(mode="json"))
+
+
+def read(path: Path, module: torch.nn.Module | None) -> Parts:
+    tensors, content = storage.read(path)
+    if storage.NETWORK in content:
+        raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
+    if storage.CHECKPOINT in content:
+        raise MultiopError(f"'{path}' is a checkpoint, not a surrogate. Repeat its `train` command with --resume.")
+    if (name := content.get("model")) not in (*MODELS, OWN):
+        raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
+    try:
+        metadata = Metadata.model_validate(content)
+        layout = layout_from(metadata.description, part_of(tensors, "coordinates"))
+        model, scaling = _restored(path, metadata, layout, part_of(tensors, "model"), module), Scaling(layout)
+        scaling.load_state_dict(part_of(tensors, "scaling"))
+        seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
+    except (ValidationError, RuntimeError, LookupError) as error:
+        raise storage.damaged(path, "its tensors and its description disagree") from error
+    if isinstance(model, OwnModel):
+        stored = tensors["own.signature"]
+        if (model.signature() - stored).norm() > 1e-3 * stored.norm():
+            warn(
+                f"With the weights of '{path}', this module gives other values than the one that was trained. "
+                "Its predictions are wrong unless it is random: construct it as it was, with the same activations."
+            )
+    familiarity = Familiarity(scaling, part_of(tensors, "familiarity"))
+    band = Band(familiarity, not model.mesh_free, of_band) if (of_band := part_of(tensors, "band")) else None
+    return Parts(model, scaling, familiarity, band, metadata.recipe, metadata.training, seen, held_out)
+
+
+def _restored(
+    path: Path, metadata: Metadata, layout: Layout, state: dict[str, torch.Tensor], module: torch.nn.Module | None
+) -> Model:
+    if metadata.model != OWN:
+        if module is not None:
+            raise MultiopError(f"'{path}' holds the built-in model '{metadata.model}'. Leave out model=.")
+        return built_in_model(metadata.model, layout, metadata.settings, state)
+    name = metadata.settings["module"]
+    if not isinstance(module, torch.nn.Module):
+        raise MultiopError(
+            f"'{path}' holds the weights of a module of your own, {name}, but no code. Open it from Python with "
+            f"one constructed like it: multiop.load(path, model={name}(…))."
+        )
+    model = OwnModel(layout, module)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip().replace("operators.0.", "")[:300]
+        raise MultiopError(
+            f"The weights in '{path}' are those of a {name}, and do not fit this {type(module).__name__}: {first} "
+            "Construct it as it was for training."
+        ) from error
+    return model

@@ -1,0 +1,131 @@
+"""The models that need no training loop: baselines always, and on small or linear sets the winners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from multiop.models import MODELS
+from multiop.models.model import ClosedForm
+from multiop.models.samples import Outputs, Samples
+from multiop.training.objective import seeded
+from multiop.training.validation import predicted
+from multiop.training.workshop import Outcome, Workshop
+
+ROUNDS_FOR_GAPS = 4
+FOLDS, ENOUGH_HELD_OUT = 4, 200
+# No float32 network gets below this error.
+SOLVED = 1e-5
+# Multiplications. Past this, a baseline is solved on part of the samples until it is known to matter.
+MOST_ROUGH_WORK, FEWEST_ROUGH_SAMPLES = 4e9, 256
+# A network that is this far below a rough baseline after the race will end below the full one.
+CLEAR_LEAD = 0.7
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    error: float
+    seconds: float
+    """Set aside for solving it again."""
+
+
+class ClosedForms:
+    """A checkpoint holds their errors alone. A model that is needed after resuming is solved again."""
+
+    def __init__(self, workshop: Workshop) -> None:
+        self.workshop = workshop
+        self.baselines: dict[str, Baseline] = {}
+        self._solved: dict[str, tuple[ClosedForm, Outputs]] = {}
+        self._full: set[str] = set()
+
+    def solve(self, until: float) -> None:
+        """Searches end early once that share of the budget is spent."""
+        shop = self.workshop
+
+        def measured(name: str) -> tuple[float, float]:
+            shop.report(shop.budget.spent, f"solving {name}")
+            started = shop.budget.elapsed
+            predictions = self._solution(name, lambda: shop.budget.spent > until)[1]
+            return shop.validation.error(predictions), min(shop.budget.elapsed - started, 2.0)
+
+        for name, kind in MODELS.items():
+            if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout):
+                self.baselines[name] = Baseline(name, *shop.journal.once(name, partial(measured, name)))
+
+    @property
+    def best(self) -> Baseline | None:
+        """Of two fits that are both exact, the first listed is the simpler."""
+        return min(self.baselines.values(), key=lambda baseline: max(baseline.error, SOLVED / 10), default=None)
+
+    @property
+    def _rough_count(self) -> int | None:
+        samples = self.workshop.training
+        width = samples.y.shape[1] + samples.u.shape[1]
+        count = max(FEWEST_ROUGH_SAMPLES, int((MOST_ROUGH_WORK / width) ** 0.5))
+        return count if count < min(len(samples), samples.u.shape[1]) else None
+
+    @seeded(0)
+    def _solution(self, name: str, must_hurry: Callable[[], bool]) -> tuple[ClosedForm, Outputs]:
+        """Cross-validation needs whole outputs, so gaps are estimated by each fit for the next."""
+        shop, kind = self.workshop, MODELS[name]
+        assert issubclass(kind, ClosedForm)
+        samples, device = shop.training[: self._rough_count], shop.supply.device
+        has_gaps = shop.everything is not None and not kind.mesh_free and samples.has_gaps
+        model = kind.solve(shop.layout, samples, must_hurry).to(device)
+        for _ in range(ROUNDS_FOR_GAPS * has_gaps):
+            if samples.mask is None or must_hurry():
+                break
+            estimates = model(samples.u.double(), samples.alpha.double())
+            filled = replace(samples, y=torch.where(samples.mask, samples.y, estimates), is_filled=True)
+            model = min(model, kind.solve(shop.layout, filled, must_hurry).to(device), key=shop.validation.quick)
+        self._solved[name] = model, shop.validation.predictions(model)
+        return self._solved[name]
+
+    def in_full_if_near(self, name: str, error: float) -> Baseline:
+        """A rough solution is replaced, unless a network's `error` after a few steps is already well below it."""
+        baseline = self.baselines[name]
+
+        def measured() -> float:
+            is_near = self._rough_count is not None and error > CLEAR_LEAD * baseline.error
+            return self.workshop.validation.error(self._in_full(name)[1]) if is_near else baseline.error
+
+        self.baselines[name] = replace(baseline, error=self.workshop.journal.once(f"{name} in full", measured))
+        return self.baselines[name]
+
+    @seeded(0)
+    def _in_full(self, name: str) -> tuple[ClosedForm, Outputs]:
+        """With as many training samples as it takes, where that is more than it had and there is time."""
+        shop = self.workshop
+        model, predictions = self._solved.get(name) or self._solution(name, lambda: False)
+        is_rough = name not in self._full and (shop.everything is None or self._rough_count is not None)
+        if is_rough and shop.journal.once(f"{name} has time", lambda: shop.budget.spent < 1 - shop.budget.share(5.0)):
+            fuller = model.refit(shop.training).to(shop.supply.device)
+            both = (model, predictions), (fuller, shop.validation.predictions(fuller))
+            self._solved[name] = min(both, key=lambda solved: shop.validation.error(solved[1]))
+            self._full.add(name)
+        return self._solved[name]
+
+    @seeded(0)
+    def outcome(self, name: str, choice: str) -> Outcome:
+        shop, (model, predictions) = self.workshop, self._in_full(name)
+        error = shop.validation.error(predictions)
+        if shop.everything is None:
+            return Outcome(model, error, choice, (shop.validation.samples, predictions))
+        held_out = self._cross_validated(model, shop.everything, predictions)
+        return Outcome(model.refit(shop.everything), error, choice, held_out, refitted=True)
+
+    def _cross_validated(self, model: ClosedForm, everything: Samples, validated: Outputs) -> tuple[Samples, Outputs]:
+        """The validation samples, then further folds while they are too few to calibrate intervals by."""
+        shop, rows = self.workshop, torch.arange(len(everything), device=everything.y.device)
+        count = len(shop.training)
+        numbers = rows if everything.groups is None else everything.groups.unique(return_inverse=True)[1]
+        held, predictions = [rows[count:]], [validated]
+        for fold in range(FOLDS):
+            is_held = (numbers % FOLDS == fold) & (rows < count)
+            if sum(map(len, held)) < ENOUGH_HELD_OUT and is_held.any() and (~is_held).sum() > 1:
+                held.append(rows[is_held])
+                without = model.refit(everything[rows[~is_held]]).to(rows.device)
+                predictions.append(predicted(without, everything[held[-1]]))
+        return everything[torch.cat(held)], torch.cat(predictions)

@@ -1,0 +1,76 @@
+"""One pass over the samples, which checks them and keeps a few numbers for each."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data.layout import Layout
+from multiop.data.operator_data import OperatorData, operator_keys
+from multiop.data.streamed_data import BYTES_PER_PART
+from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.scaling import Extents, Scaling, united
+from multiop.surrogate.storage import flattened, part_of
+from multiop.terminal import Report
+
+# Each process takes every nth block, so that a file in any order gives all of them a fair share.
+FEWEST_BLOCKS_EACH = 16
+
+
+def blocks_of(data: OperatorData, processes: int) -> list[slice]:
+    size = max(1, BYTES_PER_PART // data._bytes_per_sample)
+    if processes > 1:
+        size = min(size, math.ceil(len(data) / (FEWEST_BLOCKS_EACH * processes)))
+    return [slice(start, min(start + size, len(data))) for start in range(0, len(data), size)]
+
+
+def owners_of(data: OperatorData, processes: int) -> np.ndarray:
+    """The process that reads each sample."""
+    return np.arange(len(data)) // blocks_of(data, processes)[0].stop % processes
+
+
+@dataclass(frozen=True)
+class Survey:
+    marks: np.ndarray
+    """By which a surrogate recognises each sample."""
+    keys: np.ndarray
+    """Equal for the samples of one operator or group."""
+    checksums: np.ndarray
+    """Of every value, block by block."""
+    extents: Extents
+
+    @classmethod
+    def of_share(cls, data: OperatorData, layout: Layout, rank: int, processes: int, report: Report) -> Self:
+        """With zeros for the other processes' samples."""
+        blocks, scaling, extents = blocks_of(data, processes), Scaling(layout), Extents()
+        marks, keys, checksums = (np.zeros(n, dtype=np.int64) for n in (len(data), len(data), len(blocks)))
+        for number in range(rank, len(blocks), processes):
+            rows = blocks[number]
+            block = data[rows]
+            marks[rows], keys[rows] = fingerprints(block), operator_keys(block)
+            extents = united(extents, scaling.extents(block))
+            for _, variable in sorted(block.dataset.variables.items()):
+                values = variable.values.astype(str) if variable.dtype == object else variable.values
+                checksums[number] = zlib.crc32(values.tobytes(), int(checksums[number]))
+            report(rows.stop / len(data), f"{rows.stop:,} of {len(data):,} samples")
+        return cls(marks, keys, checksums, extents)
+
+    def __add__(self, other: "Survey") -> "Survey":
+        extents = self.extents | united(self.extents, other.extents)
+        return Survey(self.marks + other.marks, self.keys + other.keys, self.checksums + other.checksums, extents)
+
+    def tensors(self) -> dict[str, Tensor]:
+        arrays = {
+            "each": {"marks": self.marks, "keys": self.keys, "checksums": self.checksums},
+            "extents": self.extents,
+        }
+        return flattened({part: {n: torch.from_numpy(v) for n, v in named.items()} for part, named in arrays.items()})
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
+        each, extents = ({n: t.numpy() for n, t in part_of(tensors, part).items()} for part in ("each", "extents"))
+        return cls(**each, extents=extents)
