@@ -106,3 +106,28 @@ def built(kind, data, **options):
 
 def fit(data, model="auto", steps=60, **arguments):
     return multiop.fit(data, model=model, steps=steps, progress=False, **arguments)
+
+
+def heat_arrays(count=200, seed=0, times=TIMES, points=16):
+    """u_t = νu_xx on the periodic unit interval. The speed `idle` has no effect."""
+    random = np.random.default_rng(seed)
+    x, coefficients = np.arange(points) / points, random.normal(size=(count, 6)) / [1, 2, 4, 1, 2, 4]
+    nu, idle = random.uniform(0.01, 0.03, count), random.uniform(1, 2, count)
+    decays = np.exp(-nu[:, None, None] * times[:, None] * (2 * np.pi * np.tile(np.arange(1, 4), 2)) ** 2)
+    y = np.stack([waves(x, row * decay) for row, decay in zip(coefficients, decays, strict=True)])
+    return {"u": waves(x, coefficients), "nu": nu, "idle": idle, "y": y, "x": x, "t": times}
+
+
+HEAT = {"inputs": "u:sample,x", "params": ["nu", "idle"], "outputs": "y:sample,t,x", "periodic": "x"}
+
+
+def heat(count=200, seed=0, **sizes):
+    return multiop.OperatorData(heat_arrays(count, seed, **sizes), **HEAT)
+
+
+def shapes():
+    """Every model that `auto` can choose, on data that it takes, and the awkward kinds of data."""
+    grid = [(name, advection_arrays, ADVECTION) for name in ("ridge", "kernel", "pod-mno", "local-mno", "grid-mno")]
+    grid += [(name, advection_arrays, ADVECTION) for name in ("spectral-mno", "stepping-mno")]
+    own_points = [(name, ragged_arrays, RAGGED) for name in ("mno", "point-ridge", "point-kernel", "point-mno")]
+    return [*grid, *own_points, ("kernel", labelled_arrays, LABELLED), ("pod-mno", mesh_arrays, MESH)]

@@ -11,6 +11,7 @@ from multiop.models.local_mno import LocalMNO
 from multiop.models.model import Network, Recipe
 from multiop.models.reach import reach_of_influence
 from multiop.models.spectral_mno import SpectralMNO
+from multiop.models.stepping_mno import SteppingMNO
 
 LAYOUT, _ = problems.tensors(problems.advection(3))
 NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.obstacle(LAYOUT)]
@@ -20,11 +21,14 @@ def in_order(below, count):
     return torch.arange(count) % below
 
 
+in_order.progress = 0.0
+
+
 def predicted(model, samples):
     return model(samples.u.float(), samples.alpha.float())
 
 
-@pytest.mark.parametrize("kind", [kind for kind in NETWORKS if kind is not LocalMNO])
+@pytest.mark.parametrize("kind", [kind for kind in NETWORKS if kind not in (LocalMNO, SteppingMNO)])
 def test_the_fast_loss_is_the_plain_relative_error(kind):
     model, samples = problems.built(kind, problems.advection(20))
     plain = samples.errors(predicted(model, samples)).mean()

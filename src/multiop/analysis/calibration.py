@@ -13,7 +13,7 @@ from multiop import terminal
 from multiop.analysis import least_squares
 from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE, Variable
-from multiop.data.matching import Matched, match
+from multiop.data.observations import Observations, by_sample, observations_in
 from multiop.data.roles import Names
 from multiop.errors import MultiopError, listing, unknown, warn
 from multiop.surrogate.evaluation import relative
@@ -52,24 +52,24 @@ def calibrate(
     """
     if noise is not None and not (isinstance(noise, float | int | np.number) and 0 <= noise < math.inf):
         raise MultiopError(f"--noise is a standard deviation, 0 or above, but is {noise!r}.")
-    contents = surrogate._contents(observations, with_outputs=True)
+    contents = by_sample(surrogate._layout, surrogate._contents(observations, with_outputs=True))
     sought = _sought(surrogate, contents, [recover] if isinstance(recover, str) else list(recover))
     unknowns = [_Unknown.of(surrogate, variable) for variable in sought if not variable.categories]
     labels = {variable.name: variable.categories for variable in sought if variable.categories}
     if math.prod(map(len, labels.values())) > MOST_LABELS:
         raise MultiopError(f"{listing(labels)} have over {MOST_LABELS} combinations of labels to try. Supply some.")
-    matched = _matched(surrogate, contents, unknowns, labels)
-    problem = _Problem(surrogate._predictor(device), _banded(surrogate, device), matched, unknowns, noise)
+    measured = observations_in(surrogate._layout, contents.adding(_stand_ins(unknowns, labels)))
+    problem = _Problem(surrogate._predictor(device), _banded(surrogate, device), measured, unknowns, noise)
 
-    count, parts, size = len(matched.data), [], sum(unknown.size for unknown in unknowns)
-    step = int(np.clip(VALUES_PER_PART // ((size + 2) * sum(v[0].size for v in problem.observed.values())), 1, 256))
+    count, parts, size = len(measured), [], sum(unknown.size for unknown in unknowns)
+    step = int(np.clip(VALUES_PER_PART // ((size + 2) * sum(v[0].size for v in measured.outputs.values())), 1, 256))
     with terminal.progress("Calibrating", shown=progress) as report:
         for start in range(0, count, step):
-            rows = np.arange(start, min(start + step, count))
-            parts.append(replace(problem, matched=matched.rows(rows)).solved(labels))
-            report((rows[-1] + 1) / count, f"{rows[-1] + 1:,} of {count:,} samples")
+            done = min(start + step, count)
+            parts.append(replace(problem, measured=measured[start:done]).solved(labels))
+            report(done / count, f"{done:,} of {count:,} samples")
     found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    _warn_of_doubts(surrogate, matched, sought, found)
+    _warn_of_doubts(surrogate, measured, sought, found)
     tags = {name: tag for name, tag in tags_of(contents).items() if name not in found}
     return tagged(_labelled(surrogate, sought, found), tags)
 
@@ -132,15 +132,10 @@ class _Unknown:
         return {name: values, name + DEVIATION: deviations, name + POOR: is_poor.reshape(values.shape)}
 
 
-def _matched(
-    surrogate: Surrogate, contents: Contents, unknowns: list[_Unknown], labels: Mapping[str, Sequence[str]]
-) -> Matched:
-    """With stand-ins for what is sought, and only the outputs that were observed."""
-    layout = surrogate._layout
-    stand_ins = {u.variable.name: Array.of(u.values(np.zeros((1, u.size)))[0], u.variable.dims) for u in unknowns}
-    stand_ins |= {name: Array.of(np.array(categories[0]), ()) for name, categories in labels.items()}
-    observed = [output for output in layout.description.outputs if output.name in contents.arrays]
-    return match(layout, contents.adding(stand_ins), with_outputs=True, outputs=observed or None)
+def _stand_ins(unknowns: list[_Unknown], labels: Mapping[str, Sequence[str]]) -> dict[str, Array]:
+    """For what is sought, so that the observations can be read as any other data."""
+    arrays = {u.variable.name: Array.of(u.values(np.zeros((1, u.size)))[0], u.variable.dims) for u in unknowns}
+    return arrays | {name: Array.of(np.array(categories[0]), ()) for name, categories in labels.items()}
 
 
 def _banded(surrogate: Surrogate, device: str) -> Predictor | None:
@@ -153,24 +148,17 @@ def _banded(surrogate: Surrogate, device: str) -> Predictor | None:
 class _Problem:
     predictor: Predictor
     banded: Predictor | None
-    matched: Matched
+    measured: Observations
     unknowns: list[_Unknown]
     noise: float | None
-
-    @property
-    def observed(self) -> dict[str, np.ndarray]:
-        dataset, outputs = self.matched.data.dataset, self.predictor.layout.description.outputs
-        return {
-            v.name: dataset[v.name].values.reshape(len(self.matched.data), -1) for v in outputs if v.name in dataset
-        }
 
     def _answers(
         self, predictor: Predictor, rows: np.ndarray, z: np.ndarray, labels: dict[str, str]
     ) -> dict[str, np.ndarray]:
-        given = {name: values[rows] for name, values in self.matched.given.items()}
+        given = {name: values[rows] for name, values in self.measured.given.items()}
         given |= {name: np.full(given[name].shape, label) for name, label in labels.items()}
         given |= {u.variable.name: u.values(part) for u, part in zip(self.unknowns, self._split(z), strict=True)}
-        batches = [answers for _, answers in predictor.batches(given, self.matched.query)]
+        batches = [answers for _, answers in predictor.batches(given, self.measured.query)]
         return {name: np.concatenate([b[name] for b in batches]).reshape(len(rows), -1) for name in batches[0]}
 
     def _split(self, z: np.ndarray) -> list[np.ndarray]:
@@ -189,14 +177,14 @@ class _Problem:
             own = slice(start, start := start + sought.size)
             found |= sought.results(z[:, own], covariances[:, own, own])
         for name in labels:
-            each, shape = np.array([choice[name] for choice in choices]), self.matched.given[name].shape
+            each, shape = np.array([choice[name] for choice in choices]), self.measured.given[name].shape
             is_rival = (costs < costs.min(axis=0) + LIKE_COST) & (each[:, None] != each[best])
             found |= {name: each[best].reshape(shape), name + POOR: is_rival.any(axis=0).reshape(shape)}
         return found
 
     def _solved_for(self, labels: dict[str, str]) -> tuple[least_squares.Solution, np.ndarray, np.ndarray]:
         """The solution, the variance of an observation, and the relative misfit."""
-        observed, everyone = self.observed, np.arange(len(self.matched.data))
+        observed, everyone = self.measured.outputs, np.arange(len(self.measured))
         bounds = np.hstack([np.zeros((2, 0)), *(unknown.bounds for unknown in self.unknowns)])
         typical = self._answers(
             self.banded or self.predictor, everyone, np.zeros((len(everyone), bounds.shape[1])), labels
@@ -232,9 +220,9 @@ def _size_of(predictor: Predictor, name: str) -> float:
 
 
 def _warn_of_doubts(
-    surrogate: Surrogate, matched: Matched, sought: list[Variable], found: dict[str, np.ndarray]
+    surrogate: Surrogate, measured: Observations, sought: list[Variable], found: dict[str, np.ndarray]
 ) -> None:
-    count, familiarity = len(matched.data), surrogate._parts.familiarity
+    count, familiarity = len(measured), surrogate._parts.familiarity
     for variable in sought:
         flags = found[variable.name + POOR].reshape(count, -1)
         is_function = not variable.categories and familiarity.is_function(variable)
@@ -248,7 +236,7 @@ def _warn_of_doubts(
                     f"{poor.argmax()}: the observations say little more than the training data did."
                 )
     doubts = Doubts(familiarity)
-    doubts.add(matched.given | {variable.name: found[variable.name] for variable in sought})
+    doubts.add(measured.given | {variable.name: found[variable.name] for variable in sought})
     doubts.reported()
 
 

@@ -1,6 +1,5 @@
 import math
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -18,8 +17,15 @@ from multiop.models.spatial_mixing import SpatialMixing
 
 Tokens = Float[Tensor, "sample *patch channel"]
 
-# By the grid's number of axes.
-PATCHES_PER_AXIS = {1: 16, 2: 16, 3: 6}
+
+class Sizing(NamedTuple):
+    patches: dict[int, int]
+    """On each axis, by the grid's number of axes."""
+    width: int
+    """The most that is chosen by default."""
+
+
+SIZING = Sizing({1: 16, 2: 16, 3: 6}, 96)
 HIGHEST_MODE = {1: 4, 2: 3, 3: 2}
 COMPONENTS = 96
 TOKENS_PER_BATCH = 2048
@@ -103,12 +109,10 @@ class GridMNO(Network):
         return [Proposal(f"inputs and outputs share a {len(layout.shared_grid())}-D grid")]
 
     @classmethod
-    def build(
-        cls, layout: Layout, samples: Samples, patches_per_axis: Mapping[int, int] = PATCHES_PER_AXIS, **options: Any
-    ) -> Self:
+    def build(cls, layout: Layout, samples: Samples, sizing: Sizing = SIZING, **options: Any) -> Self:
         chosen, view = GridOptions(**options), GridView(layout)
         rank = len(view.shape)
-        patch = tuple(min(chosen.patch or _patch_side(n, patches_per_axis[rank]), n) for n in view.shape)
+        patch = tuple(min(chosen.patch or _patch_side(n, sizing.patches[rank]), n) for n in view.shape)
         some = samples[: max(8, 8192 * math.prod(patch) // math.prod(view.shape))]
         fields, _ = view.to(some.u.device)(some.u, some.alpha)
         widths = [channels * math.prod(patch) for channels in view.channels]
@@ -117,7 +121,7 @@ class GridMNO(Network):
         patches = to_patches(view.to_grid(some.filled()), patch).flatten(0, -2)
         y = principal_components(patches, COMPONENTS, floor=1e-5)
         settings = GridSettings(
-            width=chosen.width or min(96, 24 + 8 * (max(len(u), len(y)) // 8)),
+            width=chosen.width or min(sizing.width, 24 + 8 * (max(len(u), len(y)) // 8)),
             depth=chosen.depth,
             heads=chosen.heads,
             patch=patch,

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from multiop.data.description import Variable
 from multiop.data.layout import Layout, columns
-from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings
+from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
@@ -16,7 +17,8 @@ Trajectory = Float[Tensor, "sample time point"]
 
 # From this share of the training on, each example is several steps long.
 ROLLOUTS_FROM, ROLLOUT = 0.7, 3
-PATCHES_PER_AXIS = {1: 16, 2: 8, 3: 6}
+SIZING = Sizing({1: 16, 2: 8, 3: 6}, 64)
+TOKENS_PER_BATCH = 1024
 SAME_STATE = 1e-3
 
 
@@ -78,6 +80,8 @@ class SteppingMNO(Network):
     gains: Tensor
     offsets: Tensor
     """These two take each input's scaling to its output's."""
+    known: Tensor
+    """False where the state is always masked."""
 
     def __init__(self, layout: Layout, settings: SteppingSettings) -> None:
         super().__init__(layout, settings)
@@ -86,6 +90,9 @@ class SteppingMNO(Network):
         self.step = GridMNO(_step_layout(layout, settings.states), settings)
         self.register_buffer("gains", torch.ones(len(settings.states)))
         self.register_buffer("offsets", torch.zeros(len(settings.states)))
+        self.register_buffer(
+            "known", torch.ones(sum(v.size for v in self.step.layout.description.outputs), dtype=torch.bool)
+        )
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
@@ -115,20 +122,24 @@ class SteppingMNO(Network):
         before, after = path[rows, when], path[rows, when + 1]
         u = torch.cat([before, frames.others(some.u.float())[rows]], dim=1)
         steps = Samples(u, some.alpha[rows], after - before, some.norms[rows])
-        step = GridMNO.build(_step_layout(layout, states), steps, patches_per_axis=PATCHES_PER_AXIS, **options)
+        step = GridMNO.build(_step_layout(layout, states), steps, SIZING, **options)
         model = cls(layout, SteppingSettings(**step.settings.model_dump(), states=states, starts_at_input=repeats))
         model.step, model.gains, model.offsets = step, gains.clone(), offsets.clone()
+        if samples.mask is not None:
+            model.known = frames.trajectory(samples.mask.any(dim=0, keepdim=True))[0].any(dim=0)
         return model
 
     def recipe(self, sample_count: int) -> Recipe:
-        return self.step.recipe(sample_count * self.times)
+        batch_size = max(4, TOKENS_PER_BATCH // len(self.step.positions))
+        return replace(self.step.recipe(sample_count * self.times), learning_rate=2e-2, batch_size=batch_size)
 
     def values_per_sample(self) -> int:
         return self.step.values_per_sample() + super().values_per_sample() // 4
 
     def _rollout(self, state: State, others: Inputs, alpha: Params, steps: int) -> Iterator[State]:
+        state = state * self.known
         for _ in range(steps):
-            state = state + self.step(torch.cat([state, others], dim=1), alpha)
+            state = (state + self.step(torch.cat([state, others], dim=1), alpha)) * self.known
             yield state
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
@@ -140,19 +151,19 @@ class SteppingMNO(Network):
     def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
         steps = self.times - repeats
+        if samples.mask is not None and (frames.trajectory(samples.mask) != self.known).any():
+            # A state with gaps cannot start a step, so every example starts from its input.
+            return super().batch_errors(samples, recipe)
 
         def errors(draw: Draw) -> Tensor:
             length = min(steps, ROLLOUT if draw.progress >= ROLLOUTS_FROM else 1)
             batch = samples[draw(len(samples), recipe.batch_size)]
             u, alpha, rows = batch.u.float(), batch.alpha.float(), torch.arange(len(batch), device=batch.y.device)
-            path = frames.path(u, batch.filled().float(), self.gains, self.offsets, repeats)
+            path = frames.path(u, batch.y.float(), self.gains, self.offsets, repeats)
             starts = draw(steps - length + 1, len(batch))
             later = rows[:, None], starts[:, None] + torch.arange(1, length + 1, device=rows.device)
             predicted = torch.stack(list(self._rollout(path[rows, starts], frames.others(u), alpha, length)), dim=1)
-            difference = predicted - path[later]
-            if batch.mask is not None:
-                difference = difference * frames.trajectory(batch.mask)[later[0], later[1] - (not repeats)]
-            return difference.flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / batch.norms
+            return (predicted - path[later]).flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / batch.norms
 
         return errors
 

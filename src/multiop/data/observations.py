@@ -1,0 +1,123 @@
+"""Measured outputs for a model: on a grid or at scattered probes, for many samples or just one."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from multiop.data.contents import Array, Contents
+from multiop.data.description import SAMPLE, Variable
+from multiop.data.layout import Layout
+from multiop.data.matching import match
+from multiop.data.queries import Query, query_from
+from multiop.data.recipe import Recipe
+from multiop.data.roles import Roles
+from multiop.data.rows import POINT, grouped
+from multiop.data.values import as_numbers, check_finite
+from multiop.errors import MultiopError, listing
+
+
+@dataclass(frozen=True)
+class Observations:
+    given: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    """(sample, point), at the query's points, and NaN where nothing was measured."""
+    query: Query
+
+    def __len__(self) -> int:
+        return len(next(iter(self.outputs.values())))
+
+    def __getitem__(self, rows: slice) -> "Observations":
+        given, outputs = ({name: values[rows] for name, values in side.items()} for side in (self.given, self.outputs))
+        return Observations(given, outputs, self.query)
+
+
+def observations_in(layout: Layout, contents: Contents) -> Observations:
+    """`contents` has every input and parameter, and any of the outputs."""
+    outputs = [output for output in layout.description.outputs if output.name in contents.arrays]
+    if not outputs:
+        raise MultiopError(
+            f"The observations need {listing(v.name for v in layout.description.outputs)}, but {contents.origin} has "
+            f"only {listing(contents.arrays)}."
+        )
+    probes = _probes(layout, contents, outputs[0])
+    if probes is None:
+        single = {v.name: _as_one_sample(contents[v.name]) for v in outputs if _is_one_sample(contents[v.name], v)}
+        matched = match(layout, contents.adding(single), with_outputs=True, outputs=outputs)
+        values = {v.name: matched.data.dataset[v.name].values.reshape(len(matched.data), -1) for v in outputs}
+        return Observations(matched.given, values, matched.query)
+
+    query = query_from(layout, Contents(probes))
+    rest = replace(contents, arrays={name: array for name, array in contents.arrays.items() if name not in probes})
+    given = match(layout, rest, with_outputs=False).given
+    values = {output.name: _at_probes(contents, output, query) for output in outputs}
+    counts = {name: len(array) for name, array in (given | values).items()}
+    if len(set(counts.values()) - {1}) > 1:
+        raise MultiopError(f"The numbers of samples in {contents.origin} differ: {counts}. Give each the same.")
+    given, values = (
+        {name: np.broadcast_to(array, (max(counts.values()), *array.shape[1:])) for name, array in side.items()}
+        for side in (given, values)
+    )
+    return Observations(given, values, query)
+
+
+def by_sample(layout: Layout, contents: Contents) -> Contents:
+    """A table with a row for each probe, grouped by its `sample` column or else by its parameters."""
+    described, outputs = layout.description, [v.name for v in layout.description.outputs if v.name in contents.arrays]
+    names = [*_axis_names(layout, described.outputs[0]), *(c.name for c in layout.mesh_of(described.outputs[0]))]
+    if not (contents.is_table and outputs) or contents[outputs[0]].dims is not None:
+        return contents
+    rows = contents[outputs[0]].shape
+
+    def is_column(name: str) -> bool:
+        return name in contents.arrays and contents[name].dims is None and contents[name].shape[:1] == rows
+
+    if not names or not all(map(is_column, names)):
+        return contents
+    params = tuple(param.name for param in described.params if is_column(param.name))
+    roles = Roles(params=params, outputs=tuple(outputs), coords=tuple(names))
+    return grouped(contents, Recipe(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.is_ragged)[0]
+
+
+def _axis_names(layout: Layout, output: Variable) -> list[str]:
+    return [layout.description.gridded.get(d, d) for d in layout.plain_dims(output) if not layout.is_channel(d)]
+
+
+def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, Array] | None:
+    """The coordinates, where several of them list the same scattered points."""
+    names = [*_axis_names(layout, output), *(coord.name for coord in layout.mesh_of(output))]
+    if len(names) < 2 or layout.is_ragged or any(name not in contents.arrays for name in names):
+        return None
+    arrays, measured = {name: contents[name].squeezed(1) for name in names}, contents[output.name]
+    shapes, dims = (
+        {getattr(array, part)[:1] for array in arrays.values() if getattr(array, part)} for part in ("shape", "dims")
+    )
+    is_listed = len(dims) == 1 if dims else measured.shape[-1:] in shapes and measured.shape[-2:-1] not in shapes
+    if len(shapes) > 1 or not is_listed:
+        return None
+    return {name: array.named(*(POINT, "component")[: len(array.shape)]) for name, array in arrays.items()}
+
+
+def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray:
+    array, sizes = contents[output.name], query.sizes(output)
+    values = as_numbers(output.name, contents.load(output.name))
+    if array.dims is not None:
+        order = [SAMPLE, *sizes]
+        known = [dim if dim in order else POINT if n == sizes[POINT] else SAMPLE for dim, n in array.sizes.items()]
+        values = values.transpose(np.argsort([order.index(dim) for dim in known], kind="stable"))
+    if values.shape[-len(sizes) :] != tuple(sizes.values()) or values.ndim > len(sizes) + 1:
+        raise MultiopError(
+            f"'{output.name}' has the shape {array.shape}, but at these probes it needs "
+            f"({', '.join([SAMPLE, *map(str, sizes.values())])})."
+        )
+    values = values.reshape(-1, math.prod(sizes.values()))
+    check_finite(output.name, values)
+    return values
+
+
+def _is_one_sample(array: Array, output: Variable) -> bool:
+    return len(array.shape) == len(output.dims) and not {SAMPLE, output.stored_sample} & set(array.sizes)
+
+
+def _as_one_sample(array: Array) -> Array:
+    return Array.of(array.read(())[None], array.dims and (SAMPLE, *array.dims), array.units)
