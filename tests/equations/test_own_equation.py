@@ -7,7 +7,7 @@ from multiop.equations import FAMILIES, OwnEquation
 from multiop.equations.expression import Parser
 from multiop.equations.formulas import Formulas
 from multiop.equations.periodic_grid import PeriodicGrid
-from multiop.equations.residual import relative_residuals
+from multiop.equations.residual import residuals
 
 SMALL = {"points": 16, "snapshots": 3, "time": 0.3, "tolerance": 1e-5}
 SINES = {"u": {"field": "sines", "modes": 2}}
@@ -166,5 +166,7 @@ def test_from_a_file_to_a_residual(run, tmp_path):
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "navier-stokes"])
 def test_each_family_satisfies_its_own_text_and_not_with_other_parameters(name):
     data = multiop.generate(name, samples=8, progress=False).dataset
-    own, other = (np.median(relative_residuals(FAMILIES[name], d)) for d in (data, data.assign(alpha=1.5 * data.alpha)))
-    assert own < 0.02 and other > 3 * own
+    both = (residuals(FAMILIES[name], dataset) for dataset in (data, data.assign(alpha=1.5 * data.alpha)))
+    own, other = (np.median(np.linalg.norm(values, axis=1) / sizes) for values, sizes in both)
+    # The fronts of conservation cross several points between two stored times.
+    assert own < (0.15 if name == "conservation" else 0.01) and other > 3 * own

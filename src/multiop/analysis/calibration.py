@@ -169,9 +169,8 @@ class _Problem:
         solutions, variances, misfits = zip(*map(self._solved_for, choices), strict=True)
         costs = np.array([solution.costs(np.min(variances, axis=0)) for solution in solutions])
         best, rows = costs.argmin(axis=0), np.arange(costs.shape[1])
-        z, covariances = (
-            np.array([getattr(s, part) for s in solutions])[best, rows] for part in ("points", "covariances")
-        )
+        z = np.array([solution.points for solution in solutions])[best, rows]
+        covariances = np.array([s.covariances(v) for s, v in zip(solutions, variances, strict=True)])[best, rows]
         found, start = {MISFIT: np.array(misfits)[best, rows]}, 0
         for sought in self.unknowns:
             own = slice(start, start := start + sought.size)

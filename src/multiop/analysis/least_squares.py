@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import norm, qmc
 
 # In prior deviations. Float32 rounding would drown a shorter difference.
-DIFFERENCE = 0.02
+DIFFERENCE, LONG_DIFFERENCE = 0.02, 0.2
 STARTS, KEPT_STARTS, TRIAL_STEPS = 32, 3, 2
 MOST_STEPS = 25
 # A fit ends once a step is below this share of its own uncertainty.
@@ -23,7 +23,11 @@ Variances = Callable[[np.ndarray, np.ndarray], np.ndarray]
 class Solution:
     points: np.ndarray
     squares: np.ndarray
-    covariances: np.ndarray
+    curvatures: np.ndarray
+    """JᵀJ."""
+
+    def covariances(self, variances: np.ndarray) -> np.ndarray:
+        return np.linalg.inv(self.curvatures / variances[:, None, None] + np.eye(self.points.shape[1]))
 
     def costs(self, variances: np.ndarray) -> np.ndarray:
         return self.squares / variances + np.square(self.points).sum(axis=1)
@@ -40,7 +44,16 @@ def solve(residuals: Residuals, variances: Variances, count: int, bounds: np.nda
     trials = [_descended(residuals, variances, points, bounds, TRIAL_STEPS) for points in nearest]
     best = np.argmin([trial.squares for trial in trials], axis=0)
     points = np.array([trial.points for trial in trials])[best, problems]
-    return _descended(residuals, variances, points, bounds, MOST_STEPS)
+    found = _descended(residuals, variances, points, bounds, MOST_STEPS)
+    # A slope that a longer difference does not bear out is rounding, and that unknown has no effect.
+    current = residuals(problems, found.points)
+    for number, direction in enumerate(np.eye(size)):
+        longer = (
+            _squares(residuals(problems, found.points - LONG_DIFFERENCE * direction) - current) / LONG_DIFFERENCE**2
+        )
+        is_idle = found.curvatures[:, number, number] > 10 * longer
+        found.points[is_idle, number] = found.curvatures[is_idle, number] = found.curvatures[is_idle, :, number] = 0
+    return found
 
 
 def _squares(residuals: np.ndarray) -> np.ndarray:
@@ -53,15 +66,15 @@ def _descended(
     count, size = points.shape
     active, identity, damping = np.arange(count), np.eye(size), np.full(count, 1e-3)
     current = residuals(active, points)
-    found = Solution(points.copy(), _squares(current), np.tile(identity, (count, 1, 1)))
+    found = Solution(points.copy(), _squares(current), np.zeros((count, size, size)))
     for _ in range(steps * bool(size)):
         z, r, variance = found.points[active], current[active], variances(active, found.squares[active])
         slopes = np.nan_to_num(
             np.stack([residuals(active, z + DIFFERENCE * e) - r for e in identity], axis=1) / DIFFERENCE
         )
-        hessian = slopes @ slopes.swapaxes(1, 2) / variance[:, None, None] + identity
+        found.curvatures[active] = slopes @ slopes.swapaxes(1, 2)
+        hessian = found.curvatures[active] / variance[:, None, None] + identity
         gradient = (slopes @ np.nan_to_num(r)[..., None])[..., 0] / variance[:, None] + z
-        found.covariances[active] = np.linalg.inv(hessian)
         # An unknown that presses on its bound stays there, and the others move without it.
         is_free = ~(((z <= bounds[0]) & (gradient > 0)) | ((z >= bounds[1]) & (gradient < 0)))
         damped = hessian * (is_free[:, None] & is_free[..., None]) + identity * (

@@ -43,7 +43,10 @@ def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATO
         ],
     )
     if residual := result.get("residual"):
-        show(f"Relative PDE residual: {percent(residual['prediction'])} (the data's own: {percent(residual['data'])})")
+        show("Median relative PDE residual:")
+        show_table(
+            ["of the predictions", "of the data", "of their difference"], [list(map(percent, residual.values()))]
+        )
     operators = sorted(result["operators"], key=lambda operator: -operator["relative_l2"])
     if len(operators) > 1:
         cut = f", the worst {most_operators} of {len(operators)} (--json has all)" * (len(operators) > most_operators)

@@ -132,11 +132,19 @@ def operator_keys(data: OperatorData) -> np.ndarray:
     """A 64-bit hash of each sample's group, or else of its parameters."""
     description = data._description
     names = [description.group] if description.group else [param.name for param in description.params]
-    digests = [hashlib.blake2b(digest_size=8) for _ in range(len(data))]
-    for values in (data.dataset[name].values for name in names):
-        for digest, row in zip(digests, values.reshape(len(values), -1), strict=True):
-            digest.update(repr(row.tolist()).encode() if row.dtype.kind in "USO" else row.tobytes())
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), dtype="<i8").copy()
+    return row_hashes(len(data), [data.dataset[name].values for name in names])
+
+
+def row_hashes(count: int, arrays: Sequence[Sequence[np.ndarray] | np.ndarray]) -> np.ndarray:
+    """64 bits for each row of the arrays side by side. Text counts by its characters, whatever its padding."""
+    columns = [
+        np.char.encode(rows.astype(str)).ravel().tolist()
+        if isinstance(rows, np.ndarray) and rows.dtype.kind in "USO"
+        else [row.tobytes() for row in rows]
+        for rows in arrays
+    ]
+    rows = zip(*columns, strict=True) if columns else [()] * count
+    return np.frombuffer(b"".join(hashlib.blake2b(b"".join(row), digest_size=8).digest() for row in rows), "<i8").copy()
 
 
 def operators_of(description: Description, keys: np.ndarray) -> np.ndarray | None:

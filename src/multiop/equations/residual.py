@@ -18,8 +18,8 @@ from multiop.errors import MultiopError, listing
 WIDEST_STENCIL = 7
 
 
-def relative_residuals(family: Family, dataset: xr.Dataset) -> np.ndarray:
-    """For each sample ‖∂u − F(u)‖ / ‖∂u‖, with ∂ the highest time derivative, at the inner times.
+def residuals(family: Family, dataset: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """∂u − F(u) as (sample, value), and each sample's ‖∂u‖, with ∂ the highest time derivative, at the inner times.
 
     Derivatives are spectral in space and central differences in time.
     """
@@ -43,7 +43,7 @@ def relative_residuals(family: Family, dataset: xr.Dataset) -> np.ndarray:
     rates = Formulas(grid, inner | {f"{name}_t": derivative(name, 1) for name in system.orders}).rates(system)
     left = torch.stack([derivative(name, order) for name, order in system.orders.items()], dim=1)
     right = torch.stack([rates[name].expand_as(left[:, 0]) for name in system.orders], dim=1)
-    return ((left - right).flatten(1).norm(dim=1) / left.flatten(1).norm(dim=1)).numpy()
+    return (left - right).flatten(1).numpy(), left.flatten(1).norm(dim=1).numpy()
 
 
 def _symbols(family: Family, dataset: xr.Dataset) -> dict[str, xr.DataArray]:

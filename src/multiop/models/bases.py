@@ -10,6 +10,7 @@ from torch import Tensor, nn
 MOST_ROWS = 8192
 MOST_VALUES = 12_000_000
 LARGEST_EXACT = 768
+MOST_WORK_FOR_POWER_STEP = 3e9
 VALUES_PER_CHUNK = 1_000_000
 # Directions this much weaker than the first hold only float32 rounding.
 NOISE_FLOOR = 1e-6
@@ -48,9 +49,12 @@ def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -
 
 
 def _leading_span(centred: Tensor, rank: int) -> Tensor:
-    """A randomised range finder with one power step (Halko, Martinsson and Tropp, 2011)."""
-    sketch = centred.T @ torch.randn(len(centred), rank, dtype=centred.dtype).to(centred.device)
-    return torch.linalg.qr(centred.T @ torch.linalg.qr(centred @ torch.linalg.qr(sketch).Q).Q).Q
+    """A randomised range finder (Halko, Martinsson and Tropp, 2011), with a power step where that is cheap."""
+    rows = (centred / centred.abs().max().clamp_min(1e-300)).float()
+    span = torch.randn(rows.shape[1], rank).to(rows.device)
+    for _ in range(2 if rows.numel() * rank <= MOST_WORK_FOR_POWER_STEP else 1):
+        span = torch.linalg.qr(rows.T @ torch.linalg.qr(rows @ span).Q).Q
+    return span.double()
 
 
 def side_by_side(rows: Rows, widths: Sequence[int], most: int) -> Components:

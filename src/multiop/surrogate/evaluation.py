@@ -12,14 +12,14 @@ from multiop import terminal
 from multiop.data.matching import Matched
 from multiop.data.operator_data import layout_of, operator_keys, operators_of
 from multiop.equations.family import Family
-from multiop.equations.residual import relative_residuals
+from multiop.equations.residual import residuals
 from multiop.errors import warn
 from multiop.surrogate.labelling import labelled
 from multiop.surrogate.prediction import Arrays, Predictor
 from multiop.surrogate.scaling import Scaling
 
 LISTED_PARAMETER_VALUES = 8
-LARGEST_USEFUL_RESIDUAL = 0.1
+LARGEST_USEFUL_RESIDUAL = 0.3
 
 Sums = dict[str, dict[str, np.ndarray]]
 
@@ -139,21 +139,21 @@ def summary(scored: Scored, sums: Sums) -> dict[str, Any]:
     }
 
 
-def residuals(scored: Scored, family: Family) -> dict[str, float]:
-    """The mean relative residual of the predictions, and of the data, which shows what the grid can resolve."""
-    matched, found = scored.matched, {"prediction": list[float](), "data": list[float]()}
+def residual_summary(scored: Scored, family: Family) -> dict[str, float]:
+    """Medians, because one kink in a sample drowns all else. The `excess` is free of the grid's own error."""
+    matched, found = scored.matched, []
     for rows, answers in scored.predictor.batches(matched.given, matched.query):
         true = matched.data[rows].dataset
         predicted = true.assign({n: true[n].copy(data=v.reshape(true[n].shape)) for n, v in answers.items()})
-        for key, dataset in (("prediction", predicted), ("data", true)):
-            found[key] += relative_residuals(family, dataset).tolist()
-    means = {key: float(np.mean(values)) for key, values in found.items()}
-    if not means["data"] < LARGEST_USEFUL_RESIDUAL:
+        (of_prediction, _), (of_data, sizes) = residuals(family, predicted), residuals(family, true)
+        found.append(np.linalg.norm([of_prediction, of_data, of_prediction - of_data], axis=2) / (sizes + 1e-300))
+    medians = dict(zip(("prediction", "data", "excess"), np.median(np.hstack(found), axis=1).tolist(), strict=True))
+    if not medians["data"] < LARGEST_USEFUL_RESIDUAL:
         warn(
-            f"The data's own residual is {terminal.percent(means['data'])}, so the prediction's says little. The "
-            "stored times are too far apart for finite differences, or this is another equation."
+            f"The data's own residual is {terminal.percent(medians['data'])}. It has gaps, its times are too far apart "
+            "for finite differences, or this is another equation."
         )
-    return means
+    return medians
 
 
 def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:

@@ -109,7 +109,7 @@ class Surrogate:
             )
         doubts = Doubts(self._parts.familiarity)
         doubts.add(scored.matched.given, scored.rows)
-        residual = {} if family is None else {"residual": evaluation.residuals(scored, family)}
+        residual = {} if family is None else {"residual": evaluation.residual_summary(scored, family)}
         return evaluation.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": doubts.reported()}
 
     def to_torch(self) -> torch.nn.Module:

@@ -19,8 +19,7 @@ FOLDS, ENOUGH_HELD_OUT = 4, 200
 SOLVED = 1e-5
 # Multiplications. Past this, a baseline is solved on part of the samples until it is known to matter.
 MOST_ROUGH_WORK, FEWEST_ROUGH_SAMPLES = 4e9, 256
-# A network that is this far below a rough baseline after the race will end below the full one.
-CLEAR_LEAD = 0.7
+CLEAR_LEAD = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,8 @@ class ClosedForms:
             shop.report(shop.budget.spent, f"solving {name}")
             started = shop.budget.elapsed
             predictions = self._solution(name, lambda: shop.budget.spent > until)[1]
-            return shop.validation.error(predictions), min(shop.budget.elapsed - started, 2.0)
+            seconds = min(shop.budget.elapsed - started, 2.0) if self._rough_count is None else 0.0
+            return shop.validation.error(predictions), seconds
 
         for name, kind in MODELS.items():
             if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout):
@@ -83,16 +83,17 @@ class ClosedForms:
         self._solved[name] = model, shop.validation.predictions(model)
         return self._solved[name]
 
-    def in_full_if_near(self, name: str, error: float) -> Baseline:
-        """A rough solution is replaced, unless a network's `error` after a few steps is already well below it."""
-        baseline = self.baselines[name]
+    def refine(self, error: float) -> None:
+        """Solve the best in full if it was rough, unless a network's `error` is already far below it."""
+        if (baseline := self.best) is None:
+            return
+        name = baseline.name
 
         def measured() -> float:
             is_near = self._rough_count is not None and error > CLEAR_LEAD * baseline.error
             return self.workshop.validation.error(self._in_full(name)[1]) if is_near else baseline.error
 
         self.baselines[name] = replace(baseline, error=self.workshop.journal.once(f"{name} in full", measured))
-        return self.baselines[name]
 
     @seeded(0)
     def _in_full(self, name: str) -> tuple[ClosedForm, Outputs]:

@@ -13,7 +13,7 @@ from multiop.surrogate.storage import flattened, part_of
 from multiop.terminal import percent
 from multiop.training import following
 from multiop.training.checkpoints import Checkpoints, State
-from multiop.training.closed_forms import Baseline
+from multiop.training.closed_forms import Baseline, ClosedForms
 from multiop.training.loop import Run
 from multiop.training.workshop import Journal, Outcome, Workshop
 
@@ -22,6 +22,8 @@ FIRST_HEAT, LATER_HEAT = 0.02, 0.03
 REFIT_FROM = 0.85
 # After each heat, a network stays in while its error is within this factor of the leader's.
 STAYS_WITHIN = (2.0, 1.3, 1.0)
+# Until this many steps, an error falls about in proportion to them, and is discounted for that.
+STEPS_TO_JUDGE = 100
 RACE_VALUES = 16_000_000
 # A window of a streamed set is kept for this many times what it took to load, or for this range of steps.
 TURN_OVER_LOAD, STEPS_PER_TURN = 8.0, (200, 2000)
@@ -124,7 +126,8 @@ class Contest:
         return winner
 
     def _score(self, number: int) -> float:
-        return self.runs[number].best_error * self.entries[number].handicap
+        run = self.runs[number]
+        return run.best_error * self.entries[number].handicap * min(1.0, (1 + run.steps) / STEPS_TO_JUDGE)
 
     def _heat(self, heat: int) -> None:
         budget, most = self.workshop.budget, max(512, RACE_VALUES // self.workshop.validation.samples.y.shape[1])
@@ -135,11 +138,11 @@ class Contest:
         lead = min(map(self._score, self.runs))
         self.runs = {n: run for n, run in self.runs.items() if self._score(n) <= STAYS_WITHIN[heat] * lead}
 
-    def train(self, number: int, rival: Baseline | None) -> Outcome:
+    def train(self, number: int, rivals: ClosedForms | None) -> Outcome:
         shop = self.workshop
-        start, end = shop.journal.once("annealing", partial(self._annealing, number, rival))
+        start, end = shop.journal.once("annealing", partial(self._annealing, number, rivals.best if rivals else None))
         if shop.everything is not None:
-            return self._train_on_few(number, rival, start, end)
+            return self._train_on_few(number, rivals, start, end)
         run, turn = self.runs[number], 0
         while self._advance(f"turn {turn}", number, partial(self._end_of_turn, end), turn, None, (start, end)) < end:
             turn += 1
@@ -170,10 +173,13 @@ class Contest:
         # A last turn would not be worth its loading if it were short.
         return end if budget.spent + 1.5 * length > end else budget.spent + length
 
-    def _train_on_few(self, number: int, rival: Baseline | None, start: float, end: float) -> Outcome:
+    def _train_on_few(self, number: int, rivals: ClosedForms | None, start: float, end: float) -> Outcome:
         """A small set cannot spare its validation samples: their error is taken early, and then they join in."""
-        shop, run, to_beat = self.workshop, self.runs[number], rival.error if rival else math.inf
+        shop, run = self.workshop, self.runs[number]
         self._advance("first part", number, lambda: start + REFIT_FROM * (end - start), annealing=(start, end))
+        if rivals is not None:
+            rivals.refine(run.best_error)
+        to_beat = rivals.best.error if rivals and rivals.best else math.inf
 
         def decided() -> dict[str, Any]:
             shop.journal.tensors["validated"] = shop.validation.predictions(run.best)

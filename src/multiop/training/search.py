@@ -91,7 +91,8 @@ class Search:
                 "is hopeless", lambda: run.best_error > OUT_OF_REACH * rival.error and run.steps > 100
             ):
                 return closed.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
-            outcome = contest.train(winner, rival := closed.in_full_if_near(rival.name, run.best_error))
+            outcome = contest.train(winner, closed)
+            rival = closed.baselines[rival.name]
             # On few samples a network can lead by chance, so it must lead by about a standard error.
             if rival.error <= outcome.error * (1 + len(shop.validation.samples) ** -0.5):
                 error = percent(finite(outcome.error))

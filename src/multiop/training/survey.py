@@ -55,7 +55,9 @@ class Survey:
             extents = united(extents, scaling.extents(block))
             for _, variable in sorted(block.dataset.variables.items()):
                 values = variable.values.astype(str) if variable.dtype == object else variable.values
-                checksums[number] = zlib.crc32(values.tobytes(), int(checksums[number]))
+                checksums[number] = zlib.crc32(
+                    np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, int(checksums[number])
+                )
             report(rows.stop / len(data), f"{rows.stop:,} of {len(data):,} samples")
         return cls(marks, keys, checksums, extents)
 
