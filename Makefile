@@ -7,7 +7,7 @@ demo: setup
 	$(BIN)/multiop demo
 
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check src tests benchmarks examples

@@ -1,4 +1,4 @@
-"""The five families with default settings: generate, train and score on the test and OOD splits.
+"""The built-in families with default settings: generate, train and score on the test and OOD splits.
 
 python benchmarks/families.py [FAMILY...] [--plain] [--time SECONDS] [--seed S]
 """
@@ -17,7 +17,9 @@ def as_plain_npz(path):
     with xr.open_dataset(path) as dataset:
         np.savez(path.with_suffix(".npz"), **{name: v.values for name, v in dataset.variables.items()})
         param = ["alpha:sample,xa", "--along", "xa=x"] if "xa" in dataset.dims else ["alpha"]
-    flags = ["--input", "u0:sample,x", "--param", *param, "--output", "solution:sample,t,x", "--periodic", "x"]
+        space = dataset.u0.dims[1:]
+    flags = ["--input", f"u0:sample,{','.join(space)}", "--param", *param]
+    flags += ["--output", f"solution:sample,t,{','.join(space)}", *(f"--periodic={dim}" for dim in space)]
     return [path.with_suffix(".npz"), *flags]
 
 
@@ -34,7 +36,7 @@ for family in arguments.families:
     files = {s: WORK / f"{family}-{s}.nc" for s in ("train", "test", "ood")[: 2 + FAMILIES[family].has_ood]}
     made = {s: multiop("generate", family, "--split", s, "-o", f) for s, f in files.items() if not f.exists()}
     data = as_plain_npz(files["train"]) if arguments.plain else [files["train"]]
-    model = WORK / f"{family}.safetensors"
+    model = WORK / f"{family}{'-plain' * arguments.plain}.safetensors"
     trained = multiop("train", *data, "-o", model, "--time", arguments.time, "--seed", arguments.seed)
     errors = [multiop("evaluate", model, file).output["relative_l2"] for file in list(files.values())[1:]]
     training = trained.output["training"]

@@ -9,16 +9,19 @@ import numpy as np
 import torch
 
 from multiop.equations import FAMILIES
-from multiop.equations.equation import Resolution
-from multiop.equations.random_functions import InitialConditions
+from multiop.equations.equation import Equation, Resolution, grid
+from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.random_functions import FINE_POINTS, InitialConditions
 
 SAMPLES = 256
 
 for name, equation in FAMILIES.items():
-    for scaled in (True,) if equation.needs_unit_range else (True, False):
+    if not isinstance(equation, Equation):
+        continue
+    for scaled in (True,) if equation.unscaled_obstacle else (True, False):
         random = np.random.default_rng(0)
         alpha = torch.from_numpy(equation.draw_alpha(random, SAMPLES, ood=equation.has_ood))
-        u0 = InitialConditions.draw(random, SAMPLES).on_fine_grid(slice(None), scaled=scaled)
+        u0 = InitialConditions.draw(random, SAMPLES).at(grid(FINE_POINTS), scaled=scaled)
         amplitudes = u0.abs().amax(dim=1).ceil()
         errors, seconds = [], 0.0
         for amplitude in amplitudes.unique():
@@ -34,3 +37,12 @@ for name, equation in FAMILIES.items():
             f"{name:30}{'scaled' if scaled else 'unscaled':10}mean {error.mean():.4%}  worst {error.max():.3%}"
             f"  {1e3 * seconds / SAMPLES:.2f} ms a solve"
         )
+
+family, random = FAMILIES["navier-stokes"], np.random.default_rng(0)
+u0, viscosity = family.draw_vorticity(random, 16), torch.from_numpy(family.draw_params(random, 16, ood=False)["alpha"])
+start = time.perf_counter()
+stored = torch.stack(list(family.evolve(u0.float(), viscosity)), dim=1)
+seconds, fine = time.perf_counter() - start, PeriodicGrid(family.periods, (128, 128)).interpolated(u0)
+converged = torch.stack(list(family.evolve(fine, viscosity.double())), dim=1)[..., ::2, ::2]
+error = (stored - converged).flatten(1).norm(dim=1) / converged.flatten(1).norm(dim=1)
+print(f"{'navier-stokes':40}mean {error.mean():.4%}  worst {error.max():.3%}  {1e3 * seconds / 16:.0f} ms a solve")

@@ -1,4 +1,5 @@
 import errno
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ import torch
 import multiop
 from multiop.models import MLP, MNO
 from multiop.surrogate import storage
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 class Killed(BaseException):
@@ -145,3 +148,14 @@ def test_after_a_real_kill_the_same_command_resumes(run, tmp_path):
     assert "afresh" in run(*words, "b.safetensors", "--resume").err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.safetensors", "b.safetensors", "data.nc"]
     assert (tmp_path / "a.safetensors").read_bytes() == (tmp_path / "b.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("checkpoints-v*/*.checkpoint")), ids=lambda path: path.name)
+def test_stored_checkpoints_still_resume(path, tmp_path):
+    stored, options = storage.read(path)[1]["checkpoint"], {"width": 8, "depth": 1}
+    data, copy = multiop.read(path.with_name("data.nc")), shutil.copy(path, tmp_path)
+    training = problems.fit(data, "point-mno", 100, options=options, checkpoint=copy, resume=True).describe()[
+        "training"
+    ]
+    curve = stored["runs"]["0"]["curve"]
+    assert training["curve"][: len(curve)] == curve and stored["steps"] < training["steps"] <= 100

@@ -1,0 +1,27 @@
+"""Recover a viscosity from a few noisy values, and then an initial condition by gradient descent."""
+
+import numpy as np
+import torch
+
+import multiop
+from multiop.equations import OwnEquation
+
+heat = OwnEquation("u_t = nu*u_xx", parameters={"nu": [0.002, 0.01]}, initial={"u": "sines"}, points=32, snapshots=8)
+surrogate = multiop.fit(multiop.generate(heat, samples=200), model="kernel")
+true = multiop.generate(heat, split="test", samples=1).dataset
+
+random = np.random.default_rng(0)
+noisy = true.solution + random.normal(0, 0.01, true.solution.shape)
+found = multiop.calibrate(surrogate, {"u0": true.u0, "solution": noisy.where(random.random(noisy.shape) < 0.1)})
+print(f"ν = {found.nu.item():.5f} ± {found.nu_std.item():.5f}, and truly {true.nu.item():.5f}")
+assert abs(found.nu - true.nu) < 4 * found.nu_std
+
+module, target = surrogate.to_torch(), torch.tensor(true.solution.values)
+u0 = torch.zeros(32, requires_grad=True)
+optimiser = torch.optim.Adam([u0], lr=0.05)
+for _ in range(200):
+    optimiser.zero_grad()
+    (module({"u0": u0, "nu": true.nu})["solution"] - target).square().mean().backward()
+    optimiser.step()
+print(f"The initial condition is recovered to {np.abs(u0.detach().numpy() - true.u0.values).max():.0e}.")
+assert np.allclose(u0.detach(), true.u0, atol=0.02)
