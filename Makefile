@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-install setup
+.PHONY: demo test lint docs check-install setup
 
 demo: setup
 	$(BIN)/multiop demo
@@ -14,6 +14,9 @@ lint: setup
 	$(BIN)/ruff format --check src tests benchmarks examples
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build --strict
 
 check-install: setup
 	bash .ci/check-install

@@ -1,10 +1,13 @@
+import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+ROOT = Path(__file__).parents[1]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
 @pytest.mark.filterwarnings("ignore:.*past the last training time")
@@ -14,3 +17,15 @@ def test_it_runs_and_passes_its_own_checks(path, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(path)])
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
+
+
+def test_the_tutorial_runs_as_written(run):
+    page, names = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), {}
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                run(*shlex.split(line)[1:])
+    assert Path("ring.onnx").exists() and Path("report.html").exists()

@@ -206,3 +206,12 @@ def test_three_samples_train_and_two_do_not():
     assert np.isfinite(training_of(problems.fit(problems.advection(3), steps=20))["validation_error"])
     with pytest.raises(multiop.MultiopError, match="at least 3 samples"):
         problems.fit(problems.advection(2))
+
+
+@pytest.mark.parametrize("make", [problems.advection, problems.ragged])
+def test_preferring_speed_leaves_out_the_dear_models(make):
+    training = problems.fit(make(), prefer="speed").describe()["training"]
+    tried = {*training["baselines"], *(entry["model"] for entry in training["contenders"])}
+    assert tried <= {"mean", "ridge", "point-ridge", "pod-mno", "local-mno"} and training["steps"]
+    with pytest.raises(multiop.MultiopError, match="Leave out --model"):
+        problems.fit(make(), "mno", prefer="speed")

@@ -21,6 +21,7 @@ MODEL_HELP = (
     "mno-exact, mno-alternative or deep-narrow."
 )
 PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
+PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
 MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
 
 
@@ -43,6 +44,7 @@ def train(
     ] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
+    prefer: Annotated[str, typer.Option(metavar="accuracy|speed", help=PREFER_HELP)] = "accuracy",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help=PRESET_HELP)] = None,
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="A surrogate to train further.")] = None,
     options: Annotated[
@@ -98,6 +100,7 @@ def train(
         surrogate = multiop.fit(
             _announced(_read(data, roles, earlier), memory, is_shared=team.size > 1),
             model=model,
+            prefer=prefer,
             preset=preset,
             init=earlier,
             time=time,

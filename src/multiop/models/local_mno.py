@@ -1,5 +1,6 @@
 import copy
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -19,6 +20,7 @@ from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 WINDOW_COMPONENTS = 96
 OUTPUT_COMPONENTS = 64
 MOST_ROWS_PER_SAMPLE = 128
+QUICK_PATCHES = 4
 POSITION_HARMONICS = 4
 POSITION_SCALE = 0.3
 
@@ -119,6 +121,11 @@ class LocalMNO(Network):
             Proposal(f"an input's influence reaches about {radius} points", {"radius": radius}),
             everything,
         ]
+
+    @classmethod
+    def quick_proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        sizes = {"patch": math.ceil(GridView(layout).shape[0] / QUICK_PATCHES), "heads": 2, "depth": 3}
+        return [replace(proposal, options=proposal.options | sizes) for proposal in cls.proposals(layout, samples)]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:

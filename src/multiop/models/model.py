@@ -16,6 +16,7 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=64)]
 Count = Annotated[int, Field(ge=0)]
 Loss = Literal["relative-l2", "mse"]
+Preference = Literal["accuracy", "speed"]
 Optimizer = Literal["soap", "adamw"]
 
 
@@ -109,6 +110,8 @@ class ClosedForm(Model):
     """A model that needs no training loop."""
 
     dtype = torch.float64
+    is_quick: ClassVar[bool] = False
+    """Whether it may be chosen for users who prefer speed."""
 
     @classmethod
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
@@ -142,6 +145,11 @@ class Network(Model):
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         raise NotImplementedError
+
+    @classmethod
+    def quick_proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        """For users who prefer speed: those whose predictions cost about as little as `pod-mno`'s."""
+        return []
 
     def recipe(self, sample_count: int) -> Recipe:
         raise NotImplementedError

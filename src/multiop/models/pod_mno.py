@@ -57,6 +57,8 @@ class PodMNO(Network):
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         return [Proposal("all samples share their output points", handicap=1.2)]
 
+    quick_proposals = proposals
+
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
         chosen, described = PodOptions(**options), layout.description

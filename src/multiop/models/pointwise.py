@@ -118,6 +118,7 @@ class PointRidge(PointwiseClosedForm):
     """G[α][u](x) = A u + B α + C x + c: the linear baseline where each sample has its own points."""
 
     Inner, Settings = Ridge, Ridge.Settings
+    is_quick = True
 
 
 class PointKernel(PointwiseClosedForm):
@@ -137,6 +138,8 @@ class PointMNO(Pointwise, Network):
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         return [Proposal(OWN_POINTS)]
+
+    quick_proposals = proposals
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:

@@ -28,6 +28,7 @@ class Ridge(ClosedForm):
     """
 
     Settings = RidgeSettings
+    is_quick = True
     centre: Tensor
     left: Tensor
     right: Tensor

@@ -23,6 +23,7 @@ class Choice:
     module: nn.Module | None = None
     """The user's own."""
     trained: Network | None = None
+    prefers_speed: bool = False
 
 
 def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: Layout, init: object = None) -> Choice:

@@ -33,8 +33,8 @@ class Baseline:
 class ClosedForms:
     """A checkpoint holds their errors alone. A model that is needed after resuming is solved again."""
 
-    def __init__(self, workshop: Workshop) -> None:
-        self.workshop = workshop
+    def __init__(self, workshop: Workshop, prefers_speed: bool) -> None:
+        self.workshop, self.prefers_speed = workshop, prefers_speed
         self.baselines: dict[str, Baseline] = {}
         self._solved: dict[str, tuple[ClosedForm, Outputs]] = {}
         self._full: set[str] = set()
@@ -51,7 +51,7 @@ class ClosedForms:
             return shop.validation.error(predictions), seconds
 
         for name, kind in MODELS.items():
-            if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout):
+            if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout) and kind.is_quick >= self.prefers_speed:
                 self.baselines[name] = Baseline(name, *shop.journal.once(name, partial(measured, name)))
 
     @property

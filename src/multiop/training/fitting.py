@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from multiop.data.roles import Roles
 from multiop.data.streamed_data import StreamedData
 from multiop.devices import checked_device
 from multiop.errors import MultiopError, warn
-from multiop.models.model import Loss, Optimizer
+from multiop.models.model import Loss, Optimizer, Preference
 from multiop.models.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.surrogate import storage
 from multiop.surrogate.familiarity import Familiarity
@@ -43,6 +44,7 @@ def fit(
     data: OperatorData,
     *,
     model: str | torch.nn.Module = "auto",
+    prefer: str = "accuracy",
     preset: str | None = None,
     init: Surrogate | None = None,
     time: float | None = None,
@@ -69,7 +71,8 @@ def fit(
     nothing is left to gain. With `steps` instead, no decision reads the clock, so the same seed, threads,
     device and versions give the same weights. `holdout` is a fraction of the samples that no choice sees,
     which `evaluate` scores when given the same data. `options` sets the sizes of a named model. Ctrl-C
-    ends the training early, and the best model so far is returned.
+    ends the training early, and the best model so far is returned. With `prefer="speed"`, `auto` chooses among
+    the models that are cheapest to predict with.
 
     A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
     be your own module with `forward(u, alpha, x)`; a copy of it is trained. `init` is a surrogate whose
@@ -102,6 +105,10 @@ def fit(
         data = data.loaded()
     layout, earlier = layout_of(data), init._parts if isinstance(init, Surrogate) else None
     choice, where = chosen(model, preset, options or {}, layout, init), checked_device(team.device(device))
+    if arguments.one_of("preference", prefer, Preference) == "speed":
+        if choice.name != "auto":
+            raise MultiopError("--prefer speed tells `auto` what to choose. Leave out --model, --preset and --init.")
+        choice = replace(choice, prefers_speed=True)
     layout = layout if choice.trained is None else choice.trained.layout
     changes = {name: value for name, value in recipe.items() if value is not None}
     if preset is not None:
@@ -109,6 +116,7 @@ def fit(
     budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
     settings = {
         "model": choice.name,
+        "prefer": prefer,
         "preset": preset,
         "time": budget.seconds,
         "steps": steps,

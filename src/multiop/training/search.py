@@ -36,7 +36,8 @@ ASKED = "it was asked for"
 class Search:
     def __init__(self, workshop: Workshop, choice: Choice, changes: dict[str, Any], checkpoints: Checkpoints) -> None:
         self.workshop, self.choice, self.recipe_changes = workshop, choice, changes
-        self.closed_forms, self.contest = ClosedForms(workshop), Contest(workshop, checkpoints, self._recipe)
+        self.closed_forms = ClosedForms(workshop, choice.prefers_speed)
+        self.contest = Contest(workshop, checkpoints, self._recipe)
 
     def resume(self, state: State) -> None:
         self.contest.restore(state, self._rebuilt)
@@ -102,7 +103,8 @@ class Search:
     def _enter_all(self) -> None:
         for name, kind in MODELS.items():
             if issubclass(kind, Network) and not kind.obstacle(self.workshop.layout):
-                for proposal in kind.proposals(self.workshop.layout, self.workshop.training):
+                propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
+                for proposal in propose(self.workshop.layout, self.workshop.training):
                     self._enter(name, kind, proposal)
 
     def _enter(self, name: str, kind: type[Network], proposal: Proposal) -> None:

@@ -1,0 +1,111 @@
+"""One timed run of a peer or of multiop, in a process of its own. peers.py calls it with the run as JSON."""
+
+import json
+import sys
+import time
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from commands import WORK
+from peer_models import PEERS, SteppingFno
+
+import multiop
+
+VALIDATION_SHARE, MOST_VALIDATION, WATCHED_VALUES, CHECKS = 0.1, 1024, 200_000, 8
+WARM_UP_STEPS, ROLLOUTS_FROM, ROLLOUT = 30, 0.7, 3
+
+
+def errors(predicted, true):
+    return (predicted - true).flatten(1).norm(dim=1) / (true.flatten(1).norm(dim=1) + 1e-5)
+
+
+def tensors(data):
+    return [torch.from_numpy(data.dataset[name].values) for name in ("u0", "alpha", "solution")]
+
+
+@torch.no_grad()
+def error_on(predict, u0, alpha, solution):
+    batches = zip(*(part.split(64) for part in (u0, alpha, solution)), strict=True)
+    return float(torch.cat([errors(predict(u, a), y) for u, a, y in batches]).mean())
+
+
+@torch.no_grad()
+def milliseconds(predict, u0, alpha):
+    """For one sample, in the batch size that suits the model best."""
+    costs = []
+    for size in (8, 32, 128, 512)[: 2 if u0.ndim > 2 else 4]:
+        for _ in range(4):
+            started = time.perf_counter()
+            predict(u0[:size], alpha[:size])
+            costs.append(1e3 * (time.perf_counter() - started) / size)
+    return min(costs)
+
+
+def trained_peer(data, name, seconds, rate, batch, **sizes):
+    """Adam with a short warm-up and linear decay, on the relative L2 error. Watching it costs none of its time."""
+    (u0, alpha, solution), dataset = tensors(data), data.dataset
+    held = min(MOST_VALIDATION, int(VALIDATION_SHARE * len(u0)))
+    shapes = SimpleNamespace(
+        grid=u0.shape[1:], alpha=alpha.shape[1], times=dataset.t.values, alpha_is_medium="xa" in dataset.dims
+    )
+    model = PEERS[name](shapes, **sizes)
+    optimiser, steps, curve = torch.optim.Adam(model.parameters()), 0, []
+    started = time.monotonic()
+    (y_spread, y_mean), (a_spread, a_mean) = torch.std_mean(solution[:256]), torch.std_mean(alpha, dim=0)
+    # A state that is stepped must be scaled as the outputs are.
+    u_spread, u_mean = (y_spread, y_mean) if isinstance(model, SteppingFno) else torch.std_mean(u0)
+
+    def predict(u, a, *rollout):
+        given = (u - u_mean) / u_spread, (a - a_mean) / a_spread
+        return (model.rollout(*given, *rollout) if rollout else model(*given)) * y_spread + y_mean
+
+    watched = slice(max(16, WATCHED_VALUES // solution[0].numel()))
+    while (spent := (time.monotonic() - started) / seconds) < 1:
+        rows = torch.randint(held, len(u0), (batch,))
+        if isinstance(model, SteppingFno):
+            length, path = ROLLOUT if spent > ROLLOUTS_FROM else 1, torch.cat([u0[rows, None], solution[rows]], dim=1)
+            times = torch.randint(path.shape[1] - length, (batch, 1)) + torch.arange(length + 1)
+            states = path[torch.arange(batch)[:, None], times]
+            loss = errors(predict(states[:, 0], alpha[rows], length), states[:, 1:]).mean()
+        else:
+            loss = errors(predict(u0[rows], alpha[rows]), solution[rows]).mean()
+        steps += 1
+        optimiser.param_groups[0]["lr"] = rate * (1 - spent) * min(1, steps / WARM_UP_STEPS)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        if spent > (len(curve) + 1) / CHECKS:
+            paused = time.monotonic()
+            curve.append((spent * seconds, error_on(predict, u0[watched], alpha[watched], solution[watched])))
+            started += time.monotonic() - paused
+    validation = error_on(predict, u0[:held], alpha[:held], solution[:held])
+    parameters = sum(p.numel() * (1 + p.is_complex()) for p in model.parameters())
+    return predict, {"validation": validation, "steps": steps, "parameters": parameters, "curve": curve}
+
+
+def trained_multiop(data, seconds, seed, **settings):
+    surrogate = multiop.fit(data, time=seconds, seed=seed, progress=False, **settings)
+    facts, module = surrogate.describe(), surrogate.to_torch()
+    training = facts["training"]
+    found = {"validation": training["validation_error"], "steps": training["steps"], "parameters": facts["parameters"]}
+    return lambda u, a: module({"u0": u, "alpha": a})["solution"], found | {"model": facts["model"]}
+
+
+def main(family, contender, seconds, seed, settings, scored):
+    warnings.simplefilter("ignore")
+    torch.manual_seed(seed)
+    data = multiop.read(WORK / f"{family}-train.nc")
+    if contender in PEERS:
+        predict, found = trained_peer(data, contender, seconds, **settings)
+    else:
+        predict, found = trained_multiop(data, seconds, seed, **settings)
+    found["milliseconds"] = milliseconds(predict, *tensors(data)[:2])
+    for split in ("test", "ood") if scored else ():
+        if (path := WORK / f"{family}-{split}.nc").exists():
+            found[split] = error_on(predict, *tensors(multiop.read(path)))
+    print(json.dumps(found | {"validation": float(np.nan_to_num(found["validation"], nan=1e9))}))
+
+
+main(**json.loads(sys.argv[1]))
