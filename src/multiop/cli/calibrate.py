@@ -6,10 +6,11 @@ import typer
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, Words
+from multiop.errors import MultiopError
 from multiop.terminal import numbers, percent
 
 RECOVER_HELP = "A parameter to recover although the file has it."
-NOISE_HELP = "The standard deviation of the observations. By default it is estimated from the misfit."
+NOISE_HELP = "The standard deviation of the observations, or of one output. By default it is estimated from the misfit."
 
 
 def calibrate(
@@ -17,21 +18,23 @@ def calibrate(
     observations: Annotated[list[Path], typer.Argument(metavar="OBSERVATIONS...", help="Inputs and outputs.")],
     save: Annotated[Path, common.destination("The .nc, .npz, .csv or .mat file to write.")],
     recover: Annotated[Words, common.repeatable("--recover", "NAME", RECOVER_HELP)] = None,
-    noise: Annotated[float | None, typer.Option(metavar="STD", help=NOISE_HELP)] = None,
+    noise: Annotated[Words, common.repeatable("--noise", "[NAME=]STD", NOISE_HELP)] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Recover the parameters that the observations lack."""
     import numpy as np
 
-    from multiop.analysis.calibration import DEVIATION, MISFIT, POOR
+    from multiop.analysis.inverse_problem import DEVIATION, MISFIT, POOR
     from multiop.data.formats import check_output, write_file
     from multiop.surrogate.scaling import LISTED_ENTRIES
 
     check_output(save)
     common.check_is_no_source(save, [model, *observations])
     surrogate = multiop.load(model)
-    found = multiop.calibrate(surrogate, observations, recover=recover or (), noise=noise, device=device, progress=True)
+    found = multiop.calibrate(
+        surrogate, observations, recover=recover or (), noise=_noise(noise), device=device, progress=True
+    )
     write_file(found, save)
 
     count, misfit, rows = found.sizes["sample"], float(found[MISFIT].median()), list[dict[str, Any]]()
@@ -64,3 +67,12 @@ def calibrate(
         ],
     )
     common.show(f"The median misfit of {count:,} sample(s) is {percent(misfit)}.", f"Wrote {save}")
+
+
+def _noise(texts: Words) -> float | dict[str, float] | None:
+    try:
+        if texts and len(texts) == 1 and "=" not in texts[0]:
+            return float(texts[0])
+        return {name: float(value) for name, _, value in (text.rpartition("=") for text in texts or ())}
+    except ValueError as error:
+        raise MultiopError("--noise takes a number, or NAME=NUMBER for each output, as in --noise T=0.1.") from error

@@ -19,6 +19,8 @@ def export(
     sides = (("input", facts["inputs"]), ("output", facts["outputs"]))
     rows = [(side, name, f"({', '.join(map(str, shape))})") for side, of in sides for name, shape in of.items()]
     common.show_table(["float32", "name", "shape"], rows)
+    for name, labels in facts["labels"].items():
+        common.show(f"Give '{name}' as a number: " + ", ".join(f"{n} for '{label}'" for n, label in enumerate(labels)))
     if surrogate.describe()["embeds_training_data"]:
         common.show(common.EMBEDS_TRAINING_DATA)
     common.show(f"Wrote {save}. In ONNX Runtime it differs from `predict` by {facts['difference']:.0e}.")

@@ -42,12 +42,22 @@ def observations_in(layout: Layout, contents: Contents) -> Observations:
         )
     probes = _probes(layout, contents, outputs[0])
     if probes is None:
-        single = {v.name: _as_one_sample(contents[v.name]) for v in outputs if _is_one_sample(contents[v.name], v)}
+        for output in outputs:
+            contents = _with_scalar_axes(layout, contents, output)
+        own_points = [
+            coord for coord in layout.description.coords if coord.per_sample and coord.name in contents.arrays
+        ]
+        single = {
+            v.name: _as_one_sample(contents[v.name])
+            for v in (*outputs, *own_points)
+            if _is_one_sample(contents[v.name], v)
+        }
         matched = match(layout, contents.adding(single), with_outputs=True, outputs=outputs)
         values = {v.name: matched.data.dataset[v.name].values.reshape(len(matched.data), -1) for v in outputs}
         return Observations(matched.given, values, matched.query)
 
     query = query_from(layout, Contents(probes))
+    query.warn_outside()
     rest = replace(contents, arrays={name: array for name, array in contents.arrays.items() if name not in probes})
     given = match(layout, rest, with_outputs=False).given
     values = {output.name: _at_probes(contents, output, query) for output in outputs}
@@ -88,6 +98,8 @@ def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, A
     names = [*_axis_names(layout, output), *(coord.name for coord in layout.mesh_of(output))]
     if len(names) < 2 or layout.is_ragged or any(name not in contents.arrays for name in names):
         return None
+    if any(not contents[name].shape for name in names):
+        return None
     arrays, measured = {name: contents[name].squeezed(1) for name in names}, contents[output.name]
     shapes, dims = (
         {getattr(array, part)[:1] for array in arrays.values() if getattr(array, part)} for part in ("shape", "dims")
@@ -113,6 +125,17 @@ def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray
     values = values.reshape(-1, math.prod(sizes.values()))
     check_finite(output.name, values)
     return values
+
+
+def _with_scalar_axes(layout: Layout, contents: Contents, output: Variable) -> Contents:
+    """One time, as `isel(t=-1)` leaves it, is an axis of length 1."""
+    for place, dim in enumerate(output.dims):
+        name, array = layout.description.gridded.get(dim, ""), contents[output.name]
+        if name in contents.arrays and not contents[name].shape:
+            axis = 0 if array.dims else place - len(output.dims)
+            wider = Array.of(np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims), array.units)
+            contents = contents.adding({output.name: wider, name: Array.of(contents.load(name)[None], (dim,))})
+    return contents
 
 
 def _is_one_sample(array: Array, output: Variable) -> bool:

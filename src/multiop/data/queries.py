@@ -97,13 +97,19 @@ class Query:
                     f"outside the training range of {lowest:g} to {highest:g}. Do not trust the answers there."
                 )
         for coord in [coord for coord in self.layout.description.coords if coord.name in self.values]:
-            lowest, highest = np.transpose(coord.bounds)
-            margin, values = 0.02 * (highest - lowest).max(), self.values[coord.name]
-            if (outside := ((values < lowest - margin) | (values > highest + margin)).any(axis=1)).any():
+            values = self.values[coord.name]
+            if (outside := beyond_bounds(coord, values)).any():
                 warn(
                     f"{outside.sum()} of {len(values)} points of '{coord.name}' lie outside the range of the "
                     "training points. Do not trust the answers there."
                 )
+
+
+def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
+    """For each row of components."""
+    lowest, highest = np.transpose(coord.bounds)
+    margin = 0.02 * (highest - lowest).max()
+    return ((points < lowest - margin) | (points > highest + margin)).any(axis=-1)
 
 
 def query_from(layout: Layout, at: Any) -> Query:
@@ -180,5 +186,4 @@ def _checked(query: Query, mesh: Mapping[str, Variable]) -> Query:
     for name in set(mesh) & set(query.values):
         if mesh[name].log:
             check_positive(name, query.values[name])
-    query.warn_outside()
     return query

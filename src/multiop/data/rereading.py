@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from multiop.data.as_trained import dims_for
 from multiop.data.contents import Contents
+from multiop.data.description import SAMPLE
 from multiop.data.gathering import Gathering, Paths, bundles_of, job_for, opened
 from multiop.data.layout import Layout
 from multiop.data.recipe import Recipe
@@ -46,6 +47,5 @@ def _for_what_is_there(recipe: Recipe, contents: Contents) -> Recipe:
     roles = recipe.roles.rewritten(lambda spec: spec if split_spec(spec, present)[0] in present else None)
     group = roles.group if roles.group in (*present, *recipe.sample_dims) else None
     found = recipe.changed(roles=roles.model_copy(update={"group": group}))
-    return found.changed(
-        sample_id=recipe.sample_id if recipe.sample_id in present and is_by_rows(contents, found) else None
-    )
+    sample_id = next((name for name in (recipe.sample_id, SAMPLE) if name in present), None)
+    return found.changed(sample_id=sample_id if is_by_rows(contents, found) else None)

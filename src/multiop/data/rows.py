@@ -75,6 +75,9 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     tags = [name for name in fixed if columns[name].ndim == 1]
     if recipe.sample_id is not None and recipe.sample_id != SAMPLE:
         arrays[recipe.sample_id], tags = Array.of(keys[0][firsts].ravel(), (SAMPLE,)), [recipe.sample_id]
+    elif recipe.sample_id is not None and not np.array_equal(keys[0][firsts], np.arange(len(firsts))):
+        # Results number their samples from 0 under that name.
+        arrays["sample_id"], tags = Array.of(keys[0][firsts].ravel(), (SAMPLE,)), ["sample_id", *tags]
 
     where = np.column_stack([columns[name] for name in roles.coords])
     points, slots = np.unique(where, axis=0, return_inverse=True)
@@ -83,7 +86,8 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     if has_repeats and recipe.sample_id is None and (set(varying) & set(roles.inputs) or own_points is False):
         raise MultiopError(
             f"Rows of {contents.origin} with equal parameters repeat the same {listing(roles.coords)}, so they are "
-            "several samples. Name the column that tells them apart, with --sample-id."
+            "several samples. Name the column that tells them apart with --sample-id, or for a trained model call it "
+            "'sample'. Average repeated readings of one sample."
         )
     if own_points is None:
         own_points = has_repeats or len(points) * len(firsts) > MOST_GAPS * len(samples)

@@ -11,7 +11,7 @@ from multiop.data.contents import Contents
 from multiop.data.description import SAMPLE
 from multiop.data.matching import Matched, match, warn_of_unused_points
 from multiop.data.queries import Query
-from multiop.surrogate import labelling, rollouts
+from multiop.surrogate import labelling
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.prediction import Predictor
 
@@ -54,11 +54,9 @@ class Answering:
             max(1, VALUES_PER_PART // labelling.values_per_sample(self.predictor, matched.query)),
         )
         for start in range(0, len(matched.data), step):
-            rows, first_sample = slice(start, start + step), self.doubts.count
+            rows = slice(start, start + step)
             given = {name: values[rows] for name, values in matched.given.items()}
             is_unfamiliar, part = self.doubts.add(given), labelling.labelled(predictor, given, matched.query)
-            if predictor.model.time_dim is not None:
-                rollouts.check_bounded(part, predictor.scaling, predictor.model.time_dim, first_sample)
             if predictor.interval and UNFAMILIAR not in part.variables:
                 part.coords[UNFAMILIAR] = SAMPLE, is_unfamiliar
             yield labelling.tagged(part, tags, rows)

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from multiop.data.description import Variable
 from multiop.data.own_spaces import label_of
+from multiop.data.values import as_text
 from multiop.errors import MultiopError, listing
 from multiop.models.model import Model
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.smooth_interpolation import carried
 
 
+def _one_hot(places: Tensor, count: int) -> Tensor:
+    return places.reshape(-1, 1) == torch.arange(count, dtype=places.dtype, device=places.device)
+
+
 class Differentiable(nn.Module):
-    """The weights are frozen. Tensors must be on the training sensors, and a label is its text or its number."""
+    """The weights are frozen. Tensors are on the training sensors, and a label is itself, or as a tensor its place."""
 
     def __init__(self, model: Model, scaling: Scaling) -> None:
         super().__init__()
@@ -49,7 +53,7 @@ class Differentiable(nn.Module):
 
         answers = {}
         for number, (output, part) in enumerate(zip(described.outputs, scaled.split(sizes, dim=1), strict=True)):
-            answer = self.scaling.of[output.name].decode(part)
+            answer = self.scaling.of[output.name].levels(part)
             if points:
                 answer = answer.masked_fill(points[number].isnan().any(dim=-1), torch.nan)
                 shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output))
@@ -58,6 +62,11 @@ class Differentiable(nn.Module):
                 absent = self._absent(output, values, label)
                 answer = answer.masked_fill(absent, torch.nan).reshape(count, *output.shape)
                 answer = answer if at is None else carried(self.layout, output, answer, at, values)
+            answer = answer.nan_to_num().exp().where(~answer.isnan(), torch.nan) if output.log else answer
+            for name, categories in ((v.name, v.categories) for v in described.params if v.categories):
+                # An exported graph cannot raise an error.
+                is_known = _one_hot(values[name], len(categories)).any(dim=1)
+                answer = answer.where(is_known.reshape(-1, *[1] * (answer.ndim - 1)), torch.nan)
             answers[output.name] = answer.to(scaled.dtype)
         return answers
 
@@ -73,7 +82,7 @@ class Differentiable(nn.Module):
         for variable in variables:
             value = given[variable.name]
             if variable.categories and not isinstance(value, Tensor):
-                value = self.scaling.of[variable.name].as_tensor(np.asarray(value, dtype=str)).argmax(dim=1)
+                value = self.scaling.of[variable.name].as_tensor(as_text(np.asarray(value))).argmax(dim=1)
             value = (
                 (value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))).to(self._device).double()
             )
@@ -85,6 +94,14 @@ class Differentiable(nn.Module):
                 raise MultiopError(
                     f"'{variable.name}' has the shape {tuple(value.shape)}, but the module takes "
                     f"({', '.join(['sample', *map(str, variable.shape)])}), with or without the sample axis."
+                )
+            if (
+                variable.categories
+                and not torch.compiler.is_exporting()
+                and not _one_hot(value, len(variable.categories)).any(dim=1).all()
+            ):
+                raise MultiopError(
+                    f"As a tensor, '{variable.name}' is a place from 0 among {listing(variable.categories)}."
                 )
             values[variable.name] = value
         if torch.compiler.is_exporting():
@@ -98,7 +115,7 @@ class Differentiable(nn.Module):
         scaling = self.scaling.of[variable.name]
         if scaling.known is None or label is None:
             return scaling.lowest.isnan()
-        return ~scaling.known[values[label.name].reshape(-1).long()]
+        return ~scaling.known[_one_hot(values[label.name], len(scaling.known)).int().argmax(dim=1)]
 
     def _scaled(self, variables: tuple[Variable, ...], values: Mapping[str, Tensor], label: Variable | None) -> Tensor:
         first = next(iter(values.values()))
@@ -106,7 +123,7 @@ class Differentiable(nn.Module):
         for variable in variables:
             flat, scaling = values[variable.name].reshape(-1, variable.size), self.scaling.of[variable.name]
             if variable.categories:
-                parts.append(functional.one_hot(flat[:, 0].long(), len(variable.categories)).double())
+                parts.append(_one_hot(flat, len(variable.categories)).double())
             else:
                 absent = self._absent(variable, values, label)
                 parts.append(scaling.encode(flat.masked_fill(absent, 1.0)).masked_fill(absent, 0.0))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from multiop.data.description import Variable
 from multiop.data.layout import columns
+from multiop.data.queries import beyond_bounds
 from multiop.errors import warn
 from multiop.models.bases import Components, principal_components
 from multiop.models.samples import Inputs, Params, Samples
@@ -43,6 +44,10 @@ class Familiarity:
         number = self.variables.index(variable)
         return Components(*(self.tensors[f"{number}.{part}"].double() for part in ("mean", "modes", "deviations")))
 
+    def remainder(self, variable: Variable) -> Tensor:
+        """The variance of each scaled entry beyond the components."""
+        return self.tensors[f"{self.variables.index(variable)}.remainder"].double()
+
     def _each(self, u: Inputs, alpha: Params) -> Iterator[tuple[int, Variable, Tensor]]:
         at, both = columns(self.scaling.layout.description.with_role("input", "param")), torch.cat([u, alpha], dim=1)
         return ((number, v, both[:, at[v.name]].cpu().double()) for number, v in enumerate(self.variables))
@@ -53,7 +58,7 @@ class Familiarity:
         found = cls(scaling, dict(earlier.tensors) if earlier else {})
         some = samples[: max(64, min(MOST_SAMPLES, MOST_VALUES // (samples.u.shape[1] + samples.alpha.shape[1])))]
         for number, variable, values in found._each(some.u, some.alpha):
-            levels, half = found._levels(variable, values), len(values) // 2
+            levels, half = scaling.of[variable.name].levels(values), len(values) // 2
             if not found.is_function(variable):
                 # Uniform draws leave a gap of about 1/n at each end, which a new draw may fall into.
                 draws = len(values.unique(dim=0)) * count / len(values)
@@ -65,15 +70,12 @@ class Familiarity:
             if earlier is None:
                 components = principal_components(values[:half], MOST_COMPONENTS, floor=WEAKEST_COMPONENT)
                 found.tensors.update({f"{number}.{part}": tensor.float() for part, tensor in vars(components).items()})
+            centred, modes = values[half:] - found.components(variable).mean, found.components(variable).modes
+            found.tensors[f"{number}.remainder"] = (centred - centred @ modes @ modes.T).square().mean(dim=0).float()
             held_out = found._scores(variable, values[half:])
             limits = held_out.quantile(1 - FALSE_ALARMS, dim=0) * (1.1 + 3 / len(held_out) ** 0.5)
             found.tensors[f"{number}.limits"] = limits.maximum(found.tensors.get(f"{number}.limits", limits))
         return found
-
-    def _levels(self, variable: Variable, scaled: Tensor) -> Tensor:
-        """Physical values, or their logarithms."""
-        scaling = self.scaling.of[variable.name]
-        return scaled * scaling.scale + scaling.centre
 
     def _scores(self, variable: Variable, values: Tensor) -> Tensor:
         """For each of the `CAUSES`: the size within the components, and the distance from them."""
@@ -98,7 +100,11 @@ class Familiarity:
     def doubts(self, u: Inputs, alpha: Params) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
         """A variable, what is wrong with it, in which samples, and the value of each."""
         for number, variable, values in self._each(u, alpha):
-            scaling, levels, name = self.scaling.of[variable.name], self._levels(variable, values), variable.name
+            scaling, levels, name = (
+                self.scaling.of[variable.name],
+                self.scaling.of[variable.name].levels(values),
+                variable.name,
+            )
             is_function = self.is_function(variable)
             ends = torch.stack([scaling.lowest, scaling.highest])
             if is_function:
@@ -136,14 +142,21 @@ class Doubts:
         flagged = np.zeros(count, dtype=bool)
         step = math.ceil(VALUES_PER_CHUNK / sum(values[0].size for values in given.values()))
         for start in range(0, count, step):
-            sides = scaling.given({name: values[start : start + step] for name, values in given.items()})
-            for name, cause, flags, values in self.familiarity.doubts(*sides):
+            some = {name: values[start : start + step] for name, values in given.items()}
+            for name, cause, flags, values in (*self.familiarity.doubts(*scaling.given(some)), *self._far_points(some)):
                 if len(rows := start + np.flatnonzero(flags.numpy())):
                     flagged[rows] = True
                     self._samples.setdefault((name, cause), []).append(numbers[rows])
                     if values is not None:
                         self._examples.setdefault(cause, float(values[flags][0]))
         return flagged
+
+    def _far_points(self, given: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, Tensor, None]]:
+        for coord in self.familiarity.scaling.layout.description.coords:
+            if coord.name in given:
+                points = given[coord.name].reshape(len(given[coord.name]), -1, len(coord.bounds))
+                cause = f"Points of '{coord.name}' lie outside the range of the training points"
+                yield coord.name, cause, torch.from_numpy(beyond_bounds(coord, points).any(axis=1)), None
 
     def reported(self) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = [

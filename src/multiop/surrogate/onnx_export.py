@@ -57,14 +57,17 @@ def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict
     found = session.run(None, {variable.name: values.numpy() for variable, values in zip(inputs, probe, strict=True)})
     difference = max(
         float(np.linalg.norm(np.nan_to_num(own - true.numpy())) / (true.nan_to_num().norm() + 1e-30))
+        if np.array_equal(np.isnan(own), true.isnan())
+        else np.inf
         for own, true in zip(found, graph(*probe), strict=True)
     )
     if difference > TOLERANCE:
         warn(f"On typical inputs ONNX Runtime differs from `predict` by {difference:.1e}, which is more than rounding.")
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+    labels = {variable.name: list(variable.categories) for variable in inputs if variable.categories}
     shapes = [{v.name: [SAMPLE, *v.shape] for v in side} for side in (inputs, outputs)]
-    return {"path": str(path), "inputs": shapes[0], "outputs": shapes[1], "difference": difference}
+    return {"path": str(path), "inputs": shapes[0], "outputs": shapes[1], "labels": labels, "difference": difference}
 
 
 def _traced(graph: _Graph, example: list[Tensor]) -> bytes:
@@ -113,12 +116,13 @@ def _traced(graph: _Graph, example: list[Tensor]) -> bytes:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)
 
 
 def _typical(variable: Variable, module: Differentiable, familiarity: Familiarity) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +41,7 @@ class Predictor:
         self.layout, self.scaling, self.device, self.interval = model.layout, scaling, checked_device(device), interval
         self.model = model if self.device.type == "cpu" else copy.deepcopy(model).to(self.device)
         self.suffixes = ("", LOWER, UPPER) if interval else ("",)
+        self.guard: Callable[[Outputs], None] | None = None
 
     @torch.no_grad()
     def batches(self, given: Arrays, query: Query) -> Iterator[tuple[slice, Arrays]]:
@@ -63,7 +64,7 @@ class Predictor:
                         values[outside.reshape(values.shape)] = np.nan
                 if self.interval and query.values:
                     # A polynomial may overshoot where the width changes quickly.
-                    own[1][...], own[2][...] = own[0] - np.abs(own[0] - own[1]), own[0] + np.abs(own[2] - own[0])
+                    own[1][...], own[2][...] = np.minimum(own[1], own[2]), np.maximum(own[1], own[2])
             yield rows, answers
 
     def _scaled(self, arrays: Arrays, points: Points | None = None) -> dict[str, Outputs]:
@@ -73,7 +74,8 @@ class Predictor:
         batches = zip(
             *(side.to(self.device, model.dtype).split(batch_size(model, self.device)) for side in sides), strict=True
         )
-        scaled = _finite(torch.cat([model(u, alpha, at) for u, alpha in batches]).cpu())
+        scaled = torch.cat([model(u, alpha, at) for u, alpha in batches]).cpu()
+        (self.guard or _warn_of_overflow)(scaled)
         if self.interval is None:
             return {"": scaled}
         band, level = self.interval
@@ -102,7 +104,7 @@ class Predictor:
         answers = {}
         for suffix, scaled in self._scaled(arrays).items():
             for output, part in zip(outputs, scaled.split([output.size for output in outputs], dim=1), strict=True):
-                values = self.scaling.of[output.name].decode(part).masked_fill_(absent[output.name], np.nan).numpy()
+                values = self.scaling.of[output.name].levels(part).masked_fill_(absent[output.name], np.nan).numpy()
                 values = values.reshape(len(values), *output.shape)
                 if meshes and query.values:
                     own = (layout.with_mesh({n: mesh[i] for n, mesh in meshes.items()}) for i in range(len(values)))
@@ -112,7 +114,7 @@ class Predictor:
                     values = carried_from_own_points(query, output, values, absent[output.name].numpy())
                 else:
                     values = query.carry(output, values)
-                answers[output.name + suffix] = values
+                answers[output.name + suffix] = np.exp(values) if output.log else values
         return answers
 
 
@@ -128,7 +130,6 @@ def _check_nodes_correspond(layout: Layout, meshes: Arrays) -> None:
             )
 
 
-def _finite(scaled: Tensor) -> Tensor:
+def _warn_of_overflow(scaled: Tensor) -> None:
     if not scaled.isfinite().all():
         warn("Some predictions overflowed, and are not numbers. Their inputs lie far outside the training range.")
-    return scaled

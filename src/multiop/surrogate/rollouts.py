@@ -1,16 +1,17 @@
 """A stepping model beyond its last training time."""
 
+import functools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-import xarray as xr
 
-from multiop.data.description import SAMPLE
-from multiop.data.layout import Layout
+from multiop.data.layout import Layout, columns
 from multiop.errors import MultiopError, warn
 from multiop.models import name_of
 from multiop.models.model import Model
+from multiop.models.samples import Outputs
 from multiop.surrogate.scaling import Scaling
 
 MOST_TIMES = 100_000
@@ -49,36 +50,54 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
     with torch.random.fork_rng(devices=[]):
         stepper = type(model)(longer, model.settings)
     stepper.load_state_dict(model.state_dict())
+    return stepper.eval(), _stretched(scaling, longer, dim)
 
-    state = scaling.state_dict()
+
+def _stretched(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
+    """Each later time has the figures of the last one at which that point was not masked."""
+    state, stretched = scaling.state_dict(), Scaling(longer)
+    count = longer.description.sizes[dim]
     for number, of in enumerate(scaling.of.values()):
-        for key in [key for key in ("lowest", "highest", "mean", "known") if dim in of.variable.dims]:
+        for key in ("lowest", "highest", "mean", "known") if dim in of.variable.dims else ():
             if (values := getattr(of, key)) is not None:
-                grid, later = (
-                    values.unflatten(-1, of.variable.shape),
-                    len(of.variable.dims) - of.variable.dims.index(dim),
-                )
-                state[f"variables.{number}.{key}"] = grid.index_select(-later, torch.from_numpy(kept)).flatten(
-                    values.ndim - 1
-                )
-    stretched = Scaling(longer)
+                axis = of.variable.dims.index(dim) - len(of.variable.dims)
+                times = values.unflatten(-1, of.variable.shape).unbind(axis)
+                last = functools.reduce(lambda earlier, later: later.where(later == later, earlier), times)
+                grid = torch.stack([*times, *[last] * count][:count], dim=axis)
+                state[f"variables.{number}.{key}"] = grid.flatten(values.ndim - 1)
     stretched.load_state_dict(state)
-    return stepper.eval(), stretched
+    return stretched
 
 
-def check_bounded(prediction: xr.Dataset, scaling: Scaling, dim: str, first_sample: int) -> None:
-    for output in scaling.layout.description.outputs:
-        values, (low, high) = prediction[output.name], scaling.of[output.name].range().values()
-        reach = BLOW_UP * (high - low or abs(high) or 1.0)
-        is_wild = (
-            (values < low - reach)
-            | (values > high + reach)
-            | values.isnull().all([d for d in values.dims if d not in (SAMPLE, dim)])
-        )
-        if is_wild.any():
-            rows = np.flatnonzero(is_wild.any([d for d in values.dims if d != SAMPLE]))
-            when = f" at {dim} = {float(values[dim].where(is_wild[rows[0]]).min()):g}" if dim in values.coords else ""
-            raise MultiopError(
-                f"The rollout of sample {first_sample + rows[0]} blows up{when}: '{output.name}' goes far beyond its "
-                f"training range of {low:.4g} to {high:.4g}. Stop earlier with --until, or check that sample's inputs."
-            )
+def later_time(model: Model, times: np.ndarray | None) -> float | None:
+    """The last of the times, if the model has to step on to reach it."""
+    if model.time_dim is None or times is None or not times.size:
+        return None
+    last, axis = float(times.max()), model.layout.axis(model.time_dim)
+    return last if last > axis.points[-1] + 1e-3 * axis.spacing else None
+
+
+@dataclass
+class Guard:
+    """Sees the scaled rollouts of one batch of samples after another."""
+
+    scaling: Scaling
+    dim: str
+    seen: int = 0
+
+    def __call__(self, scaled: Outputs) -> None:
+        layout = self.scaling.layout
+        for output, at in zip(layout.description.outputs, columns(layout.description.outputs).values(), strict=True):
+            of = self.scaling.of[output.name]
+            low, high = of.range().values()
+            reach, values = BLOW_UP * (high - low or abs(high) or 1.0), of.decode(scaled[:, at])
+            is_wild = ~((values > low - reach) & (values < high + reach)) & ~of.lowest.isnan()
+            if is_wild.any():
+                row = int(is_wild.any(dim=1).int().argmax())
+                step = is_wild[row].reshape(output.shape).nonzero()[:, output.dims.index(self.dim)].min()
+                raise MultiopError(
+                    f"The rollout of sample {self.seen + row} blows up at {self.dim} = "
+                    f"{layout.coordinates[self.dim][step]:g}: '{output.name}' goes far beyond its training range of "
+                    f"{low:.4g} to {high:.4g}. Stop earlier with --until, or check that sample's inputs."
+                )
+        self.seen += len(scaled)

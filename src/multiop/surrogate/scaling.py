@@ -97,8 +97,12 @@ class VariableScaling(nn.Module):
             return values
         return ((values.log() if self.variable.log else values) - self.centre) / self.scale
 
+    def levels(self, scaled: Tensor) -> Tensor:
+        """Physical values, or their logarithms."""
+        return torch.addcmul(self.centre, scaled.double(), self.scale)
+
     def decode(self, scaled: Tensor) -> Tensor:
-        values = torch.addcmul(self.centre, scaled.double(), self.scale)
+        values = self.levels(scaled)
         return values.exp() if self.variable.log else values
 
 

@@ -166,7 +166,7 @@ class Surrogate:
             )
             return Predictor(*timed, device)
         if until is not None:
-            raise MultiopError("Intervals are calibrated on the training times alone. Leave out --interval or --until.")
+            raise MultiopError("Intervals are calibrated on the training times alone. Leave out --interval.")
         if band is None:
             raise MultiopError("This model was rewritten after training, so it has no intervals. Train it with --init.")
         if taken := {v.name + end for v in self._layout.description.outputs for end in (LOWER, UPPER)} & set(names):
@@ -174,23 +174,26 @@ class Surrogate:
         return Predictor(self._model, self._scaling, device, (band, band.checked_level(interval)))
 
     def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
-        if until is None and interval is None and isinstance(at, Mapping | Contents):
-            until = self._later_time(from_memory(at))
+        query = None if at is None else query_from(self._layout, at)
+        if until is None and query is not None:
+            until = rollouts.later_time(self._model, query.values.get(str(self._model.time_dim)))
         predictor = self._predictor(device, interval, until)
-        query = None if at is None else query_from(predictor.layout, at)
+        if query is not None:
+            query = replace(query, layout=predictor.layout)
+            query.warn_outside()
         own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
         if query is not None and own_points and not own_points & set(query.values):
             raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
+        predictor.guard = (
+            None if self._model.time_dim is None else rollouts.Guard(predictor.scaling, self._model.time_dim)
+        )
         return Answering(predictor, query, Doubts(self._parts.familiarity), is_stretched=until is not None)
 
     def _later_time(self, contents: Contents) -> float | None:
         """The last time in `contents`, if the model can step on to it."""
-        dim = self._model.time_dim
-        name = self._layout.description.gridded.get(str(dim), "")
-        if dim is None or name not in contents.arrays or contents[name].dtype.kind not in "fiu":
-            return None
-        last, axis = float(contents.load(name).max(initial=0)), self._layout.axis(dim)
-        return last if last > axis.points[-1] + 1e-3 * axis.spacing else None
+        name = self._layout.description.gridded.get(str(self._model.time_dim), "")
+        has_times = name in contents.arrays and contents[name].dtype.kind in "fiu"
+        return rollouts.later_time(self._model, contents.load(name) if has_times else None)
 
     def _gathering(self, paths: Paths, *, with_outputs: bool) -> Gathering:
         return read_for(self._layout, self._parts.recipe, paths, with_outputs=with_outputs)
