@@ -6,7 +6,7 @@ import torch
 import multiop
 from multiop.equations import OwnEquation
 
-heat = OwnEquation("u_t = nu*u_xx", parameters={"nu": [0.002, 0.01]}, initial={"u": "sines"}, points=32, snapshots=8)
+heat = OwnEquation("u_t = nu*u_xx", parameters={"nu": [0.002, 0.01]}, initial={"u": "sines"}, points=32, time=0.2)
 surrogate = multiop.fit(multiop.generate(heat, samples=200), model="kernel")
 true = multiop.generate(heat, split="test", samples=1).dataset
 
@@ -19,7 +19,7 @@ assert abs(found.nu - true.nu) < 4 * found.nu_std
 module, target = surrogate.to_torch(), torch.tensor(true.solution.values)
 u0 = torch.zeros(32, requires_grad=True)
 optimiser = torch.optim.Adam([u0], lr=0.05)
-for _ in range(200):
+for _ in range(300):
     optimiser.zero_grad()
     (module({"u0": u0, "nu": true.nu})["solution"] - target).square().mean().backward()
     optimiser.step()

@@ -1,4 +1,4 @@
-"""Multi-operator learning: one model for a whole family of operators G[α][u](x)."""
+"""Multi-operator learning: one model for a whole family of operators `G[α][u](x)`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

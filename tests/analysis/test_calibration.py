@@ -96,3 +96,19 @@ def test_the_command_takes_a_table_of_probes(run, tmp_path):
     assert "1.37" in run("calibrate", "m.safetensors", "probes.csv", "-o", "found.csv").out
     assert pd.read_csv(tmp_path / "found.csv").rate.tolist() == pytest.approx([1.37], rel=1e-3)
     assert "--recover rate" in run("calibrate", "m.safetensors", "runs.csv", "-o", "found.csv", status=2).err
+
+
+def test_a_misfit_that_the_noise_cannot_explain_widens_the_deviation(surrogate):
+    observed = without(problems.heat_arrays(3, seed=1), "nu")
+    clean = multiop.calibrate(surrogate, observed, noise=1e-4)
+    with pytest.warns(multiop.MultiopWarning, match="no parameters explain them"):
+        found = multiop.calibrate(surrogate, observed | {"y": observed["y"] + 0.3}, noise=1e-4)
+    assert (found.nu_std > 10 * clean.nu_std).all()
+
+
+def test_one_observation_cannot_tell_its_own_noise(surrogate):
+    true = problems.heat_arrays(2, seed=1)
+    y = np.full_like(true["y"], np.nan)
+    y[:, -1, 3] = true["y"][:, -1, 3]
+    with pytest.warns(multiop.MultiopWarning, match="too few observations to estimate the noise"):
+        multiop.calibrate(surrogate, without(true, "nu") | {"y": y})

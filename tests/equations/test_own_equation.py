@@ -85,7 +85,7 @@ def test_a_system_with_a_forcing_in_time():
 
 @pytest.mark.parametrize("field", ["gaussian", "sines", "bumps"])
 def test_a_random_medium_spans_its_range_and_conserves_the_mean(field):
-    medium = {"field": field, "range": [0.001, 0.02], "length": 0.2}
+    medium = {"field": field, "range": [0.001, 0.02]} | ({"modes": 2} if field == "sines" else {"length": 0.2})
     data = solved("u_t = (k*u_x)_x", parameters={"k": medium}, tolerance=1e-3, points=32)
     assert data.k.dims == ("sample", "x") and 0.00099 < data.k.min() < 0.002 < 0.019 < data.k.max() < 0.02001
     assert abs(data.solution.mean("x") - data.u0.mean("x")).max() < 1e-4
@@ -136,6 +136,10 @@ def test_what_cannot_be_solved_is_reported_and_not_stored(equation, message, tmp
         ("u_t = a*u", {"parameters": {"a": {"range": [0, 1], "log": True}}}, "above 0"),
         ("u_t = a*u", {"parameters": {"a": {"rang": [0, 1]}}}, "Did you mean 'range'"),
         ("u_t = u", {"initial": {"v": "sines"}}, "no unknown 'v'"),
+        ("u_t = a*u", {"parameters": {"a": {"range": [0, 1], "length": 0.1}}}, "length needs field"),
+        ("u_t = u", {"initial": {"u": {"field": "gaussian", "modes": 2}}}, "odes needs field"),
+        ("u_t = u", {"initial": {"u": {"field": "gaussian", "length": 5}}}, "and the period, 1"),
+        ("u_t = u", {"initial": {"u": {"field": "sines", "ood": [1, 2]}}}, "only parameters may"),
         ("u_t = u", {"initial": {"u": 1}}, "would be the same"),
     ],
 )
@@ -147,8 +151,38 @@ def test_mistakes(equation, stated, message):
 def test_any_function_can_be_the_solver():
     data = solved(lambda alpha, u0: alpha["gain"] * u0 + alpha["shift"], parameters={"gain": [1, 2], "shift": 3})
     assert data.solution.dims == ("sample", "x") and abs(data.solution - data.gain * data.u0 - 3).max() < 1e-6
-    with pytest.raises(multiop.MultiopError, match=r"blows up, or is NaN, for gain = 1\."):
+    with pytest.raises(multiop.MultiopError, match=r"blows up, or is NaN, for sample 0, gain = 1\."):
         solved(lambda alpha, u0: u0 * np.nan, parameters={"gain": [1, 2]})
+
+
+def test_a_solver_may_put_the_times_last_but_returns_one_array():
+    data = solved(lambda alpha, u0: u0[:, None] * np.arange(3))
+    assert data.solution.dims == ("sample", "t", "x") and abs(data.solution[:, 2] - 2 * data.u0).max() < 1e-6
+    for result, message in [((1.0, 2.0), "gave a tuple"), ([], "real arrays")]:
+        with pytest.raises(multiop.MultiopError, match=message):
+            solved(lambda alpha, u0, result=result: result)
+
+
+@pytest.mark.parametrize(
+    ("forcing", "gain"),
+    [("exp(-((t - 0.137)/0.001)^2)", 0.001 * np.pi**0.5), ("sin(80*pi*t)^2", 0.15)],
+)
+def test_no_forcing_falls_between_the_steps(forcing, gain):
+    data = solved(f"u_t = 100*{forcing}", 1, initial=SINES, tolerance=1e-3)
+    np.testing.assert_allclose(data.solution[:, -1] - data.u0, 100 * gain, rtol=5e-3)
+
+
+def test_diffusion_that_is_stiff_only_where_u_is_large():
+    data = solved(
+        "u_t = (u^3*u_x)_x", 1, initial={"u": {"field": "bumps", "range": [0.3, 2]}}, points=32, tolerance=1e-2
+    )
+    assert abs(data.solution.mean("x") - data.u0.mean("x")).max() < 1e-3
+
+
+def test_a_formula_whose_ends_do_not_meet_draws_a_warning():
+    with pytest.warns(multiop.MultiopWarning, match="two ends"):
+        solved("u_t = nu*u_xx", 1, parameters={"nu": [0.1, 0.2]}, initial={"u": "x"}, tolerance=0.1)
+    solved("u_t = nu*u_xx", 1, parameters={"nu": [0.1, 0.2]}, initial={"u": "sech(30*(x - 0.5))"}, tolerance=0.1)
 
 
 def test_from_a_file_to_a_residual(run, tmp_path):

@@ -123,6 +123,22 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
     assert storage.read(tmp_path / "state")[1]["checkpoint"]["steps"] == 10
 
 
+@pytest.mark.parametrize("samples", [64, 2048])
+def test_a_full_disk_leaves_the_last_good_data_file(samples, tmp_path):
+    resource = pytest.importorskip("resource")
+    (tmp_path / "a.nc").write_text("good")
+    # A limit on the size of files fails a write as a full disk does: here in the first part, or in a later one.
+    limit = (samples * 6000,) * 2
+    ended = subprocess.run(
+        [sys.executable, "-m", "multiop", "generate", "wave", "--samples", str(samples), "-o", tmp_path / "a.nc"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit),
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 2 and "Cannot write" in ended.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
+
+
 def test_after_a_real_kill_the_same_command_resumes(run, tmp_path):
     problems.advection().save("data.nc")
     words = [

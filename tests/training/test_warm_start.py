@@ -49,3 +49,24 @@ def test_data_that_means_something_else_is_refused(channels, roles, message):
 
     with pytest.raises(multiop.MultiopError, match=message):
         problems.fit(data(channels, **roles), init=problems.fit(data(["p", "T"]), "pod-mno", 2))
+
+
+def test_it_validates_on_samples_that_the_first_model_has_not_seen():
+    old, new = problems.advection_arrays(), problems.advection_arrays(8, seed=1)
+    first = problems.fit(problems.advection(), "pod-mno", 2)
+    both = old | {name: np.concatenate([old[name], new[name]]) for name in ("u", "c", "y")}
+    tuned = problems.fit(multiop.OperatorData(both, **problems.ADVECTION), steps=2, init=first).describe()["training"]
+    assert (tuned["samples"], tuned["validation_samples"]) == (128, 4)
+    with pytest.warns(multiop.MultiopWarning, match="has seen nearly all"):
+        problems.fit(problems.advection(), steps=2, init=first)
+
+
+def test_other_units_and_writing_over_the_first_model_are_refused(run):
+    for name, units in (("si", "m/s"), ("road", "km/h")):
+        dataset = problems.advection(20).dataset
+        multiop.OperatorData(dataset.assign(c=dataset.c.assign_attrs(units=units)), **problems.ADVECTION).save(
+            f"{name}.nc"
+        )
+    run("train", "si.nc", "--model", "pod-mno", "--steps", 2, "-o", "a.safetensors")
+    assert "in m/s" in run("train", "road.nc", "--init", "a.safetensors", "-o", "b.safetensors", status=2).err
+    assert "would replace" in run("train", "si.nc", "--init", "a.safetensors", "-o", "a.safetensors", status=2).err

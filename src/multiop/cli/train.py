@@ -75,6 +75,8 @@ def train(
     check_writable(save)
     common.check_is_no_source(save, data)
     check_is_no_data_file(save)
+    if init is not None and init.resolve() == save.resolve():
+        raise MultiopError(f"-o would replace '{init}', the model to start from. Choose another name.")
     checkpoint = save.with_name(f"{save.name}.checkpoint")
     roles: dict[str, Any] = {
         "inputs": inputs,

@@ -22,7 +22,7 @@ from multiop.errors import MultiopError, listing
 
 
 class OperatorData:
-    """Inputs u, parameters α and outputs G[α][u], checked and with their samples first.
+    """Inputs u, parameters α and outputs `G[α][u]`, checked and with their samples first.
 
     `source` is an `xarray.Dataset` or a dict of arrays. Each name in `inputs`, `params`, `outputs` and
     `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension `sample` counts the cases. `periodic` lists

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from multiop.atomic import replacing
+from multiop.atomic import remove_leftovers, replacing
 from multiop.data.contents import check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.formats import check_output, netcdf, write_file
@@ -55,6 +55,7 @@ def write_parts(
 ) -> dict[str, dict[str, int]]:
     """Only NetCDF is written as the parts arrive. Gives the sizes of each variable."""
     check_output(path)
+    remove_leftovers(path)
     first = next(parts)
     parts = itertools.chain([first], parts)
     if path.suffix.lower() != ".nc" or first.sizes[SAMPLE] == count:

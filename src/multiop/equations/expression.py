@@ -9,7 +9,7 @@ from multiop.errors import MultiopError, unknown
 
 LONGEST_TEXT, DEEPEST_NESTING, MOST_EQUATIONS, HIGHEST_ORDER = 2_000, 32, 16, 8
 ARGUMENT_COUNTS = {
-    **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt", "abs"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh", "sech", "tanh", "exp", "log", "sqrt", "abs"), 1),
     **dict.fromkeys(("lap", "invlap", "mean"), 1),
     **dict.fromkeys(("min", "max"), 2),
 }

@@ -19,6 +19,7 @@ POINTWISE = {
     "tan": torch.tan,
     "sinh": torch.sinh,
     "cosh": torch.cosh,
+    "sech": lambda value: 1 / value.cosh(),
     "tanh": torch.tanh,
     "exp": torch.exp,
     "log": torch.log,

@@ -64,7 +64,8 @@ def generate(
     def chunks(report: terminal.Report) -> Iterator[xr.Dataset]:
         for params in _params(chosen, for_alpha, samples, per_operator, size, ood=split == "ood"):
             with torch.no_grad():
-                yield chosen.solved(params, for_u0, scaled=not unscaled, device=where)
+                chunk = chosen.solved(params, for_u0, scaled=not unscaled, device=where)
+            yield chunk
             done = int(params[SAMPLE][-1]) + 1
             report(done / samples, f"{done:,} of {samples:,} samples")
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, mode
 from multiop.data.description import Record
 from multiop.equations.periodic_grid import PeriodicGrid
 
-MOST_BUMPS = 3
+MOST_BUMPS, SINES = 3, 4
 OVERSAMPLING = 4
 
 
@@ -33,7 +33,7 @@ class Quantity(Record):
     field: Literal["gaussian", "sines", "bumps"] | None = None
     length: PositiveFloat | None = None
     """Of correlation, or a bump's width. By default a tenth of the period."""
-    modes: Annotated[int, Field(ge=1)] = 4
+    modes: Annotated[int, Field(ge=1)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> "Quantity":
@@ -41,6 +41,10 @@ class Quantity(Record):
             raise ValueError("give one of a number, a formula, a range such as [0.1, 0.2], and a field")
         if self.log and min(*(self.range or [0]), *(self.ood or [1])) <= 0:
             raise ValueError("log = true needs a range above 0")
+        if self.length and self.field not in ("gaussian", "bumps"):
+            raise ValueError('a length needs field = "gaussian" or "bumps"')
+        if self.modes and self.field != "sines":
+            raise ValueError('modes needs field = "sines"')
         return self
 
     def draw(self, random: np.random.Generator, count: int, grid: PeriodicGrid, *, ood: bool) -> np.ndarray:
@@ -60,7 +64,7 @@ class Quantity(Record):
             spectrum = bumps * (length**2 / 2 * grid.laplacian).exp()
         else:
             spectrum = grid.spectrum(torch.from_numpy(random.standard_normal((count, *grid.shape))))
-            is_low = torch.stack(list(grid.numbers.values())).abs().amax(dim=0) <= self.modes
+            is_low = torch.stack(list(grid.numbers.values())).abs().amax(dim=0) <= (self.modes or SINES)
             spectrum = spectrum * (is_low if self.field == "sines" else (length**2 / 4 * grid.laplacian).exp())
         fields = grid.field(spectrum * (grid.laplacian != 0))
         # The solver also sees the function between the stored points.

@@ -65,6 +65,7 @@ class OwnEquation(Family):
         self._drawn = {name: quantity for name, quantity in stated.parameters.items() if quantity.value is None}
         self._formulas = {name: self._formula(q) for name, q in self._initial.items() if not q.field}
         self._check_parameters()
+        self._check_lengths()
 
         self.has_ood = any(quantity.ood for quantity in self._drawn.values())
         self.training_samples = 4096 if len(ranges) == 1 else 512
@@ -75,6 +76,8 @@ class OwnEquation(Family):
         for name, quantity in self._stated.initial.items():
             if name not in states:
                 raise unknown("unknown", name, states, " to take an initial condition")
+            if quantity.ood:
+                raise MultiopError(f"The initial condition of '{name}' has an `ood` range, but only parameters may.")
             if self._solver and not quantity.field:
                 raise MultiopError("A solver function takes a random field. Build any other condition inside it.")
             if quantity.range and not quantity.field:
@@ -107,6 +110,15 @@ class OwnEquation(Family):
             for name in sorted(set(self._stated.parameters).difference(*(node.symbols() for node in nodes))):
                 warn(f"The parameter '{name}' is in no equation, so it has no effect.")
 
+    def _check_lengths(self) -> None:
+        period, spacing = max(self.periods.values()), min(self.periods.values()) / self._stated.points
+        for name, quantity in (self._stated.parameters | self._initial).items():
+            if quantity.length and not spacing <= quantity.length <= period:
+                raise MultiopError(
+                    f"The length of '{name}' is {quantity.length:g}, but must lie between the spacing of the points, "
+                    f"{spacing:g}, and the period, {period:g}."
+                )
+
     @property
     def roles(self) -> dict[str, Any]:
         return {
@@ -131,16 +143,16 @@ class OwnEquation(Family):
         return dict(zip(quantities, map(np.concatenate, zip(*rows, strict=True)), strict=True))
 
     def solved(self, params: Arrays, random: np.random.Generator, *, scaled: bool, device: torch.device) -> xr.Dataset:
-        count = len(params[SAMPLE])
+        numbers, count = params[SAMPLE], len(params[SAMPLE])
         params = {name: params[name] for name in self._drawn}
         initial = self._draw({name: self._initial[name] for name in self._inputs}, random, count, False)
         constants = {
             name: np.full(count, q.value) for name, q in self._stated.parameters.items() if q.value is not None
         }
         outputs = (
-            self._called(params | constants, initial["u"])
+            self._called(params | constants, initial["u"], numbers)
             if self._solver
-            else self._solutions(params | constants | initial, count, device)
+            else self._solutions(params | constants | initial, numbers, device)
         )
         given = params | {self._inputs[name]: values for name, values in initial.items()}
         arrays = {name: ((SAMPLE, *self._dims(name, v.shape[1:])), v) for name, v in (given | outputs).items()}
@@ -154,9 +166,9 @@ class OwnEquation(Family):
             return ("t", *grid)
         return (*(f"{name}_{axis}" for axis in range(len(leading))), *grid)
 
-    def _solutions(self, values: Arrays, count: int, device: torch.device) -> Arrays:
+    def _solutions(self, values: Arrays, numbers: np.ndarray, device: torch.device) -> Arrays:
         assert self._system is not None
-        stated, ones = self._stated, (1,) * len(self.periods)
+        stated, ones, count = self._stated, (1,) * len(self.periods), len(numbers)
         problem = Problem(
             self._system,
             PeriodicGrid(self.periods, self._grid.shape, device),
@@ -170,27 +182,38 @@ class OwnEquation(Family):
             formulas=self._formulas,
             count=count,
         )
+        for name in problem.jumps() if numbers[0] == 0 else ():
+            warn(
+                f"The initial condition of '{name}' differs at the two ends of the domain, which is periodic: it jumps."
+            )
         return dict(zip(self._outputs.values(), problem.solve().float().cpu().numpy().swapaxes(0, 1), strict=True))
 
-    def _called(self, params: Arrays, u0: np.ndarray) -> Arrays:
+    def _called(self, params: Arrays, u0: np.ndarray, numbers: np.ndarray) -> Arrays:
         assert self._solver is not None
         solutions: list[np.ndarray] = []
         for row, start in enumerate(u0.astype(np.float64)):
             alpha = {name: v[row].astype(np.float64) if v.ndim > 1 else float(v[row]) for name, v in params.items()}
             result = self._solver(dict(alpha), start)
+            if isinstance(result, tuple):
+                raise MultiopError("The solver must return one array, but gave a tuple. Return the solution alone.")
             solution = np.asarray(result.detach().cpu() if isinstance(result, torch.Tensor) else result)
-            case = ", ".join(f"{name} = {value:.4g}" for name, value in alpha.items() if isinstance(value, float))
-            if solution.dtype.kind not in "fiu" or (solutions and solution.shape != solutions[0].shape):
+            values = [f"{name} = {value:.4g}" for name, value in alpha.items() if isinstance(value, float)]
+            case = ", ".join([f"sample {numbers[row]}", *values])
+            if (
+                solution.dtype.kind not in "fiu"
+                or not solution.size
+                or (solutions and solution.shape != solutions[0].shape)
+            ):
                 raise MultiopError(
                     f"The solver must return real arrays of one shape, but gave {type(result).__name__} of "
-                    f"{solution.dtype} {solution.shape} for {case or 'one sample'}."
+                    f"{solution.dtype} {solution.shape} for {case}."
                 )
             if not np.abs(solution).max() < np.finfo(np.float32).max:
-                raise MultiopError(
-                    f"The solver's result blows up, or is NaN, for {case or 'one sample'}. Nothing was stored."
-                )
+                raise MultiopError(f"The solver's result blows up, or is NaN, for {case}. Nothing was stored.")
             solutions.append(solution.astype(np.float32))
-        return {"solution": np.stack(solutions)}
+        stacked, times_last = np.stack(solutions), (*self._grid.shape, self._stated.snapshots)
+        is_turned = stacked.shape[1:] == times_last and self._stated.snapshots != self._stated.points
+        return {"solution": np.moveaxis(stacked, -1, 1) if is_turned else stacked}
 
 
 def read_equation(path: Path) -> OwnEquation:

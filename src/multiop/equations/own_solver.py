@@ -23,6 +23,9 @@ VALUES_PER_CPU_BATCH, VALUES_PER_GPU_BATCH = 2**16, 2**23
 BLOW_UP = 1e12
 # An unstable scheme fails after a number of steps, and a true blow-up at a time.
 SAME_TIME, FEWEST_STEPS_TO_BLOW_UP = 0.1, 64
+FORCING_TIMES, FORCING_TIMES_PER_BATCH = 8192, 256
+# A stiff term is taken at this share of the largest value that it may reach, which keeps the rest stable.
+OF_EXTREMES = 0.6
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class Effort:
     """Between two stored times."""
 
     def finer(self, *, space: bool = True, time: bool = True) -> "Effort":
-        return Effort(self.level + space, self.steps * (1 + time))
+        # Steps that never nest cannot all pass over the same short pulse.
+        return Effort(self.level + space, 2 * self.steps + 1 if time else self.steps)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Problem:
     def solve(self) -> Tensor:
         """Every sample agrees, to the tolerance, with a solve on a coarser grid by twice as long steps."""
         pending = torch.arange(self.count, device=self.grid.device)
-        effort = self[pending[:PILOT_SAMPLES]]._least_effort()
+        effort = self[pending[:PILOT_SAMPLES]]._least_effort(Effort(steps=self._steps_for_forcing()))
         coarse = self.attempt(effort)
         solutions = torch.empty_like(coarse.solutions)
         while len(pending):
@@ -91,7 +95,24 @@ class Problem:
                     effort, coarse = needed, self[pending].attempt(needed)
         return solutions
 
-    def _least_effort(self, effort: Effort = Effort()) -> Effort:
+    def _steps_for_forcing(self) -> int:
+        """Enough to see all that depends on t. Two solves that both step over a pulse would agree."""
+        if not any("t" in node.symbols() for node in (*self.system.definitions.values(), *self.system.rates.values())):
+            return 1
+        first, grid = self[torch.arange(1, device=self.grid.device)], self.grid
+        symbols, fields = first._start(grid)
+        times = torch.linspace(0, self.interval * self.snapshots, FORCING_TIMES + 1, dtype=torch.float64)
+        sizes = []
+        for some in times.to(grid.device).view(-1, *[1] * len(grid.shape)).split(FORCING_TIMES_PER_BATCH):
+            states = dict(zip(self.system.states, fields.unbind(1), strict=True))
+            rates = Formulas(grid, symbols | states | {"t": some}).rates(self.system).values()
+            sizes.append(torch.stack([r.expand(len(some), *grid.shape) for r in rates], 1).flatten(1).norm(dim=1))
+        size = torch.cat(sizes).nan_to_num(0, 0, 0)
+        # The time in which it crosses its whole range, ignoring the steepest steps, which may be jumps.
+        slope, extent = size.diff().abs().topk(8).values[-1], size.max() - size.min()
+        return max(1, math.ceil(FORCING_TIMES * float(slope / (extent + 1e-300)) / self.snapshots))
+
+    def _least_effort(self, effort: Effort) -> Effort:
         current, lifetimes = self.attempt(effort), []
         while True:
             by_time = self.attempt(shorter := effort.finer(space=False))
@@ -139,6 +160,18 @@ class Problem:
             "a root or a logarithm. Add viscosity, shorten the time or raise the tolerance. Nothing was stored."
         )
 
+    def jumps(self) -> list[str]:
+        """The initial conditions by formula whose two ends do not meet."""
+        grid = self.grid.refined(8 if len(self.grid.shape) == 1 else 2)
+        fields = self[torch.arange(1, device=grid.device)]._start(grid)[1][0]
+
+        def has_jump(field: Tensor, axis: int) -> bool:
+            steps = (field - field.roll(1, axis)).abs().movedim(axis, 0)
+            return bool(steps[0].max() > 4 * steps[[1, -1]].max() + self.tolerance * field.abs().max())
+
+        named = zip(self.system.states, fields, strict=True)
+        return [name for name, u in named if name in self.formulas and any(has_jump(u, axis) for axis in grid.axes)]
+
     def _case(self, row: int) -> str:
         numbers = [
             f"{name} = {float(value[row].flatten()[0]):.4g}"
@@ -154,12 +187,16 @@ class Problem:
         solutions, lifetimes = zip(*(self[rows]._integrated(grid, effort.steps) for rows in batches), strict=True)
         return Attempt(torch.cat(solutions), torch.cat(lifetimes))
 
-    def _integrated(self, grid: PeriodicGrid, steps: int) -> tuple[Tensor, Tensor]:
+    def _start(self, grid: PeriodicGrid) -> tuple[dict[str, Tensor], Tensor]:
+        """The symbols that never change, and the states at t = 0."""
         states = self.system.states
         symbols = {name: grid.interpolated(value) for name, value in self.values.items()} | grid.positions(self.starts)
         at_start = Formulas(grid, symbols | {"t": torch.zeros((), dtype=torch.float64, device=grid.device)})
         initial = [at_start.value(self.formulas[name]) if name in self.formulas else symbols[name] for name in states]
-        fields = torch.stack([field.expand(self.count, *grid.shape) for field in initial], dim=1)
+        return symbols, torch.stack([field.expand(self.count, *grid.shape) for field in initial], dim=1)
+
+    def _integrated(self, grid: PeriodicGrid, steps: int) -> tuple[Tensor, Tensor]:
+        states, (symbols, fields) = self.system.states, self._start(grid)
         rates, spectrum = self._rates(grid, symbols), grid.spectrum(fields)
         if not (is_defined := rates(spectrum, 0.0).flatten(1).isfinite().all(dim=1)).all():
             raise MultiopError(
@@ -208,12 +245,21 @@ class Problem:
 
         return rates
 
-    @torch.enable_grad()
     def _linear_part(self, grid: PeriodicGrid, symbols: Mapping[str, Tensor], fields: Tensor) -> Tensor:
-        """What each state does to itself, about a uniform state and medium. Any choice is exact; this one is stable."""
+        """What each state does to itself. Any choice is exact; one that damps as the stiffest place does is stable."""
+        mean, *extremes = (self._linearised(grid, symbols, fields, of) for of in (torch.mean, torch.amin, torch.amax))
+        damping = torch.stack([mean.real, *(OF_EXTREMES * linear.real for linear in extremes)]).amin(dim=0)
+        # Growth stays explicit, because it may end when the state saturates.
+        return torch.complex(damping.clamp_max(0), mean.imag)
+
+    @torch.enable_grad()
+    def _linearised(
+        self, grid: PeriodicGrid, symbols: Mapping[str, Tensor], fields: Tensor, level: Callable[..., Tensor]
+    ) -> Tensor:
+        """About a state and a medium that are uniform, at that level of the true ones."""
 
         def uniform(field: Tensor) -> Tensor:
-            return field.mean(dim=grid.axes, keepdim=True).expand_as(field)
+            return level(field, dim=grid.axes, keepdim=True).expand_as(field)
 
         about = uniform(fields).clone().requires_grad_()
         rates = grid.field(self._rates(grid, {n: uniform(v) for n, v in symbols.items()})(grid.spectrum(about), 0.0))
@@ -224,6 +270,4 @@ class Problem:
             torch.autograd.grad(rate.flatten(1)[:, 0].sum(), about, retain_graph=True)[0][:, state]
             for state, rate in enumerate(rates.unbind(1))
         ]
-        linear = math.prod(grid.shape) * grid.spectrum(torch.stack(rows, dim=1).nan_to_num(0, 0, 0)).conj()
-        # Growth stays explicit, because it may end when the state saturates.
-        return torch.complex(linear.real.clamp_max(0), linear.imag)
+        return math.prod(grid.shape) * grid.spectrum(torch.stack(rows, dim=1).nan_to_num(0, 0, 0)).conj()

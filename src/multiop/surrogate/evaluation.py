@@ -148,9 +148,11 @@ def residual_summary(scored: Scored, family: Family) -> dict[str, float]:
         (of_prediction, _), (of_data, sizes) = residuals(family, predicted), residuals(family, true)
         found.append(np.linalg.norm([of_prediction, of_data, of_prediction - of_data], axis=2) / (sizes + 1e-300))
     medians = dict(zip(("prediction", "data", "excess"), np.median(np.hstack(found), axis=1).tolist(), strict=True))
-    if not medians["data"] < LARGEST_USEFUL_RESIDUAL:
+    if np.isnan(list(medians.values())).any():
+        warn("The residual is undefined: there are gaps, or values outside the range of a root or a logarithm.")
+    elif medians["data"] > LARGEST_USEFUL_RESIDUAL:
         warn(
-            f"The data's own residual is {terminal.percent(medians['data'])}. It has gaps, its times are too far apart "
+            f"The data's own residual is {terminal.percent(medians['data'])}. Its times are too far apart "
             "for finite differences, or this is another equation."
         )
     return medians

@@ -129,7 +129,7 @@ def fit(
         survey = following.survey(team, data, layout, report)
     if is_streamed:
         budget.restart()
-    plan = Plan.of(data, survey, holdout, seed, memory)
+    plan = Plan.of(data, survey, holdout, seed, memory, earlier)
     stored = checkpoints.start(
         settings
         | recipe
@@ -165,6 +165,8 @@ def fit(
         )
 
     _warn_of_trouble(training)
+    if outcome.entry is None and len(workshop.supply.windows) > 1:
+        warn(f"This closed form saw at most {plan.window:,} of the samples, which is what --memory holds.")
     seen = np.unique(survey.marks[np.concatenate([plan.training, plan.validation])])
     seen = seen if earlier is None else np.union1d(seen, earlier.seen)
     held_out = np.unique(survey.marks[plan.held_out])

@@ -31,18 +31,19 @@ def survey(team: Team, data: OperatorData, layout: Layout, report: Report) -> Su
     team.send(
         {"order": "survey", "description": layout.description.model_dump(mode="json")}, coordinate_tensors(layout)
     )
-    return _surveyed(team, data, layout, report)
+    return _surveyed(team, lambda: data, layout, report)
 
 
-def _surveyed(team: Team, data: OperatorData, layout: Layout, report: Report) -> Survey:
+def _surveyed(team: Team, read: Callable[[], OperatorData], layout: Layout, report: Report) -> Survey:
     """A process that finds bad data tells the others, so that the first can say why all stop."""
     if team.size == 1:
-        return Survey.of_share(data, layout, 0, 1, report)
+        return Survey.of_share(read(), layout, 0, 1, report)
     own: Message
     try:
+        data = read()
         own = {"samples": len(data)}, Survey.of_share(data, layout, team.rank, team.size, report).tensors()
     except MultiopError as error:
-        own = {"error": str(error)}, {}
+        own = {"error": f"In process {team.rank}: " * bool(team.rank) + str(error)}, {}
     shares = []
     for rank in range(team.size):
         if rank == team.rank:
@@ -98,11 +99,14 @@ class _Follower:
     objective: Objective | None = None
 
     def on_survey(self, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
-        self.data = self.read()
+        def read() -> OperatorData:
+            self.data = self.read()
+            return self.data
+
         self.layout = layout_from(Description.model_validate(description), tensors)
         # The first process reports any fault, and then dismisses this one.
         with suppress(MultiopError):
-            _surveyed(self.team, self.data, self.layout, lambda fraction, state: None)
+            _surveyed(self.team, read, self.layout, lambda fraction, state: None)
 
     def on_share(self, tensors: dict[str, Tensor]) -> None:
         scaling, own = Scaling(self.layout), part_of(tensors, str(self.team.rank))

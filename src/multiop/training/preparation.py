@@ -9,7 +9,7 @@ from multiop.data.description import Description
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, layout_of, operators_of
 from multiop.data.streamed_data import BYTES_PER_PART, StreamedData
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, warn
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.surrogate_file import Parts
 from multiop.terminal import Report
@@ -37,7 +37,15 @@ class Plan:
     """The most training samples that one process holds at once."""
 
     @classmethod
-    def of(cls, data: OperatorData, survey: Survey, holdout: float | None, seed: int, gigabytes: float) -> "Plan":
+    def of(
+        cls,
+        data: OperatorData,
+        survey: Survey,
+        holdout: float | None,
+        seed: int,
+        gigabytes: float,
+        earlier: Parts | None,
+    ) -> "Plan":
         groups = _groups(layout_of(data).description, survey.keys)
         random, rows = np.random.default_rng(seed), np.arange(len(data))
         held_out = rows[:0]
@@ -49,14 +57,27 @@ class Plan:
                 f"{len(rows)} samples. If the samples are on another axis, name it, as in --output NAME:x,sample."
             )
         room = max(SMALLEST_WINDOW, int(1e9 * gigabytes / data._bytes_per_sample))
-        if not isinstance(data, StreamedData) or room >= len(rows):
-            return cls(
-                *split.set_aside(rows, split.validation_count(len(rows)), groups, random), held_out, groups, len(rows)
-            )
-        training, validation = split.set_aside(rows, split.validation_count(room), groups, random)
+        is_whole = not isinstance(data, StreamedData) or room >= len(rows)
+        fresh = rows if earlier is None else _unseen(rows, np.isin(survey.marks, earlier.seen), groups)
+        count = min(split.validation_count(len(rows) if is_whole else room), max(1, len(fresh) // 2))
+        training, validation = split.set_aside(fresh, count, groups, random)
+        if len(fresh) < len(rows):
+            training = random.permutation(np.setdiff1d(rows, validation))
+        if is_whole:
+            return cls(training, validation, held_out, groups, len(rows))
         # A whole group may be far larger than what validation needs.
-        validation = validation[: 2 * split.validation_count(room)]
+        validation = validation[: 2 * count]
         return cls(training, validation, held_out, groups, room - len(validation))
+
+
+def _unseen(rows: np.ndarray, is_seen: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The rows that can validate a model which has learned from some already."""
+    keys = rows if groups is None else groups[rows]
+    is_new = ~np.isin(keys, keys[is_seen[rows]])
+    if len(np.unique(keys[is_new])) >= FEWEST_SAMPLES:
+        return rows[is_new]
+    warn("The model to start from has seen nearly all of this data, so the validation error and intervals flatter it.")
+    return rows
 
 
 def _groups(description: Description, keys: np.ndarray) -> np.ndarray | None:

@@ -69,7 +69,7 @@ def _as_tensor(content: bytes) -> Tensor:
 @contextmanager
 def joined_team() -> Iterator[Team]:
     """The processes that torchrun started. However the first ends, it dismisses the others."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not {"MASTER_ADDR", "MASTER_PORT", "RANK"} <= set(os.environ):
         yield Team()
         return
     distributed.init_process_group("gloo", timeout=PATIENCE)

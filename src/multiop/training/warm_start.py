@@ -35,6 +35,10 @@ def network_of(surrogate: object, found: Layout) -> Network:
         raise MultiopError("The model to start from has other periodic axes, and keeps them. Leave out --periodic.")
     pairs = zip(trained.description.with_role(*roles), found.description.with_role(*roles), strict=True)
     for before, now in pairs:
+        if before.units and now.units and before.units != now.units:
+            raise MultiopError(
+                f"The model has '{now.name}' in {before.units}, but this data in {now.units}. Convert it."
+            )
         if not any(coord.per_sample for coord in trained.mesh_of(before)):
             known, points = trained.points(before), found.points(now)
             if known.shape != points.shape or not np.allclose(known, points, atol=1e-6 * np.abs(known).max(initial=0)):

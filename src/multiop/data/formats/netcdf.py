@@ -1,5 +1,6 @@
 """NetCDF, classic and 4, through xarray, which applies fill values, scales and offsets."""
 
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -86,13 +87,42 @@ def read(path: Path) -> Contents:
     return Contents(arrays, attributes=attributes, roles=None if stored is None else Roles.model_validate_json(stored))
 
 
+class _Sink(io.FileIO):
+    """Keeps a failure to write until HDF5 has let go: on a full disk that library crashes as it closes the file."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content).cast("B")
+        size = len(rest)
+        try:
+            while len(rest) and self.failure is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        if self.failure is not None:
+            raise self.failure
+
+
 def write(dataset: xr.Dataset, path: Path, roles: Roles | None, **options: Any) -> None:
     for name in map(str, [*dataset.variables, *dataset.dims]):
         if "/" in name:
             raise MultiopError(f"NetCDF cannot store the name '{name}', which has a '/'. Write .npz or .csv instead.")
     if roles is not None:
         dataset = dataset.assign_attrs({ROLES_KEY: roles.model_dump_json()})
-    dataset.to_netcdf(path, engine="h5netcdf", **options)
+    with _Sink(path, "w+") as sink:
+        dataset.to_netcdf(sink, engine="h5netcdf", **options)
 
 
 def write_parts(parts: Iterator[xr.Dataset], path: Path, roles: Roles | None) -> None:
@@ -102,8 +132,10 @@ def write_parts(parts: Iterator[xr.Dataset], path: Path, roles: Roles | None) ->
         name: {"chunksizes": (max(1, BYTES_PER_CHUNK // v[0].nbytes), *v.shape[1:])} for name, v in sampled.items()
     }
     write(first, path, roles, unlimited_dims=[SAMPLE], encoding=chunks)
-    with h5netcdf.File(path, "a") as file:
+    with _Sink(path, "r+") as sink, h5netcdf.File(sink, "a") as file:
         for part in parts:
+            if sink.failure is not None:
+                break
             start = file.dimensions[SAMPLE].size
             file.resize_dimension(SAMPLE, start + part.sizes[SAMPLE])
             for name in sampled:

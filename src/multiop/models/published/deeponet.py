@@ -21,7 +21,7 @@ class DeepONet(Separable):
 
 
 class DeepONetC(DeepONet):
-    """G[α][u](x) = Σ_k b_k([α, u]) τ_k(x): a DeepONet whose branch reads α and then u."""
+    """`G[α][u](x)` = Σ_k b_k([α, u]) τ_k(x): a DeepONet whose branch reads α and then u."""
 
     def coefficients(self, u: Inputs, alpha: Params) -> Coefficients:
         return self.branch(torch.cat([alpha, u], dim=1))

@@ -10,7 +10,7 @@ from multiop.models.samples import Inputs, Params
 
 
 class MIONet(Separable):
-    """G[α][u](x) = Σ_k l_k(α) b_k(u) τ_k(x) (Jin, Meng and Lu, 2022), with any number of factors.
+    """`G[α][u](x)` = Σ_k l_k(α) b_k(u) τ_k(x) (Jin, Meng and Lu, 2022), with any number of factors.
 
     The columns of α and then u are cut into pieces of `sizes`, one for each of the `branches`.
     """

@@ -9,7 +9,7 @@ from multiop.models.samples import Inputs, Params
 
 
 class MNO(Separable):
-    """G[α][u](x) = Σ_p l_p(α) Σ_k b_pk(u) τ_pk(x). Outputs are flattened with k the faster index.
+    """`G[α][u](x)` = Σ_p l_p(α) Σ_k b_pk(u) τ_pk(x). Outputs are flattened with k the faster index.
 
     A trunk with only H outputs is shared by all p. With `shared_branch`, the branch has only H.
     """
@@ -39,7 +39,7 @@ def near_identity(heads: int, branch_terms: int, terms: int) -> Tensor:
 
 
 class ExactMNO(Separable):
-    """G[α][u](x) = Σ_pkℓ T_pkℓ l_p(α) b_k(u) τ_ℓ(x): every p shares the branch and the trunk.
+    """`G[α][u](x)` = Σ_pkℓ T_pkℓ l_p(α) b_k(u) τ_ℓ(x): every p shares the branch and the trunk.
 
     `shape` is that of the learned `tensor` T: the output counts of the three networks.
     """
@@ -59,7 +59,7 @@ class ExactMNO(Separable):
 
 
 class AlternativeMNO(ExactMNO):
-    """G[α][u](x) = Σ_pk l_p(α) b_k(u) τ̂_pk(x), with τ̂_pk = Σ_ℓ T_pkℓ τ_ℓ: T folded into the trunk.
+    """`G[α][u](x)` = Σ_pk l_p(α) b_k(u) τ̂_pk(x), with τ̂_pk = Σ_ℓ T_pkℓ τ_ℓ: T folded into the trunk.
 
     It is the function of `ExactMNO`, and cheaper where a batch has fewer points than samples.
     """

@@ -8,7 +8,7 @@ from multiop.models.samples import Inputs, Params
 
 
 class MONet(Separable):
-    """G[α][u](x) = Σ_k τ_k(x) Σ_i b_ik(u) L_ik(α), of Weihs, Sun, Zhang and Schaeffer (2025).
+    """`G[α][u](x)` = Σ_k τ_k(x) Σ_i b_ik(u) L_ik(α), of Weihs, Sun, Zhang and Schaeffer (2025).
 
     The parameter network L and the branch b give one value for each pair, with k the faster index. α is a
     function's values at its sensors, or a plain vector (the paper's MONet_vect).

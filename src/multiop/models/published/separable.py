@@ -23,7 +23,7 @@ def contract(coefficients: Coefficients, basis: Basis) -> Outputs:
 
 
 class Separable(nn.Module):
-    """G[α][u](x) = Σ_k c_k(α, u) τ_k(x). The (sample, point, term) tensor is never formed on shared points."""
+    """`G[α][u](x)` = Σ_k c_k(α, u) τ_k(x). The (sample, point, term) tensor is never formed on shared points."""
 
     trunk: nn.Module
 
