@@ -54,7 +54,9 @@ def _leading_span(centred: Tensor, rank: int) -> Tensor:
     span = torch.randn(rows.shape[1], rank).to(rows.device)
     for _ in range(2 if rows.numel() * rank <= MOST_WORK_FOR_POWER_STEP else 1):
         span = torch.linalg.qr(rows.T @ torch.linalg.qr(rows @ span).Q).Q
-    return span.double()
+    # Orthonormal to float64, as the errors that are computed on coefficients assume.
+    span = span.double()
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(span.T @ span).T, span, upper=True, left=False)
 
 
 def side_by_side(rows: Rows, widths: Sequence[int], most: int) -> Components:

@@ -88,9 +88,8 @@ class Search:
         if rival is None:
             outcome = contest.train(winner, None)
         else:
-            if was_raced and shop.journal.once(
-                "is hopeless", lambda: run.best_error > OUT_OF_REACH * rival.error and run.steps > 100
-            ):
+            is_behind = run.best_error > OUT_OF_REACH * rival.error and run.steps > 100
+            if was_raced and shop.journal.once("is hopeless", lambda: is_behind):
                 return closed.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
             outcome = contest.train(winner, closed)
             rival = closed.baselines[rival.name]
