@@ -108,7 +108,8 @@ def test_streamed_samples_and_predictions_are_those_in_memory(make, roles, tmp_p
     streamed = multiop.read(tmp_path / "data.nc", stream=True)
     for rows in (7, slice(3, 90, 4), [150, 2, 2, 199]):
         xr.testing.assert_identical(streamed[rows].dataset, data[rows].dataset)
-    surrogate = problems.fit(streamed, steps=5, memory=1e-6)
+    with pytest.warns(multiop.MultiopWarning, match="closed form saw at most"):
+        surrogate = problems.fit(streamed, steps=5, memory=1e-6)
     expected = surrogate.predict(data, interval=0.5)
     monkeypatch.setattr(surrogates, "BYTES_PER_PART", 1000)
     monkeypatch.setattr(answering, "VALUES_PER_PART", 1500)
