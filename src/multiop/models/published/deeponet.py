@@ -7,7 +7,7 @@ from multiop.models.samples import Inputs, Params
 
 
 class DeepONet(Separable):
-    """G[u](x) = Σ_k b_k(u) τ_k(x) (Lu et al., 2021). It ignores α.
+    """`G[u](x) = Σ_k b_k(u) τ_k(x)` (Lu et al., 2021). It ignores α.
 
     A branch with M times the trunk's outputs gives Σ_ik b_ik τ_k, with k the faster index.
     """
@@ -28,7 +28,7 @@ class DeepONetC(DeepONet):
 
 
 class Net(DeepONet):
-    """G[u](x) = Σ_k σ(ω_k·x + ζ_k) Σ_i c_ki σ(ξ_ki·u + θ_ki), the shallow network of Chen and Chen (1995).
+    """`G[u](x) = Σ_k σ(ω_k·x + ζ_k) Σ_i c_ki σ(ξ_ki·u + θ_ki)`, the shallow network of Chen and Chen (1995).
 
     k runs over `terms` (N) and i over `branch_terms` (M). It ignores α.
     """

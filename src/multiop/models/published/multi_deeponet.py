@@ -9,7 +9,7 @@ from multiop.models.samples import Inputs, Outputs, Params
 
 
 class MultiDeepONet(nn.Module):
-    """G_j[u](x) = Σ_kℓ T^j_kℓ b^j_k(u) τ^j_ℓ(x): several operators, with α the one-hot row of j.
+    """`G_j[u](x) = Σ_kℓ T^j_kℓ b^j_k(u) τ^j_ℓ(x)`: several operators, with α the one-hot row of j.
 
     `branches` and `trunks` each hold a network for every operator, or one that all share. These are the four
     cases of Weihs, Sun, Zhang and Schaeffer (2025), Remarks 3.9 and 3.11. `shape` is that of the learned
