@@ -22,7 +22,7 @@ def frontier(name, dataset):
     """(error, milliseconds for a sample, how) for a ladder of resolutions."""
     family = FAMILIES[name]
     is_line = isinstance(family, Equation)
-    rows = slice(None, None, 4 if is_line else 8)
+    rows = slice(None, None, 8 if is_line else 16)
     u0, alpha, true = (torch.from_numpy(dataset[key].values[rows]) for key in ("u0", "alpha", "solution"))
     found = []
     for points, steps in (

@@ -6,14 +6,13 @@ import time
 import warnings
 from types import SimpleNamespace
 
-import numpy as np
 import torch
 from commands import WORK
 from peer_models import PEERS, SteppingFno
 
 import multiop
 
-VALIDATION_SHARE, MOST_VALIDATION, WATCHED_VALUES, CHECKS = 0.1, 1024, 200_000, 8
+VALIDATION_SHARE, MOST_VALIDATION = 0.05, 1024
 WARM_UP_STEPS, ROLLOUTS_FROM, ROLLOUT = 30, 0.7, 3
 
 
@@ -28,7 +27,7 @@ def tensors(data):
 @torch.no_grad()
 def error_on(predict, u0, alpha, solution):
     batches = zip(*(part.split(64) for part in (u0, alpha, solution)), strict=True)
-    return float(torch.cat([errors(predict(u, a), y) for u, a, y in batches]).mean())
+    return float(torch.cat([errors(predict(u, a), y) for u, a, y in batches]).mean().nan_to_num(1e9))
 
 
 @torch.no_grad()
@@ -44,14 +43,14 @@ def milliseconds(predict, u0, alpha):
 
 
 def trained_peer(data, name, seconds, rate, batch, **sizes):
-    """Adam with a short warm-up and linear decay, on the relative L2 error. Watching it costs none of its time."""
+    """Adam with a short warm-up and linear decay, on the relative L2 error."""
     (u0, alpha, solution), dataset = tensors(data), data.dataset
     held = min(MOST_VALIDATION, int(VALIDATION_SHARE * len(u0)))
     shapes = SimpleNamespace(
         grid=u0.shape[1:], alpha=alpha.shape[1], times=dataset.t.values, alpha_is_medium="xa" in dataset.dims
     )
     model = PEERS[name](shapes, **sizes)
-    optimiser, steps, curve = torch.optim.Adam(model.parameters()), 0, []
+    optimiser, steps = torch.optim.Adam(model.parameters()), 0
     started = time.monotonic()
     (y_spread, y_mean), (a_spread, a_mean) = torch.std_mean(solution[:256]), torch.std_mean(alpha, dim=0)
     # A state that is stepped must be scaled as the outputs are.
@@ -61,7 +60,6 @@ def trained_peer(data, name, seconds, rate, batch, **sizes):
         given = (u - u_mean) / u_spread, (a - a_mean) / a_spread
         return (model.rollout(*given, *rollout) if rollout else model(*given)) * y_spread + y_mean
 
-    watched = slice(max(16, WATCHED_VALUES // solution[0].numel()))
     while (spent := (time.monotonic() - started) / seconds) < 1:
         rows = torch.randint(held, len(u0), (batch,))
         if isinstance(model, SteppingFno):
@@ -76,13 +74,9 @@ def trained_peer(data, name, seconds, rate, batch, **sizes):
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-        if spent > (len(curve) + 1) / CHECKS:
-            paused = time.monotonic()
-            curve.append((spent * seconds, error_on(predict, u0[watched], alpha[watched], solution[watched])))
-            started += time.monotonic() - paused
     validation = error_on(predict, u0[:held], alpha[:held], solution[:held])
     parameters = sum(p.numel() * (1 + p.is_complex()) for p in model.parameters())
-    return predict, {"validation": validation, "steps": steps, "parameters": parameters, "curve": curve}
+    return predict, {"validation": validation, "steps": steps, "parameters": parameters}
 
 
 def trained_multiop(data, seconds, seed, **settings):
@@ -93,19 +87,38 @@ def trained_multiop(data, seconds, seed, **settings):
     return lambda u, a: module({"u0": u, "alpha": a})["solution"], found | {"model": facts["model"]}
 
 
-def main(family, contender, seconds, seed, settings, scored):
+def score(family, data, predict, found, splits=("test", "ood")):
+    found["milliseconds"] = milliseconds(predict, *tensors(data)[:2])
+    for split in splits:
+        if (path := WORK / f"{family}-{split}.nc").exists():
+            found[split] = error_on(predict, *tensors(multiop.read(path)))
+    return found
+
+
+def search(data, peer, seconds, known):
+    """The best rate and then the best width, by validation error."""
+
+    def tried(settings):
+        predict, found = trained_peer(data, peer, seconds, **settings)
+        return predict, found | {"settings": settings}
+
+    trials = [tried(known | {"rate": known["rate"] * factor}) for factor in (1, 0.5, 2)]
+    settings = min(trials, key=lambda trial: trial[1]["validation"])[1]["settings"]
+    trials += [tried(settings | {"width": int(known["width"] * factor)}) for factor in (0.5, 2)]
+    return sorted(trials, key=lambda trial: trial[1]["validation"])
+
+
+def main(task, family, contender, seconds, settings, seed=0):
     warnings.simplefilter("ignore")
     torch.manual_seed(seed)
     data = multiop.read(WORK / f"{family}-train.nc")
+    if task == "search":
+        best, *others = search(data, contender, seconds, settings)
+        job = {"family": family, "contender": contender, "seconds": seconds}
+        return {"best": score(family, data, *best, splits=["test"]) | job, "others": [found for _, found in others]}
     if contender in PEERS:
-        predict, found = trained_peer(data, contender, seconds, **settings)
-    else:
-        predict, found = trained_multiop(data, seconds, seed, **settings)
-    found["milliseconds"] = milliseconds(predict, *tensors(data)[:2])
-    for split in ("test", "ood") if scored else ():
-        if (path := WORK / f"{family}-{split}.nc").exists():
-            found[split] = error_on(predict, *tensors(multiop.read(path)))
-    print(json.dumps(found | {"validation": float(np.nan_to_num(found["validation"], nan=1e9))}))
+        return score(family, data, *trained_peer(data, contender, seconds, **settings))
+    return score(family, data, *trained_multiop(data, seconds, seed, **settings))
 
 
-main(**json.loads(sys.argv[1]))
+print(json.dumps(main(**json.loads(sys.argv[1]))))

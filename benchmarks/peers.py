@@ -3,7 +3,7 @@
 pip install --constraint constraints.txt --editable '.[peers]'
 python benchmarks/peers.py [FAMILY...] [--short SECONDS] [--long SECONDS]
 
-All six families take about four hours, with nothing else running. Each run is kept in work/peers.json as it ends, and
+All six families take over three hours, with nothing else running. Each run is kept in work/peers.json as it ends, and
 is not repeated: delete that file after changing the code.
 """
 
@@ -20,7 +20,7 @@ from commands import WORK, measured, multiop
 from multiop import read
 from multiop.equations import FAMILIES
 
-# The first of each is the best known setting. The search halves and doubles its rate and its width.
+# The best known settings. The search halves and doubles the rate, and then the width.
 ON_A_LINE = {
     "fno": {"modes": 32, "width": 48, "rate": 1e-2, "batch": 16},
     "mionet": {"width": 128, "rate": 5e-3, "batch": 256},
@@ -30,8 +30,8 @@ ON_A_SQUARE = {
     "fno-stepping": {"modes": 16, "width": 16, "rate": 1e-2, "batch": 4},
 }
 SEEDS = 0, 1, 2
-SEARCH_SHARE = 1 / 3
-# A wider network gains with time, so a long run takes the widest that the search left within this of the best.
+SEARCH_SHARE = 1 / 5
+# A wider network gains with time, so a long run takes the widest that was within this factor of the best.
 WIDER_WITHIN = 1.5
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -51,61 +51,69 @@ def once(key, work):
     return results[key]
 
 
-def run(family, contender, seconds, settings, seed=0, scored=True):
-    job = {"family": family, "contender": contender, "seconds": seconds, "seed": seed, "settings": settings}
-    key = json.dumps(job | {"scored": scored})
-
+def in_own_process(**job):
     def work():
         printed, _, gigabytes = measured([sys.executable, str(Path(__file__).with_name("peer_run.py")), key])
         return json.loads(printed.splitlines()[-1]) | {"gigabytes": gigabytes}
 
-    return once(key, work)
+    return once(key := json.dumps(job), work)
 
 
-def searched(family, peer, known):
-    """The settings for the short and the long run, by validation error."""
-
-    def error(settings):
-        return run(family, peer, SEARCH_SHARE * arguments.short, settings, scored=False)["validation"]
-
-    rate = min((known | {"rate": known["rate"] * factor} for factor in (1, 0.5, 2)), key=error)
-    widths = [rate | {"width": int(known["width"] * factor)} for factor in (2, 1, 0.5)]
-    best = min(widths, key=error)
-    return best, next(settings for settings in widths if error(settings) <= WIDER_WITHIN * error(best))
+def run(family, contender, seconds, settings, seed=0):
+    job = {"family": family, "contender": contender, "seconds": seconds, "settings": settings}
+    return in_own_process(task="score", seed=seed, **job) | job
 
 
-def row(family, name, seconds, settings, runs, ladder):
-    median = {
-        key: statistics.median(found[key] for found in runs)
-        for key in ("test", "ood", "milliseconds", "gigabytes")
-        if key in runs[0]
-    }
+def report(runs, ladder, name=None):
+    """One row, of medians."""
+    first, keys = runs[0], ("test", "ood", "milliseconds", "gigabytes")
+    median = {key: statistics.median(found[key] for found in runs) for key in keys if key in first}
     solver = min((step for step in ladder if step[0] <= median["test"]), key=lambda step: step[1], default=None)
-    cells = [family, name, f"{seconds:g}", f"{median['test']:.3%}", f"{median['ood']:.2%}" if "ood" in median else ""]
-    cells += [
-        f"{median['gigabytes']:.1f}",
-        f"{median['milliseconds']:.3g}",
-        f"{solver[1]:.3g}, {solver[2]}" if solver else "none",
-    ]
-    print(f"| {' | '.join(cells)} | {runs[0].get('model', settings)} |", flush=True)
+    cells = [first["family"], name or first["contender"], f"{first['seconds']:g}", str(len(runs))]
+    cells += [f"{median['test']:.3%}", f"{median['ood']:.2%}" if "ood" in median else "", f"{median['gigabytes']:.1f}"]
+    cells += [f"{median['milliseconds']:.3g}", f"{solver[1]:.3g}, {solver[2]}" if solver else "none"]
+    print(f"| {' | '.join(cells)} | {first.get('model', first['settings'])} |", flush=True)
 
 
-print("| family | contender | seconds | test | OOD | peak GB | ms a prediction | ms a solve as accurate | settings |")
+def compare(family):
+    is_line, short = len(FAMILIES[family].periods) == 1, arguments.short
+    long = (600 if is_line else 300) if arguments.long is None else arguments.long
+    seeds, known = (SEEDS, ON_A_LINE) if is_line else (SEEDS[:1], ON_A_SQUARE)
+    ladder = once(f"{family} solvers", lambda: frontier(family, read(WORK / f"{family}-test.nc").dataset))
+
+    report([run(family, "multiop", SEARCH_SHARE * short, {})], ladder)
+    report([run(family, "multiop", short, {}, seed) for seed in seeds], ladder)
+    if is_line:
+        report([run(family, "multiop", short, {"prefer": "speed"})], ladder, "multiop --prefer speed")
+    if long:
+        report([run(family, "multiop", long, {})], ladder)
+
+    searches = {
+        peer: in_own_process(task="search", family=family, contender=peer, seconds=SEARCH_SHARE * short, settings=own)
+        for peer, own in known.items()
+    }
+    firsts = {}
+    for peer, search in searches.items():
+        report([search["best"] | {"gigabytes": search["gigabytes"]}], ladder)
+        firsts[peer] = run(family, peer, short, search["best"]["settings"])
+    better = min(firsts, key=lambda peer: firsts[peer]["validation"])
+    for peer in firsts.keys() - {better}:
+        report([firsts[peer]], ladder)
+
+    # So short a search favours small networks, so the known settings get the whole time too.
+    rivals = firsts[better], run(family, better, short, known[better])
+    best = min(rivals, key=lambda found: found["validation"])
+    report([run(family, better, short, best["settings"], seed) for seed in seeds], ladder)
+    if long:
+        near = [found["settings"] for found in rivals if found["validation"] <= WIDER_WITHIN * best["validation"]]
+        report([run(family, better, long, max(near, key=lambda settings: settings["width"]))], ladder)
+
+
+print(
+    "| family | contender | seconds | seeds | test | OOD | GB | ms a prediction | ms a solve as accurate | settings |"
+)
 for family in arguments.families:
     for split in ("train", "test", "ood")[: 2 + FAMILIES[family].has_ood]:
         if not (path := WORK / f"{family}-{split}.nc").exists():
             multiop("generate", family, "--split", split, "-o", path)
-    is_line = len(FAMILIES[family].periods) == 1
-    ladder = once(f"{family} solvers", lambda family=family: frontier(family, read(WORK / f"{family}-test.nc").dataset))
-    chosen = {"multiop": ({}, {})}
-    chosen |= {peer: searched(family, peer, known) for peer, known in (ON_A_LINE if is_line else ON_A_SQUARE).items()}
-    for name, (settings, _) in chosen.items():
-        runs = [run(family, name, arguments.short, settings, seed) for seed in SEEDS[: 3 if is_line else 1]]
-        row(family, name, arguments.short, settings, runs, ladder)
-    if is_line:
-        runs = [run(family, "multiop", arguments.short, {"prefer": "speed"})]
-        row(family, "multiop --prefer speed", arguments.short, {}, runs, ladder)
-    if long := (600 if is_line else 300) if arguments.long is None else arguments.long:
-        for name, (_, settings) in chosen.items():
-            if name != "mionet":
-                row(family, name, long, settings, [run(family, name, long, settings)], ladder)
+    compare(family)

@@ -163,10 +163,8 @@ class InverseProblem:
             return np.repeat(np.where(is_used, estimated, stated) + smooth, sizes, axis=1)
 
         solution = least_squares.solve(residuals, variances, len(everyone), bounds)
-        best, plain = (
-            self._answers(self.predictor, everyone, solution.points, labels),
-            np.hstack(list(observed.values())),
-        )
+        best = self._answers(self.predictor, everyone, solution.points, labels)
+        plain = np.hstack(list(observed.values()))
         errors = np.hstack([best[name] for name in observed]) - plain
         misfits = relative(
             *(totals(np.square(part, dtype=np.float64), everyone).sum(axis=1) for part in (errors, plain))

@@ -31,7 +31,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     shared = [coord for coord in shared if set(trained.point_dims(coord)) <= used]
     specs: dict[str, list[str]] = {role: [] for role in ("input", "param", "output", "coord")}
     for variable in [*variables, *shared]:
-        own, dims = _own_dims(contents, variable.name), dims_for(variable, contents)
+        own, dims = _dims_in_file(contents, variable.name), dims_for(variable, contents)
         order = [dim for dim in (SAMPLE, *variable.dims) if dim in dims]
         array = with_dims(variable.name, contents[variable.name], dims)
         values = contents.load(variable.name).reshape(array.shape).transpose([dims.index(dim) for dim in order])
@@ -54,7 +54,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
     return described(*assemble(replace(contents, arrays=arrays), roles))
 
 
-def _own_dims(contents: Contents, name: str) -> tuple[str, ...] | None:
+def _dims_in_file(contents: Contents, name: str) -> tuple[str, ...] | None:
     """The names that the file itself gives to a variable's axes."""
     if contents[name].dims is None and contents.roles is not None:
         for spec in contents.roles.specs:
@@ -64,7 +64,7 @@ def _own_dims(contents: Contents, name: str) -> tuple[str, ...] | None:
 
 
 def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
-    own, shape = _own_dims(contents, variable.name), contents[variable.name].shape
+    own, shape = _dims_in_file(contents, variable.name), contents[variable.name].shape
     if own is not None and (by_name := _by_name(variable, own)) is not None:
         return by_name
 

@@ -1,6 +1,6 @@
 """A description with its coordinates: all that a model may know before it sees values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -157,6 +157,10 @@ def spread(values: np.ndarray, dims: tuple[str, ...], variable: Variable) -> np.
 def width(variable: Variable) -> int:
     """Its columns in a model's tensors, where a label takes one for each category."""
     return variable.size * len(variable.categories or (None,))
+
+
+def total_width(variables: Iterable[Variable]) -> int:
+    return sum(map(width, variables))
 
 
 def columns(variables: tuple[Variable, ...]) -> dict[str, slice]:

@@ -48,7 +48,7 @@ def observations_in(layout: Layout, contents: Contents) -> Observations:
             coord for coord in layout.description.coords if coord.per_sample and coord.name in contents.arrays
         ]
         single = {
-            v.name: _as_one_sample(contents[v.name])
+            v.name: _with_sample_axis(contents[v.name])
             for v in (*outputs, *own_points)
             if _is_one_sample(contents[v.name], v)
         }
@@ -142,5 +142,5 @@ def _is_one_sample(array: Array, output: Variable) -> bool:
     return len(array.shape) == len(output.dims) and not {SAMPLE, output.stored_sample} & set(array.sizes)
 
 
-def _as_one_sample(array: Array) -> Array:
+def _with_sample_axis(array: Array) -> Array:
     return Array.of(array.read(())[None], array.dims and (SAMPLE, *array.dims), array.units)

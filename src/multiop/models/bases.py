@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional
 
 MOST_ROWS = 8192
 MOST_VALUES = 12_000_000
@@ -106,7 +107,7 @@ class Decoder(nn.Module):
         self.scales.copy_(components.half_scales)
 
     def forward(self, coefficients: Rows) -> Rows:
-        return (coefficients * self.scales) @ self.modes.T + self.mean
+        return functional.linear(coefficients * self.scales, self.modes, self.mean)
 
     def targets(self, y: Tensor, arrange: Callable[[Tensor], Rows] = lambda y: y) -> tuple[Rows, Tensor]:
         """The exact coefficients of `arrange(y)`, and the squared residual that no coefficients remove."""

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from multiop.data.description import Record, Variable
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width
 from multiop.models.bases import Components, Encoder
 from multiop.models.layers import Features, harmonics, linear
 from multiop.models.model import Depth, Size
@@ -43,7 +43,7 @@ class Whitening(Encoder):
 
     def __init__(self, variables: Sequence[Variable], counts: dict[str, int]) -> None:
         self.counts = {variable.name: counts[variable.name] for variable in variables}
-        super().__init__(sum(map(width, variables)), sum(self.counts.values()))
+        super().__init__(total_width(variables), sum(self.counts.values()))
 
     def adopt_each(self, components: dict[str, Components]) -> None:
         parts = [(components[name], count) for name, count in self.counts.items()]
@@ -125,7 +125,7 @@ class Factors:
 
     def _whitening(self, variables: Sequence[Variable]) -> tuple[list[nn.Module], int]:
         if not (self.settings.whiten and variables):
-            return [], sum(map(width, variables))
+            return [], total_width(variables)
         whitening = Whitening(variables, self.settings.components)
         return [whitening], whitening.weights.shape[1]
 

@@ -85,4 +85,4 @@ class GridView(nn.Module):
             order = self._order(variable)
             unfolded = field.reshape(-1, *(variable.shape[i - 1] for i in order[1:]))
             flats.append(unfolded.permute([order.index(i) for i in range(len(order))]).flatten(1))
-        return torch.cat(flats, dim=1)
+        return flats[0] if len(flats) == 1 else torch.cat(flats, dim=1)

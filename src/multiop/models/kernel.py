@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from multiop.data.description import Record
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width
 from multiop.models.cross_validation import CrossValidation, solve_dual
 from multiop.models.model import ClosedForm, Count
 from multiop.models.relevance import relevances
@@ -83,8 +83,8 @@ class Kernel(ClosedForm):
     def __init__(self, layout: Layout, settings: KernelSettings) -> None:
         super().__init__(layout, settings)
         described = layout.description
-        self.widths = [sum(map(width, side)) for side in (described.inputs, described.params)]
-        features, points = sum(self.widths), sum(map(width, described.outputs))
+        self.widths = [total_width(side) for side in (described.inputs, described.params)]
+        features, points = sum(self.widths), total_width(described.outputs)
         shapes = {"centre": (features,), "gain": (features,), "anchors": (settings.samples, features)}
         for name, shape in (shapes | {"weights": (settings.samples, points), "intercept": (points,)}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))

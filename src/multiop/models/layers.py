@@ -85,7 +85,7 @@ def mix_heads(heads: Features, weights: Features) -> Features:
 
 
 class ConditionedBranch(nn.Module):
-    """The coefficients Σ_p l_p(α) b_pk(u, α), plus a linear map of u."""
+    """The coefficients Σ_p l_p(α) b_pk(u, α), plus a linear map of u. Rows may share their α by broadcasting."""
 
     def __init__(self, inputs: int, parameters: int, outputs: int, *, width: int, depth: int, heads: int) -> None:
         super().__init__()
@@ -97,7 +97,7 @@ class ConditionedBranch(nn.Module):
 
     def forward(self, u: Features, alpha: Features) -> Features:
         code, weights = self.parameter_network(alpha)
-        hidden = self.first(torch.cat([u, code], dim=-1))
+        hidden = self.first(torch.cat([u, code.expand(*u.shape[:-1], -1)], dim=-1))
         for block in self.blocks:
             hidden = hidden + block(hidden)
         return mix_heads(self.last(hidden), weights) + self.skip(u)

@@ -164,16 +164,18 @@ class LocalMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         fields, constants = self.view(u, alpha)
-        patch, index = self.settings.patch, torch.arange(self.view.shape[0], device=u.device)
+        patch, (points,) = self.settings.patch, self.view.shape
         # The last patch overlaps its neighbour where the axis is no multiple of the patch.
-        starts = index[::patch].clamp_max(self.windows.starts - 1)
+        starts = torch.arange(0, points, patch, device=u.device).clamp_max(self.windows.starts - 1)
         patches = self._patches(
             self.windows(fields)[:, starts],
             self.positions[starts].expand(u.shape[0], -1, -1),
-            self.encode_constants(constants)[:, None].expand(-1, len(starts), -1),
+            self.encode_constants(constants)[:, None],
         )
-        by_point = patches.unflatten(-1, (-1, patch)).transpose(2, 3)
-        return self.view.from_grid(by_point[:, index // patch, index - starts[index // patch]])
+        by_channel = patches.unflatten(-1, (-1, patch)).transpose(1, 2).flatten(2)
+        if overlap := -points % patch:
+            by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
+        return self.view.from_grid(by_channel.transpose(1, 2))
 
     def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
         fields, constants = self.view(samples.u.float(), samples.alpha.float())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from multiop.data.description import Record
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width
 from multiop.errors import MultiopError
 from multiop.models.coordinate_network import CoordinateNetwork
 from multiop.models.samples import Points, Samples
@@ -57,7 +57,7 @@ class OwnModel(CoordinateNetwork):
             return torch.linspace(-1, 1, math.prod(shape)).reshape(shape)
 
         described = self.layout.description
-        u, alpha = (ramp(2, sum(map(width, side))) for side in (described.inputs, described.params))
+        u, alpha = (ramp(2, total_width(side)) for side in (described.inputs, described.params))
         samples = (2,) * self.layout.is_ragged
         return torch.cat([op.eval()(u, alpha, ramp(*samples, 3, len(frame.periods))) for _, op, frame in self.parts])
 

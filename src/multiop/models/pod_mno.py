@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from multiop.data.description import Record
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width, width
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.layers import ConditionedBranch, linear
 from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
@@ -40,8 +40,8 @@ class PodMNO(Network):
         super().__init__(layout, settings)
         described, modes = layout.description, settings.output_components
         inputs, terms = settings.input_components, min(modes, MIXED_TERMS)
-        self.encode_u = Encoder(sum(map(width, described.inputs)), inputs)
-        self.encode_alpha = Encoder(sum(map(width, described.params)), settings.param_components)
+        self.encode_u = Encoder(total_width(described.inputs), inputs)
+        self.encode_alpha = Encoder(total_width(described.params), settings.param_components)
         self.branch = ConditionedBranch(
             inputs,
             settings.param_components,
@@ -51,7 +51,7 @@ class PodMNO(Network):
             heads=settings.heads,
         )
         self.weak_modes = linear(terms, modes - terms, gain=0.1)
-        self.decode = Decoder(modes, sum(map(width, described.outputs)))
+        self.decode = Decoder(modes, total_width(described.outputs))
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from multiop.data.description import Description, Role, Variable
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width
 from multiop.models.kernel import Kernel
 from multiop.models.model import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
 from multiop.models.pod_mno import PodMNO
@@ -22,8 +22,8 @@ ROWS_PER_BATCH = 1024
 def _row_layout(layout: Layout) -> Layout:
     described = layout.description
     widths: dict[Role, int] = {
-        "input": sum(map(width, described.inputs)),
-        "param": sum(map(width, described.params)) + len(layout.periods(described.outputs[0])),
+        "input": total_width(described.inputs),
+        "param": total_width(described.params) + len(layout.periods(described.outputs[0])),
         "output": len(described.outputs),
     }
     variables = [
@@ -66,10 +66,8 @@ class Pointwise(Model):
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         assert points is not None
         at = ((points[0] - self.centre) / self.spread).expand(u.shape[0], -1, -1)
-        owners, flat = (
-            torch.arange(u.shape[0], device=u.device)[:, None].expand(at.shape[:2]).flatten(),
-            at.flatten(0, 1),
-        )
+        owners = torch.arange(u.shape[0], device=u.device)[:, None].expand(at.shape[:2]).flatten()
+        flat = at.flatten(0, 1)
         # An exported graph cannot loop over a number of rows that it does not know.
         batches = (
             [(owners, flat)]

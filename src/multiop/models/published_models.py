@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from multiop.data.description import Record
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width, width
 from multiop.models.assembled_model import AssembledModel
 from multiop.models.factors import DeepOptions, Factors
 from multiop.models.model import OWN_POINTS, Proposal, Recipe, Size
@@ -50,7 +50,7 @@ class MNOOptions(DeepONetOptions):
 
 def _shallow_sizes(factors: Factors) -> tuple[int, int, int]:
     described = factors.layout.description
-    sensors, parameters = (sum(map(width, side)) for side in (described.inputs, described.params))
+    sensors, parameters = (total_width(side) for side in (described.inputs, described.params))
     return sensors, parameters, len(factors.layout.periods(factors.output))
 
 
@@ -88,7 +88,7 @@ class DeepNarrowModel(AssembledModel):
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
-        sensors = sum(map(width, layout.description.inputs))
+        sensors = total_width(layout.description.inputs)
         too_wide = f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_CARRIED_SENSORS:,}"
         return too_wide if sensors > MOST_CARRIED_SENSORS else super().obstacle(layout)
 
@@ -97,7 +97,7 @@ class DeepNarrowModel(AssembledModel):
         return Recipe(learning_rate=min(1e-2, 0.5 / self.settings.depth**2), batch_size=32, points_per_batch=16)
 
     def values_per_point(self) -> int:
-        return sum(map(width, self.layout.description.inputs))
+        return total_width(self.layout.description.inputs)
 
 
 class DeepONetCModel(AssembledModel):
@@ -120,7 +120,7 @@ class MIONetModel(AssembledModel):
     def assemble(cls, factors: Factors) -> nn.Module:
         described, terms = factors.layout.description, factors.settings.terms
         branches = [factors.parameter_network(terms)] if described.params else []
-        sizes = [sum(map(width, described.params))] if described.params else []
+        sizes = [total_width(described.params)] if described.params else []
         for number, variable in enumerate(described.inputs):
             branches.append(factors.further_branch(variable, terms) if number else factors.branch([variable], terms))
             sizes.append(width(variable))

@@ -6,7 +6,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from multiop.data.description import Record
-from multiop.data.layout import Layout, width
+from multiop.data.layout import Layout, total_width
 from multiop.models.cross_validation import CrossValidation, solve_dual
 from multiop.models.model import ClosedForm, Count
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
@@ -36,8 +36,8 @@ class Ridge(ClosedForm):
 
     def __init__(self, layout: Layout, settings: RidgeSettings) -> None:
         super().__init__(layout, settings)
-        features = sum(map(width, layout.description.with_role("input", "param")))
-        points = sum(map(width, layout.description.outputs))
+        features = total_width(layout.description.with_role("input", "param"))
+        points = total_width(layout.description.outputs)
         # Two factors, because the full matrix of a fine grid is far larger than its rank.
         shapes = {"centre": (features,), "left": (features, settings.rank), "right": (settings.rank, points)}
         for name, shape in (shapes | {"intercept": (points,)}).items():

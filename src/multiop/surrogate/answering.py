@@ -49,10 +49,8 @@ class Answering:
         return replace(matched, query=self.query or matched.query), labelling.tags_of(contents)
 
     def _answers(self, matched: Matched, tags: dict[str, xr.Variable]) -> Iterator[xr.Dataset]:
-        predictor, step = (
-            self.predictor,
-            max(1, VALUES_PER_PART // labelling.values_per_sample(self.predictor, matched.query)),
-        )
+        predictor = self.predictor
+        step = max(1, VALUES_PER_PART // labelling.values_per_sample(predictor, matched.query))
         for start in range(0, len(matched.data), step):
             rows = slice(start, start + step)
             given = {name: values[rows] for name, values in matched.given.items()}

@@ -28,6 +28,7 @@ class Differentiable(nn.Module):
         super().__init__()
         self.model, self.scaling = copy.deepcopy(model).eval().requires_grad_(False), copy.deepcopy(scaling)
         self.layout = model.layout
+        self._masked = {name for name, of in scaling.of.items() if of.known is not None or of.lowest.isnan().any()}
 
     def needed(self, has_points: bool = False) -> tuple[Variable, ...]:
         described = self.layout.description
@@ -53,15 +54,18 @@ class Differentiable(nn.Module):
 
         answers = {}
         for number, (output, part) in enumerate(zip(described.outputs, scaled.split(sizes, dim=1), strict=True)):
-            answer = self.scaling.of[output.name].levels(part)
+            # Passes over the outputs are much of a cheap model's cost, so only logarithms go through float64.
+            scaling = self.scaling.of[output.name]
+            answer = scaling.levels(part) if output.log else part * scaling.scale.to(part.dtype)
             if points:
                 answer = answer.masked_fill(points[number].isnan().any(dim=-1), torch.nan)
                 shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output))
                 answer = answer.reshape(count, *shape)
             else:
-                absent = self._absent(output, values, label)
-                answer = answer.masked_fill(absent, torch.nan).reshape(count, *output.shape)
-                answer = answer if at is None else carried(self.layout, output, answer, at, values)
+                if output.name in self._masked:
+                    answer = answer.masked_fill(self._absent(output, values, label), torch.nan)
+                answer = answer.reshape(count, *output.shape)
+                answer = answer if at is None else carried(self.layout, output, answer.double(), at, values)
             answer = answer.nan_to_num().exp().where(~answer.isnan(), torch.nan) if output.log else answer
             for name, categories in ((v.name, v.categories) for v in described.params if v.categories):
                 # An exported graph cannot raise an error.

@@ -100,12 +100,8 @@ class Familiarity:
     def doubts(self, u: Inputs, alpha: Params) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
         """A variable, what is wrong with it, in which samples, and the value of each."""
         for number, variable, values in self._each(u, alpha):
-            scaling, levels, name = (
-                self.scaling.of[variable.name],
-                self.scaling.of[variable.name].levels(values),
-                variable.name,
-            )
-            is_function = self.is_function(variable)
+            name, scaling = variable.name, self.scaling.of[variable.name]
+            levels, is_function = scaling.levels(values), self.is_function(variable)
             ends = torch.stack([scaling.lowest, scaling.highest])
             if is_function:
                 ends = ends.new_tensor([[np.nanmin(ends[0].numpy())], [np.nanmax(ends[1].numpy())]])

@@ -131,10 +131,8 @@ def _families(columns: dict[str, Array], dialect: Dialect) -> dict[str, Array]:
         arrays[family] = _side_by_side([columns[by_number[number]] for number in numbers])
         if numbers[0] not in (0, 1) or set(np.diff(numbers)) != {1}:
             dim = axes.setdefault(numbers, f"{family}_at")
-            arrays[family], arrays[dim] = (
-                arrays[family].named(SAMPLE, dim),
-                Array.of(np.array(numbers), (dim,)),
-            )
+            arrays[family] = arrays[family].named(SAMPLE, dim)
+            arrays[dim] = Array.of(np.array(numbers), (dim,))
     return arrays
 
 
