@@ -42,6 +42,20 @@ def test_a_budget_in_seconds_is_kept_by_the_clock(monkeypatch):
     assert training_of(multiop.fit(problems.advection(), model="pod-mno", time=50, progress=False))["steps"] == 50
 
 
+@pytest.mark.parametrize(
+    ("count", "seconds", "options", "depth", "batch"),
+    [(1200, 60, {}, 4, 256), (1200, 600, {}, 6, 768), (1200, 600, {"depth": 2}, 2, 768), (120, 600, {}, 4, 256)],
+)
+def test_a_long_budget_on_many_samples_takes_a_deeper_network_and_larger_batches(
+    count, seconds, options, depth, batch, monkeypatch
+):
+    now, step = [0.0], Run._step
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Run, "_step", lambda *arguments: (now.__setitem__(0, now[0] + 200), step(*arguments)))
+    surrogate = multiop.fit(problems.advection(count), model="local-mno", options=options, time=seconds, progress=False)
+    assert (surrogate._model.settings.depth, training_of(surrogate)["settings"]["batch_size"]) == (depth, batch)
+
+
 def test_fit_leaves_global_state_alone():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     with torch.no_grad():

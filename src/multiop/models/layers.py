@@ -24,14 +24,12 @@ def linear(inputs: int, outputs: int, *, gain: float = 1.0, bias: bool = True) -
 
 
 class ResidualNetwork(nn.Module):
-    """h ← h + W₂ silu(W₁h), `depth` times, between two linear maps."""
+    """h ← h + Gate(h), `depth` times, between two linear maps."""
 
     def __init__(self, inputs: int, outputs: int, *, width: int, depth: int, gain: float = 1.0) -> None:
         super().__init__()
         self.first = linear(inputs, width)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(linear(width, width, gain=2.0), nn.SiLU(), linear(width, width)) for _ in range(depth)
-        )
+        self.blocks = nn.ModuleList(Gate(width) for _ in range(depth))
         self.last = linear(width, outputs, gain=gain)
 
     def forward(self, features: Features) -> Features:

@@ -73,6 +73,7 @@ class LocalMNO(Network):
     """
 
     Options, Settings = LocalOptions, LocalSettings
+    long_run_options = {"depth": 6}
     positions: Tensor
 
     def __init__(self, layout: Layout, settings: LocalSettings) -> None:
@@ -164,16 +165,16 @@ class LocalMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         fields, constants = self.view(u, alpha)
-        patch, (points,) = self.settings.patch, self.view.shape
+        patch, (length,) = self.settings.patch, self.view.shape
         # The last patch overlaps its neighbour where the axis is no multiple of the patch.
-        starts = torch.arange(0, points, patch, device=u.device).clamp_max(self.windows.starts - 1)
+        starts = torch.arange(0, length, patch, device=u.device).clamp_max(self.windows.starts - 1)
         patches = self._patches(
             self.windows(fields)[:, starts],
             self.positions[starts].expand(u.shape[0], -1, -1),
             self.encode_constants(constants)[:, None],
         )
         by_channel = patches.unflatten(-1, (-1, patch)).transpose(1, 2).flatten(2)
-        if overlap := -points % patch:
+        if overlap := -length % patch:
             by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
         return self.view.from_grid(by_channel.transpose(1, 2))
 

@@ -46,6 +46,8 @@ class Recipe:
     weight_decay: float = 0.0
     loss: Loss = "relative-l2"
     optimizer: Optimizer = "soap"
+    steps_per_basis: int = 30
+    """How often SOAP renews its bases. More often pays where the matrices are small beside the batch."""
     schedule: Literal["linear", "cosine"] = "linear"
     clip: float | None = None
     """The largest norm of the whole gradient."""
@@ -131,6 +133,8 @@ class Network(Model):
 
     Options: ClassVar[type[Record]]
     """What a user may choose."""
+    long_run_options: ClassVar[dict[str, Any]] = {}
+    """The defaults that change where there is much data and time."""
 
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:

@@ -1,8 +1,10 @@
 """Mixing each channel over a grid: near by a convolution, far by its lowest modes."""
 
 import functools
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -26,12 +28,17 @@ class SpatialMixing(nn.Module):
     """A depthwise convolution of width 3, plus a gain for each channel on each low mode."""
 
     modes: Tensor
+    padded: Tensor
+    """The number of each point of the grid, with a border round its periodic axes."""
 
     def __init__(self, counts: Sequence[int], wraps: Sequence[bool], channels: int, highest_mode: int) -> None:
         super().__init__()
         self.counts, self.wraps = tuple(counts), tuple(wraps)
         per_axis = [low_modes(n, wrap, highest_mode) for n, wrap in zip(counts, wraps, strict=True)]
         self.register_buffer("modes", functools.reduce(torch.kron, per_axis))
+        numbers = np.arange(math.prod(counts)).reshape(counts)
+        padded = np.pad(numbers, [(int(wrap), int(wrap)) for wrap in wraps], mode="wrap")
+        self.register_buffer("padded", torch.from_numpy(padded), persistent=False)
         taps = 3 ** len(counts)
         stencil = torch.randn(channels, taps) / taps**0.5 * 0.5
         stencil[:, taps // 2] += 1
@@ -40,10 +47,8 @@ class SpatialMixing(nn.Module):
 
     def forward(self, hidden: Hidden) -> Hidden:
         far = self.modes @ (self.gains * (self.modes.T @ hidden))
-        grid = hidden.unflatten(1, self.counts)
-        for axis, wraps in enumerate(self.wraps, start=1):
-            if wraps:
-                grid = torch.cat([grid.narrow(axis, -1, 1), grid, grid.narrow(axis, 0, 1)], dim=axis)
+        bordered = hidden.index_select(1, self.padded.flatten()) if any(self.wraps) else hidden
+        grid = bordered.unflatten(1, self.padded.shape)
         convolve = (functional.conv1d, functional.conv2d, functional.conv3d)[len(self.counts) - 1]
         near = convolve(
             grid.movedim(-1, 1),

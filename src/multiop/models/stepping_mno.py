@@ -131,7 +131,9 @@ class SteppingMNO(Network):
 
     def recipe(self, sample_count: int) -> Recipe:
         batch_size = max(4, TOKENS_PER_BATCH // len(self.step.positions))
-        return replace(self.step.recipe(sample_count * self.times), learning_rate=2e-2, batch_size=batch_size)
+        return replace(
+            self.step.recipe(sample_count * self.times), learning_rate=2e-2, batch_size=batch_size, steps_per_basis=10
+        )
 
     def values_per_sample(self) -> int:
         return self.step.values_per_sample() + super().values_per_sample() // 4
@@ -155,15 +157,15 @@ class SteppingMNO(Network):
             # A state with gaps cannot start a step, so every example starts from its input.
             return super().batch_errors(samples, recipe)
 
+        u, alpha = samples.u.float(), samples.alpha.float()
+        path, others = frames.path(u, samples.y.float(), self.gains, self.offsets, repeats), frames.others(u)
+
         def errors(draw: Draw) -> Tensor:
             length = min(steps, ROLLOUT if draw.progress >= ROLLOUTS_FROM else 1)
-            batch = samples[draw(len(samples), recipe.batch_size)]
-            u, alpha, rows = batch.u.float(), batch.alpha.float(), torch.arange(len(batch), device=batch.y.device)
-            path = frames.path(u, batch.y.float(), self.gains, self.offsets, repeats)
-            starts = draw(steps - length + 1, len(batch))
+            rows, starts = draw(len(samples), recipe.batch_size), draw(steps - length + 1, recipe.batch_size)
             later = rows[:, None], starts[:, None] + torch.arange(1, length + 1, device=rows.device)
-            predicted = torch.stack(list(self._rollout(path[rows, starts], frames.others(u), alpha, length)), dim=1)
-            return (predicted - path[later]).flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / batch.norms
+            predicted = torch.stack(list(self._rollout(path[rows, starts], others[rows], alpha[rows], length)), dim=1)
+            return (predicted - path[later]).flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / samples.norms[rows]
 
         return errors
 

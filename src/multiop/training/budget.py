@@ -31,6 +31,11 @@ class Budget:
             return float("inf")
         return self.steps_taken / self.steps if self.steps else self.share(self.elapsed)
 
+    @property
+    def minutes(self) -> float:
+        """At least 1, which the defaults suit. Steps always count as 1, so that more of them change nothing else."""
+        return max(1.0, (self.seconds or 0.0) / 60)
+
     def share(self, seconds: float) -> float:
         """The fraction that work of this duration, and of no steps, uses."""
         return seconds / self.seconds if self.seconds else 0.0

@@ -17,8 +17,8 @@ from multiop.training.closed_forms import Baseline, ClosedForms
 from multiop.training.loop import Run
 from multiop.training.workshop import Journal, Outcome, Workshop
 
-# Fractions of the budget.
-FIRST_HEAT, LATER_HEAT = 0.02, 0.03
+# Fractions of the budget. The heats of a longer one grow only as its square root.
+HEATS = (0.02, 0.02, 0.03)
 REFIT_FROM = 0.85
 # After each heat, a network stays in while its error is within this factor of the leader's.
 STAYS_WITHIN = (2.0, 1.3, 1.0)
@@ -131,7 +131,7 @@ class Contest:
 
     def _heat(self, heat: int) -> None:
         budget, most = self.workshop.budget, max(512, RACE_VALUES // self.workshop.validation.samples.y.shape[1])
-        length = LATER_HEAT if heat else FIRST_HEAT
+        length = HEATS[heat] / budget.minutes**0.5
         for number, run in self.runs.items():
             self._advance(f"heat {heat} of {number}", number, lambda: min(1.0, budget.spent + length), most=most)
             self.entries[number].race_error = run.best_error

@@ -39,7 +39,9 @@ class AdamW:
 
 def optimiser_for(model: nn.Module, recipe: Recipe) -> Soap | AdamW:
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return (Soap if recipe.optimizer == "soap" else AdamW)(trainable, weight_decay=recipe.weight_decay)
+    if recipe.optimizer == "adamw":
+        return AdamW(trainable, weight_decay=recipe.weight_decay)
+    return Soap(trainable, weight_decay=recipe.weight_decay, steps_per_basis=recipe.steps_per_basis)
 
 
 def rate_factor(recipe: Recipe, steps: int, progress: float | None) -> float:

@@ -26,8 +26,9 @@ from multiop.training.workshop import Outcome, Workshop
 CLOSED_FORMS_UNTIL = 0.25
 # No network gains this factor after the race.
 OUT_OF_REACH = 50.0
-# A GPU takes about as long over this many batches as over one, where the set is large enough to fill them.
-GPU_BATCHES, SAMPLES_FOR_GPU_BATCHES = 8, 1000
+# A set this large can fill larger batches, and with this many minutes a larger network.
+MANY_SAMPLES, LONG_MINUTES = 1000, 4.0
+MOST_BATCHES, FEWEST_STEPS_PER_BASIS = 8, 10
 # A trained network would forget at its full rate.
 FINE_TUNING_RATE = 0.3
 ASKED = "it was asked for"
@@ -58,8 +59,12 @@ class Search:
 
     def _recipe(self, model: Network) -> Recipe:
         recipe = model.recipe(self.workshop.count)
-        if self.workshop.supply.device.type == "cuda" and self.workshop.count >= SAMPLES_FOR_GPU_BATCHES:
-            recipe = replace(recipe, batch_size=GPU_BATCHES * recipe.batch_size)
+        if self.workshop.count >= MANY_SAMPLES:
+            # A GPU is idle for most of a small step, and a long run has steps to spare.
+            on_gpu, minutes = self.workshop.supply.device.type == "cuda", self.workshop.budget.minutes
+            batches = MOST_BATCHES if on_gpu else min(MOST_BATCHES, round(minutes**0.5))
+            renewal = max(FEWEST_STEPS_PER_BASIS, recipe.steps_per_basis // batches)
+            recipe = replace(recipe, batch_size=batches * recipe.batch_size, steps_per_basis=renewal)
         if self.choice.trained is not None:
             recipe = replace(recipe, learning_rate=FINE_TUNING_RATE * recipe.learning_rate)
         return replace(recipe, **self.recipe_changes)
@@ -107,7 +112,10 @@ class Search:
                     self._enter(name, kind, proposal)
 
     def _enter(self, name: str, kind: type[Network], proposal: Proposal) -> None:
-        self.contest.enter(name, kind.build(self.workshop.layout, self.workshop.training, **proposal.options), proposal)
+        shop = self.workshop
+        is_long = shop.count >= MANY_SAMPLES and shop.budget.minutes >= LONG_MINUTES
+        options = (kind.long_run_options if is_long else {}) | proposal.options
+        self.contest.enter(name, kind.build(shop.layout, shop.training, **options), proposal)
 
     def _named(self) -> Outcome:
         """The model that the user chose, with the closed forms as baselines."""

@@ -3,6 +3,7 @@
 Matrices of one shape are stacked and share every operation, which is what makes a small model's step cheap.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -10,8 +11,7 @@ import torch
 from torch import Tensor
 
 MOMENTUM, MEMORY, COVARIANCE_MEMORY = 0.95, 0.99, 0.97
-STEPS_PER_COVARIANCE = 3
-STEPS_PER_BASIS = 30
+COVARIANCES_PER_BASIS = 10
 LONGEST_ROTATED_SIDE = 400
 EPSILON = 1e-12
 
@@ -23,6 +23,8 @@ class Stack:
         self.parameters = parameters
         count = sum(parameter.numel() for parameter in parameters) // (shape[0] * shape[1])
         self.gradient = parameters[0].new_zeros(count, *shape)
+        pieces = self.gradient.view(-1).split([parameter.numel() for parameter in parameters])
+        self.pieces = [piece.view_as(parameter) for piece, parameter in zip(pieces, parameters, strict=True)]
         self.first, self.second = torch.zeros_like(self.gradient), torch.zeros_like(self.gradient)
         self.covariances = {
             side: self.gradient.new_zeros(count, n, n)
@@ -38,30 +40,25 @@ class Stack:
             matrices = torch.bmm(matrices, right.mT if back else right)
         return matrices
 
-    def step(self, number: int, rate: float, weight_decay: float) -> None:
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+    def step(self, number: int, rate: float, weight_decay: float, steps_per_basis: int) -> None:
+        torch._foreach_copy_(self.pieces, [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters])
         gradient = self.gradient
-        torch.cat([g.reshape(-1) for g in gradients], out=gradient.view(-1))
-        if number < STEPS_PER_BASIS or number % STEPS_PER_COVARIANCE == 0:
+        if number < steps_per_basis or number % math.ceil(steps_per_basis / COVARIANCES_PER_BASIS) == 0:
             for side, covariance in self.covariances.items():
                 factor = gradient.mT if side else gradient
                 covariance.baddbmm_(factor, factor.mT, beta=COVARIANCE_MEMORY)
-        if number in (1, 4, 12) or number % STEPS_PER_BASIS == 0:
+        if number in (1, 4, 12) or number % steps_per_basis == 0:
             self._refresh_bases()
 
         gradient = self.rotated(gradient)
         self.first.lerp_(gradient, 1 - MOMENTUM)
         self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
-        update = self.rotated(self.first / self.second.sqrt().add_(EPSILON), back=True)
-        updates = update.view(-1).split([p.numel() for p in self.parameters])
+        # The update takes the gradient's place, which is already cut into each parameter's piece.
+        self.gradient.copy_(self.rotated(self.first / self.second.sqrt().add_(EPSILON), back=True))
         if weight_decay and gradient.shape[1] > 1:
             torch._foreach_mul_(self.parameters, 1 - rate * weight_decay)
         size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
-        torch._foreach_add_(
-            self.parameters,
-            [u.view_as(p) for u, p in zip(updates, self.parameters, strict=True)],
-            alpha=-size,
-        )
+        torch._foreach_add_(self.parameters, self.pieces, alpha=-size)
 
     def _refresh_bases(self) -> None:
         """One step of subspace iteration, carrying both moments into the new frame."""
@@ -81,7 +78,7 @@ class Stack:
 
 
 class Soap:
-    def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float = 0.0) -> None:
+    def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float = 0.0, steps_per_basis: int = 30) -> None:
         by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         vectors = []
         for parameter in parameters:
@@ -92,7 +89,7 @@ class Soap:
         if vectors:
             by_shape[1, sum(vector.numel() for vector in vectors)] = vectors
         self.stacks = [Stack(members, shape) for shape, members in by_shape.items()]
-        self.weight_decay, self.steps = weight_decay, 0
+        self.weight_decay, self.steps_per_basis, self.steps = weight_decay, steps_per_basis, 0
 
     def state(self) -> dict[str, Tensor]:
         tensors = {"steps": torch.tensor(self.steps)}
@@ -117,7 +114,7 @@ class Soap:
         """Apply the gradients, and clear them."""
         self.steps += 1
         for stack in self.stacks:
-            stack.step(self.steps, rate, self.weight_decay)
+            stack.step(self.steps, rate, self.weight_decay, self.steps_per_basis)
             for parameter in stack.parameters:
                 parameter.grad = None
 
