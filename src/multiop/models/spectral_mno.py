@@ -45,6 +45,7 @@ class SpectralMNO(Network):
     """
 
     Options, Settings = SpectralOptions, SpectralSettings
+    long_run_options = {"depth": 5, "rank": 16}
     geometry: Tensor
     multiplicity: Tensor
     mean_travel: Tensor

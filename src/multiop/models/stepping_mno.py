@@ -77,6 +77,7 @@ class SteppingMNO(Network):
     """
 
     Options, Settings = GridOptions, SteppingSettings
+    long_run_options = {"depth": 6}
     gains: Tensor
     offsets: Tensor
     """These two take each input's scaling to its output's."""
