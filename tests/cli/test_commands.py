@@ -99,6 +99,13 @@ def test_inspect_proposes_a_command_and_a_draft_that_work(run):
         assert run(*words, "--json").json["training"]["validation_error"] < 1e-8
 
 
+def test_inspect_names_axes_after_the_coordinates_that_a_plain_file_holds(run):
+    random = np.random.default_rng(0)
+    u0, t = random.normal(size=(40, 30)), np.linspace(0.1, 1, 6)
+    np.savez("runs.npz", u0=u0, nu=random.random(40), sol=u0[:, None] * t[:, None], x=np.arange(30) / 30, t=t)
+    assert "--input u0:sample,x --param nu --output sol:sample,t,x" in run("inspect", "runs.npz").out
+
+
 def test_inspect_says_when_the_sample_axis_is_ambiguous(run):
     np.savez("square.npz", u=np.ones((20, 20)), y=np.where(np.eye(20), np.nan, 1))
     printed = run("inspect", "square.npz").out

@@ -56,6 +56,16 @@ def test_a_long_budget_on_many_samples_takes_a_deeper_network_and_larger_batches
     assert (surrogate._model.settings.depth, training_of(surrogate)["settings"]["batch_size"]) == (depth, batch)
 
 
+def test_a_budget_that_building_would_use_up_still_trains_a_network(monkeypatch):
+    """Building a network takes 4 of the 10 seconds."""
+    now, step, start = [0.0], Run._step, Run.__init__
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Run, "_step", lambda *arguments: (now.__setitem__(0, now[0] + 0.1), step(*arguments)))
+    monkeypatch.setattr(Run, "__init__", lambda *arguments: now.__setitem__(0, now[0] + 4) or start(*arguments))
+    training = training_of(multiop.fit(problems.advection(), time=10, progress=False))
+    assert len(training["contenders"]) == 2 and training["seconds"] < 10.5
+
+
 def test_fit_leaves_global_state_alone():
     state, threads = torch.get_rng_state(), torch.get_num_threads()
     with torch.no_grad():

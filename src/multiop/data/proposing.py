@@ -74,9 +74,15 @@ def propose(contents: Contents) -> Proposal:
     if len(chosen) < 2:
         return Proposal(Roles(), [f"No two variables clearly share a sample axis. {NEEDS_DESCRIPTION}"])
 
+    grids = _grids({n: a for n, a in fields.items() if n not in chosen})
+
     def spec(name: str) -> str:
-        rank = len(chosen[name].shape)
-        return spelled(name, (*(f"{name}_{axis}" for axis in range(1, rank)), SAMPLE)) if last else name
+        shape = chosen[name].shape
+        if last:
+            return spelled(name, (*(f"{name}_{axis}" for axis in range(1, len(shape))), SAMPLE))
+        axes = [grids.get(n) for n in shape[1:]]
+        is_placed = not chosen[name].dims and axes and None not in axes and len(set(axes)) == len(axes)
+        return spelled(name, (SAMPLE, *map(str, axes))) if is_placed else name
 
     # Operators usually smooth, so among fields of about one size the smoothest is the output.
     largest = max(array.size for array in chosen.values())
@@ -95,6 +101,17 @@ def propose(contents: Contents) -> Proposal:
     return Proposal(
         Roles.given(**{key: list(map(spec, names)) for key, names in roles.items()}, coords=meshes[:1]), doubts
     )
+
+
+def _grids(arrays: dict[str, Array]) -> dict[int, str]:
+    """By its length, each rising vector that no other is as long as. It is probably the coordinate of such an axis."""
+    vectors = {name: array for name, array in arrays.items() if array.size == max(array.shape) and not array.dims}
+    lengths = Counter(array.size for array in vectors.values())
+    return {
+        array.size: name
+        for name, array in vectors.items()
+        if lengths[array.size] == 1 and not set(name) & set(",:") and (np.diff(array.read(()).ravel()) > 0).all()
+    }
 
 
 def _firsts(fields: dict[str, Array], wide: dict[str, Array]) -> set[int]:

@@ -19,6 +19,8 @@ from multiop.training.workshop import Journal, Outcome, Workshop
 
 # Fractions of the budget. The heats of a longer one grow only as its square root.
 HEATS = (0.02, 0.02, 0.03)
+# Past this share no network enters and no further heat starts, so that a short budget still trains one.
+CHOOSING_UNTIL = 0.5
 REFIT_FROM = 0.85
 # After each heat, a network stays in while its error is within this factor of the leader's.
 STAYS_WITHIN = (2.0, 1.3, 1.0)
@@ -119,11 +121,14 @@ class Contest:
         """Successive heats at full learning rate. The winner keeps what it has learned."""
         shop = self.workshop
         for heat in range(len(STAYS_WITHIN)):
-            if shop.journal.once(f"heat {heat} is run", lambda: len(self.runs) > 1 and shop.budget.spent < 1):
+            if shop.journal.once(f"heat {heat} is run", partial(self._is_open, CHOOSING_UNTIL if heat else 1)):
                 shop.journal.once(f"heat {heat}", partial(self._heat, heat))
         winner = shop.journal.once("winner", lambda: min(self.runs, key=self._score))
         self.runs = {winner: self.runs[winner]}
         return winner
+
+    def _is_open(self, until: float) -> bool:
+        return len(self.runs) > 1 and self.workshop.budget.spent < until
 
     def _score(self, number: int) -> float:
         run = self.runs[number]

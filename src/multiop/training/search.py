@@ -19,7 +19,7 @@ from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.choice import Choice
 from multiop.training.closed_forms import SOLVED, ClosedForms
-from multiop.training.contest import Contest
+from multiop.training.contest import CHOOSING_UNTIL, Contest
 from multiop.training.workshop import Outcome, Workshop
 
 # A fraction of the budget.
@@ -109,6 +109,8 @@ class Search:
             if issubclass(kind, Network) and not kind.obstacle(self.workshop.layout):
                 propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
                 for proposal in propose(self.workshop.layout, self.workshop.training):
+                    if self.contest.entries and self.workshop.budget.spent > CHOOSING_UNTIL:
+                        return
                     self._enter(name, kind, proposal)
 
     def _enter(self, name: str, kind: type[Network], proposal: Proposal) -> None:
