@@ -31,6 +31,8 @@ ON_A_SQUARE = {
 }
 SEEDS = 0, 1, 2
 SEARCH_SHARE = 1 / 5
+# A peer that ends the search this far behind the other gets one run and no more. FNO's two forms never count as that.
+FAR_BEHIND = 1.5
 # A wider network gains with time, so a long run takes the widest that was within this factor of the best.
 WIDER_WITHIN = 1.5
 
@@ -88,25 +90,26 @@ def compare(family):
     if long:
         report([run(family, "multiop", long, {})], ladder)
 
+    # In two dimensions a step is dear, and FNO starts on a plateau that a short search would not get past.
+    seconds = SEARCH_SHARE * short * (1 if is_line else 3)
     searches = {
-        peer: in_own_process(task="search", family=family, contender=peer, seconds=SEARCH_SHARE * short, settings=own)
-        for peer, own in known.items()
+        peer: in_own_process(task="search", family=family, contender=peer, seconds=seconds, settings=settings)
+        for peer, settings in known.items()
     }
-    firsts = {}
+    lead = min(search["best"]["validation"] for search in searches.values())
     for peer, search in searches.items():
         report([search["best"] | {"gigabytes": search["gigabytes"]}], ladder)
-        firsts[peer] = run(family, peer, short, search["best"]["settings"])
-    better = min(firsts, key=lambda peer: firsts[peer]["validation"])
-    for peer in firsts.keys() - {better}:
-        report([firsts[peer]], ladder)
-
-    # So short a search favours small networks, so the known settings get the whole time too.
-    rivals = firsts[better], run(family, better, short, known[better])
-    best = min(rivals, key=lambda found: found["validation"])
-    report([run(family, better, short, best["settings"], seed) for seed in seeds], ladder)
-    if long:
-        near = [found["settings"] for found in rivals if found["validation"] <= WIDER_WITHIN * best["validation"]]
-        report([run(family, better, long, max(near, key=lambda settings: settings["width"]))], ladder)
+        found = run(family, peer, short, search["best"]["settings"])
+        if is_line and search["best"]["validation"] > FAR_BEHIND * lead:
+            report([found], ladder)
+            continue
+        # So short a search favours small networks, so the known settings get the whole time too.
+        rivals = found, run(family, peer, short, known[peer])
+        best = min(rivals, key=lambda rival: rival["validation"])
+        report([run(family, peer, short, best["settings"], seed) for seed in seeds], ladder)
+        if long:
+            near = [rival["settings"] for rival in rivals if rival["validation"] <= WIDER_WITHIN * best["validation"]]
+            report([run(family, peer, long, max(near, key=lambda settings: settings["width"]))], ladder)
 
 
 print(

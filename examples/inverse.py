@@ -17,10 +17,12 @@ print(f"ν = {found.nu.item():.5f} ± {found.nu_std.item():.5f}, and truly {true
 assert abs(found.nu - true.nu) < 4 * found.nu_std
 
 module, target = surrogate.to_torch(), torch.tensor(true.solution.values)
-u0 = torch.zeros(32, requires_grad=True)
-optimiser = torch.optim.Adam([u0], lr=0.05)
+# The surrogate has seen only the lowest modes, so the search stays among them.
+modes = torch.zeros(5, dtype=torch.complex64, requires_grad=True)
+optimiser = torch.optim.Adam([modes], lr=0.02)
 for _ in range(300):
     optimiser.zero_grad()
+    u0 = torch.fft.irfft(modes, 32, norm="forward")
     (module({"u0": u0, "nu": true.nu})["solution"] - target).square().mean().backward()
     optimiser.step()
 print(f"The initial condition is recovered to {np.abs(u0.detach().numpy() - true.u0.values).max():.0e}.")

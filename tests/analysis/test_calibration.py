@@ -27,6 +27,13 @@ def test_clean_outputs_give_the_parameter_and_show_which_has_no_effect(surrogate
     assert found.idle_std.median() == pytest.approx(12**-0.5, rel=0.3)
 
 
+@pytest.mark.parametrize(("count", "seed"), [(100, 4), (300, 0)])
+def test_the_surrogates_own_error_does_not_pass_for_a_parameters_effect(count, seed):
+    true = problems.heat_arrays(20, seed=1)
+    found = multiop.calibrate(problems.fit(problems.heat(count, seed), "kernel"), without(true, "nu", "idle"))
+    assert found.idle_poorly_determined.all() and (abs(found.idle - true["idle"]) < 3 * found.idle_std).all()
+
+
 @pytest.mark.parametrize(("kept", "noise"), [(1.0, None), (0.3, None), (0.1, 0.02)])
 def test_the_uncertainty_matches_the_scatter_of_noisy_and_sparse_outputs(surrogate, kept, noise):
     true, random = problems.heat_arrays(150, seed=1), np.random.default_rng(0)

@@ -21,6 +21,8 @@ BEYOND_RANGE, FARTHEST = 0.5, 5.0
 WEAKEST_COMPONENT = 0.01
 # The surrogate's own errors are smooth, so however many points are observed they count as about this many.
 INDEPENDENT_ERRORS = 10
+# A parameter counts only if one deviation of it changes the outputs by this many times those errors.
+CLEAR_EFFECT = 3.0
 FEWEST_SPARE_OBSERVATIONS = 3
 # A misfit of this many times the stated variance is not that noise.
 UNEXPLAINED = 9.0
@@ -139,13 +141,15 @@ class InverseProblem:
             """For each output."""
             return np.add.reduceat(np.where(known[rows], values, 0), np.cumsum([0, *sizes[:-1]]), axis=1)
 
+        def own_variances(answers: Results) -> np.ndarray:
+            """The mean square of the surrogate's own error in each output."""
+            widths = self.validation_error * true
+            if self.banded:
+                widths = (self._levels(answers, UPPER) - self._levels(answers, LOWER)) / 2
+            return totals(widths**2 + (1e-9 * true) ** 2, everyone) / counts.clip(min=1) + 1e-100
+
         counts = totals(np.ones_like(true), everyone)
-        widths = (
-            (self._levels(typical, UPPER) - self._levels(typical, LOWER)) / 2
-            if self.banded
-            else self.validation_error * true
-        )
-        own = totals(widths**2 + (1e-9 * true) ** 2, everyone) / counts.clip(min=1) + 1e-100
+        own = own_variances(typical)
         spare = counts * (1 - bounds.shape[1] / counts.sum(axis=1, keepdims=True).clip(min=1))
         stated = np.array([self.noise.get(name, np.nan) ** 2 for name in observed])
 
@@ -162,7 +166,11 @@ class InverseProblem:
             smooth = own[rows] * np.maximum(1, counts[rows] / INDEPENDENT_ERRORS)
             return np.repeat(np.where(is_used, estimated, stated) + smooth, sizes, axis=1)
 
-        solution = least_squares.solve(residuals, variances, len(everyone), bounds)
+        def blur_at(z: np.ndarray) -> np.ndarray:
+            there = own_variances(self._answers(self.banded or self.predictor, everyone, z.clip(-2, 2), labels))
+            return np.repeat(CLEAR_EFFECT**2 * np.fmax(own, there) * counts.clip(min=1), sizes, axis=1)
+
+        solution = least_squares.solve(residuals, variances, blur_at, len(everyone), bounds)
         best = self._answers(self.predictor, everyone, solution.points, labels)
         plain = np.hstack(list(observed.values()))
         errors = np.hstack([best[name] for name in observed]) - plain

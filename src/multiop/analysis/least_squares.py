@@ -17,6 +17,8 @@ Residuals = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From problems' numbers and a point for each, to (problem, observation), zero where there is none."""
 Variances = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From problems' numbers and their residuals, to the variance of each observation."""
+Blur = Callable[[np.ndarray], np.ndarray]
+"""At each problem's point. A change of the residuals may be the model's own error if Σ change² / blur is below 1."""
 
 
 @dataclass
@@ -42,7 +44,7 @@ def compared(solutions: Sequence[Solution]) -> np.ndarray:
     return np.array([_costs(solution.residuals, variances, solution.points) for solution in solutions])
 
 
-def solve(residuals: Residuals, variances: Variances, count: int, bounds: np.ndarray) -> Solution:
+def solve(residuals: Residuals, variances: Variances, blur_at: Blur, count: int, bounds: np.ndarray) -> Solution:
     """Levenberg–Marquardt from the best of a spread of starts. `bounds` is (2, unknown)."""
     problems, size = np.arange(count), bounds.shape[1]
     spread = norm.ppf(0.04 + 0.92 * qmc.Sobol(size, rng=0).random(STARTS)) if size else np.zeros((0, 0))
@@ -56,11 +58,14 @@ def solve(residuals: Residuals, variances: Variances, count: int, bounds: np.nda
     points = np.array([trial.points for trial in trials])[compared(trials).argmin(axis=0), problems]
     found = _descended(residuals, variances, points, bounds, MOST_STEPS)
 
-    # A slope that a longer difference does not bear out is rounding, and that unknown has no effect.
-    is_idle = np.zeros((count, size), dtype=bool)
+    # An unknown has no effect if a longer difference does not bear its slope out, or if the model's error could be all
+    # that it changes across the prior.
+    is_idle, blur = np.zeros((count, size), dtype=bool), blur_at(found.points)
     for number, direction in enumerate(np.eye(size)):
         slopes = (residuals(problems, found.points - LONG_DIFFERENCE * direction) - found.residuals) / LONG_DIFFERENCE
         is_idle[:, number] = found.curvatures[:, number, number] > 10 * (slopes**2 / found.variances).sum(axis=1)
+        low, middle, high = (residuals(problems, np.where(direction, z, found.points)) for z in (-1.0, 0.0, 1.0))
+        is_idle[:, number] |= (((low - middle) ** 2 + (high - middle) ** 2) / (2 * blur)).sum(axis=1) < 1
     points, curvatures = np.where(is_idle, 0, found.points), found.curvatures * ~(is_idle[:, None] | is_idle[..., None])
     return Solution(points, residuals(problems, points), found.variances, curvatures)
 
