@@ -22,7 +22,7 @@ WEAKEST_COMPONENT = 0.01
 # The surrogate's own errors are smooth, so however many points are observed they count as about this many.
 INDEPENDENT_ERRORS = 10
 # A parameter counts only if one deviation of it changes the outputs by this many times those errors.
-CLEAR_EFFECT = 3.0
+CLEAR_EFFECT = 2.0
 FEWEST_SPARE_OBSERVATIONS = 3
 # A misfit of this many times the stated variance is not that noise.
 UNEXPLAINED = 9.0

@@ -66,7 +66,9 @@ def solve(residuals: Residuals, variances: Variances, blur_at: Blur, count: int,
         is_idle[:, number] = found.curvatures[:, number, number] > 10 * (slopes**2 / found.variances).sum(axis=1)
         low, middle, high = (residuals(problems, np.where(direction, z, found.points)) for z in (-1.0, 0.0, 1.0))
         is_idle[:, number] |= (((low - middle) ** 2 + (high - middle) ** 2) / (2 * blur)).sum(axis=1) < 1
-    points, curvatures = np.where(is_idle, 0, found.points), found.curvatures * ~(is_idle[:, None] | is_idle[..., None])
+    # Such an unknown keeps its prior, and the others the uncertainty that they have while it is free.
+    covariances = np.where(is_idle[:, None] | is_idle[..., None], np.eye(size), found.covariances)
+    points, curvatures = np.where(is_idle, 0, found.points), np.linalg.inv(covariances) - np.eye(size)
     return Solution(points, residuals(problems, points), found.variances, curvatures)
 
 
