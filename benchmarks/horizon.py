@@ -1,4 +1,4 @@
-"""The error of the navier-stokes surrogate that families.py trained, out to twice its training horizon.
+"""The error of the navier-stokes surrogate that families.py or peers.py trained, out to twice its training horizon.
 
 python benchmarks/horizon.py
 """

@@ -1,4 +1,4 @@
-"""Intervals, warnings, calibration and export, for the surrogates that families.py trained.
+"""Intervals, warnings, calibration and export, for the surrogates that families.py or peers.py trained.
 
 python benchmarks/trust.py [FAMILY...]
 """
