@@ -33,6 +33,15 @@ def percent(fraction: float | None) -> str:
     return f"{100 * fraction:.3g}%" if fraction < 10 else f"{100 * fraction:.0f}%"
 
 
+def tried(contenders: list[dict[str, Any]]) -> str:
+    """Each with its error, and with its reason where a model entered twice."""
+    names = [entry["model"] for entry in contenders]
+    return ", ".join(
+        f"{name} {percent(entry['error'])}" + f" ({entry['reason']})" * (names.count(name) > 1)
+        for name, entry in zip(names, contenders, strict=True)
+    )
+
+
 def numbers(values: Any) -> str:
     if isinstance(values, list):
         return f"({', '.join(map(numbers, values))})"

@@ -10,7 +10,7 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
     losses = []
     for name in ("soap", "adam"):
         weights = torch.zeros(16, 16, requires_grad=True)
-        soap, adam = Soap([weights]), torch.optim.Adam([weights])
+        soap, adam = Soap([weights], steps_per_basis=30), torch.optim.Adam([weights])
         for step in range(400):
             loss = ((weights - target) @ inputs).square().sum()
             loss.backward()
@@ -22,7 +22,7 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
 
 def test_on_vectors_soap_is_adam():
     ours, theirs = torch.ones(5, requires_grad=True), torch.ones(5, requires_grad=True)
-    soap, adam = Soap([ours]), torch.optim.Adam([theirs], lr=0.01, betas=(0.95, 0.99), eps=1e-12)
+    soap, adam = Soap([ours], steps_per_basis=30), torch.optim.Adam([theirs], lr=0.01, betas=(0.95, 0.99), eps=1e-12)
     for _ in range(40):
         for vector in (ours, theirs):
             (vector * torch.arange(1, 6)).sin().sum().backward()
@@ -36,7 +36,11 @@ def test_stacking_matrices_does_not_couple_them():
     torch.manual_seed(0)
     start, gradients = torch.randn(2, 6, 6), torch.randn(40, 2, 6, 6)
     together, apart = ([matrix.clone().requires_grad_() for matrix in start] for _ in range(2))
-    optimisers = [Soap(together), Soap(apart[:1]), Soap(apart[1:])]
+    optimisers = [
+        Soap(together, steps_per_basis=30),
+        Soap(apart[:1], steps_per_basis=30),
+        Soap(apart[1:], steps_per_basis=30),
+    ]
     for pair in gradients:
         for matrix, gradient in zip(together + apart, [*pair, *pair], strict=True):
             matrix.grad = gradient.clone()

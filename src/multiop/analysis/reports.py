@@ -19,7 +19,7 @@ from multiop.errors import MultiopError
 from multiop.surrogate import evaluation
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.surrogate import Data, Surrogate
-from multiop.terminal import numbers, percent, printable
+from multiop.terminal import numbers, percent, printable, tried
 
 WORST_CASES = 3
 
@@ -62,7 +62,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    pages.filters |= {"percent": percent, "numbers": numbers}
+    pages.filters |= {"percent": percent, "numbers": numbers, "tried": tried}
     files = [data] if isinstance(data, str | os.PathLike) else data if isinstance(data, list | tuple) else []
     page = pages.get_template("report.html").render(
         facts=facts,

@@ -182,7 +182,7 @@ def show_training(facts: dict[str, Any]) -> None:
     show(", ".join([f"Model: {name}", f"{facts['parameters']:,} parameters", *spent]))
     show(f"Chosen because {training['choice']}.")
     if len(training["contenders"]) > 1:
-        show("Tried: " + ", ".join(f"{entry['model']} {percent(entry['error'])}" for entry in training["contenders"]))
+        show(f"Tried: {terminal.tried(training['contenders'])}")
     show(f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):")
     baselines = {"training mean" if key == "mean" else key: error for key, error in training["baselines"].items()}
     errors = {name: training["validation_error"]} | {key: error for key, error in baselines.items() if key != name}

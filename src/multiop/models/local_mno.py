@@ -74,6 +74,7 @@ class LocalMNO(Network):
 
     Options, Settings = LocalOptions, LocalSettings
     long_run_options = {"depth": 6}
+    may_swerve = True
     positions: Tensor
 
     def __init__(self, layout: Layout, settings: LocalSettings) -> None:

@@ -80,6 +80,8 @@ class Model(nn.Module):
     dtype: ClassVar[torch.dtype] = torch.float32
     mesh_free: ClassVar[bool] = False
     """Whether `forward` takes any points. The others are interpolated."""
+    may_swerve: ClassVar[bool] = False
+    """Whether it can turn sharply just past the parameters' range, and so is checked there. Not for a mesh-free one."""
 
     time_dim: str | None = None
     """The axis that it steps along, if it does. The same weights then serve a layout with more times."""

@@ -13,6 +13,7 @@ from multiop.data.own_spaces import label_of
 from multiop.data.values import as_text
 from multiop.errors import MultiopError, listing
 from multiop.models.model import Model
+from multiop.surrogate.extrapolation import Extrapolation
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.smooth_interpolation import carried
 
@@ -27,7 +28,7 @@ class Differentiable(nn.Module):
     def __init__(self, model: Model, scaling: Scaling) -> None:
         super().__init__()
         self.model, self.scaling = copy.deepcopy(model).eval().requires_grad_(False), copy.deepcopy(scaling)
-        self.layout = model.layout
+        self.layout, self.extrapolation = model.layout, Extrapolation(scaling)
         self._masked = {name for name, of in scaling.of.items() if of.known is not None or of.lowest.isnan().any()}
 
     def needed(self, has_points: bool = False) -> tuple[Variable, ...]:
@@ -49,7 +50,7 @@ class Differentiable(nn.Module):
             if mesh_free and (at is not None or self.layout.is_ragged)
             else None
         )
-        scaled = self.model(u, alpha, points and tuple(part.nan_to_num() for part in points))
+        scaled = self.extrapolation(self.model, u, alpha, points and tuple(part.nan_to_num() for part in points))
         sizes = [part.shape[-2] for part in points] if points else [output.size for output in described.outputs]
 
         answers = {}

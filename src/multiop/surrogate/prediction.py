@@ -15,6 +15,7 @@ from multiop.devices import checked_device
 from multiop.errors import MultiopError, warn
 from multiop.models.model import Model
 from multiop.models.samples import Outputs, Points
+from multiop.surrogate.extrapolation import Extrapolation
 from multiop.surrogate.intervals import Band
 from multiop.surrogate.own_points import carried_from_own_points, outside_own_domain
 from multiop.surrogate.scaling import Scaling
@@ -40,6 +41,7 @@ class Predictor:
     ) -> None:
         self.layout, self.scaling, self.device, self.interval = model.layout, scaling, checked_device(device), interval
         self.model = model if self.device.type == "cpu" else copy.deepcopy(model).to(self.device)
+        self.extrapolation = Extrapolation(scaling)
         self.suffixes = ("", LOWER, UPPER) if interval else ("",)
         self.guard: Callable[[Outputs], None] | None = None
 
@@ -74,7 +76,7 @@ class Predictor:
         batches = zip(
             *(side.to(self.device, model.dtype).split(batch_size(model, self.device)) for side in sides), strict=True
         )
-        scaled = torch.cat([model(u, alpha, at) for u, alpha in batches]).cpu()
+        scaled = torch.cat([self.extrapolation(model, u, alpha, at) for u, alpha in batches]).cpu()
         (self.guard or _warn_of_overflow)(scaled)
         if self.interval is None:
             return {"": scaled}

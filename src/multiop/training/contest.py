@@ -17,13 +17,12 @@ from multiop.training.closed_forms import Baseline, ClosedForms
 from multiop.training.loop import Run
 from multiop.training.workshop import Journal, Outcome, Workshop
 
-# Fractions of the budget. The heats of a longer one grow only as its square root.
-HEATS = (0.02, 0.02, 0.03)
+# Each heat's share of the budget, which shrinks as the root of a longer one, and the factor of the leader's error
+# within which a network stays in after it.
+HEATS = (0.02, 2.0), (0.02, 1.3), (0.03, 1.0)
 # Past this share no network enters and no further heat starts, so that a short budget still trains one.
 CHOOSING_UNTIL = 0.5
 REFIT_FROM = 0.85
-# After each heat, a network stays in while its error is within this factor of the leader's.
-STAYS_WITHIN = (2.0, 1.3, 1.0)
 # Until this many steps, an error falls about in proportion to them, and is discounted for that.
 STEPS_TO_JUDGE = 100
 RACE_VALUES = 16_000_000
@@ -120,7 +119,7 @@ class Contest:
     def race(self) -> int:
         """Successive heats at full learning rate. The winner keeps what it has learned."""
         shop = self.workshop
-        for heat in range(len(STAYS_WITHIN)):
+        for heat in range(len(HEATS)):
             if shop.journal.once(f"heat {heat} is run", partial(self._is_open, CHOOSING_UNTIL if heat else 1)):
                 shop.journal.once(f"heat {heat}", partial(self._heat, heat))
         winner = shop.journal.once("winner", lambda: min(self.runs, key=self._score))
@@ -136,12 +135,13 @@ class Contest:
 
     def _heat(self, heat: int) -> None:
         budget, most = self.workshop.budget, max(512, RACE_VALUES // self.workshop.validation.samples.y.shape[1])
-        length = HEATS[heat] / budget.minutes**0.5
+        share, stays_within = HEATS[heat]
+        length = share / budget.minutes**0.5
         for number, run in self.runs.items():
             self._advance(f"heat {heat} of {number}", number, lambda: min(1.0, budget.spent + length), most=most)
             self.entries[number].race_error = run.best_error
         lead = min(map(self._score, self.runs))
-        self.runs = {n: run for n, run in self.runs.items() if self._score(n) <= STAYS_WITHIN[heat] * lead}
+        self.runs = {n: run for n, run in self.runs.items() if self._score(n) <= stays_within * lead}
 
     def train(self, number: int, rivals: ClosedForms | None) -> Outcome:
         shop = self.workshop

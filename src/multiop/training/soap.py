@@ -78,7 +78,7 @@ class Stack:
 
 
 class Soap:
-    def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float = 0.0, steps_per_basis: int = 30) -> None:
+    def __init__(self, parameters: Iterable[Tensor], *, steps_per_basis: int, weight_decay: float = 0.0) -> None:
         by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         vectors = []
         for parameter in parameters:
