@@ -79,9 +79,11 @@ def trained_peer(data, name, seconds, rate, batch, **sizes):
     return predict, {"validation": validation, "steps": steps, "parameters": parameters}
 
 
-def trained_multiop(data, path, seconds, seed, **settings):
+def trained_multiop(data, family, seconds, seed, **settings):
     surrogate = multiop.fit(data, time=seconds, seed=seed, progress=False, **settings)
-    surrogate.save(path)
+    if (seconds, seed, settings) == (60, 0, {}):
+        # It is the one that families.py would train, and that other benchmarks start from.
+        surrogate.save(WORK / f"{family}.safetensors")
     facts, module = surrogate.describe(), surrogate.to_torch()
     training = facts["training"]
     found = {"validation": training["validation_error"], "steps": training["steps"], "parameters": facts["parameters"]}
@@ -119,9 +121,7 @@ def main(task, family, contender, seconds, settings, seed=0):
         return {"best": score(family, data, *best, splits=["test"]) | job, "others": [found for _, found in others]}
     if contender in PEERS:
         return score(family, data, *trained_peer(data, contender, seconds, **settings))
-    # The first default surrogate of a minute is the one that families.py would train.
-    path = WORK / f"{family if (seconds, seed, settings) == (60, 0, {}) else 'latest'}.safetensors"
-    return score(family, data, *trained_multiop(data, path, seconds, seed, **settings))
+    return score(family, data, *trained_multiop(data, family, seconds, seed, **settings))
 
 
 print(json.dumps(main(**json.loads(sys.argv[1]))))

@@ -107,9 +107,14 @@ def compare(family):
         rivals = found, run(family, peer, short, known[peer])
         best = min(rivals, key=lambda rival: rival["validation"])
         report([run(family, peer, short, best["settings"], seed) for seed in seeds], ladder)
-        if long:
+        if long and peer != "mionet":
             near = [rival["settings"] for rival in rivals if rival["validation"] <= WIDER_WITHIN * best["validation"]]
-            report([run(family, peer, long, max(near, key=lambda settings: settings["width"]))], ladder)
+            widest = max(near, key=lambda settings: settings["width"])
+            longer = run(family, peer, long, widest)
+            if longer["validation"] > best["validation"]:
+                # It diverged.
+                longer = run(family, peer, long, widest | {"rate": widest["rate"] / 2})
+            report([longer], ladder)
 
 
 print(
