@@ -72,6 +72,13 @@ def test_predict_the_module_and_onnx_agree_outside_the_range(tmp_path):
     assert change[1] < 1e-5 and change[3] > 1e-3
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_inside_the_range_keeps_the_check():
+    swerving, check = Formula(lambda alpha: alpha.exp() + 100 * (alpha.abs() - 1).relu()), checking(a=[3.0, 5.0])
+    traced = torch.jit.trace(lambda u, alpha: check(swerving, u, alpha, None), (U, ALPHA / 10))
+    torch.testing.assert_close(traced(U, ALPHA), check(swerving, U, ALPHA, None))
+
+
 def test_gradients_are_those_of_the_values():
     swerving = Formula(lambda alpha: alpha.exp() + (alpha.abs() - 1).relu() ** 2)
     check, alpha = checking(a=[3.0, 5.0]), (ALPHA + 0.01).requires_grad_()

@@ -39,12 +39,13 @@ class Extrapolation(nn.Module):
         edge = alpha.maximum(lowest).minimum(highest)
         is_outside = (alpha != edge).any(dim=1)
         rows = is_outside.nonzero()[:, 0]
-        if not torch.compiler.is_exporting() and not len(rows):
+        if not (torch.compiler.is_exporting() or torch.jit.is_tracing() or len(rows)):
             return model(u, alpha, points)
         # One batch, because an exported graph cannot run a model on what may be no rows.
         alphas = torch.stack([alpha, *(edge - steps * STEP * (alpha - edge) for steps in range(3))])
         kinds, samples = torch.stack([torch.ones_like(is_outside), *[is_outside] * 3]).nonzero().unbind(1)
-        torch._check(samples.shape[0] > 1)
+        if torch.compiler.is_exporting():
+            torch._check(samples.shape[0] > 1)
         found = model(u[samples], alphas[kinds, samples], points)
         count, places = u.shape[0], torch.arange(rows.shape[0], device=rows.device)
         first, second, third = (found[count + number * rows.shape[0] + places] for number in range(3))
