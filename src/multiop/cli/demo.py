@@ -8,7 +8,8 @@ from multiop import terminal
 from multiop.cli.common import AsJson, command_line, destination, show, show_json
 from multiop.cli.evaluate import show_evaluation
 from multiop.cli.generate import FAMILY_HELP
-from multiop.cli.train import INTERRUPTED, show_training
+from multiop.cli.train import INTERRUPTED
+from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, unknown
 
 TRAINING_SAMPLES, TEST_SAMPLES = 12_800, 500

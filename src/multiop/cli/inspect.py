@@ -9,7 +9,7 @@ import multiop
 from multiop.atomic import replacing
 from multiop.cli.common import AsJson, command_line, show, show_json, show_table
 from multiop.cli.theory import show_network
-from multiop.cli.train import show_training
+from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError
 from multiop.terminal import numbers
 

@@ -7,9 +7,9 @@ import multiop
 from multiop import terminal
 from multiop.atomic import check_writable, remove_leftovers
 from multiop.cli import common
-from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show, show_table
+from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show
+from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError
-from multiop.terminal import percent
 
 if TYPE_CHECKING:
     from multiop import OperatorData, Surrogate
@@ -173,21 +173,3 @@ def _period(text: str) -> tuple[str, float | None]:
         return dim, float(period)
     except ValueError as error:
         raise MultiopError(f"The period in --periodic {text} must be a number, as in {dim}=6.283.") from error
-
-
-def show_training(facts: dict[str, Any]) -> None:
-    name, training = facts["model"], facts["training"]
-    spent = [f"{training['steps']:,} steps"] * bool(training["steps"])
-    spent += [f"{training['seconds']:.1f} s"] if training["seconds"] is not None else []
-    show(", ".join([f"Model: {name}", f"{facts['parameters']:,} parameters", *spent]))
-    show(f"Chosen because {training['choice']}.")
-    if len(training["contenders"]) > 1:
-        show(f"Tried: {terminal.tried(training['contenders'])}")
-    show(f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):")
-    baselines = {"training mean" if key == "mean" else key: error for key, error in training["baselines"].items()}
-    errors = {name: training["validation_error"]} | {key: error for key, error in baselines.items() if key != name}
-    show_table(["model", "error"], [(key, percent(error)) for key, error in errors.items()])
-    if training["refitted"]:
-        show("After that was measured, the model learned from the validation samples too.")
-    if facts["embeds_training_data"]:
-        show(common.EMBEDS_TRAINING_DATA)

@@ -27,6 +27,8 @@ class Array:
     """None where the format has no names for axes."""
     units: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    is_vector: bool = False
+    """Whether the file declares its channels to be the components of one vector or tensor."""
 
     @classmethod
     def of(cls, values: np.ndarray, dims: tuple[str, ...] | None = None, units: str | None = None) -> "Array":

@@ -14,7 +14,7 @@ from multiop.data.conventions import recognised
 from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
-from multiop.data.formats import FORMATS, netcdf, open_file
+from multiop.data.formats import format_of, netcdf, open_file
 from multiop.data.joining import bundled, joined, sample_count
 from multiop.data.naming import with_dims
 from multiop.data.own_spaces import Part, on_united_points
@@ -92,7 +92,7 @@ class Gathering:
         self._first, self._roles = self._arrangements[0]
         self._job, self._split, self._axes_of = job, split, axes_of
         self._is_one_file = len(bundles) == 1 and job.selection == Selection() and not is_stated
-        self.can_stream = any(FORMATS[path.suffix.lower()].reads_slices for path in job.paths)
+        self.can_stream = any(format_of(path).reads_slices for path in job.paths)
 
     @cached_property
     def _parts(self) -> list[Part]:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from multiop.atomic import check_writable, replacing
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.formats import hdf5, matlab, netcdf, numpy_files, pytorch, table, table_writer
+from multiop.data.formats import hdf5, matlab, netcdf, numpy_files, pytorch, table
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError, listing
 
@@ -26,13 +26,14 @@ class Format:
     """Whether part of a variable can be read without the rest."""
 
 
+TABLE = Format("table", table.read)
 FORMATS = {
     ".nc": Format("NetCDF", netcdf.read, netcdf.write, reads_slices=True),
     ".npz": Format("NumPy .npz", numpy_files.read_npz, numpy_files.write_npz),
     ".npy": Format("NumPy .npy", numpy_files.read_npy),
     ".mat": Format("MATLAB", matlab.read, matlab.write),
-    ".csv": Format("CSV", table.read, table_writer.write),
-    **dict.fromkeys((".tsv", ".txt", ".dat"), Format("table", table.read)),
+    **dict.fromkeys(table.SUFFIXES, TABLE),
+    ".csv": Format("CSV", table.read, table.write),
     **dict.fromkeys((".nc4", ".cdf"), Format("NetCDF", netcdf.read, reads_slices=True)),
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), Format("HDF5", hdf5.read, reads_slices=True)),
     **dict.fromkeys((".pt", ".pth"), Format("PyTorch", pytorch.read)),
@@ -66,13 +67,17 @@ def _blaming(path: Path, kind: Format) -> Iterator[None]:
         ) from error
 
 
+def format_of(path: Path) -> Format:
+    """Solvers write their tables under any extension, or none."""
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        raise MultiopError(f"'{path}' has a surrogate's extension: give the model first, then the data.")
+    return FORMATS.get(suffix, TABLE)
+
+
 def open_file(path: Path) -> Contents:
     check_readable(path)
-    suffix = path.suffix.lower()
-    if suffix not in FORMATS:
-        hint = " That is a surrogate's extension: give the model first, then the data." * (suffix == ".safetensors")
-        raise MultiopError(f"Cannot read '{path}' as data: its extension is none of {listing(FORMATS)}.{hint}")
-    kind = FORMATS[suffix]
+    kind = format_of(path)
 
     def guarded(array: Array) -> Array:
         def read(index: Index) -> np.ndarray:

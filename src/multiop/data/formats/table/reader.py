@@ -11,7 +11,7 @@ import pandas as pd
 from multiop.data.contents import CELLS, Array, Contents, Index, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
-from multiop.data.formats.table_dialect import MISSING, NUMBER, Dialect, sniff
+from multiop.data.formats.table.dialect import MISSING, NUMBER, Dialect, sniff
 from multiop.data.formats.text import read_text
 from multiop.errors import MultiopError, warn
 
