@@ -55,6 +55,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         gridded=gridded,
         deforms=bool(own) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in own),
         group=roles.group,
+        vectors=_vectors(contents, fields, roles),
     )
     values = {name: array.values for name, array in arrays.items()}
     description = with_own_spaces(Layout(description, values | points), values)
@@ -83,11 +84,15 @@ def _variable(
         categories = _categories(named.name, values, is_declared=named.name in roles.labels)
     else:
         values = checks.as_numbers(named.name, values)
-        checks.check_finite(named.name, values)
+        # A failed run is no fault of the file. Training and evaluation name it, and leave it out.
+        if named.role != "output":
+            checks.check_finite(named.name, values)
         if not per_sample and np.isnan(values).any():
             raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
-        if log:
+        if log and named.role == "coord":
             checks.check_positive(named.name, values)
+        elif log and named.role != "output":
+            checks.check_not_negative(named.name, values)
     units, stored = contents[named.name].units, contents[named.name].dims
     described = Variable(
         name=named.name,
@@ -108,6 +113,27 @@ def _variable(
     if len(values) < count:
         values = np.broadcast_to(values, (count, *values.shape[1:]))
     return described, xr.Variable([SAMPLE, *dims], values, attrs)
+
+
+def _vectors(contents: Contents, fields: list[Named], roles: Roles) -> tuple[tuple[str, ...], ...]:
+    """The vectors and tensors that the user declares, and then those that only the file does."""
+    role_of = {variable.name: variable.role for variable in fields}
+    vectors: list[tuple[str, ...]] = []
+    for entry in dict.fromkeys(roles.vectors):
+        names = (entry,) if entry in role_of else tuple(name.strip() for name in entry.split(","))
+        for name in names:
+            if name not in role_of:
+                raise unknown("variable", name, role_of, " to read as a vector")
+            if any(name in other for other in vectors):
+                raise MultiopError(f"'{name}' is a component of two vectors. Name it in one.")
+        if len({(role_of[name], name in roles.log) for name in names}) > 1:
+            raise MultiopError(
+                f"The components of a vector need one role and one kind of scale, but {listing(names)} differ. "
+                "Declare one vector for each role."
+            )
+        vectors.append(names)
+    declared = {name for names in vectors for name in names}
+    return (*vectors, *((name,) for name in role_of if contents[name].is_vector and name not in declared))
 
 
 def _bounds(values: np.ndarray, dims: list[str], sizes: dict[str, int]) -> tuple[tuple[float, float], ...]:

@@ -1,9 +1,9 @@
 """What the variables are: their roles, dimensions and sizes. Stored as JSON in files."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 SAMPLE = "sample"
 
@@ -14,6 +14,11 @@ class Record(BaseModel):
     """Base of everything that is stored as JSON."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True)
+
+
+def omitted_when(default: Any) -> Any:
+    """The default of a field that format version 1 lacks. Leaving it out of the JSON keeps checksums as they were."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Variable(Record):
@@ -56,6 +61,8 @@ class Description(Record):
     domains_differ: bool = False
     """These say whether the operators that a label names have their own sensors, output points and domains."""
     group: str | None = None
+    vectors: tuple[tuple[str, ...], ...] = omitted_when(())
+    """The variables of each vector or tensor. All their channels are its components, and share one scale."""
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:
         return tuple(variable for role in roles for variable in self.variables if variable.role == role)

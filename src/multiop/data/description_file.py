@@ -83,6 +83,7 @@ class DescriptionFile(Record):
     periodic: Words | dict[str, PositiveFloat] = ()
     along: dict[str, str] = {}
     group: str | None = None
+    vectors: Words = ()
     sample_dims: Words = ()
     pairs: str | None = None
     sample_id: str | None = None
@@ -110,6 +111,7 @@ def read_description(path: Path, split: str) -> Job:
         periodic=stated.periodic,
         along=stated.along,
         group=stated.group,
+        vectors=stated.vectors,
         log=[name for name, entry in entries.items() if entry.log],
         labels=[name for name, entry in entries.items() if entry.label],
     )

@@ -29,8 +29,9 @@ class OperatorData:
     dimensions, or maps them to periods. `along` maps a dimension to another that samples the same physical
     axis. Samples with equal values of the variable `group` stay together in validation. Models see the
     logarithm of the variables in `log`, and the parameters in `labels` as categories even if they are numbers.
-    Where each row of the arrays is one point, rows form a sample if they
-    share the variable `sample_id`, or by default their parameters and inputs.
+    Every channel is scaled on its own, except the components of the `vectors`, each of which is `U` or `Ux,Uy`.
+    Where each row of the arrays is one point, rows form a sample if they share the variable `sample_id`, or by
+    default their parameters and inputs.
 
     `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
     """
@@ -52,6 +53,7 @@ class OperatorData:
         group: str | None = None,
         log: Names = (),
         labels: Names = (),
+        vectors: Names = (),
         sample_id: str | None = None,
     ) -> None:
         roles = Roles.given(
@@ -64,6 +66,7 @@ class OperatorData:
             group=group,
             log=log,
             labels=labels,
+            vectors=vectors,
         )
         contents = from_memory(source)
         require_task(roles, contents)

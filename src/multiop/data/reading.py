@@ -27,6 +27,7 @@ def read(
     group: str | None = None,
     log: Names = (),
     labels: Names = (),
+    vectors: Names = (),
     sample_id: str | None = None,
     split: str = "train",
     stream: bool = False,
@@ -51,6 +52,7 @@ def read(
         group=group,
         log=log,
         labels=labels,
+        vectors=vectors,
     )
     job = job_for(paths, Recipe(), split)
     return _read(job, opened(job, split), stated, sample_id, split, stream)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import PositiveFloat, ValidationError
 
-from multiop.data.description import SAMPLE, Description, Record, Role
+from multiop.data.description import SAMPLE, Description, Record, Role, omitted_when
 from multiop.errors import MultiopError
 
 LISTS = ("inputs", "params", "outputs", "coords")
@@ -27,11 +27,13 @@ class Roles(Record):
     log: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     """Parameters to read as labels, although they look like numbers."""
+    vectors: tuple[str, ...] = omitted_when(())
+    """Each entry is the variable that holds one vector or tensor, or its components' variables as `Ux,Uy`."""
 
     @classmethod
     def given(cls, *, periodic: Periodic = (), **others: Any) -> "Roles":
         """Accept a lone name for a list of them, and a list of dimensions for `periodic`."""
-        for key in (*LISTS, "log", "labels"):
+        for key in (*LISTS, "log", "labels", "vectors"):
             if isinstance(others.get(key), str):
                 others[key] = [others[key]]
         if not isinstance(periodic, Mapping):
@@ -61,6 +63,7 @@ class Roles(Record):
             group=description.group,
             log=tuple(v.name for v in description.variables if v.log),
             labels=tuple(v.name for v in description.variables if v.categories),
+            vectors=tuple(",".join(names) for names in description.vectors),
         )
 
     @property
@@ -74,7 +77,7 @@ class Roles(Record):
         restated = {split_spec(spec, ())[0] for spec in self.specs}
         kept = base.rewritten(lambda spec: None if split_spec(spec, ())[0] in restated else spec)
         return Roles(
-            **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log", "labels")},
+            **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log", "labels", "vectors")},
             periodic=base.periodic | self.periodic,
             along=base.along | self.along,
             group=self.group or base.group,

@@ -69,6 +69,14 @@ def check_finite(name: str, values: np.ndarray) -> None:
         )
 
 
+def check_not_negative(name: str, values: np.ndarray) -> None:
+    if (values < 0).any():
+        raise MultiopError(
+            f"'{name}' is on a log scale, which needs values that are positive or zero, but it reaches "
+            f"{np.nanmin(values):g}. Remove those values, or the log scale."
+        )
+
+
 def check_positive(name: str, values: np.ndarray) -> None:
     if (least := np.nanmin(values)) <= 0:
         raise MultiopError(

@@ -20,7 +20,8 @@ def values_per_sample(predictor: Predictor, query: Query) -> int:
 
 def labelled(predictor: Predictor, given: Arrays, query: Query) -> xr.Dataset:
     layout, count = predictor.layout, len(next(iter(given.values())))
-    dtype = np.dtype(np.float64 if predictor.model.dtype == torch.float64 else np.float32)
+    is_precise = predictor.model.dtype == torch.float64 or predictor.scaling.needs_float64
+    dtype = np.dtype(np.float64 if is_precise else np.float32)
     points = values_per_sample(predictor, query)
     check_fits(f"A prediction at {points:,} points", dtype.itemsize * count * points)
     wholes: dict[str, np.ndarray] = {}

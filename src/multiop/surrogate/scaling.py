@@ -114,6 +114,12 @@ class Scaling(nn.Module):
         self.of = {variable.name: VariableScaling(variable, layout) for variable in variables}
         self.variables = nn.ModuleList(self.of.values())
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether an output lies so far from zero that float32 would blur its variation."""
+        outputs = [self.of[output.name] for output in self.layout.description.outputs if not output.log]
+        return any(bool((of.centre.abs() > 100 * of.scale).any()) for of in outputs)
+
     def extents(self, data: OperatorData) -> Extents:
         label, found = label_of(self.layout.description), {}
         for number, (name, variable) in enumerate(self.of.items()):
