@@ -39,6 +39,8 @@ class OperatorData:
     dataset: xr.Dataset
     _description: Description
     _recipe: Recipe
+    _origins: Sequence[tuple[str, int | None]] = ()
+    """For data from files: each sample's file, and its place there if the file holds several."""
 
     def __init__(
         self,
@@ -79,7 +81,10 @@ class OperatorData:
 
     def __getitem__(self, samples: int | slice | Sequence[int] | np.ndarray) -> "OperatorData":
         chosen = [samples] if isinstance(samples, int | np.integer) else samples
-        return described(self.dataset.isel({SAMPLE: chosen}), self._description, self._recipe)
+        some = described(self.dataset.isel({SAMPLE: chosen}), self._description, self._recipe)
+        if self._origins:
+            some._origins = [self._origins[row] for row in np.arange(len(self))[chosen]]
+        return some
 
     def __repr__(self) -> str:
         return "\n".join([f"OperatorData of {len(self)} samples", *variable_lines(self._description)])
@@ -112,6 +117,11 @@ def require_task(roles: Roles, contents: Contents) -> None:
             f"No {lacking} is named. Name at least one --output, and one --input or --param (in Python: "
             f"outputs=, inputs=, params=). The variables in {contents.origin} are: {listing(contents.arrays)}."
         )
+
+
+def origin_of(data: OperatorData, row: int) -> tuple[str, int | None] | None:
+    """The file that a sample came from, and its place there. Data that was made in memory has none."""
+    return data._origins[row] if data._origins else None
 
 
 def recipe_of(data: OperatorData) -> Recipe:
