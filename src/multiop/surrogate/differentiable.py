@@ -86,6 +86,8 @@ class Differentiable(nn.Module):
         values = {}
         for variable in variables:
             value = given[variable.name]
+            if not torch.compiler.is_exporting() and 0 in np.shape(value):
+                raise MultiopError(f"'{variable.name}' is empty. Give the module at least one sample.")
             if variable.categories and not isinstance(value, Tensor):
                 value = self.scaling.of[variable.name].as_tensor(as_text(np.asarray(value))).argmax(dim=1)
             value = (
@@ -140,6 +142,8 @@ class Differentiable(nn.Module):
 
     def _checked_points(self, at: Any, count: int) -> Tensor:
         at = (at if isinstance(at, Tensor) else torch.from_numpy(np.array(at))).to(self._device).double()
+        if at.numel() == 0:
+            raise MultiopError(f"`at` has the shape {tuple(at.shape)}, and so no points. Give at least one.")
         for output in self.layout.description.outputs:
             names = [dim for dim in self.layout.plain_dims(output) if not self.layout.is_channel(dim)]
             names += [c.name for c in self.layout.mesh_of(output) for _ in range(self.layout.components(c))]
