@@ -8,11 +8,12 @@ from torch import Tensor
 
 from multiop.data.description import Variable
 from multiop.data.layout import Layout, columns
+from multiop.errors import MultiopError
 from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.time_axis import State, could_precede, earliest_first, is_named_time, time_dim, time_obstacle
 
-State = Float[Tensor, "sample point"]
 Trajectory = Float[Tensor, "sample time point"]
 
 # From this share of the training on, each example is several steps long.
@@ -27,23 +28,6 @@ class SteppingSettings(GridSettings):
     """For each output, the input that it starts from."""
     starts_at_input: bool
     """Whether the input is the state at the first time, rather than one step earlier."""
-
-
-def time_dim(layout: Layout) -> str | None:
-    """The one evenly spaced axis that every output has, and no input or parameter."""
-    described = layout.description
-    dims = [
-        dim
-        for dim in described.outputs[0].dims
-        if all(dim in layout.plain_dims(output) for output in described.outputs)
-        and not any(layout.dim_along(given, dim) for given in described.with_role("input", "param"))
-        and dim not in described.labels
-        and described.sizes[dim] > 1
-    ]
-    if len(dims) != 1:
-        return None
-    axis = layout.axis(dims[0])
-    return dims[0] if axis.is_even and axis.spacing > 0 and axis.period is None else None
 
 
 def _candidates(layout: Layout, output: Variable) -> list[Variable]:
@@ -97,10 +81,8 @@ class SteppingMNO(Network):
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
-        if obstacle := GridMNO.obstacle(layout):
+        if obstacle := GridMNO.obstacle(layout) or time_obstacle(layout):
             return obstacle
-        if time_dim(layout) is None:
-            return "the outputs do not have exactly one evenly spaced axis that inputs and parameters lack"
         candidates = [_candidates(layout, output) for output in layout.description.outputs]
         if any(candidates.count(own) > len(own) for own in candidates):
             return "an output has no input of its shape to start from"
@@ -108,12 +90,16 @@ class SteppingMNO(Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        if _obstacle_in_values(layout, samples):
+            return []
         # It starts slowly, because early errors add up over the steps.
         return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'", handicap=0.6)]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        distances, states, *maps = zip(*_starts(layout, samples[:256]), strict=True)
+        if obstacle := _obstacle_in_values(layout, samples):
+            raise MultiopError(f"A stepping model does not fit this data: {obstacle}.")
+        distances, states, _, *maps = zip(*_starts(layout, samples[:256]), strict=True)
         frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
         gains, offsets = samples.y.new_tensor(maps, dtype=torch.float32)
         some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
@@ -176,6 +162,7 @@ class _Frames:
 
     def __init__(self, layout: Layout, states: tuple[str, ...]) -> None:
         described, self.time = layout.description, str(time_dim(layout))
+        self.layout = layout
         inputs = {u.name: u for u in described.inputs}
         self.pairs = [(inputs[name], output) for name, output in zip(states, described.outputs, strict=False)]
         self.at = columns(described.inputs) | columns(described.outputs)
@@ -187,7 +174,7 @@ class _Frames:
 
     def over_time(self, y: Outputs, output: Variable) -> Trajectory:
         own = y[:, self.at[output.name]].unflatten(1, output.shape)
-        return own.movedim(output.dims.index(self.time) + 1, 1).flatten(2)
+        return earliest_first(self.layout, own.movedim(output.dims.index(self.time) + 1, 1).flatten(2), axis=1)
 
     def start(self, u: Inputs, gains: Tensor, offsets: Tensor) -> State:
         parts = [gains[i] * self.aligned(u, *pair) + offsets[i] for i, pair in enumerate(self.pairs)]
@@ -205,7 +192,7 @@ class _Frames:
 
     def outputs(self, trajectory: Trajectory) -> Outputs:
         flats = []
-        parts = trajectory.split([given.size for given, _ in self.pairs], dim=2)
+        parts = earliest_first(self.layout, trajectory, axis=1).split([given.size for given, _ in self.pairs], dim=2)
         for (_, output), part in zip(self.pairs, parts, strict=True):
             axis = output.dims.index(self.time)
             grid = part.unflatten(2, output.shape[:axis] + output.shape[axis + 1 :])
@@ -217,6 +204,7 @@ class _Start(NamedTuple):
     distance: float
     """From the output's first time, relatively."""
     name: str
+    could_be_state: bool
     gain: float
     offset: float
 
@@ -231,7 +219,23 @@ def _starts(layout: Layout, samples: Samples) -> list[_Start]:
         for given in _candidates(layout, output):
             own_centre, own_scale = samples.scales[given.name]
             gain, offset = own_scale / scale, (own_centre - centre) / scale
-            difference = (gain * frames.aligned(samples.u, given, output) + offset - first) * known
-            found.append(_Start(float(difference.norm() / (first.norm() + 1e-30)), given.name, gain, offset))
+            state = (gain * frames.aligned(samples.u, given, output) + offset) * known
+            distance = float((state - first).norm() / (first.norm() + 1e-30))
+            could_be_state = could_precede(state, first, frames.over_time(samples.y, output)[:, 1])
+            found.append(_Start(distance, given.name, could_be_state, gain, offset))
         starts.append(min(start for start in found if start.name not in (taken.name for taken in starts)))
     return starts
+
+
+def _obstacle_in_values(layout: Layout, samples: Samples) -> str | None:
+    """Where no name says that the axis is time, the inputs must look like the states that start it."""
+    dim = str(time_dim(layout))
+    if is_named_time(layout, dim):
+        return None
+    for start in _starts(layout, samples[:256]):
+        if not start.could_be_state:
+            return (
+                f"the input '{start.name}' is unlike the outputs at the start of '{dim}', so it is no state that "
+                "steps along that axis. If it is one, name the axis 't'"
+            )
+    return None
