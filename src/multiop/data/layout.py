@@ -10,6 +10,8 @@ from multiop.data.description import Description, Variable
 
 # Unless it is periodic, a shorter axis is taken for channels, such as a velocity's components.
 SHORTEST_GRID = 6
+# A symmetric tensor in Voigt's notation, and a full one.
+TENSOR_LENGTHS = 6, 9
 # Meshes whose nodes move less than this, by `displacement`, are one mesh that deforms.
 MOST_DISPLACEMENT = 0.3
 
@@ -61,6 +63,27 @@ class Layout:
             return True
         placed = dim in described.gridded or self.axis(dim).period is not None
         return not placed and len(self.axis(dim)) < SHORTEST_GRID
+
+    def may_be_channel(self, dim: str) -> bool:
+        """Whether it lies beside a mesh and has no coordinate, as a tensor's components do, or unnamed times."""
+        is_placed = dim in self.description.gridded or self.axis(dim).period is not None
+        outputs = [output for output in self.description.outputs if dim in output.dims]
+        return not is_placed and all(self.mesh_of(output) for output in outputs)
+
+    def placed_dims(self, outputs: Iterable[Variable], columns: int | None = None) -> list[str]:
+        """The plain dimensions along which a list of points places these outputs. The others are kept whole.
+
+        Points with too few `columns` for all of them leave out what may be a tensor, or all that may be channels.
+        """
+        outputs = list(outputs)
+        dims = list(dict.fromkeys(d for output in outputs for d in self.plain_dims(output) if not self.is_channel(d)))
+        optional = [dim for dim in dims if self.may_be_channel(dim)]
+        tensors = [dim for dim in optional if self.description.sizes[dim] in TENSOR_LENGTHS]
+        mesh = {coord.name: self.components(coord) for output in outputs for coord in self.mesh_of(output)}
+        for left_out in ([], tensors[-1:], optional):
+            if columns == len(dims) - len(left_out) + sum(mesh.values()):
+                return [dim for dim in dims if dim not in left_out]
+        return dims
 
     def is_function(self, param: Variable) -> bool:
         """Whether a parameter samples a function, rather than listing unrelated numbers."""

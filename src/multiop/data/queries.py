@@ -115,7 +115,7 @@ def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
 def query_from(layout: Layout, at: Any) -> Query:
     """Read a user's `at`: coordinates by name, or one array of scattered points with a column for each."""
     described = layout.description
-    dims = list(dict.fromkeys(d for v in described.outputs for d in layout.plain_dims(v) if not layout.is_channel(d)))
+    dims = layout.placed_dims(described.outputs)
     mesh = {coord.name: coord for output in described.outputs for coord in layout.mesh_of(output)}
     contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
     aliases = {described.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
@@ -126,13 +126,12 @@ def query_from(layout: Layout, at: Any) -> Query:
     if not found and len(contents.arrays) == 1 and contents.arrays[next(iter(contents.arrays))].dims is None:
         (name,) = contents.arrays
         if len(contents[name].shape) == 2 or not isinstance(at, Mapping):
-            return _scattered(layout, _finite(name, contents.load(name)), dims, mesh)
+            return _scattered(layout, _finite(name, contents.load(name)), mesh)
     columns_of_mesh = tuple(f"{name}_" for name in found.values())
     strays = [name for name in contents.arrays if name not in aliases and not name.startswith(columns_of_mesh)]
     # A file may hold other things too, unless one of them could be the coordinate that it lacks.
-    could_be_misnamed = len(found) < len(dims) + len(mesh) and any(
-        len(contents[n].squeezed(1).shape) == 1 for n in strays
-    )
+    lacking = {*mesh, *(dim for dim in dims if not layout.may_be_channel(dim))} - set(found)
+    could_be_misnamed = bool(lacking) and any(len(contents[name].squeezed(1).shape) == 1 for name in strays)
     if not found or could_be_misnamed or (strays and isinstance(at, dict)):
         raise MultiopError(
             f"The points to predict at must be given as the coordinates {listing([*dims, *mesh])}, but "
@@ -158,7 +157,11 @@ def query_from(layout: Layout, at: Any) -> Query:
     return _checked(Query(layout, values, new_dims), mesh)
 
 
-def _scattered(layout: Layout, table: np.ndarray, dims: list[str], mesh: Mapping[str, Variable]) -> Query:
+def _scattered(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) -> Query:
+    outputs = layout.description.outputs
+    dims = layout.placed_dims(outputs, columns=table.shape[-1] if table.ndim else 1)
+    if table.ndim == 1 and len(dims) + sum(map(layout.components, mesh.values())) != len(table):
+        dims = layout.placed_dims(outputs, columns=1)
     widths = [1] * len(dims) + [layout.components(coord) for coord in mesh.values()]
     table = table.reshape(-1, 1) if table.ndim < 2 and sum(widths) == 1 else np.atleast_2d(table)
     if table.ndim != 2 or table.shape[1] != sum(widths):

@@ -60,7 +60,7 @@ class Differentiable(nn.Module):
             answer = scaling.levels(part) if output.log else part * scaling.scale.to(part.dtype)
             if points:
                 answer = answer.masked_fill(points[number].isnan().any(dim=-1), torch.nan)
-                shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output))
+                shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output, at))
                 answer = answer.reshape(count, *shape)
             else:
                 if output.name in self._masked:
@@ -136,16 +136,17 @@ class Differentiable(nn.Module):
                 parts.append(scaling.encode(flat.masked_fill(absent, 1.0)).masked_fill(absent, 0.0))
         return (torch.cat(parts, dim=1) if parts else first.new_zeros(first.shape[0], 0)).to(self.model.dtype)
 
-    def _channels(self, output: Variable) -> tuple[int, ...]:
+    def _channels(self, output: Variable, at: Tensor) -> tuple[int, ...]:
         sizes = dict(zip(output.dims, output.shape, strict=True))
-        return tuple(sizes[dim] for dim in self.layout.plain_dims(output) if self.layout.is_channel(dim))
+        placed = self.layout.placed_dims([output], at.shape[-1])
+        return tuple(sizes[dim] for dim in self.layout.plain_dims(output) if dim not in placed)
 
     def _checked_points(self, at: Any, count: int) -> Tensor:
         at = (at if isinstance(at, Tensor) else torch.from_numpy(np.array(at))).to(self._device).double()
         if at.numel() == 0:
             raise MultiopError(f"`at` has the shape {tuple(at.shape)}, and so no points. Give at least one.")
         for output in self.layout.description.outputs:
-            names = [dim for dim in self.layout.plain_dims(output) if not self.layout.is_channel(dim)]
+            names = self.layout.placed_dims([output], at.shape[-1] if at.ndim > 1 else 1)
             names += [c.name for c in self.layout.mesh_of(output) for _ in range(self.layout.components(c))]
             at = at[:, None] if at.ndim == 1 and len(names) == 1 else at
             if at.shape[-1:] != (len(names),) or at.shape[:-2] not in ((), (count,)) or at.ndim < 2:
@@ -157,10 +158,11 @@ class Differentiable(nn.Module):
 
     def _with_channels(self, output: Variable, at: Tensor) -> Tensor:
         """Each point once for every channel, in the columns of `Layout.points`."""
-        layout, channels, given = self.layout, self._channels(output), iter(at.unbind(-1))
+        layout, channels, given = self.layout, self._channels(output, at), iter(at.unbind(-1))
         shape, ones, columns, channel = (*at.shape[:-1], *channels), [1] * len(channels), [], 0
+        placed = layout.placed_dims([output], at.shape[-1])
         for dim in layout.plain_dims(output):
-            if layout.is_channel(dim):
+            if dim not in placed:
                 channel += 1
                 columns.append(at.new_tensor(layout.coordinates[dim]).reshape(-1, *ones[channel:]))
             else:

@@ -26,7 +26,7 @@ def carried(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes
         each = zip(layouts, values.split(1), at.expand(len(values), -1, -1), strict=True)
         return torch.cat([carried(own_layout, output, value, points, {}) for own_layout, value, points in each])
 
-    dims = [dim for dim in layout.plain_dims(output) if not layout.is_channel(dim)]
+    dims = layout.placed_dims([output], at.shape[-1])
     queries, mesh_dims = at.flatten(0, -2), layout.mesh_dims(output)
     factors = [(_along_axis(layout.axis(dim), queries[:, i]), len(layout.axis(dim))) for i, dim in enumerate(dims)]
     if mesh_dims:
