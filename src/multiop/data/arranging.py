@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from multiop.data.build.views import derived_from
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.deriving import explicit
 from multiop.data.description import SAMPLE
@@ -111,4 +112,4 @@ def _over_samples(array: Array, counts: dict[str, int]) -> Array:
         picked = values[None][(np.zeros(rows.size, dtype=int), *(places[dim] - places[dim].min() for dim in own))]
         return picked[(slice(None) if rows.ndim else 0, *index[1:])]
 
-    return Array(shape, array.dtype, read, (SAMPLE, *rest), array.units)
+    return derived_from(array, shape, array.dtype, read, (SAMPLE, *rest))

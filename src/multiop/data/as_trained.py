@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from multiop.data.assembly import assemble
-from multiop.data.contents import Array, Contents
+from multiop.data.build.views import holding
+from multiop.data.contents import Contents
 from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
 from multiop.data.naming import with_dims
@@ -35,7 +36,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
         order = [dim for dim in (SAMPLE, *variable.dims) if dim in dims]
         array = with_dims(variable.name, contents[variable.name], dims)
         values = contents.load(variable.name).reshape(array.shape).transpose([dims.index(dim) for dim in order])
-        arrays[variable.name] = Array.of(values, units=array.units)
+        arrays[variable.name] = holding(array, values, None)
         specs[variable.role].append(spelled(variable.name, order))
         theirs = dict(zip(dims, own, strict=True)) if own and len(own) == len(dims) else {}
         for dim in set(variable.dims) & {*description.gridded, *description.labels}:

@@ -115,6 +115,14 @@ class Gathering:
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
+    def origins(self) -> list[tuple[str, int | None]]:
+        """For each selected sample, its files and its index in them, which is None where they hold one sample."""
+        origins: list[tuple[str, int | None]] = []
+        for part, rows in zip(self._parts, self._rows, strict=True):
+            is_one_sample = sample_count(part) == 1
+            origins += [(part[0].origin, None if is_one_sample else row) for row in rows.tolist()]
+        return origins
+
     @cached_property
     def bytes_per_sample(self) -> int:
         arrays = [array for array in self._parts[0][1].values() if SAMPLE in array.sizes]

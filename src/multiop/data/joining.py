@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data import values as checks
+from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.own_spaces import Part
@@ -153,7 +154,7 @@ def _concatenated(name: str, parts: list[Part], rows: list[np.ndarray], padded_d
         for block in blocks:
             values[(slice(start, start + len(block)), *map(slice, block.shape[1:]))] = block
             start += len(block)
-    return Array.of(np.moveaxis(values, 0, dims.index(SAMPLE)), dims, first.units)
+    return holding(first, np.moveaxis(values, 0, dims.index(SAMPLE)), dims)
 
 
 def _rows_of(file: Contents, name: str, array: Array, rows: np.ndarray, rest: list[str]) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE, Description, Variable
 from multiop.data.layout import Layout
@@ -158,13 +159,13 @@ def _united_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
         for name, block in zip(names, np.split(union, np.cumsum(widths)[:-1], axis=1), strict=True):
             stored = chosen.get(name, file[name].named(dim))
             others = [other for other in stored.sizes if other != dim]
-            changed[name] = Array.of(block if others else block[:, 0], (dim, *others), stored.units)
+            changed[name] = holding(stored, block if others else block[:, 0], (dim, *others))
         for name, array in chosen.items():
             if dim in array.sizes and name not in names:
                 fits = array.sizes[dim] == len(own) and array.dtype.kind in "biuf"
                 values = placed(array.read(()), list(array.sizes).index(dim), own, union) if fits else None
                 if values is None:
                     return parts
-                changed[name] = Array.of(values, array.dims, array.units)
+                changed[name] = holding(array, values, array.dims)
         united.append((file.adding(changed), {name: changed.get(name, array) for name, array in chosen.items()}))
     return united

@@ -1,12 +1,12 @@
 """Joining each run's file to its row in a table of parameters."""
 
 import re
-from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from multiop.data.contents import Array, Contents
+from multiop.data.build.views import holding
+from multiop.data.contents import Contents
 from multiop.data.deriving import derived, source_name
 from multiop.data.description_file import ParameterTable
 from multiop.data.formats import open_file
@@ -34,10 +34,7 @@ def with_table_rows(files: list[Contents], paths: list[Path], join: ParameterTab
     joined = []
     for file, row in zip(files, _row_of_each(files, paths, rows, join, table.origin), strict=True):
         arrays = {
-            name: replace(
-                Array.of(np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1]),
-                units=table[name].units,
-            )
+            name: holding(table[name], np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1])
             for name, values in columns.items()
             if name not in file.arrays
         }

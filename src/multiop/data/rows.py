@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from multiop.data import values as checks
+from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.recipe import Recipe
@@ -106,8 +107,9 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
         padded[samples, slots] = values
         dims = (SAMPLE, *grid, f"{name}_component")[: len(grid) + values.ndim]
         arrays[name] = Array.of(padded.reshape(len(firsts), *grid.values(), *values.shape[1:]), dims)
-    with_units = {name: Array.of(array.read(()), array.dims, contents[name].units) for name, array in arrays.items()}
-    return contents.adding(with_units, tags=tuple(tags)), roles
+    stored = {name: contents[recipe.sample_id or name] if name == "sample_id" else contents[name] for name in arrays}
+    arrays = {name: holding(stored[name], array.read(()), array.dims) for name, array in arrays.items()}
+    return contents.adding(arrays, tags=tuple(tags)), roles
 
 
 def _node_order(samples: np.ndarray, where: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Making variables from the arrays of a file."""
