@@ -1,12 +1,20 @@
 """Text files, in the encodings that editors and spreadsheets save."""
 
+import codecs
 import io
+import re
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
 # Word processors and spreadsheets put these where a keyboard has plain ones.
 TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\ufeff": None, "\x1a": None})
+WIDE_ENCODINGS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+
+
+def is_binary(start: bytes) -> bool:
+    """Whether the start of a file has control characters that no text has."""
+    return not start.startswith(WIDE_ENCODINGS) and re.search(rb"[\x00-\x06\x0e-\x19]", start) is not None
 
 
 def read_text(path: Path) -> str:

@@ -1,8 +1,7 @@
-"""Tables: text in its many dialects, and solvers' exports."""
+"""Tables: text in its many dialects, solvers' exports, workbooks and Parquet."""
 
-from multiop.data.formats.table.reader import members_of_families, read
+from multiop.data.formats.table.reader import SUFFIXES, read
+from multiop.data.formats.table.variables import members_of_families
 from multiop.data.formats.table.writer import write
 
 __all__ = ["SUFFIXES", "members_of_families", "read", "write"]
-
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat")

@@ -1,94 +1,54 @@
-"""How a table was saved: its separator, its decimal mark, and where its header and its data start."""
+"""How a table's rows were saved: their separator and their decimal mark."""
 
 import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
-
+from multiop.data.formats.table.numbers import COMPLEX, PLAIN
 from multiop.errors import MultiopError
 
 WHITESPACE = r"\s+"
-MISSING = ("", "NaN", "nan", "NAN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "-")
-NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)")
-UNITS = re.compile(r"\[.*\]|\(.*\)|-?")
 COMMAS_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 POINTS_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
 SAMPLED_CHARACTERS = 2_000_000
-MOST_LEADING_LINES = 200
+LINES_FOR_SEPARATOR = 200
 
 
 @dataclass(frozen=True)
 class Dialect:
-    separator: str
-    decimal: str
-    thousands: str | None
-    header: list[str] | None
-    units: list[str] | None
-    first_line: int
-    """Of the data, counted from 0."""
-    width: int
+    separator: str = WHITESPACE
+    decimal: str = "."
+    thousands: str | None = None
 
 
 def split(line: str, separator: str) -> list[str]:
+    if '"' not in line:
+        return line.split() if separator == WHITESPACE else [cell.strip() for cell in line.split(separator)]
     if separator == WHITESPACE:
         line, separator = line.strip().replace("\t", " "), " "
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:
+        # With the wrong separator, a wide row is one cell that is too long for the parser.
+        return [line]
 
 
-def _is_text(cell: str) -> bool:
-    return cell not in MISSING and not NUMBER.fullmatch(cell)
+def without_empty_end(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1]:
+        end -= 1
+    return cells[:end]
 
 
-def sniff(lines: list[str], path: Path) -> Dialect:
-    filled = [number for number, line in enumerate(lines) if line.strip(" \t,;|")]
-    if not filled:
-        raise MultiopError(f"The table '{path}' has no rows. Create or copy it again.")
-    body = [number for number in filled[len(filled) // 2 :] if not lines[number].startswith("#")] or filled
-    stride = 1 + sum(len(lines[number]) for number in body) // SAMPLED_CHARACTERS
-    separator, width = _separator([lines[number] for number in body[::stride][:200]])
-    sample = [split(lines[number], separator) for number in body[::stride]]
-    is_numeric = [
-        sum(_is_text(row[i]) for row in sample if i < len(row)) <= (len(sample) - 1) // 2 for i in range(width)
-    ]
-    used = sum(any(i < len(row) and row[i] for row in sample) for i in range(width))
-
-    header = units = None
-    for number in filled[:MOST_LEADING_LINES]:
-        is_comment = lines[number].startswith("#")
-        row = split(re.sub(r"^#+ *", "", lines[number]), separator)
-        # R leaves the cell above its row names out.
-        row = ["", *row] if len(row) == width - 1 and row[-1] and header is None and all(map(_is_text, row)) else row
-        cells = [cell for cell, numeric in zip(row, is_numeric, strict=False) if numeric and cell not in MISSING]
-        has_numbers, has_words = not all(map(_is_text, cells)), any(map(_is_text, cells))
-        is_full = len(row) >= width and sum(map(bool, row)) >= max(min(2, used), used - 1)
-        if header is None:
-            # Headings may be numbers, but not all of them. Anything shorter than a row is a title.
-            if is_full and (has_words or not (has_numbers or is_comment)):
-                header = row
-            elif len(row) >= width and has_numbers and not (has_words or is_comment):
-                break
-        elif all(map(UNITS.fullmatch, row)):
-            units = [cell.strip("[]()-") for cell in row]
-        elif is_full and has_words and not has_numbers:
-            header = row
-        elif not is_comment:
-            break
-    else:
-        raise MultiopError(
-            f"Found no row of data in the first {MOST_LEADING_LINES} lines of '{path}'. A table needs a header "
-            "row, then rows of numbers."
-        )
-    if header is None:
-        _check_is_no_grid(row, path)
-    sample += [split(lines[n], separator) for n in filled[: len(filled) // 2 : stride] if n >= number]
-    return Dialect(separator, *_decimal_marks(sample, path), header, units, number, width)
+def sampled(lines: list[str]) -> list[str]:
+    """Evenly spaced lines, few enough to be split one by one."""
+    return lines[:: 1 + sum(map(len, lines)) // SAMPLED_CHARACTERS]
 
 
-def _separator(lines: list[str]) -> tuple[str, int]:
-    """Commas come late, because they may be decimal marks."""
+def find_separator(lines: list[str]) -> tuple[str, int]:
+    """The separator of these rows, and their usual number of cells. Commas come late, as they may mark decimals."""
+    lines = lines[:LINES_FOR_SEPARATOR]
     for separator in ("\t", ";", "|", ",", WHITESPACE):
         width, count = Counter(len(split(line, separator)) for line in lines).most_common(1)[0]
         if width > 1 and 2 * count >= len(lines):
@@ -96,29 +56,34 @@ def _separator(lines: list[str]) -> tuple[str, int]:
     return ",", 1
 
 
-def _decimal_marks(rows: list[list[str]], path: Path) -> tuple[str, str | None]:
-    numbers = [cell for row in rows for cell in row if NUMBER.fullmatch(cell)]
-    with_comma, with_point = [n for n in numbers if "," in n], [n for n in numbers if "." in n]
+def find_dialect(lines: list[str], separator: str, origin: str) -> Dialect:
+    """Tell decimal marks from thousands separators, by the numbers that can be read in only one way."""
+    lines = sampled(lines)
+    if not any("," in line and (separator != "," or '"' in line) for line in lines):
+        return Dialect(separator)
+    cells = [cell for line in lines for cell in split(line, separator)]
+    numbers = [cell for cell in cells if PLAIN.fullmatch(cell) or COMPLEX.fullmatch(cell)]
+    with_comma = [number for number in numbers if "," in number]
+    with_point = [number for number in numbers if "." in number]
     if not with_comma:
-        return ".", None
-    comma = next((n for n in with_comma if not COMMAS_GROUP.fullmatch(n)), None)
-    point = next((n for n in with_point if not POINTS_GROUP.fullmatch(n)), None)
+        return Dialect(separator)
+    comma = next((number for number in with_comma if not COMMAS_GROUP.fullmatch(number)), None)
+    point = next((number for number in with_point if not POINTS_GROUP.fullmatch(number)), None)
     if comma and not point:
-        return ",", "." if with_point else None
+        return Dialect(separator, ",", "." if with_point else None)
     if point and not comma:
-        return ".", ","
-    cause = (
-        f"mixes decimal commas ({comma}) with decimal points ({point})"
-        if comma
-        else (f"has numbers such as {with_comma[0]}, whose comma could mark decimals or thousands")
-    )
-    raise MultiopError(f"'{path}' {cause}. Save it with decimal points and no thousands separators.")
+        return Dialect(separator, ".", ",")
+    if comma:
+        cause = f"mixes decimal commas ({comma}) with decimal points ({point})"
+    else:
+        cause = f"has numbers such as {with_comma[0]}, whose comma could mark decimals or thousands"
+    raise MultiopError(f"{origin} {cause}. Save it with decimal points and no thousands separators.")
 
 
-def _check_is_no_grid(row: list[str], path: Path) -> None:
-    steps = np.diff([float(cell) for cell in row if re.fullmatch(r"-?\d+\.?\d*", cell)])
-    if len(steps) >= max(3, len(row) - 2) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-2):
-        raise MultiopError(
-            f"The first row of '{path}' is evenly spaced numbers, which could be a header of coordinates or a "
-            "row of data. Give the columns names, such as y_0.1, y_0.2, …"
-        )
+def word_ends(line: str) -> list[int]:
+    return [word.end() for word in re.finditer(r"\S+", line)]
+
+
+def cut_at(line: str, ends: list[int]) -> list[str]:
+    """The fields of a line of fixed width."""
+    return [line[start:end].strip() for start, end in zip([0, *ends], ends, strict=False)]

@@ -20,7 +20,7 @@ def _inert(text: str) -> str:
 
 def write(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
     if roles is not None:
-        outputs = {split_spec(spec, ())[0] for spec in roles.outputs}
+        outputs = {split_spec(spec, set(map(str, dataset.variables)))[0] for spec in roles.outputs}
         dataset = dataset.set_coords([name for name in dataset.data_vars if name not in outputs])
     dataset = dataset.assign_coords({SAMPLE: np.arange(dataset.sizes[SAMPLE])})
     points = sum(math.prod(variable.shape[1:]) for variable in dataset.data_vars.values())

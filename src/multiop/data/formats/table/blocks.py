@@ -1,0 +1,81 @@
+"""Files that hold several tables, such as zones, parts, curves or sheets."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from multiop.data.contents import Array, Index
+from multiop.data.description import SAMPLE
+from multiop.data.formats.limits import MOST_COLUMNS
+from multiop.data.formats.table.variables import Variables, unlisted
+
+
+@dataclass(frozen=True)
+class Block:
+    title: str
+    columns: Variables
+    tags: dict[str, str | float] = field(default_factory=dict)
+    """What holds for all of its rows, such as its time."""
+
+
+def end_to_end(blocks: list[Block], kind: str) -> Variables:
+    """Blocks with the same columns, as one table whose column `kind` has their titles. `TITLE/NAME` is one's own."""
+    if len(blocks) == 1:
+        return blocks[0].columns
+    variables = {name: _concatenated([block.columns[name] for block in blocks]) for name in blocks[0].columns}
+    lengths = [next(iter(block.columns.values())).shape[0] for block in blocks]
+    tags = {kind: [block.title for block in blocks]} | {
+        name: [block.tags[name] for block in blocks]
+        for name in blocks[0].tags
+        if all(name in block.tags for block in blocks)
+    }
+    for name, values in tags.items():
+        if name not in variables and len(set(values)) > 1:
+            variables[name] = _repeated(np.array(values), lengths)
+    if len(blocks) * len(variables) <= MOST_COLUMNS:
+        for title, block in zip(_distinct([block.title for block in blocks]), blocks, strict=True):
+            variables |= {f"{title}/{name}": unlisted(column) for name, column in block.columns.items()}
+    return variables
+
+
+def combine(blocks: list[Block], kind: str) -> Variables:
+    """Join the blocks that have the same columns, and set the resulting tables beside each other."""
+    alike: dict[tuple[str, ...], list[Block]] = {}
+    for block in blocks:
+        alike.setdefault(tuple(block.columns), []).append(block)
+    return beside_each_other([Block(group[0].title, end_to_end(group, kind)) for group in alike.values()])
+
+
+def beside_each_other(blocks: list[Block]) -> Variables:
+    """Separate tables. A variable is `TITLE/NAME`, and plain `NAME` too if no other table has one of that name."""
+    if len(blocks) == 1:
+        return blocks[0].columns
+    counts = Counter(name for block in blocks for name in block.columns)
+    variables: Variables = {}
+    for title, block in zip(_distinct([block.title for block in blocks]), blocks, strict=True):
+        names = {name: name if counts[name] == 1 else f"{title}/{name}" for name in block.columns}
+        for name, array in block.columns.items():
+            if array.dims:
+                array = array.named(*(dim if dim == SAMPLE else names.get(dim, dim) for dim in array.dims))
+            variables[names[name]] = array
+            variables.setdefault(f"{title}/{name}", unlisted(array))
+    return variables
+
+
+def _distinct(titles: list[str]) -> list[str]:
+    counts = Counter(titles)
+    return [title if counts[title] == 1 else f"{title} {number}" for number, title in enumerate(titles, 1)]
+
+
+def _concatenated(parts: list[Array]) -> Array:
+    def read_parts(index: Index) -> np.ndarray:
+        return np.concatenate([part.read(()) for part in parts])[index]
+
+    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return replace(parts[0], shape=shape, dtype=dtype, read=read_parts, attributes={})
+
+
+def _repeated(values: np.ndarray, lengths: list[int]) -> Array:
+    return Array((sum(lengths),), values.dtype, lambda index: np.repeat(values, lengths)[index])

@@ -1,0 +1,150 @@
+"""Parsing rows of text into columns of numbers or of labels."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from multiop.data.contents import CELLS, Array, Index
+from multiop.data.formats.limits import MOST_COLUMNS, check_limit
+from multiop.data.formats.table.dialect import WHITESPACE, Dialect, cut_at, split, word_ends
+from multiop.data.formats.table.numbers import MISSING, NUMBER, OVERFLOW, SPREADSHEET_ERROR, to_number
+from multiop.data.formats.table.text_file import TextFile
+from multiop.errors import MultiopError, warn
+
+# Text that a spreadsheet would run is written behind an apostrophe.
+APOSTROPHE = re.compile(r"^'(?=[=+@-])")
+SPACES = Dialect()
+
+
+def parse_columns(
+    file: TextFile, rows: list[int], names: list[str], dialect: Dialect = SPACES, *, may_be_ragged: bool = False
+) -> list[Array]:
+    """One column for each of `names`, from the lines whose numbers are `rows`."""
+    check_limit(f"The number of columns in {file.origin}", len(names), MOST_COLUMNS)
+    lines = [file.lines[number] for number in rows]
+    frame = _frame(file, rows, lines, len(names), dialect)
+    if dialect.separator == WHITESPACE:
+        gaps = np.flatnonzero(frame[len(names) - 1].isna())
+        short = [int(row) for row in gaps if len(split(lines[row], WHITESPACE)) < len(names)]
+        if short and may_be_ragged:
+            warn(f"{file.origin} has {len(short)} short row(s), such as {file.quote(rows[short[0]])}. NaN fills them.")
+        elif short:
+            _fill_blank_fields(file, rows, lines, short, len(names))
+            frame = _frame(file, rows, lines, len(names), dialect)
+    cells = _frame(file, rows, lines, len(names), dialect, as_text=True) if file.keeps_cells else None
+    columns = []
+    for position, name in enumerate(names):
+        if frame[position].dtype.kind not in "biuf":
+            columns.append(column_of_cells(frame[position], dialect, f"Column '{name}' of {file.origin}", rows))
+            continue
+        column = Array.of(frame[position].to_numpy())
+        if cells is not None and column.dtype.kind != "b":
+            plain = _with_decimal_points(cells[position].fillna("").str.strip(), dialect)
+            column = replace(column, attributes={CELLS: plain.to_numpy(dtype=str)})
+        columns.append(column)
+    return columns
+
+
+def _frame(
+    file: TextFile, rows: list[int], lines: list[str], width: int, dialect: Dialect, *, as_text: bool = False
+) -> pd.DataFrame:
+    def overflow(row: int) -> MultiopError:
+        return MultiopError(
+            f"{file.origin} has {width} columns, but this row has more: {file.quote(rows[row])}. Repair it, and "
+            "quote any value that holds the separator."
+        )
+
+    # The parser takes the width from the first row, and would drop its further cells.
+    first = split(lines[0], dialect.separator)
+    if any(first[width:]):
+        raise overflow(0)
+    try:
+        frame = pd.read_csv(
+            io.BytesIO("\n".join(lines).encode()),
+            sep=dialect.separator,
+            decimal=dialect.decimal,
+            thousands=dialect.thousands,
+            header=None,
+            # One more than there are headings, to see a row that overflows them.
+            names=range(max(width + 1, len(first))),
+            index_col=False,
+            dtype=str if as_text else None,
+            na_values=MISSING,
+            keep_default_na=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except pd.errors.ParserError:
+        frame = None
+    if frame is None or len(frame) != len(lines):
+        for row, line in enumerate(lines):
+            if line.count('"') % 2:
+                raise MultiopError(f"A quote is never closed in {file.origin}: {file.quote(rows[row])}. Close it.")
+        raise overflow(int(np.argmax([len(split(line, dialect.separator)) for line in lines])))
+    if (overflows := frame.iloc[:, width:].notna().any(axis=1)).any():
+        raise overflow(overflows.argmax())
+    return frame
+
+
+def _fill_blank_fields(file: TextFile, rows: list[int], lines: list[str], short: list[int], width: int) -> None:
+    """Where spaces separate the cells, only their alignment can tell which one a short row lacks."""
+    full = next((line for line in lines if len(line.split()) == width), "")
+    ends = word_ends(full)
+    for row in short:
+        if "  " not in full or not set(word_ends(lines[row])) <= set(ends):
+            raise MultiopError(
+                f"{file.origin} has {width} columns, but {len(split(lines[row], WHITESPACE))} values in "
+                f"{file.quote(rows[row])}, so they cannot be matched. Write NaN for a missing value, or remove the row."
+            )
+        lines[row] = " ".join(cell or "NaN" for cell in cut_at(lines[row], ends))
+
+
+def _with_decimal_points(cells: pd.Series, dialect: Dialect) -> pd.Series:
+    if dialect.thousands:
+        cells = cells.str.replace(dialect.thousands, "")
+    return cells.str.replace(dialect.decimal, ".")
+
+
+def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers: Sequence[int]) -> Array:
+    """Cells that are mostly numbers, in any spelling, are a column of numbers. Others are labels."""
+    words = cells.fillna("").astype(str).str.strip().str.replace(APOSTROPHE, "", regex=True)
+    codes, distinct = pd.factorize(words)
+    is_missing = np.asarray(distinct.isin(MISSING))[codes]
+    is_number, is_overflow, is_error = (
+        np.array([bool(form.fullmatch(word)) for word in distinct.tolist()], dtype=bool)[codes]
+        for form in (NUMBER, OVERFLOW, SPREADSHEET_ERROR)
+    )
+    is_label = ~(is_number | is_missing | is_overflow | is_error)
+    if is_number.sum() <= is_label.sum() and (is_label.any() or is_missing.all()):
+        return Array.of(words.to_numpy(dtype=str))
+    plain = _with_decimal_points(pd.Series(distinct), dialect)
+    numbers = np.array([to_number(word) for word in plain.tolist()])[codes]
+    is_unread = np.isnan(numbers) & ~is_missing & ~is_overflow & (numbers.dtype.kind != "c" or ~is_number)
+
+    problem = notice = None
+    if is_unread.any():
+        row = is_unread.argmax()
+        problem = (
+            f"{where} holds numbers, but line {line_numbers[row] + 1} has '{words.iloc[row][:80]}'. "
+            "Repair or remove that line. If the column holds labels, pass --label NAME."
+        )
+    if is_overflow.any():
+        notice = (
+            f"{where} has asterisks for {is_overflow.sum()} number(s) too long for their field, first in line "
+            f"{line_numbers[is_overflow.argmax()] + 1}. They are read as missing. Write them with a wider format."
+        )
+
+    def read_numbers(index: Index) -> np.ndarray:
+        # A faulty column matters only once it is used.
+        if problem:
+            raise MultiopError(problem)
+        if notice:
+            warn(notice)
+        return np.asarray(numbers[index])
+
+    attributes = {CELLS: words.to_numpy(dtype=str)} if problem else {}
+    return Array(numbers.shape, numbers.dtype, read_numbers, attributes=attributes)

@@ -1,0 +1,91 @@
+"""CSV and other text tables that follow no solver's layout."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
+from multiop.data.formats.table.dialect import WHITESPACE, find_dialect, split, without_empty_end
+from multiop.data.formats.table.headings import Body, find_header, later_rows, mismatch
+from multiop.data.formats.table.rows import data_rows
+from multiop.data.formats.table.solvers import fortran
+from multiop.data.formats.table.text_file import TextFile
+from multiop.data.formats.table.variables import (
+    Variables,
+    name_columns,
+    side_by_side,
+    with_families,
+)
+from multiop.errors import MultiopError, warn
+
+# A whole cell such as 1 200,5. The separators around it rule out a table that spaces separate.
+SPACED = r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?"
+SPACED_THOUSANDS = re.compile(rf'(?<=[;,"\t]){SPACED}(?=[;,"\t]|$)|^{SPACED}(?=[;,\t])', re.MULTILINE)
+CELL_WITH_LINE_BREAK = re.compile(r'(?:^|(?<=[,;\t|])) *"(?:[^"]|"")*+"(?= *(?:[,;\t|]|$))', re.MULTILINE)
+MOST_LINES_IN_A_CELL = 20
+
+
+def read(file: TextFile, separator: str | None = None) -> Variables:
+    file = replace(file, lines=_tidied(file.lines))
+    if separator is None:
+        file = replace(file, lines=fortran.as_plain_rows(file.lines))
+    body = Body.of(later_rows(file), file.origin, separator)
+    header = find_header(file, body)
+    rows = data_rows(file, body, header.end, header.names)
+    lines = [file.lines[number] for number in rows]
+    dialect = find_dialect(lines, body.separator, file.origin)
+
+    if header.names is None:
+        _check_is_no_grid(split(lines[0], body.separator), file.origin)
+        width = body.width
+        if body.separator != WHITESPACE:
+            width = max(width, len(without_empty_end(split(max(lines, key=len), body.separator))))
+        names = [f"column_{number}" for number in range(width)]
+        columns = parse_columns(file, rows, names, dialect, may_be_ragged=True)
+        return {file.stem: side_by_side(columns).squeezed(1), **dict(zip(names, columns, strict=True))}
+
+    names = [APOSTROPHE.sub("", name) for name in header.names]
+    if len(names) > body.width and not any(len(split(line, body.separator)) >= len(names) for line in lines):
+        heading_line = header.end - (2 if header.units else 1)
+        raise mismatch(file, heading_line, len(names), body.width)
+    columns = parse_columns(file, rows, names, dialect)
+    for position, name in enumerate(names):
+        if position and not name and any(position < len(row) and row[position] for row in body.rows):
+            warn(f"Column {position + 1} of {file.origin} has no heading, and is left out.")
+    return with_families(name_columns(names, columns, file.origin, header.units), dialect.decimal)
+
+
+def _tidied(lines: list[str]) -> list[str]:
+    """Close the gaps in numbers such as 1 200, and put each row on one line. Every line keeps its number."""
+    text = "\n".join(lines)
+    if re.search(r" \d{3}\b", text):
+        text = SPACED_THOUSANDS.sub(lambda number: number[0].replace(" ", ""), text)
+    lines = text.split("\n")
+    if '"' not in text:
+        return lines
+    for number, line in enumerate(lines):
+        if line.count('"') % 2 and not line.startswith("#"):
+            _join_quoted_lines(lines, number)
+    return lines
+
+
+def _join_quoted_lines(lines: list[str], start: int) -> None:
+    quotes = 0
+    for end in range(start, min(len(lines), start + MOST_LINES_IN_A_CELL)):
+        quotes += lines[end].count('"')
+        if quotes % 2 == 0:
+            row = "\n".join(lines[start : end + 1])
+            joined = CELL_WITH_LINE_BREAK.sub(lambda cell: " ".join(map(str.strip, cell[0].split("\n"))), row)
+            if "\n" not in joined:
+                lines[start : end + 1] = [""] * (end - start) + [joined]
+            return
+
+
+def _check_is_no_grid(row: list[str], origin: str) -> None:
+    steps = np.diff([float(cell) for cell in row if re.fullmatch(r"-?\d+\.?\d*", cell)])
+    if len(steps) >= max(3, len(row) - 2) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-2):
+        raise MultiopError(
+            f"The first row of {origin} is evenly spaced numbers, which could be a header of coordinates or a "
+            "row of data. Give the columns names, such as y_0.1, y_0.2, …"
+        )

@@ -1,0 +1,225 @@
+"""Finding a table's headings, its units and its first row of data, below any titles and comments."""
+
+import re
+from dataclasses import dataclass
+
+from multiop.data.formats.limits import MOST_COLUMNS, check_limit
+from multiop.data.formats.table import units
+from multiop.data.formats.table.dialect import WHITESPACE, find_separator, sampled, split, without_empty_end, word_ends
+from multiop.data.formats.table.numbers import MISSING, SPREADSHEET_ERROR, is_word, starts_with_number
+from multiop.data.formats.table.text_file import MOST_LEADING_LINES, TextFile
+from multiop.errors import MultiopError, warn
+
+# Beside the lines above a table, these are its headings, its units, a rule and its first row.
+SEARCHED_LINES = MOST_LEADING_LINES + 4
+MOST_FOOTER_LINES = 12
+RULE = re.compile(r"[\s|+:,;]*[-=_]{3}[-=_\s|+:,;]*")
+HASH = re.compile(r" *#+ *")
+# In a CSV file these could start a heading, such as "% solids".
+OTHER_COMMENT_MARKS = re.compile(r"\s*(?:%+|!+|//)\s*")
+
+
+@dataclass(frozen=True)
+class Body:
+    """What the later rows of a table, which are surely data, say of its columns."""
+
+    separator: str
+    is_numeric: list[bool]
+    lines: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, lines: list[str], origin: str, separator: str | None = None) -> "Body":
+        lines = sampled(lines)
+        if separator is None:
+            separator, width = find_separator(lines)
+        else:
+            width = len(split(lines[0], separator))
+        check_limit(f"The number of columns in {origin}", width - 1, MOST_COLUMNS)
+        rows = [without_empty_end(split(line, separator)) for line in lines]
+        width = max(1, min(width, max(map(len, rows))))
+        words = [sum(is_word(row[i]) for row in rows if i < len(row)) for i in range(width)]
+        return cls(separator, [count <= (len(rows) - 1) // 2 for count in words], lines, rows)
+
+    @property
+    def width(self) -> int:
+        return len(self.is_numeric)
+
+    def numeric_cells(self, row: list[str]) -> list[str]:
+        """The filled cells of a row that lie in columns of numbers."""
+        return [cell for cell, numeric in zip(row, self.is_numeric, strict=False) if numeric and cell not in MISSING]
+
+    def is_data(self, row: list[str]) -> bool:
+        cells = self.numeric_cells(row)
+        return len(row) >= self.width and bool(cells) and not any(map(is_word, cells))
+
+    def uncommented(self, line: str) -> str | None:
+        """The text of a comment. It is None for any other line, such as a row whose first cell is `#1` or `#N/A`."""
+        if self.separator == WHITESPACE:
+            line = line.lstrip()
+        mark = HASH.match(line)
+        if mark is None:
+            mark = OTHER_COMMENT_MARKS.match(line) if self.separator == WHITESPACE else None
+            return line[mark.end() :] if mark else None
+        row = split(line, self.separator)
+        if row[0] in MISSING or SPREADSHEET_ERROR.fullmatch(row[0]):
+            return None
+        is_label = not self.is_numeric[0] and re.match(r"#[^\s#]", row[0]) and self.is_data(row)
+        return None if is_label else line[mark.end() :]
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str] | None
+    units: list[str | None]
+    end: int
+    """The number of the first line below it, counted from 0."""
+
+
+def later_rows(file: TextFile) -> list[str]:
+    """The second half of a table, without comments, and without the titles that can fill most of a short file."""
+    filled = [file.lines[number] for number in file.filled()]
+    if not filled:
+        raise MultiopError(f"The table {file.origin} has no rows. Create or copy it again.")
+    # Summaries and notes below rows of numbers would make their first column look like one of labels.
+    for end in range(len(filled) - 1, max(1, len(filled) - MOST_FOOTER_LINES), -1):
+        if starts_with_number(filled[end]):
+            filled = filled[: end + 1] if starts_with_number(filled[end - 1]) else filled
+            break
+    half = filled[len(filled) // 2 :]
+    half = [line for line in half if not line.lstrip(" ").startswith("#")] or half
+    if len(filled) > 2 * SEARCHED_LINES:
+        return half
+    starts = [re.split(r"[\s,;|]+", line[:200].replace('"', "").strip()) for line in half]
+    shares = [1 - sum(map(is_word, cells)) / len(cells) for cells in starts]
+    usual = sorted(shares)[-2:][0]
+    return half[next(i for i, share in enumerate(shares) if share >= 0.8 * usual) :]
+
+
+def find_header(file: TextFile, body: Body) -> Header:
+    """The last line that names every column is the heading, and those above it are titles."""
+    names: list[str] | None = None
+    found_units: list[str | None] = []
+    heading_line = -1
+    unmatched: list[int] = []
+    for number in file.filled()[:SEARCHED_LINES]:
+        if RULE.fullmatch(file.lines[number]):
+            continue
+        comment = body.uncommented(file.lines[number])
+        text = file.lines[number] if comment is None else comment
+        row = split(text, body.separator)
+        cells = body.numeric_cells(row)
+        words = [cell for cell in cells if is_word(cell)]
+        has_numbers = len(words) < len(cells)
+        is_commented_alike = names is not None and (comment is None) == _is_plain(file, body, heading_line)
+        is_next = number == heading_line + 1 and is_commented_alike
+        if names is not None and not unmatched and _is_units_row(row, body, is_next):
+            found_units = units.units_in_row(row) if len(row) >= body.width or body.separator != WHITESPACE else []
+            heading_line = number
+            continue
+        if comment is None and not words and (names is not None or body.is_data(row)):
+            break
+        if names is None:
+            # Headings may be numbers, but not all of them.
+            could_be_heading = bool(words) or (comment is None and not has_numbers)
+        else:
+            # A row of a failed run may say the same in every column, which headings never do.
+            could_be_heading = bool(words) and not has_numbers and (len(set(words)) > 1 or len(words) == 1)
+        if could_be_heading and (matched := _match(text, body)):
+            if is_next and comment is None and body.separator != WHITESPACE and names and all(map(is_word, names)):
+                file.announce_left_out([heading_line], "a title, because the next line holds headings too")
+            names, found_units, heading_line, unmatched = matched, [], number, []
+        elif row and (comment is None or names is None):
+            unmatched.append(number)
+    else:
+        # Rows that each have a word among their numbers are rows all the same.
+        if names is None or not unmatched:
+            raise MultiopError(
+                f"Found no row of data in {file.origin}. A table needs a row of headings and then rows of numbers, "
+                f"below at most {MOST_LEADING_LINES} lines of titles."
+            )
+    if unmatched:
+        _check_is_title(file, body, unmatched[-1], is_named=names is not None)
+    if names is not None:
+        return Header(names, found_units, heading_line + 1)
+    short_rows = [n for n in unmatched if not any(map(is_word, split(file.lines[n], body.separator)))]
+    file.announce_left_out(short_rows, "a title, because it is shorter than the rows")
+    return Header(None, [], number)
+
+
+def _is_plain(file: TextFile, body: Body, number: int) -> bool:
+    return body.uncommented(file.lines[number]) is None
+
+
+def _is_units_row(row: list[str], body: Body, follows_heading: bool) -> bool:
+    if any(row) and units.is_bracketed_row(row):
+        return not any(re.fullmatch(r"\(.*\d[ij]\)", cell) for cell in row)
+    return follows_heading and any(map(is_word, body.numeric_cells(row))) and units.is_bare_row(row)
+
+
+def _match(text: str, body: Body) -> list[str] | None:
+    """The line's headings, if it has exactly one for each column."""
+    cells = split(text, body.separator)
+    if body.separator == WHITESPACE:
+        ways = [attach_units(cells), re.split(r"\s{2,}|\t", text.strip())]
+        if "," in text:
+            ways.append(split(text, ","))
+            # Such as "x, y, z" above numbers that only spaces separate.
+            ways.sort(key=lambda names: any(name.endswith(",") for name in names))
+        names = next((names for names in ways if len(names) == body.width), None)
+        if names is not None:
+            return names
+    elif len(cells) >= body.width:
+        named = without_empty_end(cells)
+        used = sum(any(i < len(row) and row[i] for row in body.rows) for i in range(body.width))
+        is_full = sum(map(bool, cells)) >= max(min(2, used), used - 1)
+        # Rows may leave their last cells out, so the count is checked again once all of them are known.
+        return cells[: max(body.width, len(named))] if is_full else None
+    if len(cells) == body.width - 1 and all(map(is_word, cells)) and _has_row_names(text, body):
+        return ["", *cells]
+    return None
+
+
+def attach_units(words: list[str]) -> list[str]:
+    """Join each bracket to the word before it, as in `T (K)` or `k [W/m K]`."""
+    names: list[str] = []
+    for word in words:
+        is_open = bool(names) and sum(map(names[-1].count, "([")) > sum(map(names[-1].count, ")]"))
+        if names and (is_open or word.startswith(("(", "["))):
+            names[-1] += f" {word}"
+        else:
+            names.append(word)
+    return names
+
+
+def _has_row_names(heading: str, body: Body) -> bool:
+    """R and pandas leave the first column unnamed. That shows in R's quotes, and in the way pandas aligns the rest."""
+    firsts = [row[0] for row in body.rows if row]
+    if len(set(firsts)) < len(firsts):
+        return False
+    if all(line.lstrip().startswith('"') for line in body.lines) or not body.is_numeric[0]:
+        return True
+    return body.separator == WHITESPACE and all(word_ends(heading) == word_ends(line)[1:] for line in body.lines)
+
+
+def _check_is_title(file: TextFile, body: Body, number: int, *, is_named: bool) -> None:
+    """The last text above the rows did not match them. It may have been meant to."""
+    comment = body.uncommented(file.lines[number])
+    cells = without_empty_end(split(file.lines[number] if comment is None else comment, body.separator))
+    if len(cells) < 2 or not all(map(is_word, cells)) or (is_named and len(cells) == body.width):
+        return
+    if comment is None and len(cells) >= body.width - 1:
+        raise mismatch(file, number, len(cells), body.width)
+    if not is_named:
+        warn(
+            f"{file.origin} has {body.width} columns, but {len(cells)} words or headings in {file.quote(number)}. "
+            "That line is taken for a title, and the columns are called column_0, column_1, …"
+        )
+
+
+def mismatch(file: TextFile, number: int, headings: int, columns: int) -> MultiopError:
+    return MultiopError(
+        f"{file.origin} has {columns} columns, but {headings} headings in {file.quote(number)}, so they cannot be "
+        "matched. Give each column one heading, in quotes if it holds a space or the separator. If that line is a "
+        "title, start it with #."
+    )

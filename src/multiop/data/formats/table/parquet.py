@@ -1,0 +1,125 @@
+"""Parquet files, which give the variables that the same table gives as CSV."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from multiop.data.contents import CELLS, Array, check_fits
+from multiop.data.formats.limits import DEEPEST_NESTING, MOST_COLUMNS, check_limit
+from multiop.data.formats.table.columns import column_of_cells
+from multiop.data.formats.table.dialect import Dialect
+from multiop.data.formats.table.variables import Variables, name_columns, with_families
+from multiop.errors import MultiopError, listing, warn
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+SUFFIXES = (".parquet", ".pq")
+SIGNATURE = b"PAR1"
+UNNAMED_INDEX = "__index_level_"
+
+
+def read(path: Path) -> Variables:
+    table = _flattened(_load(path), path)
+    if not table.num_rows:
+        raise MultiopError(f"The table '{path}' has no rows. Create or copy it again.")
+    names, columns, skipped = [], [], []
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        # pandas stores an evenly spaced index as its range alone.
+        if isinstance(index, dict) and index.get("name") and index["name"] not in table.column_names:
+            steps = range(index["start"], index["stop"], index["step"])
+            if len(steps) == table.num_rows:
+                names.append(str(index["name"]))
+                columns.append(Array.of(np.asarray(steps)))
+    for field, values in zip(table.schema, table.columns, strict=True):
+        if field.name.startswith(UNNAMED_INDEX):
+            continue
+        column = _column(values.combine_chunks(), f"Column '{field.name}' of '{path}'")
+        if column is None:
+            skipped.append(field.name)
+            continue
+        stated = field.metadata or {}
+        names.append(field.name.strip())
+        columns.append(replace(column, units=stated.get(b"units", stated.get(b"unit", b"")).decode() or None))
+    if skipped:
+        warn(f"The columns {listing(skipped)} of '{path}' hold neither numbers nor text, and are left out.")
+    return with_families(name_columns(names, columns, f"'{path}'"))
+
+
+def _load(path: Path) -> "pa.Table":
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            check_limit(f"The number of columns in '{path}'", file.metadata.num_columns, MOST_COLUMNS)
+            groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
+            values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
+            check_fits(f"Reading '{path}'", max(16 * values, 2 * sum(group.total_byte_size for group in groups)))
+            return file.read()
+    except pa.ArrowNotImplementedError as error:
+        raise MultiopError(f"'{path}' uses a part of Parquet that cannot be read ({error}). Save it again.") from error
+    except (pa.ArrowInvalid, OSError) as error:
+        cause = str(error).strip().partition("\n")[0][:160]
+        raise MultiopError(
+            f"'{path}' is truncated, damaged or not a Parquet file ({cause}). Create or copy it again."
+        ) from error
+
+
+def _flattened(table: "pa.Table", path: Path) -> "pa.Table":
+    """The field `a` of a struct `s` becomes the column `s.a`."""
+    import pyarrow as pa
+
+    depth = 0
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        depth += 1
+        check_limit(f"The nesting of structs in '{path}'", depth, DEEPEST_NESTING)
+        table = table.flatten()
+    return table
+
+
+def _column(values: "pa.Array", where: str) -> Array | None:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        cells = values.to_pandas()
+        column = column_of_cells(cells, Dialect(), where, range(len(cells)))
+        if column.dtype.kind == "U":
+            return column
+        return replace(column, attributes={CELLS: cells.fillna("").to_numpy(dtype=str)})
+    if pa.types.is_temporal(values.type):
+        return Array.of(values.to_pandas().astype(str).fillna("").to_numpy(dtype=str))
+    numbers = _numbers(values, where)
+    return None if numbers is None else Array.of(numbers)
+
+
+def _numbers(values: "pa.Array", where: str) -> np.ndarray | None:
+    """Each level of lists adds an axis, and NaN pads those that are shorter than the longest."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if isinstance(values, pa.FixedShapeTensorArray):
+        return values.to_numpy_ndarray()
+    if isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        entries = None if isinstance(values, pa.MapArray) else _numbers(values.flatten(), where)
+        if entries is None:
+            return None
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        shape = (len(values), int(lengths.max(initial=0)), *entries.shape[1:])
+        if (lengths == shape[1]).all():
+            return entries.reshape(shape)
+        check_fits(f"{where}, padded to its longest list,", 8 * int(np.prod(shape, dtype=float)))
+        padded = np.full(shape, np.nan)
+        padded[np.arange(shape[1]) < lengths[:, None]] = entries
+        return padded
+    kind = values.type
+    is_plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    if is_plain and not values.null_count:
+        return values.to_numpy(zero_copy_only=False, writable=True)
+    if is_plain or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
+    return None

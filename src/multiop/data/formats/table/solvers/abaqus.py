@@ -1,0 +1,185 @@
+"""Abaqus/CAE's field output reports and XY data reports."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.columns import parse_columns
+from multiop.data.formats.table.dialect import WHITESPACE, cut_at, word_ends
+from multiop.data.formats.table.headings import Body
+from multiop.data.formats.table.numbers import starts_with_number, to_number
+from multiop.data.formats.table.rows import without_ending
+from multiop.data.formats.table.text_file import TextFile
+from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, vector_of, with_families
+from multiop.errors import MultiopError
+
+FIELD_REPORT = re.compile(r"\s*(?:Field Output Report|Field Output reported at|Probe Values Report)")
+RULE = re.compile(r"\s*-{12,}\s*")
+X_HEADING = re.compile(r" {4,}X {2,}\S")
+REGION = re.compile(r"\s*Field Output reported .* for (?:part|region): *(.*\S)")
+STEP = re.compile(r"\s*Step: *(.*\S)")
+FRAME = re.compile(r"\s*Frame: *(.*\S)")
+STEP_TIME = re.compile(r"Step Time *= *(\S+)")
+LOCATION = re.compile(r" ?@Loc \d+")
+FRAGMENT = re.compile(r"\S+(?: \S+)*")
+COMPONENT = re.compile(r"([A-Z]+)\.(?:\1|COOR)[123]{1,2}")
+# An XY report breaks a long name after this many characters, even within a word.
+XY_HEADING_WIDTH = 17
+
+
+@dataclass
+class _Table:
+    heading_lines: list[int]
+    region: str
+    tags: dict[str, str | float]
+    rows: list[int] = field(default_factory=list)
+
+
+def recognises(file: TextFile) -> bool:
+    return _is_field_report(file) or _is_xy_report(file)
+
+
+def _is_field_report(file: TextFile) -> bool:
+    return any(FIELD_REPORT.match(line) for line in file.head())
+
+
+def _is_xy_report(file: TextFile) -> bool:
+    """Its first column is X, and a blank line parts its headings from its rows."""
+    top = file.lines[:20]
+    first_row = next((n for n in range(1, len(top)) if not top[n - 1].strip() and starts_with_number(top[n])), 0)
+    has_x = any(X_HEADING.match(line) for line in top[:first_row])
+    return has_x and not any(starts_with_number(line[:XY_HEADING_WIDTH]) for line in top[:first_row])
+
+
+def read(file: TextFile) -> Variables:
+    is_field = _is_field_report(file)
+    file = replace(file, lines=[line.replace("NoValue", "    NaN") for line in file.lines])
+    tables = [table for table in (_field_tables(file) if is_field else _xy_tables(file)) if table.rows]
+    if not tables:
+        raise MultiopError(f"The Abaqus report {file.origin} has no table of values. Write it with its tabular data.")
+    blocks = []
+    for table in tables:
+        names = _headings(file, table, is_field)
+        rows = without_ending(file, Body(WHITESPACE, [True] * len(names), [], []), table.rows)
+        columns = name_columns(names, parse_columns(file, rows, names), file.origin)
+        blocks.append(Block(table.region, columns, table.tags))
+    if is_field:
+        return _with_vectors(combine(blocks, "part"))
+    return with_families(combine(blocks, "table"))
+
+
+def _paragraph_above(file: TextFile, end: int) -> list[int]:
+    start = end
+    while start and file.lines[start - 1].strip() and not REGION.match(file.lines[start - 1]):
+        start -= 1
+    return list(range(start, end))
+
+
+def _field_tables(file: TextFile) -> list[_Table]:
+    """A table's rows follow a rule. Its Minimum, Maximum and Total, and the text above the next, start with words."""
+    tables: list[_Table] = []
+    region = "table"
+    tags: dict[str, str | float] = {}
+    is_in_table = False
+    for number, line in enumerate(file.lines):
+        if RULE.fullmatch(line):
+            tables.append(_Table(_paragraph_above(file, number), region, dict(tags)))
+            is_in_table = True
+        elif not line.strip() or re.match(r"\s*(?:Minimum|Maximum|Total|\*{20})", line):
+            is_in_table = False
+        elif match := REGION.match(line):
+            region, is_in_table = match[1], False
+        elif tables and (is_in_table or starts_with_number(line)):
+            tables[-1].rows.append(number)
+        elif match := STEP.match(line):
+            tags["step"] = match[1]
+        elif match := FRAME.match(line):
+            tags["frame"] = " ".join(match[1].split())
+            tags.pop("step_time", None)
+            if time := STEP_TIME.search(line):
+                tags["step_time"] = to_number(time[1]).real
+    return tables
+
+
+def _xy_tables(file: TextFile) -> list[_Table]:
+    tables: list[_Table] = []
+    paragraph: list[int] = []
+    for number, line in enumerate([*file.lines, ""]):
+        if line.strip():
+            paragraph.append(number)
+            continue
+        if any(X_HEADING.match(file.lines[n]) for n in paragraph):
+            tables.append(_Table(paragraph, f"table {len(tables) + 1}", {}))
+        elif tables:
+            rows = [n for n in paragraph if starts_with_number(file.lines[n])]
+            others = [n for n in paragraph if not starts_with_number(file.lines[n])]
+            file.announce_left_out(others, "a summary")
+            tables[-1].rows += rows
+        paragraph = []
+    return tables
+
+
+def _headings(file: TextFile, table: _Table, is_field: bool) -> list[str]:
+    """Headings run over several lines, and each piece belongs to the column that it stands above."""
+    row = max((file.lines[number] for number in table.rows[:200]), key=lambda line: len(line.split()))
+    pieces: list[list[str]] = [[] for _ in row.split()]
+    for number in table.heading_lines:
+        cells = _above_columns(file.lines[number], row, is_field)
+        if cells is None:
+            pieces = [[]]
+            break
+        for own, cell in zip(pieces, cells, strict=True):
+            own += [cell] if cell else []
+    names = [" ".join(own) if is_field else _unwrapped(own) for own in pieces]
+    short_names = [LOCATION.sub("", name) for name in names]
+    if not all(short_names):
+        raise MultiopError(
+            f"The headings of {file.origin} do not stand above the {len(row.split())} columns of "
+            f"{file.quote(table.rows[0])}, so they cannot be matched. Write the report again, with no limit on "
+            "its page width."
+        )
+    counts = Counter(short_names)
+    names = [short if counts[short] == 1 else name for name, short in zip(names, short_names, strict=True)]
+    return number_repeats(names, file.origin)
+
+
+def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | None:
+    ends = word_ends(row)
+    fragments = list(FRAGMENT.finditer(line))
+    if len(fragments) == len(ends):
+        return [fragment[0] for fragment in fragments]
+    if is_right_aligned and {fragment.end() for fragment in fragments} <= set(ends):
+        cells = cut_at(line, ends)
+        if " ".join(cells).split() == line.split():
+            return cells
+    centres = [cell.start() + cell.end() for cell in re.finditer(r"\S+", row)]
+    cells = [""] * len(ends)
+    for fragment in fragments:
+        nearest = min(range(len(ends)), key=lambda column: abs(centres[column] - fragment.start() - fragment.end()))
+        covered = sum(2 * fragment.start() <= centre <= 2 * fragment.end() for centre in centres)
+        if cells[nearest] or covered > 1:
+            return None
+        cells[nearest] = fragment[0]
+    return cells
+
+
+def _unwrapped(pieces: list[str]) -> str:
+    name = ""
+    for piece in pieces:
+        is_cut = piece.endswith(("-", "_")) or (len(piece) == XY_HEADING_WIDTH and not piece.endswith(":"))
+        name += piece if is_cut else f"{piece} "
+    return name.strip()
+
+
+def _with_vectors(columns: Variables) -> Variables:
+    """`U.U1` and `U.U2` are also the vector `U`, and `S.S11`, `S.S22`, … the tensor `S`, in the report's order."""
+    components: dict[str, list[str]] = {}
+    for name in columns:
+        if match := COMPONENT.fullmatch(name):
+            components.setdefault(match[1], []).append(name)
+    return columns | {
+        stem: vector_of(columns[name] for name in names)
+        for stem, names in components.items()
+        if len(names) > 1 and stem not in columns and len({columns[name].shape for name in names}) == 1
+    }

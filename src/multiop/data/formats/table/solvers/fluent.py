@@ -1,0 +1,115 @@
+"""Fluent's report files, XY plots and profiles. Its ASCII export is an ordinary table."""
+
+import math
+import re
+
+import numpy as np
+
+from multiop.data.contents import Array
+from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.columns import parse_columns
+from multiop.data.formats.table.dialect import WHITESPACE
+from multiop.data.formats.table.headings import Body
+from multiop.data.formats.table.numbers import is_word, to_number
+from multiop.data.formats.table.rows import data_rows, other_headings
+from multiop.data.formats.table.text_file import TextFile
+from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, with_families
+from multiop.errors import MultiopError, warn
+
+QUOTED = re.compile(r'"([^"]*)"')
+REPORT_HEADINGS = re.compile(r'\s*\((?:\s*"[^"]*")+\s*\)\s*')
+CURVE = re.compile(r'\s*\(\(xy/key/label\s+"([^"]*)"')
+PROFILE = re.compile(
+    r'\(\s*\(\s*"?([^\s()"]+)"?\s+(?:(point|line|radial|axial|mesh|transient)\s+)?(\d+)(?:\s+(\d+))?\s*\)'
+)
+PROFILE_FIELD = re.compile(r"\(\s*([^\s()]+)([^()]*)\)")
+
+
+def recognises(file: TextFile) -> bool:
+    head = file.head()
+    return _is_report(head) or _is_plot(head) or _is_profile(head)
+
+
+def read(file: TextFile) -> Variables:
+    head = file.head()
+    if _is_plot(head):
+        return _read_plot(file)
+    return _read_report(file) if _is_report(head) else _read_profiles(file)
+
+
+def _is_report(head: list[str]) -> bool:
+    return any(REPORT_HEADINGS.fullmatch(line) for line in head[:5])
+
+
+def _is_plot(head: list[str]) -> bool:
+    return any(CURVE.match(line) for line in head[:5])
+
+
+def _is_profile(head: list[str]) -> bool:
+    return bool(PROFILE.match(" ".join(head[:3]).lstrip()))
+
+
+def _read_report(file: TextFile) -> Variables:
+    """Only the line in brackets names every column. The one above it holds the labels of a plot's axes."""
+    first, *later = [number for number, line in enumerate(file.lines) if REPORT_HEADINGS.fullmatch(line)]
+    headings = QUOTED.findall(file.lines[first])
+    for number in later:
+        if QUOTED.findall(file.lines[number]) != headings:
+            raise other_headings(file, number)
+    names = number_repeats(headings, file.origin)
+    rows = data_rows(file, Body(WHITESPACE, [True] * len(names), [], []), first + 1, names)
+    return with_families(name_columns(names, parse_columns(file, rows, names), file.origin))
+
+
+def _read_plot(file: TextFile) -> Variables:
+    names = ["x", "y"]
+    curves: list[tuple[str, list[int]]] = []
+    is_open = False
+    for number in file.filled():
+        line = file.lines[number].strip()
+        if line.startswith("(labels"):
+            labels = number_repeats(QUOTED.findall(line), file.origin)
+            if curves and labels != names:
+                raise other_headings(file, number)
+            names = labels if len(labels) >= 2 and all(labels) else names
+        elif curve := CURVE.match(line):
+            curves.append((curve[1], []))
+            is_open = True
+        elif line == ")":
+            is_open = False
+        elif curves and not line.startswith("("):
+            curves[-1][1].append(number)
+    if is_open:
+        warn(f"The curve '{curves[-1][0]}' of {file.origin} is never closed, so the file may have been cut short.")
+    blocks = [
+        Block(label, name_columns(names, parse_columns(file, rows, names), file.origin))
+        for label, rows in curves
+        if rows
+    ]
+    if not blocks:
+        raise MultiopError(f"The curves in {file.origin} have no points. Write the plot again.")
+    return combine(blocks, "curve")
+
+
+def _read_profiles(file: TextFile) -> Variables:
+    text = "\n".join(file.lines)
+    starts = list(PROFILE.finditer(text))
+    blocks = []
+    for start, end in zip(starts, [*(later.start() for later in starts[1:]), len(text)], strict=True):
+        title, kind, *sizes = start.groups()
+        # A transient profile's second number says whether it is periodic.
+        count = math.prod(int(size) for size in sizes[: 2 if kind == "mesh" else 1] if size)
+        fields = text[start.end() : end]
+        columns = {}
+        for name, values in PROFILE_FIELD.findall(fields):
+            cells = values.split()
+            if len(cells) != count or any(map(is_word, cells)):
+                raise MultiopError(
+                    f"The profile '{title}' in {file.origin} declares {count} points, but its field '{name}' has "
+                    f"{sum(not is_word(cell) for cell in cells)} numbers in {len(cells)} entries. Write it again."
+                )
+            columns[name] = Array.of(np.array([to_number(cell) for cell in cells]))
+        if not columns or fields.count("(") >= fields.count(")"):
+            raise MultiopError(f"{file.origin} ends within the profile '{title}'. Write or copy it again.")
+        blocks.append(Block(title, columns))
+    return combine(blocks, "profile")

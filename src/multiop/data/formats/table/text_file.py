@@ -1,0 +1,41 @@
+"""The lines of a table, with what a message needs to point at one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from multiop.errors import warn
+
+MOST_LEADING_LINES = 200
+QUOTED_CHARACTERS = 80
+
+
+def is_blank(line: str) -> bool:
+    """A spreadsheet saves an empty row as its separators."""
+    return not line.strip(' \t,;|"\f')
+
+
+@dataclass(frozen=True)
+class TextFile:
+    lines: list[str]
+    origin: str
+    """What messages call it, with its quotes."""
+    stem: str
+    suffix: str = ""
+    keeps_cells: bool = False
+    """Whether columns of numbers also keep their cells as text, which takes much more memory."""
+
+    def filled(self, start: int = 0) -> list[int]:
+        return [number for number in range(start, len(self.lines)) if not is_blank(self.lines[number])]
+
+    def head(self) -> list[str]:
+        """The first lines that are not blank, by which a solver's export is recognised."""
+        return list(islice((line for line in self.lines if not is_blank(line)), MOST_LEADING_LINES))
+
+    def quote(self, number: int) -> str:
+        return f"line {number + 1}, '{self.lines[number].strip()[:QUOTED_CHARACTERS]}'"
+
+    def announce_left_out(self, numbers: Sequence[int], reason: str) -> None:
+        if numbers:
+            others = f", and {len(numbers) - 1} more like it" if len(numbers) > 1 else ""
+            warn(f"Left out of {self.origin}, as {reason}: {self.quote(numbers[0])}{others}.")
