@@ -185,8 +185,8 @@ def abaqus_table(part, headings, rows):
     lines = [f"Field Output reported at nodes for part: {part}", ""]
     lines += ["".join(f"{cell:>16}" for cell in line) for line in headings] + ["-" * 49]
     lines += ["".join(f"{cell:>16}" for cell in row) for row in rows]
-    summary = "\n\n\n  Minimum     1.  2.\n     At Node   1   1\n\n  Maximum   3.  4.\n     At Node  2  2\n\n   Total 4. 6.\n\n"
-    return "\n".join(lines) + summary
+    lines += ["", "", "  Minimum  1.  2.", "     At Node  1  1", "", "  Maximum  3.  4.", "     At Node  2  2", ""]
+    return "\n".join([*lines, "   Total  4.  6.", "", ""])
 
 
 ABAQUS = "*" * 80 + "\nField Output Report, written today\n\nSource 1\n---------\n\n   Step: Step-1\n"
@@ -225,6 +225,7 @@ def test_an_abaqus_xy_report_with_wrapped_headings(tmp_path):
     assert_holds(opened(tmp_path, text, "abaqus.rpt"), expected | {"RF:RF2 PI: BEAM-1 N: 5": [NAN, 4]})
 
 
+PARTS = "((0 0 0) (4 5 6)) ((0 0 0) (1 1 1))"
 PROBES = "# Probe 0 (0 0.5 0)\n# Probe 1 (1 0.5 0)\n"
 
 
@@ -256,14 +257,14 @@ def test_a_probe_outside_the_mesh_and_an_unfinished_row(tmp_path):
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("# Time\tforces(pressure viscous)\tmoments(pressure viscous)\n1\t((0 0 0) (4 5 6)) ((0 0 0) (1 1 1))", "forces_viscous"),
-        ("# Time\tforces(pressure, viscous) moment(pressure, viscous)\n1\t(((0 0 0) (4 5 6)) ((0 0 0) (1 1 1)))", "forces_viscous"),
+        ("# Time\tforces(pressure viscous)\tmoments(pressure viscous)\n1\t" + PARTS, "forces_viscous"),
+        (f"# Time\tforces(pressure, viscous) moment(pressure, viscous)\n1\t({PARTS})", "forces_viscous"),
         ("# Time  \t(total_x total_y total_z)\t(viscous_x viscous_y viscous_z)\n1  \t(1 2 3)\t(4 5 6)", "viscous"),
         ("# Time  \ttotal_x total_y total_z\tviscous_x viscous_y viscous_z\n1  \t1 2 3\t4 5 6", "viscous"),
         ("# Time  \ttotal_x total_y total_z\tviscous_x viscous_y viscous_z\n1   1 2 3 4 5 6", "viscous"),
         ("# Time  \tareaAverage(p)\tareaAverage(U)\n1  \t7\t(4 5 6)", "areaAverage(U)"),
     ],
-)  # fmt: skip
+)
 def test_openfoam_forces_in_each_spelling(text, name, tmp_path):
     contents = opened(tmp_path, f"# Forces\n# CofR : (0 0 0)\n#\n{text}\n", "force.dat")
     assert contents.load(name).tolist() == [[4, 5, 6]] and contents[name].is_vector

@@ -46,8 +46,10 @@ def test_units_numbers_as_text_and_labels_in_a_sheet(tmp_path):
 
 
 def test_sheets_are_never_merged(tmp_path):
-    path = saved(tmp_path, train=[["a", "y"], [1, 2], [3, 4]], test=[["a", "z"], [5, 6]], Notes=[["Made by hand"]])
-    with pytest.warns(MultiopWarning, match="'Notes'.*left out"):
+    path = saved(
+        tmp_path, train=[["a", "y"], [1, 2], [3, 4]], test=[["a", "z"], [5, 6]], Notes=[["a"], ["Made by hand"]]
+    )
+    with pytest.warns(MultiopWarning, match=r"'Notes'.*left out"):
         contents = open_file(path)
     assert_holds(contents, {"train/a": [1, 3], "y": [2, 4], "test/a": [5], "z": [6]})
 

@@ -13,8 +13,9 @@ WIDE_ENCODINGS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def is_binary(start: bytes) -> bool:
-    """Whether the start of a file has control characters that no text has."""
-    return not start.startswith(WIDE_ENCODINGS) and re.search(rb"[\x00-\x06\x0e-\x19]", start) is not None
+    """Whether the start of a file has more than a stray one of the control characters that text lacks."""
+    controls = re.findall(rb"[\x00-\x06\x0e-\x19]", start)
+    return not start.startswith(WIDE_ENCODINGS) and len(controls) > 1 + len(start) // 200
 
 
 def read_text(path: Path) -> str:

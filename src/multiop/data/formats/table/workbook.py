@@ -36,6 +36,11 @@ def read(path: Path, keeps_cells: bool) -> Variables:
             refusals.append(str(error)[0].upper() + str(error)[1:])
     if not blocks:
         raise MultiopError(" ".join(refusals) or f"The workbook '{path}' has no filled cell. Save it again.")
+    with_numbers = [block for block in blocks if any(array.dtype.kind != "U" for array in block.columns.values())]
+    if with_numbers:
+        notes = [block.title for block in blocks if block not in with_numbers]
+        refusals += [f"The sheet '{title}' of '{path}' has no column of numbers." for title in notes]
+        blocks = with_numbers
     for refusal in refusals:
         warn(f"{refusal} That sheet is left out.")
     return beside_each_other(blocks)

@@ -127,9 +127,9 @@ def _with_solutions(variables: Variables, names: list[str]) -> Variables:
     """Gather `T (K) @ t=0`, `T (K) @ t=0.1`, … into `T (K)`, with a variable for each setting that varies."""
     solutions: dict[str, dict[str, dict[str, float | complex]]] = {}
     for name in names:
-        expression, at, settings = name.partition(" @ ")
+        expression, at, suffix = name.partition(" @ ")
         if at and expression not in variables:
-            solutions.setdefault(expression, {})[name] = {key: to_number(v) for key, v in SETTING.findall(settings)}
+            solutions.setdefault(expression, {})[name] = {key: to_number(v) for key, v in SETTING.findall(suffix)}
     all_settings = [list(members.values()) for members in solutions.values()]
     if not solutions or any(settings != all_settings[0] for settings in all_settings):
         return variables
