@@ -12,6 +12,7 @@ nav:
   - tutorial.md
   - Using it:
       - data.md
+      - tables.md
       - Choosing a model: models.md
       - trust.md
       - export.md

@@ -85,7 +85,7 @@ def test_a_workbook_past_the_limits_is_not_called_damaged(tmp_path, monkeypatch)
     book = openpyxl.Workbook()
     book.active["A1"], book.active["CA1000000"] = "a", 1
     book.save(tmp_path / "far.xlsx")
-    with pytest.raises(MultiopError, match="cells.*past the limit"):
+    with pytest.raises(MultiopError, match=r"cells.*past the limit"):
         open_file(tmp_path / "far.xlsx")
     monkeypatch.setattr(workbook, "LARGEST_UNPACKED", 1000)
     with pytest.raises(MultiopError, match="unpacked size"):
