@@ -106,7 +106,7 @@ def with_value(name, value):
         (zeros(u=(3, 2), y=(3, 2)), {"inputs": "u", "outputs": "y", "vectors": "u,y"}, "need one role"),
         (zeros(u=(3, 2), y=(3, 2)), {"inputs": "u", "outputs": "y", "vectors": "Y"}, "Did you mean 'y'"),
         (zeros(y=(3, 2)) | {"u": np.full((3, 2), "a")}, {"inputs": "u", "outputs": "y"}, "text or objects such as 'a'"),
-        (zeros(y=(3, 2)) | {"u": np.ones((3, 2), complex)}, {"inputs": "u", "outputs": "y"}, "complex"),
+        (zeros(y=(3, 2)) | {"u": np.ones((3, 2), complex)}, {"inputs": "u", "outputs": "y", "log": "u"}, "complex"),
         (zeros(y=(4, 2)) | {"a": ["1", "2", "x", "3"]}, {"params": "a", "outputs": "y"}, "mixes numbers with text"),
         (zeros(y=(3, 2)) | {"a": ["x", "", "z"]}, {"params": "a", "outputs": "y"}, "missing in sample 1"),
         (zeros(u=(3, 2), y=(3, 2)), {"inputs": "u", "outputs": "y", "sample_id": "u"}, "use --group"),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -30,8 +31,14 @@ def repeatable(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=f"{text} Repeatable.", show_default=False)
 
 
-def assignment(text: str, flag: str, example: str) -> tuple[str, str]:
-    name, equals, value = text.rpartition("=")
+def assignment(text: str, flag: str, example: str, names: Iterable[str] = ()) -> tuple[str, str]:
+    """It splits at the last `=`, unless it starts with one of the `names`, whose value may then hold others."""
+    known = [name for name in names if re.match(rf"\s*{re.escape(name)}\s*=", text)]
+    if known:
+        name = max(known, key=len)
+        _, equals, value = text.lstrip().removeprefix(name).partition("=")
+    else:
+        name, equals, value = text.rpartition("=")
     if not (equals and name and value):
         raise MultiopError(f"{flag} needs the form NAME=VALUE, as in {flag} {example}, but got '{text}'.")
     return name.strip(), value.strip()

@@ -1,3 +1,5 @@
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,12 +9,13 @@ import typer
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, assignment
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, unknown
 
 if TYPE_CHECKING:
     import numpy as np
 
     from multiop.data.contents import Contents
+    from multiop.data.description import Variable
 
 SET_HELP = "A parameter or input for every sample: 1,1,0.9. START:STOP:COUNT in place of a number sweeps it."
 INTERVAL_HELP = "Add NAME_lower and NAME_upper, which hold this share of the true values, such as 0.9."
@@ -33,16 +36,17 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
+    from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
     from multiop.data.sweeps import with_values
 
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
-    points = None if at is None else _points(at)
+    points = None if at is None else in_trained_units(surrogate._layout, _points(at))
     source: Any = data
     if settings or not data:
-        values = _values(settings or [], {p.name for p in surrogate._layout.description.params if p.categories})
+        values = _values(settings or [], surrogate._layout.description.with_role("input", "param"))
         contents = surrogate._contents(data, with_outputs=False) if data else None
         source = with_values(
             surrogate._layout, contents, values, with_points=at is None or not surrogate._model.mesh_free
@@ -71,26 +75,61 @@ def _points(path: Path) -> "Contents":
     )
 
 
-def _values(settings: list[str], labelled: set[str]) -> dict[str, list[list["np.ndarray"]]]:
+def _values(settings: list[str], variables: Sequence["Variable"]) -> dict[str, list[list["np.ndarray"]]]:
+    """For each --set of a name, the choices for each of its entries."""
     import numpy as np
 
-    values: dict[str, list] = {}
+    by_name = {variable.name: variable for variable in variables}
+    values: dict[str, list[list[np.ndarray]]] = {}
     for text in settings:
-        name, listed = assignment(text, "--set", "alpha=1,1,0.9")
-        values.setdefault(name, []).append([])
-        for word in map(str.strip, listed.strip("[]()").split(",")):
-            try:
-                if name in labelled or ":" not in word:
-                    found = [word if name in labelled else float(word)]
-                else:
-                    start, stop, count = word.split(":")
-                    if not 0 < int(count) <= LONGEST_RANGE:
-                        raise ValueError(count)
-                    found = np.linspace(float(start), float(stop), int(count)).tolist()
-            except ValueError as error:
-                raise MultiopError(
-                    f"Cannot read '{word}' in --set {text}. Give numbers with commas between them, or "
-                    f"START:STOP:COUNT with a COUNT from 1 to {LONGEST_RANGE:,}."
-                ) from error
-            values[name][-1].append(np.array(found))
+        name, listed = assignment(text, "--set", "alpha=1,1,0.9", by_name)
+        if name not in by_name:
+            raise unknown("input or parameter", name, by_name, " in the model")
+        if categories := by_name[name].categories:
+            entries = [np.array([label]) for label in _labels(listed, categories)]
+        else:
+            words = listed.strip("[]()").split(",")
+            entries = [_numbers(word.strip(), text, by_name[name].is_complex) for word in words]
+        values.setdefault(name, []).append(entries)
     return values
+
+
+def _labels(text: str, categories: Sequence[str]) -> list[str]:
+    """Commas and brackets make a list, except where they are part of a label that the model knows."""
+    from multiop.data.build.labels import tidy
+
+    known = {tidy(label) for label in categories}
+    most_commas = max(label.count(",") for label in known)
+
+    def split(listed: str) -> list[str]:
+        pieces, labels = listed.split(","), []
+        while pieces:
+            counts = range(min(len(pieces), most_commas + 1), 1, -1)
+            count = next((n for n in counts if tidy(",".join(pieces[:n])) in known), 1)
+            labels.append(tidy(",".join(pieces[:count])))
+            del pieces[:count]
+        return labels
+
+    labels = split(text)
+    is_bracketed = text[0] + text[-1] in ("[]", "()")
+    return split(text[1:-1]) if is_bracketed and not set(labels) <= known else labels
+
+
+def _numbers(word: str, setting: str, is_complex: bool) -> "np.ndarray":
+    import numpy as np
+
+    def number(text: str) -> complex:
+        return complex(re.sub(r"i$", "j", text.replace(" ", ""))) if is_complex else float(text)
+
+    try:
+        if ":" not in word:
+            return np.array([number(word)])
+        start, stop, count = word.split(":")
+        if not 0 < int(count) <= LONGEST_RANGE:
+            raise ValueError(count)
+        return np.linspace(number(start), number(stop), int(count))
+    except ValueError as error:
+        raise MultiopError(
+            f"Cannot read '{word}' in --set {setting}. Give numbers with commas between them, or "
+            f"START:STOP:COUNT with a COUNT from 1 to {LONGEST_RANGE:,}."
+        ) from error

@@ -4,6 +4,8 @@ import shlex
 
 import numpy as np
 
+from multiop.data.build.complex_parts import without_parts
+from multiop.data.build.labels import doubt_of_spellings
 from multiop.data.description import SAMPLE
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.roles import spelled
@@ -18,7 +20,7 @@ def advice(data: OperatorData) -> list[str]:
 
 def _doubts(data: OperatorData, count: int) -> list[str]:
     described = layout_of(data).description
-    fields = described.with_role("input", "output")
+    fields = [without_parts(variable) for variable in described.with_role("input", "output")]
     doubts = [
         f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
         for param in described.params
@@ -26,6 +28,7 @@ def _doubts(data: OperatorData, count: int) -> list[str]:
         and len(data) == count
         and ((values := data.dataset[param.name].values) == values.flat[0]).all()
     ]
+    doubts += filter(None, (doubt_of_spellings(param.name, param.categories or ()) for param in described.params))
     if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == count for v in fields):
         flag = f"--output {spelled(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
         doubts.append(
@@ -40,12 +43,16 @@ def _shared_axis(data: OperatorData) -> list[str]:
     described = layout.description
     if layout.shared_grid() or described.coords or not described.inputs:
         return []
-    u, y = described.inputs[0], described.outputs[0]
+    u, y = without_parts(described.inputs[0]), without_parts(described.outputs[0])
     grid = [dim for dim in u.dims if not layout.is_channel(dim)]
+    # Axes that already have one name need no advice.
+    if all(layout.dim_along(y, dim) for dim in grid):
+        return []
     # Space usually comes last, after time.
     partners: dict[str, str] = {}
     for dim in reversed(grid):
         equal = [d for d in y.dims if described.sizes[d] == described.sizes[dim] and d not in partners]
+        equal = [dim] if dim in equal else equal
         partners |= {equal[-1]: dim} if equal else {}
     if not grid or len(partners) < len(grid):
         return []

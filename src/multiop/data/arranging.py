@@ -34,13 +34,25 @@ def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None)
     named = {}
     for spec in roles.specs:
         name, dims = split_spec(spec, contents.arrays)
-        named[name] = contents[name] if dims is None else with_dims(name, contents[name], dims)
+        if dims is not None:
+            named[name] = with_dims(name, contents[name], dims)
+        elif contents.is_table and recipe.one_sample_per_file:
+            named[name] = _with_rows_as_points(contents[name])
+        else:
+            named[name] = contents[name]
     contents, roles = contents.adding(named), roles.rewritten(lambda spec: split_spec(spec, named)[0])
     if recipe.sample_dims or recipe.pairs:
         contents, roles = _stacked(contents, roles, recipe)
     else:
         contents = contents.adding({name: _as_one_sample(contents, name, name in roles.coords) for name in named})
     return contents, explicit(contents, roles)
+
+
+def _with_rows_as_points(array: Array) -> Array:
+    """A family of numbered columns takes rows for samples, but where the table is one sample they are its points."""
+    if array.sizes.get(SAMPLE, 1) == 1:
+        return array
+    return array.named(*(POINT if dim == SAMPLE else dim for dim in array.sizes))
 
 
 def _as_one_sample(contents: Contents, name: str, is_coord: bool) -> Array:

@@ -2,10 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from multiop.data.align.with_training import in_trained_units
 from multiop.data.assembly import assemble
+from multiop.data.build.complex_parts import as_given
+from multiop.data.build.labels import tidy_labels
 from multiop.data.build.views import holding
 from multiop.data.contents import Contents
-from multiop.data.description import SAMPLE, Variable
+from multiop.data.description import PART, SAMPLE, Variable
 from multiop.data.layout import Layout
 from multiop.data.naming import with_dims
 from multiop.data.operator_data import OperatorData, described
@@ -14,7 +19,7 @@ from multiop.errors import MultiopError, listing
 
 
 def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> OperatorData:
-    """Those variables of `contents`, under the dimension names of the training data."""
+    """Those variables of `contents`, under the dimension names and in the units of the training data."""
     description = trained.description
     arrays = {}
     for variable in variables:
@@ -36,7 +41,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
         order = [dim for dim in (SAMPLE, *variable.dims) if dim in dims]
         array = with_dims(variable.name, contents[variable.name], dims)
         values = contents.load(variable.name).reshape(array.shape).transpose([dims.index(dim) for dim in order])
-        arrays[variable.name] = holding(array, values, None)
+        arrays[variable.name] = holding(array, _of_trained_kind(variable, values, PART in dims), None)
         specs[variable.role].append(spelled(variable.name, order))
         theirs = dict(zip(dims, own, strict=True)) if own and len(own) == len(dims) else {}
         for dim in set(variable.dims) & {*description.gridded, *description.labels}:
@@ -52,7 +57,20 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
         labels=[v.name for v in variables if v.categories],
         log=[v.name for v in [*variables, *shared] if v.log and v.role != "output"],
     )
-    return described(*assemble(replace(contents, arrays=arrays), roles))
+    return described(*assemble(in_trained_units(trained, replace(contents, arrays=arrays)), roles))
+
+
+def _of_trained_kind(variable: Variable, values: np.ndarray, has_parts: bool) -> np.ndarray:
+    """Labels as training spelled them, and real numbers as complex ones where training had those."""
+    if variable.categories:
+        return tidy_labels(values, variable.categories)
+    if values.dtype.kind == "c" and not variable.is_complex:
+        raise MultiopError(
+            f"'{variable.name}' is complex, but the model was trained on real values of it. Give its real part."
+        )
+    if variable.is_complex and not has_parts and values.dtype.kind in "biuf":
+        return values.astype(np.result_type(values.dtype, np.complex64))
+    return values
 
 
 def _dims_in_file(contents: Contents, name: str) -> tuple[str, ...] | None:
@@ -66,6 +84,7 @@ def _dims_in_file(contents: Contents, name: str) -> tuple[str, ...] | None:
 
 def dims_for(variable: Variable, contents: Contents) -> tuple[str, ...]:
     own, shape = _dims_in_file(contents, variable.name), contents[variable.name].shape
+    variable = as_given(variable, contents[variable.name], own)
     if own is not None and (by_name := _by_name(variable, own)) is not None:
         return by_name
 

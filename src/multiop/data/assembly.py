@@ -6,7 +6,9 @@ import numpy as np
 import xarray as xr
 
 from multiop.data import values as checks
+from multiop.data.align.converting import units_of
 from multiop.data.axis import SPACING_TOLERANCE, Axis
+from multiop.data.build.complex_parts import with_parts
 from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE, Description, Variable
 from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
@@ -17,7 +19,7 @@ from multiop.errors import MultiopError, listing, unknown
 
 
 def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]:
-    named = name_axes(contents, roles)
+    contents, named = with_parts(contents, name_axes(contents, roles), roles.log)
     fields = [variable for variable in named if variable.role != "coord"]
     sizes = {dim: n for variable in fields for dim, n in variable.sizes.items() if dim != SAMPLE}
     count = max(variable.sizes.get(SAMPLE, 1) for variable in named)
@@ -53,6 +55,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         along=along,
         labels=labels,
         gridded=gridded,
+        grid_units={dim: known for dim, name in gridded.items() if (known := units_of(contents[name]))},
         deforms=bool(own) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in own),
         group=roles.group,
         vectors=_vectors(contents, fields, roles),

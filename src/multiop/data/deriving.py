@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from multiop.data.align.converting import Target
+from multiop.data.align.units import conversion
+from multiop.data.build.labels import tidy_labels
+from multiop.data.build.views import mapped
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.description import SAMPLE
 from multiop.data.recipe import Recipe, Source
@@ -23,7 +27,8 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
     roles = recipe.roles
     arrays: dict[str, Array] = {}
     axes: dict[str, tuple[str, range, Array | None]] = {}
-    dims_of = dict(split_spec(spec, {*contents.arrays, *recipe.sources}) for spec in roles.specs)
+    exact = {*recipe.sources, *(spec for spec in roles.specs if _lookup(contents, spec) is not None)}
+    dims_of = dict(split_spec(spec, exact) for spec in roles.specs)
     wanted = [*recipe.sources, *dims_of, *filter(None, [roles.group, recipe.sample_id])]
     for name in dict.fromkeys(wanted):
         source = recipe.sources.get(name, Source())
@@ -41,10 +46,21 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
             arrays[name] = Array.of(values, tuple(f"{name}_{axis}" for axis in range(values.ndim)))
         if name in arrays and name in roles.labels:
             arrays[name] = arrays[name].as_labels()
+        if name in arrays and arrays[name].dtype.kind in "USO":
+            arrays[name] = mapped(arrays[name], tidy_labels, arrays[name].dtype)
         if name in arrays and source.units:
-            arrays[name] = replace(arrays[name], units=source.units)
+            arrays[name] = _in_stated_units(name, arrays[name], source.units)
     coordinates = {dim: coordinate for dim, (_, _, coordinate) in axes.items() if coordinate and dim not in arrays}
     return contents.adding(coordinates | arrays)
+
+
+def _in_stated_units(name: str, array: Array, units: str) -> Array:
+    """Values in other units of the same quantity are converted. Any other units in the file are overruled."""
+    if array.units and conversion(array.units, units) is not None:
+        target = Target(name, units, "the description")
+        array = target.converted(array, "a file")
+        target.report()
+    return replace(array, units=units)
 
 
 def _lookup(contents: Contents, name: str) -> Array | None:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 SAMPLE = "sample"
+# The last dimension of a complex variable, which holds its real and its imaginary part.
+PART = "complex_part"
 
 Role = Literal["input", "param", "output", "coord"]
 
@@ -45,6 +47,10 @@ class Variable(Record):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dims[-1:] == (PART,)
+
 
 class Description(Record):
     variables: tuple[Variable, ...]
@@ -54,6 +60,8 @@ class Description(Record):
     """Dimensions whose entries have names, such as the components of a velocity."""
     gridded: dict[str, str] = {}
     """The dimensions whose coordinate was given, and the variable that held it. The others are at i/n."""
+    grid_units: dict[str, str] = omitted_when({})
+    """The units of those coordinates, where they are known."""
     deforms: bool = False
     """Whether the samples' own points are one mesh that deforms, so that nodes correspond by number."""
     sensors_differ: bool = False

@@ -13,7 +13,7 @@ from multiop.data.deriving import parse_index
 from multiop.data.description import Record
 from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.recipe import Recipe, Source
-from multiop.data.roles import LISTS, Roles, spelled, split_spec
+from multiop.data.roles import LISTS, Roles, spelled
 from multiop.data.toml_files import read_toml, validated
 from multiop.errors import MultiopError
 
@@ -27,11 +27,11 @@ class Entry(Source):
 
 
 def _as_entries(value: Any) -> Any:
-    """A list of `NAME:dim,dim` is short for a table for each."""
+    """Each `NAME:dim,dim` of a list stays whole, since only the files can say whether a colon is part of a name."""
     specs = [value] if isinstance(value, str) else value
     if not isinstance(specs, list) or not all(isinstance(spec, str) for spec in specs):
         return value
-    return {name: {"dims": dims} for name, dims in (split_spec(spec, ()) for spec in specs)}
+    return {spec: {} for spec in specs}
 
 
 Entries = Annotated[dict[str, Entry], BeforeValidator(_as_entries)]

@@ -8,19 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from multiop.data.align.between_files import Part, in_common_units, on_common_points
 from multiop.data.arranging import arranged
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
 from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
+from multiop.data.files import failed_runs
+from multiop.data.files.parameter_table import with_table_rows
+from multiop.data.files.side_by_side import bundled, merged
 from multiop.data.formats import format_of, netcdf, open_file
-from multiop.data.joining import bundled, joined, sample_count
+from multiop.data.joining import joined, sample_count
 from multiop.data.naming import with_dims
-from multiop.data.own_spaces import Part, on_united_points
-from multiop.data.parameter_table import with_table_rows
+from multiop.data.own_spaces import on_united_points
 from multiop.data.recipe import Recipe
-from multiop.data.roles import Roles, split_spec
+from multiop.data.roles import Roles, names_in
 from multiop.data.values import as_text
 from multiop.errors import MultiopError
 
@@ -42,6 +45,8 @@ def job_for(paths: Paths, recipe: Recipe, split: str) -> Job:
 
 
 def opened(job: Job, split: str) -> list[Contents]:
+    if job.recipe.one_sample_per_file and len(job.paths) > 1:
+        return [failed_runs.open_run(path, split) for path in job.paths]
     return [recognised(open_file(path), split) for path in job.paths]
 
 
@@ -51,7 +56,7 @@ def _with_other_splits(file: Contents, recipe: Recipe) -> Contents:
     def without_split(name: str) -> str:
         return re.sub(r"(?i)(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?)(?![a-z])", "", name)
 
-    wanted = [split_spec(spec, file.arrays)[0] for spec in recipe.roles.specs]
+    wanted = names_in(recipe.roles.specs, file.arrays)
     wanted += [source_name(source.array) for source in recipe.sources.values() if source.array]
     if len(file.arrays) != 1:
         return file
@@ -61,15 +66,32 @@ def _with_other_splits(file: Contents, recipe: Recipe) -> Contents:
 
 
 def bundles_of(files: list[Contents], job: Job, *, is_strict: bool) -> list[Contents]:
-    files = files if is_strict else [_with_other_splits(file, job.recipe) for file in files]
+    """The files with their variables made, and those of the same samples as one."""
+    recipe, rows = job.recipe, []
+    has_failed = [recipe.one_sample_per_file and failed_runs.has_failed(file) for file in files]
+    if any(has_failed):
+        files = failed_runs.with_stand_ins(files, job)
+    if not is_strict:
+        files = [_with_other_splits(file, recipe) for file in files]
     if job.table is not None:
-        files = with_table_rows(files, job.paths, job.table, job.recipe)
-    files = [derived(file, job.recipe, path) for file, path in zip(files, job.paths, strict=True)]
+        files, rows = with_table_rows(files, job.paths, job.table, recipe)
+    files = [derived(file, recipe, path) for file, path in zip(files, job.paths, strict=True)]
+    files = [
+        failed_runs.without_outputs(file, job) if failed else file
+        for file, failed in zip(files, has_failed, strict=True)
+    ]
     everything = {name for file in files for name in file.arrays}
-    names, coords = (
-        [split_spec(s, everything)[0] for s in specs] for specs in (job.recipe.roles.specs, job.recipe.roles.coords)
-    )
+    names, coords = names_in(recipe.roles.specs, everything), names_in(recipe.roles.coords, everything)
+    if job.table is not None and job.table.id is None:
+        runs: dict[int, list[Contents]] = {}
+        for file, row in zip(files, rows, strict=True):
+            runs.setdefault(row, []).append(file)
+        files = [merged(own, coords, names_in(recipe.roles.outputs, everything)) for own in runs.values()]
     return files if len(files) == 1 else bundled(files, names, coords, is_strict=is_strict)
+
+
+def _bytes_per_value(dtype: np.dtype) -> int:
+    return dtype.itemsize if dtype.kind == "c" else max(4, min(8, dtype.itemsize))
 
 
 class Gathering:
@@ -91,6 +113,7 @@ class Gathering:
             self._arrangements = [arranged(bundle, job.recipe, True) for bundle in bundles]
         self._first, self._roles = self._arrangements[0]
         self._job, self._split, self._axes_of = job, split, axes_of
+        self._keeps_own_points = bool(own_points)
         self._is_one_file = len(bundles) == 1 and job.selection == Selection() and not is_stated
         self.can_stream = any(format_of(path).reads_slices for path in job.paths)
 
@@ -103,10 +126,12 @@ class Gathering:
                 values = contents[name].squeezed(0)
                 chosen[name] = with_dims(name, values, (SAMPLE,) if values.shape else ())
             parts.append((contents, chosen))
-        return on_united_points(parts, self._coords(parts[0]))
+        coords, outputs = self._coords(parts[0]), names_in(self._roles.outputs, self._first.arrays)
+        parts = on_united_points(in_common_units(parts, coords), coords)
+        return on_common_points(parts, coords, outputs, self._roles.periodic, keeps_own_points=self._keeps_own_points)
 
     def _coords(self, part: Part) -> list[str]:
-        return [name for spec in self._roles.coords if (name := split_spec(spec, self._first.arrays)[0]) in part[1]]
+        return [name for name in names_in(self._roles.coords, self._first.arrays) if name in part[1]]
 
     @cached_property
     def _rows(self) -> list[np.ndarray]:
@@ -126,7 +151,7 @@ class Gathering:
     @cached_property
     def bytes_per_sample(self) -> int:
         arrays = [array for array in self._parts[0][1].values() if SAMPLE in array.sizes]
-        return max(1, sum(a.size // max(1, a.sizes[SAMPLE]) * max(4, min(8, a.dtype.itemsize)) for a in arrays))
+        return max(1, sum(a.size // max(1, a.sizes[SAMPLE]) * _bytes_per_value(a.dtype) for a in arrays))
 
     def whole(self) -> tuple[Contents, Roles]:
         return (self._first, self._roles) if self._is_one_file else self._joined(self._rows, ())

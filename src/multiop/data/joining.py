@@ -1,90 +1,19 @@
-"""Several files as one set: more variables side by side, and more samples end to end."""
+"""The samples of several files, end to end."""
 
-import re
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
 from multiop.data import values as checks
+from multiop.data.align.between_files import Part
+from multiop.data.align.points import PointSet
 from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
-from multiop.data.own_spaces import Part
+from multiop.data.files.side_by_side import different_points
 from multiop.errors import MultiopError
-
-
-def bundled(
-    files: list[Contents], names: Collection[str], shared_names: Collection[str], *, is_strict: bool
-) -> list[Contents]:
-    """Files that hold different variables of the same samples become one. The nth holders of each go together.
-
-    `shared_names` are coordinates, which any number of the files may repeat. Unless `is_strict`, a file
-    may hold nothing that is needed.
-    """
-    holders = {name: [file for file in files if name in file.arrays] for name in names}
-    holders = {name: found for name, found in holders.items() if found}
-    most = max(holders, key=lambda name: (name not in shared_names, len(holders[name])), default=None)
-    count = len(holders[most]) if most and most not in shared_names else 1
-    repeated = {id(file) for found in holders.values() if len(found) == count > 1 for file in found}
-    for name, found in holders.items():
-        serves_all = len(found) == 1 and id(found[0]) not in repeated
-        if len(found) != count and name not in shared_names and not serves_all:
-            lacking = next(file for file in holders[most or name] if name not in file.arrays)
-            raise MultiopError(
-                f"{lacking.origin} has '{most}' but no '{name}', which {found[0].origin} has. Files that add "
-                "samples need the same variables."
-            )
-    used = {id(file) for found in holders.values() for file in found}
-    extras = [file for file in files if id(file) not in used]
-    for file in extras:
-        if (
-            is_strict
-            and holders
-            and any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values())
-        ):
-            raise MultiopError(
-                f"{file.origin} has none of the variables that were named, such as '{most}'. Leave it out."
-            )
-    _check_numbers_agree([found for found in holders.values() if len(found) == count > 1])
-    return [_merged([*extras, *(found[min(i, len(found) - 1)] for found in holders.values())]) for i in range(count)]
-
-
-def _check_numbers_agree(series: list[list[Contents]]) -> None:
-    """in_2 must not be paired with out_3 because a file is missing from each series."""
-    numbers = [[re.findall(r"\d+", file.origin.rpartition(".")[0])[-1:] for file in files] for files in series]
-    for files, own in zip(series[1:], numbers[1:], strict=True):
-        if any(a and a == b for a, b in zip(numbers[0], own, strict=True)) and len({*map(tuple, own)}) > 1:
-            for first, file, a, b in zip(series[0], files, numbers[0], own, strict=True):
-                if a != b:
-                    raise MultiopError(f"{first.origin} would be paired with {file.origin}. Look for missing files.")
-
-
-def _merged(files: list[Contents]) -> Contents:
-    files = list({id(file): file for file in files}.values())
-    arrays: dict[str, Array] = {}
-    for file in files:
-        for name, array in file.arrays.items():
-            if name in arrays and array.dims == arrays[name].dims == (name,):
-                _check_same(name, arrays[name].read(()), array.read(()), files[0], file)
-            arrays[name] = array
-    origin = " and ".join(file.origin for file in files)
-    return replace(files[-1], arrays=arrays, origin=origin)
-
-
-def _check_same(name: str, first: np.ndarray, other: np.ndarray, first_file: Contents, file: Contents) -> None:
-    first, other = np.squeeze(first), np.squeeze(other)
-    if first.shape != other.shape or not (
-        np.allclose(first, other, rtol=1e-6, atol=0)
-        if first.dtype.kind == other.dtype.kind == "f"
-        else np.array_equal(first, other)
-    ):
-        raise MultiopError(
-            f"The coordinate '{name}' differs between {first_file.origin} and {file.origin}. Files that are read "
-            "together need the same points: interpolate them first, with xarray. If each file is one sample on its own "
-            f"mesh, name the dimensions of the outputs and of '{name}', as in {name}:node,xy. If each is another "
-            "operator, give each a label."
-        )
 
 
 def sample_count(part: Part) -> int:
@@ -101,10 +30,9 @@ def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str], o
     grids = {dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE}
     shared = {name for name in coords if SAMPLE not in (chosen[name].dims or ())}
     for name in (shared | grids - set(chosen) - padded_dims) if len(parts) > 1 else ():
-        expected = first.load(name)
-        for (file, _), picks in zip(parts[1:], rows[1:], strict=True):
-            if len(picks):
-                _check_same(name, expected, file.load(name), first, file)
+        _check_same_points(
+            name, [parts[0], *(part for part, picks in zip(parts[1:], rows[1:], strict=True) if len(picks))]
+        )
     for name in chosen.keys() - shared:
         arrays[name] = _concatenated(name, parts, rows, padded_dims)
     for name in set(coords) - shared - set(own_points):
@@ -116,19 +44,46 @@ def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str], o
     return first.adding({name: chosen[name] for name in shared} | arrays, origin=origin, roles=None)
 
 
+def _check_same_points(name: str, parts: list[Part]) -> None:
+    def points(part: Part) -> np.ndarray:
+        """A mesh has its components last, and a curved grid lists its points."""
+        values = np.squeeze(part[1][name].read(()) if name in part[1] else part[0].load(name))
+        is_mesh = values.ndim == 2 and min(values.shape) <= 3
+        return (values if values.shape[0] > 3 else values.T) if is_mesh else values.ravel()
+
+    expected = PointSet(points(parts[0]))
+    for part in parts[1:]:
+        is_repeated = name in part[1] and part[1][name] is parts[0][1][name]
+        if not is_repeated and not expected.is_same(points(part)):
+            raise different_points(name, parts[0][0], part[0])
+
+
+def _different_shapes(name: str, parts: list[Part], padded_dims: set[str]) -> MultiopError:
+    """Names the file that is unlike most."""
+    shapes = [
+        tuple(sorted((dim, 0 if dim in padded_dims else n) for dim, n in chosen[name].sizes.items() if dim != SAMPLE))
+        for _, chosen in parts
+    ]
+    usual = Counter(shapes).most_common(1)[0][0]
+    usual_file, usual_arrays = parts[shapes.index(usual)]
+    odd_file, odd_arrays = next(part for part, shape in zip(parts, shapes, strict=True) if shape != usual)
+    return MultiopError(
+        f"'{name}' has the shape {usual_arrays[name].shape} in {usual_file.origin} but {odd_arrays[name].shape} in "
+        f"{odd_file.origin}. Files may differ only in their number of samples. If a run stopped early, leave it out, "
+        "or name the coordinate that says which of its values are missing."
+    )
+
+
 def _concatenated(name: str, parts: list[Part], rows: list[np.ndarray], padded_dims: set[str]) -> Array:
     first = parts[0][1][name]
     dims = first.dims if first.dims and SAMPLE in first.dims else (SAMPLE, *(first.dims or ()))
     sizes = first.sizes
-    for file, chosen in parts:
+    for _, chosen in parts:
         own = chosen[name].sizes
         if own.keys() - {SAMPLE} != sizes.keys() - {SAMPLE} or any(
             own[d] != sizes[d] for d in own.keys() - padded_dims - {SAMPLE}
         ):
-            raise MultiopError(
-                f"'{name}' has the shape {first.shape} in {parts[0][0].origin} but {chosen[name].shape} in "
-                f"{file.origin}. Files may differ only in their number of samples."
-            )
+            raise _different_shapes(name, parts, padded_dims)
         sizes = {dim: max(n, own.get(dim, 0)) for dim, n in sizes.items()}
     rest = [dim for dim in dims if dim != SAMPLE]
     shape = (sum(map(len, rows)), *(sizes[dim] for dim in rest))

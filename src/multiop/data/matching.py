@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import xarray as xr
 
+from multiop.data.align.with_training import in_training_order, targets_of
 from multiop.data.as_trained import read_as, wrong_shape
 from multiop.data.contents import Contents
 from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
-from multiop.data.operator_data import OperatorData, described, layout_of
+from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.own_spaces import placed
 from multiop.data.queries import Query
 from multiop.errors import MultiopError, listing, warn
@@ -43,19 +43,16 @@ def match(
     description = trained.description
     variables = list(description.with_role("input", "param")) + list(outputs or description.outputs) * with_outputs
     variables += [coord for coord in description.coords if coord.per_sample and with_points]
-    data = _in_label_order(read_as(trained, contents, variables), trained)
+    data, reordered = in_training_order(read_as(trained, contents, variables), trained)
     found = layout_of(data)
     own = {variable.name: variable for variable in found.description.variables}
     moved: dict[str, np.ndarray] = {}
     for variable in variables:
         moved |= _moved_coordinates(variable, own[variable.name], trained, found, contents.is_table)
-        if len({variable.units, own[variable.name].units} - {None}) > 1:
-            warn(
-                f"'{variable.name}' is in '{own[variable.name].units}', but the model was trained in "
-                f"'{variable.units}'. Nothing is converted."
-            )
 
-    dims = {name: trained.point_dims(own[name])[0] if name in own else name for name in moved}
+    # A prediction comes in the order of the data's own points. Outputs to compare with took the training order.
+    asked = moved if with_outputs else _as_queried(reordered, own, trained) | moved
+    dims = {name: trained.point_dims(own[name])[0] if name in own else name for name in asked}
     back = {name: trained.coordinates[name].reshape(-1, *points.shape[1:]) for name, points in moved.items()}
     periodic = {dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)}
     source = replace(found, description=found.description.model_copy(update={"periodic": periodic}))
@@ -80,11 +77,19 @@ def match(
         if variable.role != "output":
             given[variable.name] = values
     of_outputs = {name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))}
-    query = Query(trained, {name: points for name, points in moved.items() if name in of_outputs}, dims)
+    query = Query(trained, {name: points for name, points in asked.items() if name in of_outputs}, dims)
     query.warn_outside()
     if resampled:
         warn(f"{listing(resampled)}: given at other points than in training, and interpolated to those.")
     return Matched(data, given, query)
+
+
+def _as_queried(points: Points, variables: dict[str, Variable], trained: Layout) -> Points:
+    """A query lists a mesh as (point, component)."""
+    return {
+        name: values.reshape(-1, trained.components(variables[name])) if name in variables else values
+        for name, values in points.items()
+    }
 
 
 def _moved_coordinates(
@@ -154,16 +159,13 @@ def _check_covers(variable: Variable, source: Layout, needed: dict[str, np.ndarr
             )
 
 
-def _in_label_order(data: OperatorData, trained: Layout) -> OperatorData:
-    dataset: xr.Dataset = data.dataset
-    description = layout_of(data).description
-    for dim, labels in description.labels.items():
-        expected = trained.description.labels.get(dim, ())
-        if sorted(labels) != sorted(expected):
-            raise MultiopError(f"'{dim}' has the labels {listing(labels)}, but the model knows {listing(expected)}.")
-        if labels != expected:
-            dataset = dataset.sel({dim: list(expected)})
-    return described(dataset, description)
+def _is_training_axis(trained: Layout, dim: str, contents: Contents, name: str) -> bool:
+    array, target = contents[name], targets_of(trained).get(name)
+    try:
+        array = array if target is None else target.converted(array, contents.origin)
+    except MultiopError:
+        return False
+    return trained.axis(dim).has_points(array.read(()).ravel())
 
 
 def warn_of_unused_points(contents: Contents, query: Query) -> None:
@@ -173,7 +175,7 @@ def warn_of_unused_points(contents: Contents, query: Query) -> None:
         name = trained.description.gridded.get(dim, "")
         array = contents.arrays.get(name)
         is_axis = array is not None and array.dtype.kind in "fiu" and len(array.squeezed(1).shape) == 1
-        if is_axis and not trained.axis(dim).has_points(contents.load(name).ravel()):
+        if is_axis and not _is_training_axis(trained, dim, contents, name):
             warn(
                 f"The answer is at the training points of '{name}', not at those of {contents.origin}. "
                 "For those, use --at."

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from multiop.data.align.with_training import in_trained_units
+from multiop.data.build.complex_parts import as_given, parts_of
+from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents
-from multiop.data.description import SAMPLE, Variable
+from multiop.data.description import PART, SAMPLE, Variable
 from multiop.data.layout import Layout
 from multiop.data.matching import match
 from multiop.data.queries import Query, query_from
@@ -40,6 +43,7 @@ def observations_in(layout: Layout, contents: Contents) -> Observations:
             f"The observations need {listing(v.name for v in layout.description.outputs)}, but {contents.origin} has "
             f"only {listing(contents.arrays)}."
         )
+    contents = in_trained_units(layout, contents)
     probes = _probes(layout, contents, outputs[0])
     if probes is None:
         for output in outputs:
@@ -112,7 +116,11 @@ def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, A
 
 def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray:
     array, sizes = contents[output.name], query.sizes(output)
-    values = as_numbers(output.name, contents.load(output.name))
+    values = contents.load(output.name)
+    if output.is_complex and PART not in array.sizes and values.dtype.kind in "biufc":
+        array = holding(array, parts_of(values.astype(np.complex128)), array.dims and (*array.dims, PART))
+        values = array.read(())
+    values = as_numbers(output.name, values)
     if array.dims is not None:
         order = [SAMPLE, *sizes]
         known = [dim if dim in order else POINT if n == sizes[POINT] else SAMPLE for dim, n in array.sizes.items()]
@@ -132,15 +140,16 @@ def _with_scalar_axes(layout: Layout, contents: Contents, output: Variable) -> C
     for place, dim in enumerate(output.dims):
         name, array = layout.description.gridded.get(dim, ""), contents[output.name]
         if name in contents.arrays and not contents[name].shape:
-            axis = 0 if array.dims else place - len(output.dims)
-            wider = Array.of(np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims), array.units)
+            axis = 0 if array.dims else place - len(as_given(output, array, array.dims).dims)
+            wider = holding(array, np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims))
             contents = contents.adding({output.name: wider, name: Array.of(contents.load(name)[None], (dim,))})
     return contents
 
 
 def _is_one_sample(array: Array, output: Variable) -> bool:
+    output = as_given(output, array, array.dims)
     return len(array.shape) == len(output.dims) and not {SAMPLE, output.stored_sample} & set(array.sizes)
 
 
 def _with_sample_axis(array: Array) -> Array:
-    return Array.of(array.read(())[None], array.dims and (SAMPLE, *array.dims), array.units)
+    return holding(array, array.read(())[None], array.dims and (SAMPLE, *array.dims))

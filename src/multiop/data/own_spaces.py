@@ -7,17 +7,16 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from multiop.data.align.between_files import Part
+from multiop.data.align.points import PointSet, is_single_precision
 from multiop.data.build.views import holding
-from multiop.data.contents import Array, Contents, check_fits
+from multiop.data.contents import check_fits
 from multiop.data.description import SAMPLE, Description, Variable
 from multiop.data.layout import Layout
 from multiop.errors import MultiopError
 
 # Shares of the whole extent: points this close are one, and boxes this close are one domain.
 SAME_POINT, SAME_DOMAIN = 1e-6, 0.1
-
-Part = tuple[Contents, dict[str, Array]]
-"""A file, and its chosen variables with every axis named."""
 
 
 def label_of(description: Description) -> Variable | None:
@@ -91,16 +90,17 @@ def _has_own_domain(layout: Layout, output: Variable, arrays: Mapping[str, np.nd
     return bool((np.ptp(boxes, axis=0) > slack * np.ptp(boxes, axis=(0, 1))).any())
 
 
-def _tolerance(points: np.ndarray) -> np.ndarray:
-    """For each column. It allows for one file's being in float32."""
-    return np.maximum(SAME_POINT * np.ptp(points, axis=0), 2.0**-23 * np.abs(points).max(axis=0) + 1e-300)
+def _tolerance(points: np.ndarray, is_rounded: bool) -> np.ndarray:
+    """For each column. `is_rounded` allows for one file's being in float32."""
+    rounding = np.finfo(np.float32 if is_rounded else np.float64).eps * np.abs(points).max(axis=0)
+    return np.maximum(SAME_POINT * np.ptp(points, axis=0), rounding + 1e-300)
 
 
-def _distinct(points: np.ndarray) -> np.ndarray:
+def _distinct(points: np.ndarray, is_rounded: bool) -> np.ndarray:
     order = np.argsort(points, axis=0)
-    is_new = np.diff(np.take_along_axis(points, order, axis=0), axis=0, prepend=-np.inf) > _tolerance(points)
+    steps = np.diff(np.take_along_axis(points, order, axis=0), axis=0, prepend=-np.inf)
     ranks = np.empty_like(order)
-    np.put_along_axis(ranks, order, is_new.cumsum(axis=0), axis=0)
+    np.put_along_axis(ranks, order, (steps > _tolerance(points, is_rounded)).cumsum(axis=0), axis=0)
     return points[np.unique(ranks, axis=0, return_index=True)[1]]
 
 
@@ -108,9 +108,12 @@ def placed(values: np.ndarray, axis: int, own: np.ndarray, union: np.ndarray) ->
     """Values at `own` points on the union's, or None if some are not among those. Points are rows."""
     from scipy.spatial import KDTree
 
-    tolerance = _tolerance(union)
-    distances, places = KDTree(union / tolerance).query(own / tolerance, p=np.inf)
-    if distances.max() > 2 or len(set(places)) < len(places):
+    # Either side may have come from a file in float32, but a copy lies well short of half way to the next point.
+    tolerance = _tolerance(union, is_rounded=True)
+    tree = KDTree((union - union[0]) / tolerance)
+    distances, places = tree.query((own - union[0]) / tolerance, p=np.inf)
+    gaps = tree.query(tree.data[places], [2], p=np.inf)[0][:, 0]
+    if (distances > np.minimum(2, gaps / 2.5)).any() or len(set(places)) < len(places):
         return None
     shape = (*values.shape[:axis], len(union), *values.shape[axis + 1 :])
     check_fits("The union of the operators' points", 4 * int(np.prod(shape, dtype=float)))
@@ -149,9 +152,9 @@ def _united_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
     ):
         return parts
     points = [np.hstack(own).astype(np.float64) for own in blocks]
-    if all(own.shape == points[0].shape and np.allclose(own, points[0], rtol=SAME_POINT, atol=0) for own in points):
+    if all(map(PointSet(points[0]).is_same, points)):
         return parts
-    union = _distinct(np.vstack(points))
+    union = _distinct(np.vstack(points), any(is_single_precision(block) for own in blocks for block in own))
 
     united = []
     for (file, chosen), own in zip(parts, points, strict=True):

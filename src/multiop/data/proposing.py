@@ -3,7 +3,8 @@
 import json
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE
 from multiop.data.formats.table import members_of_families
+from multiop.data.inspect.columns import roles_of_columns
 from multiop.data.roles import LISTS, Roles, spelled, split_spec
 from multiop.errors import listing
 
@@ -25,11 +27,15 @@ class Proposal:
     keys: dict[str, Any] = field(default_factory=dict)
     """What only a description can say."""
     source: str | None = None
+    sample_id: str | None = None
+    names: Collection[str] = ()
+    """The variables of the file, some of which may have a colon in their names."""
 
     def flags(self) -> str:
-        return shlex.join(
-            word for key in LISTS for spec in getattr(self.roles, key) for word in (f"--{key[:-1]}", spec)
-        )
+        options = [(f"--{key[:-1]}", spec) for key in LISTS for spec in getattr(self.roles, key)]
+        if self.sample_id is not None:
+            options.append(("--sample-id", self.sample_id))
+        return shlex.join(word for option in options for word in option)
 
     def toml(self, files: list[str]) -> str:
         def quoted(value: object) -> str:
@@ -37,11 +43,12 @@ class Proposal:
 
         lines = [f"# {' '.join(doubt.split())}" for doubt in self.doubts] + [f"files = {quoted(files)}"]
         lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
-        lines += [f"{key} = {quoted(value)}" for key, value in self.keys.items() if value]
+        keys = self.keys | {"sample_id": self.sample_id}
+        lines += [f"{key} = {quoted(value)}" for key, value in keys.items() if value]
         if self.roles.along:
             lines += [f"along = {{ {', '.join(f'{quoted(a)} = {quoted(b)}' for a, b in self.roles.along.items())} }}"]
         for key in LISTS:
-            for name, dims in (split_spec(spec, ()) for spec in getattr(self.roles, key)):
+            for name, dims in (split_spec(spec, self.names) for spec in getattr(self.roles, key)):
                 lines += [
                     "",
                     f"[{key}.{quoted(name)}]",
@@ -53,16 +60,20 @@ class Proposal:
 
 def propose(contents: Contents) -> Proposal:
     """Roles from shapes alone. Every guess is listed among the doubts."""
-    if contents.roles is not None:
-        return Proposal(contents.roles, [])
+    proposal = _guess(contents) if contents.roles is None else Proposal(contents.roles, [])
+    return replace(proposal, names=contents.arrays)
+
+
+def _guess(contents: Contents) -> Proposal:
     hidden = members_of_families(contents)
     dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
-    arrays = {n: a for n, a in contents.arrays.items() if a.size > 1 and n not in hidden | dims}
+    arrays = {n: a for n, a in contents.arrays.items() if a.size > 1 and n not in {*hidden, *dims, SAMPLE}}
     if contents.is_table and all(len(array.shape) == 1 for array in arrays.values()) and len(arrays) > 1:
-        return _for_columns(contents, list(arrays))
+        roles, sample_id, doubt = roles_of_columns(contents, list(arrays))
+        return Proposal(roles, [doubt], sample_id=sample_id)
     # NetCDF gives the edges of a coordinate's cells an axis of length 2.
     fields = {
-        n: a for n, a in arrays.items() if a.dtype.kind in "biuf" and not (a.dims and n.endswith(("_bnds", "_bounds")))
+        n: a for n, a in arrays.items() if a.dtype.kind in "biufc" and not (a.dims and n.endswith(("_bnds", "_bounds")))
     }
     wide = {n: a for n, a in fields.items() if sum(length > 3 for length in a.shape) > 1}
     if len(wide) == 1 and len(fields[next(iter(wide))].shape) > 2 and not _firsts(fields, wide):
@@ -106,6 +117,7 @@ def propose(contents: Contents) -> Proposal:
 def _grids(arrays: dict[str, Array]) -> dict[int, str]:
     """By its length, each rising vector that no other is as long as. It is probably the coordinate of such an axis."""
     vectors = {name: array for name, array in arrays.items() if array.size == max(array.shape) and not array.dims}
+    vectors = {name: array for name, array in vectors.items() if array.dtype.kind != "c"}
     lengths = Counter(array.size for array in vectors.values())
     return {
         array.size: name
@@ -121,7 +133,7 @@ def _firsts(fields: dict[str, Array], wide: dict[str, Array]) -> set[int]:
 
 def _roughness(array: Array, samples_last: bool) -> float:
     some = array[(*[slice(None)] * (len(array.shape) - 1) * samples_last, slice(8))]
-    values = some[tuple(slice(256) for _ in some.shape)].read(()).astype(np.float64)
+    values = some[tuple(slice(256) for _ in some.shape)].read(()).real.astype(np.float64)
     rows = np.squeeze(values.T if samples_last else values)
     if rows.ndim < 2 or not np.nanstd(rows) > 0:
         return np.inf
@@ -171,16 +183,3 @@ def _sample_count(arrays: dict[str, Array]) -> tuple[int, bool, list[str]]:
             f"({final}). This takes the first. If it is the last, name the axes, as in NAME:x,sample."
         ]
     return first, False, doubts
-
-
-def _for_columns(contents: Contents, names: list[str]) -> Proposal:
-    """In a long table the parameters stay the same for runs of rows, and the coordinates do not."""
-    *others, output = names
-    changes = {}
-    for name in others:
-        values = contents[name][:10_000].read(())
-        changes[name] = float((values[1:] != values[:-1]).mean())
-    params = [name for name in others if changes[name] < 0.5]
-    coords = [name for name in others if name not in params] if params else []
-    doubt = f"The roles are a guess, with the last column, '{output}', as the output. Check them."
-    return Proposal(Roles.given(params=params or others, coords=coords, outputs=output), [doubt])

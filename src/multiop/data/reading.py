@@ -72,7 +72,8 @@ def _read(
 ) -> OperatorData:
     # The file that states most decides, so that a parameter which the first lacks is missed and not dropped.
     own_roles = max((file.roles for file in files), key=lambda roles: len(roles.specs) if roles else 0)
-    roles = stated.over(job.recipe.roles).over(own_roles)
+    names = {*job.recipe.sources, *(name for file in files for name in file.arrays)}
+    roles = stated.over(job.recipe.roles, names).over(own_roles, names)
     if files[0].roles is not None and files[0].convention is None:
         roles = _keeping_stored_axes(roles, files[0].roles)
     require_task(roles, files[0])
@@ -82,7 +83,8 @@ def _read(
         return {variable.name: variable.dims for variable in name_axes(contents, roles)}
 
     bundles = bundles_of(files, replace(job, recipe=recipe), is_strict=split == "train")
-    for name, _ in (split_spec(spec, bundles[0].arrays) for spec in roles.specs):
+    for spec in roles.specs:
+        name = _name_meant(spec, bundles[0], recipe)
         _require(bundles[0], name, recipe.sources.get(name, Source()))
     gathering = Gathering(bundles, replace(job, recipe=recipe), split, name_by_rule, None)
     data = StreamedData(gathering, recipe)
@@ -97,6 +99,14 @@ def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:
     periodic = {dim: period for dim, period in stored.periodic.items() if dim in dims}
     along = {dim: target for dim, target in stored.along.items() if {dim, target} <= dims}
     return roles.model_copy(update={"periodic": periodic | roles.periodic, "along": along | roles.along})
+
+
+def _name_meant(spec: str, contents: Contents, recipe: Recipe) -> str:
+    """A misspelt `U:3` is reported whole, where other names start with `U:` too."""
+    name, dims = split_spec(spec, {*contents.arrays, *recipe.sources})
+    has_siblings = any(other.startswith(f"{name}:") for other in contents.arrays)
+    is_missing = name not in contents.arrays or (dims is not None and len(dims) == 1 and dims[0].isdecimal())
+    return spec if has_siblings and is_missing else name
 
 
 def _require(contents: Contents, name: str, source: Source) -> None:

@@ -18,7 +18,7 @@ def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs:
     files, recipe, is_described = opened(job, "test"), job.recipe, job.recipe is not remembered
     if files[0].roles is not None and files[0].convention is None and not is_described:
         recipe = Recipe(roles=Roles.of(trained.description).rewritten(lambda spec: split_spec(spec, ())[0]))
-    recipe = recipe.changed(roles=recipe.roles.over(files[0].roles))
+    recipe = recipe.changed(roles=recipe.roles.over(files[0].roles, files[0].arrays))
     # A description numbers its samples by pairs, so there the outputs stay.
     if not with_outputs and not (is_described and recipe.pairs):
         outputs = {output.name for output in trained.description.outputs}

@@ -1,5 +1,6 @@
 """What the user says about a file: the role flags, or their spelling in Python."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -70,12 +71,12 @@ class Roles(Record):
     def specs(self) -> tuple[str, ...]:
         return self.inputs + self.params + self.outputs + self.coords
 
-    def over(self, base: "Roles | None") -> "Roles":
-        """Naming an output starts afresh. Anything less adds to what a file says of itself."""
+    def over(self, base: "Roles | None", names: Collection[str] = ()) -> "Roles":
+        """Naming an output starts afresh. Anything less adds to what a file with these `names` says of itself."""
         if base is None or self.outputs:
             return self
-        restated = {split_spec(spec, ())[0] for spec in self.specs}
-        kept = base.rewritten(lambda spec: None if split_spec(spec, ())[0] in restated else spec)
+        restated = names_in(self.specs, names)
+        kept = base.rewritten(lambda spec: None if split_spec(spec, names)[0] in restated else spec)
         return Roles(
             **{key: getattr(kept, key) + getattr(self, key) for key in (*LISTS, "log", "labels", "vectors")},
             periodic=base.periodic | self.periodic,
@@ -89,12 +90,22 @@ class Roles(Record):
 
 
 def split_spec(spec: str, names: Collection[str]) -> tuple[str, tuple[str, ...] | None]:
-    """`NAME:dim,dim` splits at its last colon, and an exact name wins."""
-    if spec in names or ":" not in spec:
+    """`NAME:dim,dim` splits at its last colon, and an exact name wins.
+
+    A dimension may be named after a column, so a colon or a comma in its name stands behind a backslash.
+    """
+    *name, listed = re.split(r"(?<!\\):", spec)
+    if spec in names or not name:
         return spec, None
-    name, _, dims = spec.rpartition(":")
-    return name, tuple(dim.strip() for dim in dims.split(",")) if dims else ()
+    dims = re.split(r"(?<!\\),", listed) if listed else []
+    return ":".join(name), tuple(re.sub(r"\\([:,])", r"\1", dim.strip()) for dim in dims)
+
+
+def names_in(specs: Iterable[str], names: Collection[str]) -> list[str]:
+    return [split_spec(spec, names)[0] for spec in specs]
 
 
 def spelled(name: str, dims: Iterable[str] | None) -> str:
-    return name if dims is None else f"{name}:{','.join(dims)}"
+    if dims is None:
+        return name
+    return name + ":" + ",".join(re.sub(r"([:,])", r"\\\1", dim) for dim in dims)

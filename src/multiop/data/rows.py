@@ -1,16 +1,18 @@
 """Long data, with a row for each point, grouped into samples."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from multiop.data import values as checks
+from multiop.data.build.labels import doubt_of_spellings
 from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles
-from multiop.errors import MultiopError, listing
+from multiop.errors import MultiopError, listing, warn
 
 POINT = "point"
 # Samples share one set of points, with gaps masked, if that set is at most this much larger than theirs.
@@ -32,6 +34,8 @@ def is_by_rows(contents: Contents, recipe: Recipe) -> bool:
 
 def numbered(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct rows in order of appearance, and give the first row of each."""
+    # Adding zero makes -0.0 the same bytes as 0.0.
+    columns = [column + 0.0 if column.dtype.kind == "f" else column for column in columns]
     count = len(columns[0])
     changes = np.zeros(count, dtype=bool)
     changes[0] = True
@@ -42,13 +46,17 @@ def numbered(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return runs[changes.cumsum() - 1], starts[np.unique(runs, return_index=True)[1]]
 
 
+def _as_numbers(name: str, values: np.ndarray) -> np.ndarray:
+    return values if values.dtype.kind == "c" else checks.as_numbers(name, values)
+
+
 def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tuple[Contents, Roles]:
     roles = recipe.roles
     names = [name for name in (*roles.specs, roles.group) if name is not None and contents[name].shape]
     columns = {name: contents.load(name) for name in names}
     columns = {name: values[:, 0] if values.shape[1:] == (1,) else values for name, values in columns.items()}
     for name in (*roles.coords, *roles.outputs):
-        columns[name] = checks.as_numbers(name, columns[name])
+        columns[name] = _as_numbers(name, columns[name])
     for name in set(columns) - set(roles.outputs):
         if columns[name].dtype.kind == "f" and not np.isfinite(columns[name]).all():
             row = np.argwhere(~np.isfinite(columns[name]))[0, 0]
@@ -64,6 +72,9 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
     else:
         keys = [columns[name] for name in fixed] or [np.zeros(len(columns[roles.coords[0]]))]
     samples, firsts = numbered(keys)
+    for name, key in zip([recipe.sample_id] if recipe.sample_id else fixed, keys, strict=False):
+        if key.dtype.kind == "U" and (doubt := doubt_of_spellings(name, np.unique(key[firsts]).tolist())):
+            warn(doubt)
     arrays = {}
     for name in fixed:
         if (differs := (columns[name] != columns[name][firsts][samples]).reshape(len(samples), -1).any(axis=1)).any():
@@ -100,7 +111,7 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
         grid, shared = _shared_points(points, {name: columns[name] for name in roles.coords})
         arrays |= shared
     for name in varying:
-        values = checks.as_numbers(name, columns[name])
+        values = _as_numbers(name, columns[name])
         shape = (len(firsts), math.prod(grid.values()), *values.shape[1:])
         check_fits(f"'{name}', padded to its longest sample,", 8 * math.prod(shape))
         padded = np.full(shape, np.nan, values.dtype)
@@ -109,7 +120,9 @@ def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tupl
         arrays[name] = Array.of(padded.reshape(len(firsts), *grid.values(), *values.shape[1:]), dims)
     stored = {name: contents[recipe.sample_id or name] if name == "sample_id" else contents[name] for name in arrays}
     arrays = {name: holding(stored[name], array.read(()), array.dims) for name, array in arrays.items()}
-    return contents.adding(arrays, tags=tuple(tags)), roles
+    # A column that numbers the points would pass for the coordinate of their dimension.
+    others = {name: array for name, array in contents.arrays.items() if name != POINT or name in columns}
+    return replace(contents, arrays=others | arrays, tags=tuple(tags)), roles
 
 
 def _node_order(samples: np.ndarray, where: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.as_trained import read_as
+from multiop.data.build.complex_parts import without_parts
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.description import SAMPLE, Variable
 from multiop.data.layout import Layout
@@ -41,7 +42,7 @@ def with_values(
         sizes |= {str(dim): n for dim, n in dataset.sizes.items()}
         tags = [name for name in contents.tags if name not in values]
         arrays |= {name: contents[name] for name in tags if name not in arrays}
-    rows = {}
+    rows, given = {}, {name: without_parts(variable) for name, variable in given.items()}
     for name, settings in values.items():
         own_shape = tuple(sizes[dim] for dim in given[name].dims)
         rows[name] = np.concatenate([_as_rows(given[name], entries, own_shape, layout) for entries in settings])

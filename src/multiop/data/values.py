@@ -39,7 +39,7 @@ def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
     if kind in "mM":
         return (values - (np.datetime64(0, "s") if kind == "M" else 0)) / np.timedelta64(1, "s")
     if kind == "c":
-        raise MultiopError(f"'{name}' is complex. Store its real and imaginary parts as two variables.")
+        raise MultiopError(f"'{name}' is complex, but points must be real. Store its two parts as two coordinates.")
     if kind not in "biuf":
         example = next((v for v in values.flat if not reads_as_number(str(v))), values.flat[0])
         raise MultiopError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from multiop import terminal
+from multiop.data.build.complex_parts import with_complex_values
 from multiop.data.contents import Contents
 from multiop.data.description import SAMPLE
 from multiop.data.matching import Matched, match, warn_of_unused_points
@@ -57,4 +58,4 @@ class Answering:
             is_unfamiliar, part = self.doubts.add(given), labelling.labelled(predictor, given, matched.query)
             if predictor.interval and UNFAMILIAR not in part.variables:
                 part.coords[UNFAMILIAR] = SAMPLE, is_unfamiliar
-            yield labelling.tagged(part, tags, rows)
+            yield labelling.tagged(with_complex_values(part), tags, rows)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import xarray as xr
 
+from multiop.data.align.converting import DATED
 from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.layout import Layout
@@ -74,4 +75,7 @@ def _coordinates(layout: Layout, given: Arrays, query: Query) -> dict[str, tuple
                 coords[coord.name] = ((SAMPLE, *coord.dims), given[coord.name])
             else:
                 coords[coord.name] = (coord.dims, layout.coordinates[coord.name])
-    return coords
+    units = described.grid_units | {coord.name: coord.units for coord in described.coords if coord.units}
+    # Times stay plain numbers, because the dates of the training runs are not those of new ones.
+    attributes = {name: {"units": text} for name, text in units.items() if not DATED.fullmatch(text)}
+    return {name: (*coord, attributes.get(name, {})) for name, coord in coords.items()}

@@ -22,3 +22,31 @@ def derived_from(
 def holding(array: Array, values: np.ndarray, dims: tuple[str, ...] | None) -> Array:
     """The same variable with other values."""
     return derived_from(array, values.shape, values.dtype, Array.of(values).read, dims)
+
+
+def mapped(array: Array, change: Callable[[np.ndarray], np.ndarray], dtype: np.dtype) -> Array:
+    """A view in which each value is changed as it is read."""
+    return derived_from(array, array.shape, dtype, lambda index: change(array.read(index)), array.dims)
+
+
+def placed_along(array: Array, dim: str, places: np.ndarray, length: int) -> Array:
+    """A view in which entry i along `dim` stands at `places[i]`. Places that nothing fills are NaN."""
+    axis = list(array.sizes).index(dim)
+    shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
+    has_gaps = len(places) < length
+    dtype = np.result_type(array.dtype, np.float32) if has_gaps else array.dtype
+    sources = np.zeros(length, dtype=int)
+    sources[places] = np.arange(len(places))
+    is_gap = np.ones(length, dtype=bool)
+    is_gap[places] = False
+
+    def read(index: Index) -> np.ndarray:
+        before, rest = index[:axis], index[axis:]
+        kept = sum(isinstance(pick, slice) for pick in before) + axis - len(before)
+        values = array.read(before).take(sources, kept)
+        if has_gaps:
+            values = values.astype(dtype, copy=False)
+            values[(*[slice(None)] * kept, is_gap)] = np.nan
+        return np.asarray(values[(*[slice(None)] * kept, *rest)])
+
+    return derived_from(array, shape, dtype, read, array.dims)

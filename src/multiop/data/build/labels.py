@@ -1,0 +1,38 @@
+"""Labels that look the same on the page are the same label."""
+
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+
+from multiop.data.values import as_text, is_text
+from multiop.errors import listing
+
+
+def tidy(label: str) -> str:
+    """With one encoding of each accent, single spaces, and no invisible characters at its ends."""
+    return " ".join(unicodedata.normalize("NFC", label).split()).strip("\u200b\ufeff ")
+
+
+def tidy_labels(values: np.ndarray, known: Collection[str] = ()) -> np.ndarray:
+    """Text takes the spelling that it has in `known`, if any. Other values stay as they are."""
+    if not is_text(values):
+        return values
+    spellings = {tidy(label): label for label in known}
+    distinct, numbers = np.unique(values if values.dtype.kind == "U" else as_text(values), return_inverse=True)
+    labels = [word if word in known else spellings.get(tidy(word), tidy(word)) for word in distinct.tolist()]
+    return np.array(labels, dtype=str)[numbers.ravel()].reshape(values.shape)
+
+
+def doubt_of_spellings(name: str, labels: Collection[str]) -> str | None:
+    """Labels that differ only in letter case may be a slip, like Steel and steel, or meant, like Co and CO."""
+    alike: dict[str, list[str]] = {}
+    for label in labels:
+        alike.setdefault(unicodedata.normalize("NFKC", label).casefold(), []).append(label)
+    twins = next((spellings for spellings in alike.values() if len(spellings) > 1), None)
+    if twins is None:
+        return None
+    return (
+        f"'{name}' has the values {listing(twins)}, which differ only in their letter case and are taken as "
+        "different. If they mean the same, spell them alike."
+    )

@@ -1,0 +1,68 @@
+"""The ways in which a table of parameters might name a run, given the path of its file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+NUMBER = re.compile(r"(?P<sign>-|(?<![a-z])(?:minus|neg|m))?(?P<size>\d+(?:[.,p]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
+WITH_UNDERSCORE = re.compile(r"(?P<sign>-)?(?P<size>\d+(?:_\d+)?)")
+DEEPEST_FOLDER = 12
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A name for every file, all by one rule."""
+
+    names: tuple[str, ...]
+    is_whole: bool = False
+    """Whether they are whole names of files or folders, rather than numbers within those."""
+    word: str = ""
+    """What stands before each number, as `run` does in run_7."""
+
+
+def namings(paths: list[Path], table: Path) -> Iterator[Naming]:
+    own = [_parts(path, table) for path in paths]
+    depth = min(DEEPEST_FOLDER, *map(len, own))
+    stems = [(*parts[:-1], _stem(parts[-1])) for parts in own]
+    for start in range(1, depth + 1):
+        yield Naming(tuple("/".join(parts[-start:]) for parts in own), is_whole=True)
+        for end in range(start):
+            yield Naming(tuple("/".join(parts[-start : len(parts) - end]) for parts in stems), is_whole=True)
+    for level in range(1, depth + 1):
+        for pattern in (NUMBER, WITH_UNDERSCORE):
+            numbers = [list(pattern.finditer(parts[-level])) for parts in stems]
+            if pattern is WITH_UNDERSCORE and not all(any("_" in match[0] for match in found) for found in numbers):
+                continue
+            # Files with more numbers in their names than others may have them before or after the run's.
+            for place in range(min(map(len, numbers))):
+                for matches in ([found[place] for found in numbers], [found[-1 - place] for found in numbers]):
+                    if pattern is NUMBER or all("_" in match[0] for match in matches):
+                        yield from _readings(matches)
+
+
+def _parts(path: Path, table: Path) -> tuple[str, ...]:
+    """The folders that also hold the table tell no runs apart, but the table may spell the nearest of them."""
+    parts, shared = path.absolute().parts, table.absolute().parent.parts
+    common = next((i for i, (a, b) in enumerate(zip(parts, shared, strict=False)) if a != b), len(shared))
+    return parts[min(common, max(0, len(parts) - 3)) :]
+
+
+def _stem(name: str) -> str:
+    """The end of aoa_1.5 is no extension."""
+    return name if PurePosixPath(name).suffix[1:].isdecimal() else PurePosixPath(name).stem
+
+
+def _readings(matches: list[re.Match[str]]) -> Iterator[Naming]:
+    """A hyphen is a minus sign in aoa_-4, or where only some names have it. In run-4 it may be either."""
+    sizes = [re.sub("[,pP_]", ".", match["size"]) for match in matches]
+    before = [match.string[: match.start()] for match in matches]
+    words = {re.sub(r"(?s).*?([^\W\d_]*)[\W_]*$", r"\1", text, count=1).casefold() for text in before}
+    word = words.pop() if len(words) == 1 else ""
+    signed = (f"-{size}" if match["sign"] else size for match, size in zip(matches, sizes, strict=True))
+    yield Naming(tuple(signed), word=word)
+    if all(
+        match["sign"] and (match["sign"] != "-" or text[-1:].isalnum())
+        for match, text in zip(matches, before, strict=True)
+    ):
+        yield Naming(tuple(sizes), word=word)

@@ -1,0 +1,126 @@
+"""Files that hold different variables of the same samples, as one."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from multiop.data.align.converting import Target, calendar_of, units_of
+from multiop.data.align.points import PointSet
+from multiop.data.build.views import placed_along
+from multiop.data.contents import Array, Contents
+from multiop.errors import MultiopError
+
+
+def bundled(
+    files: list[Contents], names: Collection[str], shared_names: Collection[str], *, is_strict: bool
+) -> list[Contents]:
+    """The nth holders of each variable go together.
+
+    `shared_names` are coordinates, which any number of the files may repeat. Unless `is_strict`, a file
+    may hold nothing that is needed.
+    """
+    holders = {name: [file for file in files if name in file.arrays] for name in names}
+    holders = {name: found for name, found in holders.items() if found}
+    most = max(holders, key=lambda name: (name not in shared_names, len(holders[name])), default=None)
+    count = len(holders[most]) if most and most not in shared_names else 1
+    repeated = {id(file) for found in holders.values() if len(found) == count > 1 for file in found}
+    for name, found in holders.items():
+        serves_all = len(found) == 1 and id(found[0]) not in repeated
+        if len(found) != count and name not in shared_names and not serves_all:
+            lacking = next(file for file in holders[most or name] if name not in file.arrays)
+            raise MultiopError(
+                f"{lacking.origin} has '{most}' but no '{name}', which {found[0].origin} has. Files that add "
+                "samples need the same variables."
+            )
+    used = {id(file) for found in holders.values() for file in found}
+    extras = [file for file in files if id(file) not in used]
+    for file in extras:
+        if (
+            is_strict
+            and holders
+            and any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values())
+        ):
+            raise MultiopError(
+                f"{file.origin} has none of the variables that were named, such as '{most}'. Leave it out."
+            )
+    _check_numbers_agree([found for found in holders.values() if len(found) == count > 1])
+
+    bundles = []
+    for number in range(count):
+        members: list[Contents] = []
+        for name, found in holders.items():
+            # A coordinate comes with a sample's own files where it can, and another sample's files stay out.
+            if name not in shared_names or not any(name in file.arrays for file in members):
+                holder = found[min(number, len(found) - 1)]
+                is_anothers = name in shared_names and id(holder) in repeated and len(found) != count
+                members.append(replace(holder, arrays={name: holder[name]}) if is_anothers else holder)
+        bundles.append(merged([*extras, *members], shared_names))
+    return bundles
+
+
+def _check_numbers_agree(series: list[list[Contents]]) -> None:
+    """in_2 must not be paired with out_3 because a file is missing from each series."""
+    numbers = [_run_numbers(files) for files in series]
+    for files, own in zip(series[1:], numbers[1:], strict=True):
+        if any(a and a == b for a, b in zip(numbers[0], own, strict=True)):
+            for first, file, a, b in zip(series[0], files, numbers[0], own, strict=True):
+                if a != b:
+                    raise MultiopError(f"{first.origin} would be paired with {file.origin}. Look for missing files.")
+
+
+def _run_numbers(files: list[Contents]) -> list[str]:
+    """The last number in their paths that differs between the files."""
+    backwards = [re.findall(r"\d+", re.sub(r"\.[a-zA-Z]\w*'$", "", file.origin))[::-1] for file in files]
+    return next(
+        (list(numbers) for numbers in zip(*backwards, strict=False) if len(set(numbers)) > 1), [""] * len(files)
+    )
+
+
+def merged(files: list[Contents], coords: Collection[str], outputs: Collection[str] = ()) -> Contents:
+    """Coordinates that the files repeat must agree, and only one file may hold each of `outputs`."""
+    files = list({id(file): file for file in files}.values())
+    arrays: dict[str, Array] = {}
+    holders: dict[str, Contents] = {}
+    for file in files:
+        for name in [name for name in file.arrays if name in arrays]:
+            if name in outputs:
+                raise MultiopError(
+                    f"{holders[name].origin} and {file.origin} belong to the same run, and both hold '{name}'. Leave "
+                    "one of them out."
+                )
+            is_axis = file[name].dims == arrays[name].dims == (name,)
+            is_column = name in coords and file.is_table and holders[name].is_table
+            if is_axis or (is_column and file[name].shape == arrays[name].shape):
+                file = _along_same_points(file, name, arrays[name], holders[name])
+        arrays |= file.arrays
+        holders = dict.fromkeys(file.arrays, file) | holders
+    origin = " and ".join(file.origin for file in files)
+    return replace(files[-1], arrays=arrays, origin=origin)
+
+
+def _along_same_points(file: Contents, name: str, expected: Array, first: Contents) -> Contents:
+    points, own = expected.read(()), file[name]
+    if (units := units_of(expected)) and units_of(own) != units:
+        # Variables of the same samples are at the same dates, whatever origin their files count from.
+        target = Target(name, units, first.origin, calendar=calendar_of(expected))
+        own = target.converted(own, file.origin)
+        target.report()
+    common, found = PointSet(points), own.read(())
+    if common.is_same(found):
+        return file.adding({name: expected})
+    places = common.places_of(found) if own.dims == (name,) and len(found) == len(points) else None
+    if places is None:
+        raise different_points(name, first, file)
+    along = {key: array for key, array in file.arrays.items() if name in array.sizes}
+    return file.adding(
+        {key: placed_along(array, name, places, len(places)) for key, array in along.items()} | {name: expected}
+    )
+
+
+def different_points(name: str, first: Contents, file: Contents) -> MultiopError:
+    return MultiopError(
+        f"The coordinate '{name}' differs between {first.origin} and {file.origin}. Files that are read "
+        "together need the same points: interpolate them first, with xarray. If each file is one sample on its own "
+        f"mesh, name the dimensions of the outputs and of '{name}', as in {name}:node,xy. If each is another "
+        "operator, give each a label."
+    )

@@ -1,0 +1,1 @@
+"""What `multiop inspect` says of data files."""

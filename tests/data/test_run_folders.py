@@ -1,0 +1,171 @@
+"""A folder with a file for each run, and a table of their parameters."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import multiop
+
+T = np.arange(1, 9) / 10
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, columns):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    rows = np.column_stack(list(columns.values())).tolist()
+    Path(name).write_text("\n".join([",".join(columns), *(",".join(map(str, row)) for row in rows)]), encoding="utf-8")
+
+
+def study(files, keys, *, key="run", coords='"t"', outputs='"p"', more=""):
+    """The parameter k of each run is its row in the table."""
+    Path("table.csv").write_text(f"{key},k\n" + "".join(f"{name},{row}\n" for row, name in enumerate(keys)), "utf-8")
+    Path("runs.toml").write_text(
+        f'files = {files!r}\none_sample_per_file = true\nparams = "k"\ncoords = {coords}\noutputs = {outputs}\n'
+        f'table = {{ file = "table.csv", key = "{key}" }}\n{more}',
+        encoding="utf-8",
+    )
+    return multiop.read("runs.toml").dataset
+
+
+ANGLES = [f"{angle:g}" for angle in np.arange(-5, 5.5, 0.5)]
+COUNTS = list(map(str, range(12)))
+FOAM = "case_{}/postProcessing/forceCoeffs/0/coefficient.dat"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names", "keys", "meant"),
+    [
+        ("aoa_{}.csv", ["-4", "-2", "1", "3"], ANGLES, None),
+        ("aoa_{}.csv", ["-4", "-2"], ANGLES, None),
+        ("aoa{}.csv", ["-4", "4", "1"], ANGLES, None),
+        ("aoa_{}.csv", ["1.5", "2.5", "3.5"], ANGLES, None),
+        ("aoa_{}", ["1.5", "2.5", "-3.5"], ANGLES, None),
+        ("aoa_{}.csv", ["m4", "1p5", "2"], ANGLES, ["-4", "1.5", "2"]),
+        ("nu_{}.csv", ["1e-3", "2e-2"], ["1", "2", "3", "0.001", "0.02"], ["0.001", "0.02"]),
+        ("run-{}.csv", ["003", "004"], COUNTS, ["3", "4"]),
+        ("run_{}.csv", ["3_mesh_7", "4_mesh_8"], COUNTS, ["3", "4"]),
+        (FOAM, ["3", "10"], COUNTS, None),
+        (FOAM, ["3", "10"], [f"case_{n}" for n in COUNTS], ["case_3", "case_10"]),
+        (FOAM, ["3", "10"], [f"runs/case_{n}/" for n in COUNTS], ["runs/case_3/", "runs/case_10/"]),
+        (FOAM, ["3"], [f"case_{n}" for n in COUNTS], ["case_3"]),
+        ("{}/out/p.csv", ["fine/a", "fine/b", "coarse/a"], ["fine/a", "coarse/a", "fine/b"], None),
+        ("{}.csv", ["be\u0301ton", "bois"], ["bois", "b\u00e9ton"], ["b\u00e9ton", "bois"]),
+    ],
+)
+def test_each_file_gets_its_own_row(pattern, names, keys, meant):
+    paths = [f"runs/{pattern.format(name)}" for name in names]
+    for path in paths:
+        write(path, {"t": T, "p": T})
+    assert study(paths, keys).k.values.tolist() == [keys.index(name) for name in meant or names]
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "message"),
+    [
+        (["a-1", "a-2"], ANGLES, "could be '-1' or '1'"),
+        (["a_3_b_7", "a_4_b_8"], COUNTS, "could be '3' or '7'"),
+        (["a_1_5", "a_2_5"], ANGLES, "could be '1' or '1.5'"),
+        (["a_1.5", "a_2.5"], COUNTS, "0 rows for 'runs/a_1.5.csv'"),
+        (["a_-1", "a_-2"], COUNTS, "0 rows for 'runs/a_-1.csv'"),
+        (["a_1", "a_2"], ["1", "2", "2"], "2 rows for 'runs/a_2.csv'"),
+    ],
+)
+def test_a_doubtful_row_is_refused(names, keys, message):
+    for name in names:
+        write(f"runs/{name}.csv", {"t": T, "p": T})
+    with pytest.raises(multiop.MultiopError, match=message):
+        study("runs/*.csv", keys)
+
+
+def write_two_files_a_case(cases):
+    for case in cases:
+        write(f"runs/case_{case}/probes/0/p", {"t": T, "p": case + T})
+        write(f"runs/case_{case}/forces/0/drag.dat", {"t": T, "drag": case - T})
+
+
+def test_the_files_of_one_case_are_one_sample():
+    write_two_files_a_case(range(3))
+    dataset = study("runs/*/*/0/*", ["case_2", "case_0", "case_1"], outputs='["p", "drag"]')
+    assert dataset.k.values.tolist() == [1, 2, 0]
+    assert np.allclose(dataset.p, np.arange(3)[:, None] + T) and np.allclose(dataset.drag, np.arange(3)[:, None] - T)
+
+
+def test_the_files_of_one_case_are_paired_without_a_table():
+    write_two_files_a_case(range(4))
+    text = 'files = "runs/*/*/0/*"\none_sample_per_file = true\ninputs = "p"\ncoords = "t"\noutputs = "drag"'
+    Path("runs.toml").write_text(text)
+    dataset = multiop.read("runs.toml").dataset
+    assert np.allclose(dataset.p, np.arange(4)[:, None] + T) and np.allclose(dataset.drag, np.arange(4)[:, None] - T)
+    Path("runs/case_1/probes/0/p").unlink()
+    Path("runs/case_2/forces/0/drag.dat").unlink()
+    with pytest.raises(multiop.MultiopError, match="would be paired"):
+        multiop.read("runs.toml")
+
+
+def test_the_files_of_one_case_must_have_the_same_rows():
+    write_two_files_a_case(range(3))
+    write("runs/case_1/probes/0/p", {"t": 2 * T, "p": T})
+    with pytest.raises(multiop.MultiopError, match=r"'t' differs between .*case_1.* and .*case_1"):
+        study("runs/*/*/0/*", COUNTS, outputs='["p", "drag"]')
+
+
+@pytest.mark.parametrize("coords", ["[]", '["x", "y"]'])
+def test_rows_are_points_also_for_numbered_columns(coords):
+    nodes = np.random.default_rng(0).random((2, 10))
+    for run in range(3):
+        by_time = {f"d_t{time:.1f}": run + time * nodes[0] for time in (0, 10, 20)}
+        write(f"runs/run_{run}.csv", {"x": nodes[0], "y": nodes[1]} | by_time)
+    dataset = study("runs/*.csv", COUNTS, coords=coords, outputs='"d_t"')
+    assert np.allclose(dataset.d_t, np.arange(3)[:, None, None] + nodes[0, :, None] * [0, 10, 20])
+
+
+def test_rows_in_another_order_are_the_same_mesh():
+    random = np.random.default_rng(0)
+    x, y = random.random((2, 20))
+    for run in range(4):
+        order = random.permutation(20) if run else np.arange(20)
+        write(f"runs/run_{run}.csv", {"x": x[order].round(9 - run), "y": y[order], "z": 0 * x, "p": run + x[order]})
+    dataset = study("runs/*.csv", COUNTS, coords='["x", "y", "z"]')
+    assert dataset.x.dims == ("point",) and np.allclose(dataset.p, np.arange(4)[:, None] + x)
+
+
+@pytest.mark.parametrize("content", ["", "t,p\n", "# Time\tp\n", "\n"])
+@pytest.mark.parametrize("failed", [0, 2])
+def test_a_run_that_wrote_nothing_keeps_its_number(content, failed):
+    for run in range(5):
+        write(f"runs/run_{run}.csv", {"t": T, "p": run + T})
+    Path(f"runs/run_{failed}.csv").write_text(content)
+    with pytest.warns(multiop.MultiopWarning, match=f"no values in 'runs/run_{failed}.csv'"):
+        dataset = study("runs/*.csv", COUNTS, more="samples.test = [3]")
+    expected = np.array([0, 1, 2, 4.0])[:, None] + T
+    expected[failed] = np.nan
+    assert dataset.k.values.tolist() == [0, 1, 2, 4] and np.allclose(dataset.p, expected, equal_nan=True)
+
+
+def test_an_empty_run_whose_input_is_lost_too_is_refused():
+    for run in range(3):
+        write(f"runs/run_{run}.csv", {"t": T, "u": T, "p": run + T})
+    Path("runs/run_1.csv").write_text("")
+    with pytest.raises(multiop.MultiopError, match=r"run_1\.csv' holds no values"):
+        study("runs/*.csv", COUNTS, more='inputs = "u"')
+
+
+@pytest.mark.parametrize(("suffix", "count"), [("csv", 5), ("nc", 5), ("nc", 0)])
+def test_a_run_that_stopped_early_is_masked(suffix, count):
+    Path("runs").mkdir()
+    for run, times in enumerate((T[:count], T, T)):
+        if suffix == "csv":
+            write(f"runs/run_{run}.csv", {"t": times, "p": run + times})
+        else:
+            xr.Dataset({"p": ("t", run + times)}, {"t": times}).to_netcdf(f"runs/run_{run}.nc")
+    with pytest.warns(multiop.MultiopWarning, match=f"run_0.{suffix}"):
+        dataset = study("runs/*", COUNTS)
+    expected = np.arange(3.0)[:, None] + T
+    expected[0, count:] = np.nan
+    assert np.allclose(dataset.p, expected, equal_nan=True) and np.array_equal(dataset[dataset.p.dims[1]], T)
