@@ -29,7 +29,7 @@ def test_axes_that_kept_their_names_match_by_name(on_square, dims):
 
 
 def test_other_units_are_flagged(on_square):
-    with pytest.warns(multiop.MultiopWarning, match="in 'mm', but the model was trained in 'm'"):
+    with pytest.warns(multiop.MultiopWarning, match="in 'mm' in the data, but in 'm' in the training data"):
         on_square.evaluate(square(1, units="mm"))
 
 

@@ -67,7 +67,8 @@ def _with_other_splits(file: Contents, recipe: Recipe) -> Contents:
 
 def bundles_of(files: list[Contents], job: Job, *, is_strict: bool) -> list[Contents]:
     """The files with their variables made, and those of the same samples as one."""
-    recipe, rows = job.recipe, []
+    recipe = job.recipe
+    rows: list[int] = []
     has_failed = [recipe.one_sample_per_file and failed_runs.has_failed(file) for file in files]
     if any(has_failed):
         files = failed_runs.with_stand_ins(files, job)

@@ -69,8 +69,8 @@ def _guess(contents: Contents) -> Proposal:
     dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
     arrays = {n: a for n, a in contents.arrays.items() if a.size > 1 and n not in {*hidden, *dims, SAMPLE}}
     if contents.is_table and all(len(array.shape) == 1 for array in arrays.values()) and len(arrays) > 1:
-        roles, sample_id, doubt = roles_of_columns(contents, list(arrays))
-        return Proposal(roles, [doubt], sample_id=sample_id)
+        of_columns, sample_id, doubt = roles_of_columns(contents, list(arrays))
+        return Proposal(of_columns, [doubt], sample_id=sample_id)
     # NetCDF gives the edges of a coordinate's cells an axis of length 2.
     fields = {
         n: a for n, a in arrays.items() if a.dtype.kind in "biufc" and not (a.dims and n.endswith(("_bnds", "_bounds")))

@@ -35,7 +35,8 @@ def in_trained_units(trained: Layout, contents: Contents) -> Contents:
 def in_training_order(data: OperatorData, trained: Layout) -> tuple[OperatorData, dict[str, np.ndarray]]:
     """Axes and meshes that have the training points take their order. Also gives those that had another."""
     found = layout_of(data)
-    dataset, reordered = data.dataset, {}
+    dataset = data.dataset
+    reordered: dict[str, np.ndarray] = {}
     for dim, labels in found.description.labels.items():
         expected = trained.description.labels.get(dim, ())
         if sorted(labels) != sorted(expected):

@@ -47,6 +47,7 @@ def placed_along(array: Array, dim: str, places: np.ndarray, length: int) -> Arr
         if has_gaps:
             values = values.astype(dtype, copy=False)
             values[(*[slice(None)] * kept, is_gap)] = np.nan
-        return np.asarray(values[(*[slice(None)] * kept, *rest)])
+        within: Index = (slice(None),) * kept + rest
+        return np.asarray(values[within])
 
     return derived_from(array, shape, dtype, read, array.dims)
