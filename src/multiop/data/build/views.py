@@ -46,7 +46,7 @@ def placed_along(array: Array, dim: str, places: np.ndarray, length: int) -> Arr
         values = array.read(before).take(sources, kept)
         if has_gaps:
             values = values.astype(dtype, copy=False)
-            values[(*[slice(None)] * kept, is_gap)] = np.nan
+            np.moveaxis(values, kept, 0)[is_gap] = np.nan
         within: Index = (slice(None),) * kept + rest
         return np.asarray(values[within])
 
