@@ -4,11 +4,15 @@ import os
 import secrets
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from multiop import signals
 from multiop.errors import MultiopError
+
+# Text takes long to write, and no library is harmed if that is interrupted.
+INTERRUPTIBLE_SUFFIXES = (".csv",)
 
 
 def _cannot_write(path: Path, error: OSError) -> MultiopError:
@@ -27,13 +31,21 @@ def check_writable(path: Path) -> None:
             )
         if path.exists() and not os.access(path, os.W_OK):
             raise MultiopError(f"Cannot write '{path}': the file is read-only. Choose another path.")
-        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        # On Windows, tempfile takes a refusal for a clash of names, and tries others almost for ever.
+        with signals.held():
+            (probe := _scratch_for(path)).touch(exist_ok=False)
+            probe.unlink(missing_ok=True)
     except OSError as error:
         raise _cannot_write(path, error) from error
 
 
 def _scratch_prefix(target: Path) -> str:
     return f".multiop-{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def _scratch_for(path: Path) -> Path:
+    target = path.resolve()
+    return target.with_name(f"{_scratch_prefix(target)}{secrets.token_hex(4)}{path.suffix.lower()}")
 
 
 def remove_leftovers(path: Path) -> None:
@@ -45,16 +57,50 @@ def remove_leftovers(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path with the same extension, which replaces `path` if the block succeeds."""
+    """Yield a scratch path with the same extension, which replaces `path` if the block succeeds.
+
+    Signals wait until then: HDF5 calls back into Python as it writes, and crashes on an exception raised there.
+    """
     check_writable(path)
-    target = path.resolve()
-    scratch = target.with_name(f"{_scratch_prefix(target)}{secrets.token_hex(4)}{path.suffix.lower()}")
+    scratch = _scratch_for(path)
+    with signals.held():
+        try:
+            with signals.released() if scratch.suffix in INTERRUPTIBLE_SUFFIXES else nullcontext():
+                yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path.resolve())
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def save_or_rescue(save: Callable[[Path], None], path: Path) -> None:
+    """Save what took long to make. If `path` cannot take it, save it elsewhere, and say where in the error."""
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
-    except OSError as error:
-        raise _cannot_write(path, error) from error
-    finally:
-        scratch.unlink(missing_ok=True)
+        remove_leftovers(path)
+        save(path)
+    except MultiopError as error:
+        for folder in _refuges():
+            refuge = folder / f"multiop-{secrets.token_hex(4)}" / path.name
+            try:
+                refuge.parent.mkdir(mode=0o700)
+                save(refuge)
+            except (OSError, MultiopError):
+                with suppress(OSError):
+                    refuge.parent.rmdir()
+            else:
+                raise MultiopError(
+                    f"{error} Nothing is lost: it was saved as '{refuge}' instead. Move it to a lasting place."
+                ) from error
+        raise
+
+
+def _refuges() -> Iterator[Path]:
+    """Yield folders that may lie on other disks. The last is in memory, on Linux."""
+    with suppress(OSError):
+        yield Path(tempfile.gettempdir())
+    with suppress(RuntimeError):
+        yield Path.home()
+    yield Path("/dev/shm")

@@ -1,5 +1,8 @@
 """The device that a user names, checked before any work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from multiop.errors import MultiopError
@@ -14,3 +17,15 @@ def checked_device(name: str) -> torch.device:
         cause = str(error).splitlines()[0][:120]
         raise MultiopError(f"The device '{name}' cannot be used ({cause}). Pass --device cpu.") from error
     return device
+
+
+@contextmanager
+def reproducible_convolutions() -> Iterator[None]:
+    """Keep cuDNN to algorithms that add in a fixed order, and to one choice among them. The CPU is not affected."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before

@@ -1,8 +1,9 @@
 """Progress and messages on standard error. Text from files is never read as markup."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -14,8 +15,28 @@ Report = Callable[[float, str], None]
 """Takes the fraction done and a few words on the state of the work."""
 
 
+class _LossyStream:
+    """Drops what cannot be written, so that a closed terminal, a broken pipe or a full log does not end the work."""
+
+    def __init__(self, stream: Any) -> None:
+        # While a progress bar shows, Rich has put a proxy in the stream's place.
+        self._stream = getattr(stream, "rich_proxied_file", stream)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    file: Any = _LossyStream(sys.stderr) if stderr and sys.stderr else None
+    return Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def printable(text: object) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from multiop import __version__, terminal
+from multiop import __version__, signals, terminal
 from multiop.cli import (
     bench,
     calibrate,
@@ -24,6 +24,7 @@ from multiop.cli import (
     train,
 )
 from multiop.errors import MultiopError, MultiopWarning
+from multiop.memory import shortage_message
 
 USER_MISTAKE = 2
 
@@ -73,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), signals.handled_by(signals.stop, signals.TERMINATING):
         warnings.simplefilter("default", MultiopWarning)
         warnings.showwarning = _show_warning
         try:
@@ -81,6 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except MultiopError as error:
             terminal.say(f"Error: {error}")
             sys.exit(USER_MISTAKE)
-        except MemoryError:
-            terminal.say("Error: This machine ran out of memory. Use fewer samples or points.")
+        except (MemoryError, RuntimeError) as error:
+            if (message := shortage_message(error)) is None:
+                raise
+            terminal.say(f"Error: {message}")
             sys.exit(USER_MISTAKE)

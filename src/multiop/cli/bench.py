@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from multiop import terminal
+from multiop import signals, terminal
 from multiop.cli.common import AsJson, Device, Seed, Words, destination, repeatable, show, show_json, show_table
-from multiop.cli.train import INTERRUPTED, PRESET_HELP
+from multiop.cli.train import PRESET_HELP
 from multiop.errors import MultiopError
 
 DEFAULT_SECONDS = 120.0
@@ -55,9 +55,9 @@ def bench(
     chosen = contenders.contenders(models or (), presets or ())
     try:
         found = running.run(folder, list(dict.fromkeys(families or paper.FAMILIES)), chosen, protocol)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, signals.Terminated):
         terminal.say(f"Stopped. The finished runs are in {folder}, and the same command goes on from there.")
-        raise typer.Exit(INTERRUPTED) from None
+        raise
     if as_json:
         show_json({"path": str(folder), **found.model_dump()})
     else:

@@ -4,11 +4,10 @@ from typing import Annotated
 import typer
 
 import multiop
-from multiop import terminal
+from multiop import signals, terminal
 from multiop.cli.common import AsJson, command_line, destination, show, show_json
 from multiop.cli.evaluate import show_evaluation
 from multiop.cli.generate import FAMILY_HELP
-from multiop.cli.train import INTERRUPTED
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, unknown
 
@@ -25,7 +24,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Generate, train, evaluate and plot, in about a minute."""
-    from multiop.atomic import check_writable
+    from multiop.atomic import check_writable, save_or_rescue
     from multiop.equations import FAMILY_NAMES
 
     if family not in FAMILY_NAMES:
@@ -44,12 +43,12 @@ def demo(
     training.save(train_file)
     test.save(test_file)
     terminal.say(f"2/3 Training one model for the whole family, for {time:g} s")
-    surrogate = multiop.fit(training, time=time)
-    surrogate.save(model_file)
-    facts = surrogate.describe()
-    if facts["training"]["interrupted"]:
+    with signals.finishing(at_once=False) as stop_request:
+        surrogate = multiop.fit(training, time=time)
+        save_or_rescue(surrogate.save, model_file)
+    if stop_request.received:
         terminal.say(f"Saved {model_file}")
-        raise typer.Exit(INTERRUPTED)
+    stop_request.stop_if_received()
     terminal.say("3/3 Testing on parameters and initial conditions that it has not seen")
     result = surrogate.evaluate(test)
     multiop.plot(surrogate, test, picture)
@@ -66,7 +65,7 @@ def demo(
     if as_json:
         show_json({"model": str(model_file), "picture": str(picture), "evaluation": result, "next": commands})
         return
-    show_training(facts)
+    show_training(surrogate.describe())
     show("")
     show_evaluation(result, most_operators=3)
     show(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import multiop
-from multiop import terminal
-from multiop.atomic import check_writable, remove_leftovers
+from multiop import signals, terminal
+from multiop.atomic import check_writable, save_or_rescue
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show
 from multiop.cli.training_summary import show_training
@@ -14,7 +14,6 @@ from multiop.errors import MultiopError
 if TYPE_CHECKING:
     from multiop import OperatorData, Surrogate
 
-INTERRUPTED = 130
 MODEL_HELP = (
     "auto; pod-mno, local-mno, grid-mno, stepping-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or "
     "point-ridge; or a published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, "
@@ -72,12 +71,6 @@ def train(
             raise MultiopError(f"--output names a variable to predict, not a file. To save the model, pass -o {spec}.")
     if save is None:
         raise MultiopError("There is nowhere to save the model. Pass -o model.safetensors.")
-    check_writable(save)
-    common.check_is_no_source(save, data)
-    check_is_no_data_file(save)
-    if init is not None and init.resolve() == save.resolve():
-        raise MultiopError(f"-o would replace '{init}', the model to start from. Choose another name.")
-    checkpoint = save.with_name(f"{save.name}.checkpoint")
     roles: dict[str, Any] = {
         "inputs": inputs,
         "params": params,
@@ -94,10 +87,12 @@ def train(
     from multiop.training.following import follow
     from multiop.training.team import joined_team
 
-    with joined_team() as team:
+    with signals.finishing(at_once=False) as stop_request, joined_team() as team:
         if team.rank:
             follow(team, lambda: _read(data, roles, multiop.load(init) if init else None), device, threads)
             return
+        _check_destination(save, data, init)
+        checkpoint = save.with_name(f"{save.name}.checkpoint")
         earlier = multiop.load(init) if init else None
         surrogate = multiop.fit(
             _announced(_read(data, roles, earlier), memory, is_shared=team.size > 1),
@@ -122,19 +117,26 @@ def train(
             resume=resume,
             _team=team,
         )
-    remove_leftovers(save)
-    surrogate.save(save)
-    facts = surrogate.describe()
+        save_or_rescue(surrogate.save, save)
+        facts = surrogate.describe()
+        if not facts["training"]["interrupted"]:
+            checkpoint.unlink(missing_ok=True)
     if as_json:
         common.show_json({"path": str(save), **facts})
     else:
         show_training(facts)
         show(f"Saved {save}")
-    if facts["training"]["interrupted"]:
-        if checkpoint.exists():
-            terminal.say("The same command with --resume spends the rest of the budget.")
-        raise typer.Exit(INTERRUPTED)
-    checkpoint.unlink(missing_ok=True)
+    if checkpoint.exists():
+        terminal.say("The same command with --resume spends the rest of the budget.")
+    stop_request.stop_if_received()
+
+
+def _check_destination(save: Path, data: list[Path], init: Path | None) -> None:
+    check_writable(save)
+    common.check_is_no_source(save, data)
+    check_is_no_data_file(save)
+    if init is not None and init.resolve() == save.resolve():
+        raise MultiopError(f"-o would replace '{init}', the model to start from. Choose another name.")
 
 
 def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None") -> "OperatorData":

@@ -1,7 +1,6 @@
 """What a file holds, before any roles are given: named arrays that load on demand."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +11,7 @@ import xarray as xr
 from multiop.data.roles import Roles
 from multiop.data.values import as_text
 from multiop.errors import MultiopError, unknown
+from multiop.memory import memory_limit
 
 Index = tuple[int | slice, ...]
 CELLS = "cells as text"
@@ -101,13 +101,11 @@ class Contents:
 
 
 def check_fits(what: str, size_in_bytes: int, fix: str = "Use fewer samples or points.") -> None:
-    """Refuse, before it is allocated, an array larger than this machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if size_in_bytes > memory:
+    """Refuse, before it is allocated, an array larger than the memory of this machine, container or job."""
+    if size_in_bytes > (limit := memory_limit()):
         raise MultiopError(
-            f"{what} needs {size_in_bytes / 1e9:,.1f} GB, but this machine has {memory / 1e9:.1f} GB of memory. {fix}"
+            f"{what} needs {size_in_bytes / 1e9:,.1f} GB, but this machine has {limit / 1e9:.1f} GB of memory for "
+            f"this process. {fix}"
         )
 
 

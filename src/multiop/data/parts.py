@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from multiop import signals
 from multiop.atomic import remove_leftovers, replacing
 from multiop.data.contents import check_fits
 from multiop.data.description import SAMPLE
@@ -47,6 +48,16 @@ def joined_parts(parts: Iterator[xr.Dataset], count: int) -> xr.Dataset:
     return xr.Dataset({name: everything[name] for name in first.data_vars}, {n: everything[n] for n in first.coords})
 
 
+def _interruptible(parts: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
+    """Let signals stop a long write while its next part is computed, when HDF5 is at rest."""
+    while True:
+        with signals.released():
+            part = next(parts, None)
+        if part is None:
+            return
+        yield part
+
+
 def write_parts(
     parts: Iterator[xr.Dataset],
     count: int,
@@ -67,7 +78,7 @@ def write_parts(
                 "free. Use fewer samples, or another disk."
             )
         with replacing(path) as scratch:
-            netcdf.write_parts(parts, scratch, roles_of(first))
+            netcdf.write_parts(_interruptible(parts), scratch, roles_of(first))
     return {
         str(name): {str(dim): n for dim, n in variable.sizes.items()} | {SAMPLE: count}
         for name, variable in first.data_vars.items()

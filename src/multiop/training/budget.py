@@ -1,11 +1,10 @@
 """The time or the steps that a fit may spend."""
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+
+from multiop import signals
 
 
 class Budget:
@@ -15,7 +14,13 @@ class Budget:
         self.seconds, self.steps = seconds, steps
         self.started = time.monotonic()
         self.steps_taken = 0
-        self.interrupted = False
+        self.owes_checkpoint = False
+        """Whether there are steps to store first, so that a signal ends the budget only after the next one."""
+        self._request: signals.StopRequest | None = None
+
+    @property
+    def interrupted(self) -> bool:
+        return self._request is not None and bool(self._request.received)
 
     def restart(self, elapsed: float = 0.0) -> None:
         self.started = time.monotonic() - elapsed
@@ -27,7 +32,7 @@ class Budget:
     @property
     def spent(self) -> float:
         """The fraction used. An interrupted budget is all used."""
-        if self.interrupted:
+        if self.interrupted and not self.owes_checkpoint:
             return float("inf")
         return self.steps_taken / self.steps if self.steps else self.share(self.elapsed)
 
@@ -42,18 +47,6 @@ class Budget:
 
     @contextmanager
     def ended_by_ctrl_c(self) -> Iterator[None]:
-        """The first Ctrl-C ends the budget between two steps. A second stops the program as usual."""
-        previous = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or previous is None:
+        """Let Ctrl-C, SIGTERM or SIGHUP end the budget between two steps. A second Ctrl-C stops the program."""
+        with signals.finishing() as self._request:
             yield
-            return
-
-        def interrupt(*_: Any) -> None:
-            self.interrupted = True
-            signal.signal(signal.SIGINT, previous)
-
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)

@@ -79,7 +79,9 @@ class Checkpoints:
 
     def after_step(self, budget: Budget, device: torch.device, state: Callable[[], State]) -> None:
         is_due = budget.steps_taken % self.every == 0 if self.every else time.monotonic() >= self._due
-        if self.path is None or not (is_due or budget.interrupted):
+        is_last = budget.interrupted
+        budget.owes_checkpoint = self.path is not None and not is_last
+        if self.path is None or not (is_due or is_last):
             return
         started, (content, tensors) = time.monotonic(), state()
         content |= self._identity | {"steps": budget.steps_taken, "seconds": budget.elapsed}

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiop import signals
 from multiop.data.description import Description
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
-from multiop.devices import checked_device
+from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.model import Draw, Network, Recipe
@@ -80,12 +81,22 @@ def step(team: Team, parameters: list[Tensor], seed: tuple[int, ...], progress: 
 
 def follow(team: Team, read: Callable[[], OperatorData], device: str, threads: int | None) -> None:
     """Until dismissed. The data is read only once the first process has found it sound."""
-    # Ctrl-C reaches every process, and the first decides what it means.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(threads or torch.get_num_threads())
     follower = _Follower(team, read, team.device(device))
-    while (message := team.receive())[0]["order"] != "stop":
-        getattr(follower, f"on_{message[0].pop('order')}")(message[1], **message[0])
+
+    def obey_next_order() -> bool:
+        content, tensors = team.receive()
+        if (order := content.pop("order")) != "stop":
+            getattr(follower, f"on_{order}")(tensors, **content)
+        return order != "stop"
+
+    # Until the data has been surveyed there is nothing to save, so a signal ends this process at once.
+    with signals.handled_by(signal.SIG_DFL):
+        is_needed = obey_next_order()
+    # From then on the first process decides what a signal means.
+    with signals.finishing(), reproducible_convolutions():
+        while is_needed:
+            is_needed = obey_next_order()
 
 
 @dataclass
@@ -104,7 +115,7 @@ class _Follower:
             return self.data
 
         self.layout = layout_from(Description.model_validate(description), tensors)
-        # The first process reports any fault, and then dismisses this one.
+        # The first process reports any fault, and then leaves, which ends this one.
         with suppress(MultiopError):
             _surveyed(self.team, read, self.layout, lambda fraction, state: None)
 

@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from multiop import terminal
+from multiop import signals, terminal
 from multiop.analysis.bench import paper
 from multiop.analysis.bench.contenders import Contender
 from multiop.analysis.bench.results import Protocol, Result, Results
 from multiop.analysis.plots import plot_errors
+from multiop.atomic import save_or_rescue
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.reading import read
 from multiop.devices import checked_device
@@ -23,7 +24,7 @@ from multiop.training.search import finite
 
 
 def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], protocol: Protocol) -> Results:
-    """Each finished run is saved at once. Ctrl-C drops the current one, and raises KeyboardInterrupt."""
+    """Each finished run is saved at once. A signal drops the current one, whose error would not be comparable."""
     checked_device(protocol.device)
     for family in families:
         if family not in FAMILIES:
@@ -48,9 +49,12 @@ def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], 
         data = {split: _data(folder, family, split, protocol) for split in splits if pending or split == "test"}
         for contender in pending:
             terminal.say(f"{family}: {contender.name}")
-            results.results.append(_result(folder, family, contender, data, protocol))
-            picture.unlink(missing_ok=True)
-            results.save(folder)
+            with signals.finishing(at_once=False) as stop_request:
+                if (result := _result(folder, family, contender, data, protocol)) is not None:
+                    results.results.append(result)
+                    picture.unlink(missing_ok=True)
+                    results.save(folder)
+            stop_request.stop_if_received()
         files = {r.model: folder / r.file for r in results.results if r.family == family}
         if surrogates := {name: load(path) for name, path in files.items() if path.exists()}:
             plot_errors(surrogates, data["test"], picture, family)
@@ -71,7 +75,8 @@ def _data(folder: Path, family: str, split: str, protocol: Protocol) -> Operator
 
 def _result(
     folder: Path, family: str, contender: Contender, data: dict[str, OperatorData], protocol: Protocol
-) -> Result:
+) -> Result | None:
+    """Train and score one model. There is no result if a signal cut its training short."""
     started = time.monotonic()
     surrogate = fit(
         data["train"],
@@ -82,9 +87,9 @@ def _result(
     )
     seconds, facts = time.monotonic() - started, surrogate.describe()
     if facts["training"]["interrupted"]:
-        raise KeyboardInterrupt
+        return None
     file = f"models/{family}-{re.sub('[^a-zA-Z0-9_-]+', '-', contender.name)}.safetensors"
-    surrogate.save(folder / file)
+    save_or_rescue(surrogate.save, folder / file)
     errors = {split: finite(surrogate.evaluate(data[split])["relative_l2"]) for split in data if split != "train"}
     return Result(
         family=family,
