@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import Body, find_header, later_rows, mismatch
+from multiop.data.formats.table.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
+from multiop.data.formats.table.headings import Body, attach_units, find_header, later_rows, mismatch
+from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.solvers import fortran
 from multiop.data.formats.table.text_file import TextFile
@@ -15,6 +16,7 @@ from multiop.data.formats.table.variables import (
     Variables,
     name_columns,
     side_by_side,
+    unlisted,
     with_families,
 )
 from multiop.errors import MultiopError, warn
@@ -29,7 +31,7 @@ MOST_LINES_IN_A_CELL = 20
 def read(file: TextFile, separator: str | None = None) -> Variables:
     file = replace(file, lines=_tidied(file.lines))
     if separator is None:
-        file = replace(file, lines=fortran.as_plain_rows(file.lines))
+        file = replace(file, lines=fortran.as_plain_rows(file.lines, file.origin))
     body = Body.of(later_rows(file), file.origin, separator)
     header = find_header(file, body)
     rows = data_rows(file, body, header.end, header.names)
@@ -37,23 +39,34 @@ def read(file: TextFile, separator: str | None = None) -> Variables:
     dialect = find_dialect(lines, body.separator, file.origin)
 
     if header.names is None:
-        _check_is_no_grid(split(lines[0], body.separator), file.origin)
-        width = body.width
-        if body.separator != WHITESPACE:
-            width = max(width, len(without_empty_end(split(max(lines, key=len), body.separator))))
-        names = [f"column_{number}" for number in range(width)]
-        columns = parse_columns(file, rows, names, dialect, may_be_ragged=True)
-        return {file.stem: side_by_side(columns).squeezed(1), **dict(zip(names, columns, strict=True))}
+        return _without_headings(file, rows, body, dialect, header.title)
 
     names = [APOSTROPHE.sub("", name) for name in header.names]
-    if len(names) > body.width and not any(len(split(line, body.separator)) >= len(names) for line in lines):
-        heading_line = header.end - (2 if header.units else 1)
-        raise mismatch(file, heading_line, len(names), body.width)
+    named = len(without_empty_end(names))
+    if named > body.width and not any(len(split(line, body.separator)) >= named for line in lines):
+        raise mismatch(file, header.end - (2 if header.units else 1), named, body.width)
     columns = parse_columns(file, rows, names, dialect)
     for position, name in enumerate(names):
         if position and not name and any(position < len(row) and row[position] for row in body.rows):
             warn(f"Column {position + 1} of {file.origin} has no heading, and is left out.")
     return with_families(name_columns(names, columns, file.origin, header.units), dialect.decimal)
+
+
+def _without_headings(file: TextFile, rows: list[int], body: Body, dialect: Dialect, title: str) -> Variables:
+    _check_is_no_grid(split(file.lines[rows[0]], body.separator), file.origin)
+    width = body.width
+    if len(split(body.lines[0], body.separator)) > width and body.separator != WHITESPACE:
+        # The later rows end in empty cells, which the earlier ones may fill.
+        width = max(len(without_empty_end(split(file.lines[number], body.separator))) for number in rows)
+    names = [f"column_{number}" for number in range(width)]
+    columns = parse_columns(file, rows, names, dialect, may_be_ragged=True)
+    variables = {file.stem: side_by_side(columns).squeezed(1), **dict(zip(names, columns, strict=True))}
+    # Scripts often put spaces between the headings and tabs between the numbers.
+    words = attach_units(title.split())
+    if body.separator == "\t" and len(set(words)) == len(words) == width > 1 and all(map(is_word, words)):
+        variables = {name: unlisted(array) for name, array in variables.items()}
+        return variables | name_columns(words, columns, file.origin)
+    return variables
 
 
 def _tidied(lines: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from multiop.errors import MultiopError, warn
 SEARCHED_LINES = MOST_LEADING_LINES + 4
 MOST_FOOTER_LINES = 12
 RULE = re.compile(r"[\s|+:,;]*[-=_]{3}[-=_\s|+:,;]*")
+UNITS_CELL = re.compile(r"\[[^\[\]]*\]|\([^()]*\)(?!\S)|\S+")
 HASH = re.compile(r" *#+ *")
 # In a CSV file these could start a heading, such as "% solids".
 OTHER_COMMENT_MARKS = re.compile(r"\s*(?:%+|!+|//)\s*")
@@ -74,6 +75,8 @@ class Header:
     units: list[str | None]
     end: int
     """The number of the first line below it, counted from 0."""
+    title: str = ""
+    """The last text above a table that has no headings."""
 
 
 def later_rows(file: TextFile) -> list[str]:
@@ -113,8 +116,10 @@ def find_header(file: TextFile, body: Body) -> Header:
         has_numbers = len(words) < len(cells)
         is_commented_alike = names is not None and (comment is None) == _is_plain(file, body, heading_line)
         is_next = number == heading_line + 1 and is_commented_alike
-        if names is not None and not unmatched and _is_units_row(row, body, is_next):
-            found_units = units.units_in_row(row) if len(row) >= body.width or body.separator != WHITESPACE else []
+        stated = UNITS_CELL.findall(text) if body.separator == WHITESPACE and '"' not in text else row
+        if names is not None and not unmatched and _is_units_row(stated, body, is_next):
+            is_placed = len(stated) == body.width or body.separator != WHITESPACE
+            found_units = units.units_in_row(stated) if is_placed else []
             heading_line = number
             continue
         if comment is None and not words and (names is not None or body.is_data(row)):
@@ -144,7 +149,7 @@ def find_header(file: TextFile, body: Body) -> Header:
         return Header(names, found_units, heading_line + 1)
     short_rows = [n for n in unmatched if not any(map(is_word, split(file.lines[n], body.separator)))]
     file.announce_left_out(short_rows, "a title, because it is shorter than the rows")
-    return Header(None, [], number)
+    return Header(None, [], number, HASH.sub("", file.lines[unmatched[-1]], count=1) if unmatched else "")
 
 
 def _is_plain(file: TextFile, body: Body, number: int) -> bool:
@@ -162,6 +167,8 @@ def _match(text: str, body: Body) -> list[str] | None:
     cells = split(text, body.separator)
     if body.separator == WHITESPACE:
         ways = [attach_units(cells), re.split(r"\s{2,}|\t", text.strip())]
+        if all(_stands_alone(cell) for cell in cells):
+            ways.append(cells)
         if "," in text:
             ways.append(split(text, ","))
             # Such as "x, y, z" above numbers that only spaces separate.
@@ -170,11 +177,10 @@ def _match(text: str, body: Body) -> list[str] | None:
         if names is not None:
             return names
     elif len(cells) >= body.width:
-        named = without_empty_end(cells)
         used = sum(any(i < len(row) and row[i] for row in body.rows) for i in range(body.width))
         is_full = sum(map(bool, cells)) >= max(min(2, used), used - 1)
         # Rows may leave their last cells out, so the count is checked again once all of them are known.
-        return cells[: max(body.width, len(named))] if is_full else None
+        return cells if is_full else None
     if len(cells) == body.width - 1 and all(map(is_word, cells)) and _has_row_names(text, body):
         return ["", *cells]
     return None
@@ -182,14 +188,25 @@ def _match(text: str, body: Body) -> list[str] | None:
 
 def attach_units(words: list[str]) -> list[str]:
     """Join each bracket to the word before it, as in `T (K)` or `k [W/m K]`."""
-    names: list[str] = []
+    names: list[list[str]] = []
+    depth = 0
     for word in words:
-        is_open = bool(names) and sum(map(names[-1].count, "([")) > sum(map(names[-1].count, ")]"))
-        if names and (is_open or word.startswith(("(", "["))):
-            names[-1] += f" {word}"
+        if names and (depth or word.startswith(("(", "["))):
+            names[-1].append(word)
         else:
-            names.append(word)
-    return names
+            names.append([word])
+        depth = max(0, depth + open_brackets(word))
+    return [" ".join(name) for name in names]
+
+
+def open_brackets(text: str) -> int:
+    return sum(map(text.count, "([")) - sum(map(text.count, ")]"))
+
+
+def _stands_alone(word: str) -> bool:
+    """Whether a word could be a whole heading, as `[1]=time` can, and `(K)` cannot."""
+    is_unit = units.BRACKETED.fullmatch(word) and units.unit_in_heading(f"name {word}")
+    return not is_unit and not open_brackets(word)
 
 
 def _has_row_names(heading: str, body: Body) -> bool:
@@ -209,7 +226,7 @@ def _check_is_title(file: TextFile, body: Body, number: int, *, is_named: bool) 
     if len(cells) < 2 or not all(map(is_word, cells)) or (is_named and len(cells) == body.width):
         return
     if comment is None and len(cells) >= body.width - 1:
-        raise mismatch(file, number, len(cells), body.width)
+        raise mismatch(file, number, len(attach_units(cells) if len(cells) == body.width else cells), body.width)
     if not is_named:
         warn(
             f"{file.origin} has {body.width} columns, but {len(cells)} words or headings in {file.quote(number)}. "

@@ -38,7 +38,7 @@ def _variables(path: Path, keeps_cells: bool) -> Variables:
     if suffix in parquet.SUFFIXES or (start.startswith(parquet.SIGNATURE) and is_binary(start)):
         return parquet.read(path)
     # Instruments often call a text table .xls, so that Excel opens it.
-    if suffix in workbook.SUFFIXES and (start.startswith(workbook.SIGNATURES) or is_binary(start)):
+    if suffix in workbook.SUFFIXES and is_binary(start):
         return workbook.read(path, keeps_cells)
     if is_binary(start):
         raise _not_text(path, start)

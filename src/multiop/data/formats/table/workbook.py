@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,7 +16,8 @@ from multiop.data.formats.text import TYPOGRAPHY
 from multiop.errors import MultiopError, warn
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+ZIP_SIGNATURE = b"PK\x03\x04"
+ENCRYPTED_PART = "EncryptedPackage".encode("utf-16-le")
 LARGEST_UNPACKED = 2_000_000_000
 MOST_CELLS = 20_000_000
 FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
@@ -50,21 +52,22 @@ def _sheets(path: Path) -> dict[str, list[str]]:
     """The rows of each filled sheet, as lines of text with tabs between the cells."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum
 
+    # An .xls file is no archive, though it may hold one.
+    with path.open("rb") as stream:
+        is_archive = stream.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE
     sheets = {}
     try:
-        faults = _inspect_archive(path) if zipfile.is_zipfile(path) else {}
+        faults = _inspect_archive(path) if is_archive else {}
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
             for title in [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]:
                 sheet = workbook.get_sheet_by_name(title)
                 if sheet.end is not None:
                     _check_extent(path, title, sheet.end[0] + 1, sheet.end[1] + 1)
                     sheets[title] = _lines(sheet.to_python(skip_empty_area=False), faults.get(title, {}))
-    except PasswordError as error:
-        raise MultiopError(f"The workbook '{path}' has a password. Save a copy without one.") from error
-    except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError) as error:
         if "limit exceeded" in str(error):
             check_limit(f"The number of cells in a sheet of '{path}'", MOST_CELLS + 1, MOST_CELLS)
-        if b"E\0n\0c\0r\0y\0p\0t\0e\0d\0P\0a\0c\0k" in path.read_bytes():
+        if isinstance(error, PasswordError) or ENCRYPTED_PART in path.read_bytes():
             raise MultiopError(f"The workbook '{path}' has a password. Save a copy without one.") from error
         raise MultiopError(
             f"'{path}' is truncated, damaged or not a workbook ({str(error)[:160]}). Save or copy it again."

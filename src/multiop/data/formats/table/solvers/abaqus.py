@@ -1,8 +1,10 @@
 """Abaqus/CAE's field output reports and XY data reports."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from multiop.data.formats.table.blocks import Block, combine
 from multiop.data.formats.table.columns import parse_columns
@@ -26,6 +28,7 @@ FRAGMENT = re.compile(r"\S+(?: \S+)*")
 COMPONENT = re.compile(r"([A-Z]+)\.(?:\1|COOR)[123]{1,2}")
 # An XY report breaks a long name after this many characters, even within a word.
 XY_HEADING_WIDTH = 17
+MOST_HEADING_LINES = 20
 
 
 @dataclass
@@ -46,7 +49,7 @@ def _is_field_report(file: TextFile) -> bool:
 
 def _is_xy_report(file: TextFile) -> bool:
     """Its first column is X, and a blank line parts its headings from its rows."""
-    top = file.lines[:20]
+    top = file.lines[:MOST_HEADING_LINES]
     first_row = next((n for n in range(1, len(top)) if not top[n - 1].strip() and starts_with_number(top[n])), 0)
     has_x = any(X_HEADING.match(line) for line in top[:first_row])
     return has_x and not any(starts_with_number(line[:XY_HEADING_WIDTH]) for line in top[:first_row])
@@ -71,7 +74,9 @@ def read(file: TextFile) -> Variables:
 
 def _paragraph_above(file: TextFile, end: int) -> list[int]:
     start = end
-    while start and file.lines[start - 1].strip() and not REGION.match(file.lines[start - 1]):
+    while start > max(0, end - MOST_HEADING_LINES) and file.lines[start - 1].strip():
+        if REGION.match(file.lines[start - 1]):
+            break
         start -= 1
     return list(range(start, end))
 
@@ -153,11 +158,12 @@ def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | N
         cells = cut_at(line, ends)
         if " ".join(cells).split() == line.split():
             return cells
-    centres = [cell.start() + cell.end() for cell in re.finditer(r"\S+", row)]
+    centres = [(cell.start() + cell.end()) / 2 for cell in re.finditer(r"\S+", row)]
+    borders = [(left + right) / 2 for left, right in pairwise(centres)]
     cells = [""] * len(ends)
     for fragment in fragments:
-        nearest = min(range(len(ends)), key=lambda column: abs(centres[column] - fragment.start() - fragment.end()))
-        covered = sum(2 * fragment.start() <= centre <= 2 * fragment.end() for centre in centres)
+        nearest = bisect_left(borders, (fragment.start() + fragment.end()) / 2)
+        covered = bisect_right(centres, fragment.end()) - bisect_left(centres, fragment.start())
         if cells[nearest] or covered > 1:
             return None
         cells[nearest] = fragment[0]

@@ -9,7 +9,7 @@ from multiop.data.contents import Array
 from multiop.data.description import SAMPLE
 from multiop.data.formats.table.columns import parse_columns
 from multiop.data.formats.table.dialect import WHITESPACE, cut_at, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import Body, attach_units
+from multiop.data.formats.table.headings import Body, attach_units, open_brackets
 from multiop.data.formats.table.numbers import to_number
 from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.text_file import TextFile
@@ -106,7 +106,7 @@ def _rejoined(cells: list[str], separator: str) -> list[str]:
     """Mend headings that hold the separator without quotes, as `d(u,x)` and `T (K) @ t=0, a=1` do."""
     headings: list[str] = []
     for cell in cells:
-        if headings and headings[-1].count("(") > headings[-1].count(")"):
+        if headings and open_brackets(headings[-1]) > 0:
             headings[-1] += f"{separator}{cell}"
         elif headings and (cell.startswith("Point:") or ("@" in headings[-1] and "@" not in cell and "=" in cell)):
             headings[-1] += f"{separator} {cell}"

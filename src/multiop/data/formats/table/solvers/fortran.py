@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 
+from multiop.data.contents import check_fits
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
 from multiop.data.formats.table.dialect import cut_at, word_ends
 from multiop.data.formats.table.numbers import BARE_EXPONENT, OVERFLOW, to_number
 
 NUMERIC_LINE = re.compile(r"(?=.*[\d*])(?:[ \d.*+-]|(?<=[\d.])[EeDd]|NaN|Infinity)++")
-REAL = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[EeDd][+-]?\d+)?"
+REAL = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[EeDd][+-]?\d+)?"
 FIELD = re.compile(rf"{REAL}|{BARE_EXPONENT.pattern}|{OVERFLOW.pattern}|NaN|[+-]?Infinity")
 # Where one field surely ends and the next begins: before a sign, after an exponent, and around asterisks.
 JOINT = re.compile(r"(?<=[\d.])(?=[+-]\d*\.\d|\*\*)|(?<=[EeDd][+-]\d\d)(?=\d\.\d)|(?<=\*\*)(?=[\d.+-])")
@@ -20,9 +21,16 @@ REPEAT = re.compile(rf"(?<![^\s,])(\d{{1,18}})\*({REAL})(?![^\s,])")
 SHORTEST_WRAPPED_LINE = 48
 
 
-def as_plain_rows(lines: list[str]) -> list[str]:
+def as_plain_rows(lines: list[str], origin: str) -> list[str]:
     """Lines of any other kind are left as they are, and every line keeps its number."""
     text = "\n".join(lines)
+    if "*" in text:
+        repeats = [REPEAT.findall(line) for line in lines if "*" in line and NUMERIC_LINE.fullmatch(line)]
+        longest = max((sum(int(count) for count, _ in row) for row in repeats), default=0)
+        check_limit(f"The number of columns in {origin}", longest, MOST_COLUMNS)
+        check_fits(
+            f"Parsing {origin}", sum(int(count) * 8 * (len(value) + 1) for row in repeats for count, value in row)
+        )
     if "(" in text or "*" in text:
         lines = [_spelled_out(line) for line in lines]
     if any(re.search(sign, text) for sign in SIGNS_OF_TOUCHING) or _is_fixed_but_uneven(lines):
@@ -35,8 +43,6 @@ def _spelled_out(line: str) -> str:
     if "(" in line and line.startswith(" ") and NUMERIC_LINE.fullmatch(COMPLEX_PAIR.sub("0", line)):
         return COMPLEX_PAIR.sub(lambda pair: f" {complex(to_number(pair[1]), to_number(pair[2]))} ", line)
     if "*" in line and NUMERIC_LINE.fullmatch(line):
-        count = sum(int(repeat[1]) for repeat in REPEAT.finditer(line))
-        check_limit("The number of repeated values in a row", count, MOST_COLUMNS)
         return REPEAT.sub(lambda repeat: " ".join([repeat[2]] * int(repeat[1])), line)
     return line
 

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 
 from multiop.data.contents import Array, check_fits
-from multiop.data.formats.limits import MOST_COLUMNS, check_limit
+from multiop.data.formats.limits import MOST_COLUMNS, MOST_ENTRIES, check_limit
 from multiop.data.formats.table.blocks import Block, end_to_end
 from multiop.data.formats.table.headings import attach_units
 from multiop.data.formats.table.numbers import starts_with_number, to_number
@@ -29,17 +29,18 @@ COORDINATE = re.compile(r"(?:Coordinate)?[XYZ](?:\W.*)?", re.IGNORECASE)
 @dataclass
 class _Record:
     keyword: str
-    header: str
+    parts: list[str]
     rows: list[int] = field(default_factory=list)
+
+    @property
+    def header(self) -> str:
+        return " ".join(self.parts)
 
 
 def recognises(file: TextFile) -> bool:
-    for line in file.head():
-        if SIGNATURE.match(line):
-            return True
-        if starts_with_number(line):
-            break
-    return False
+    """A title such as `Zone 2, N=40` is followed by a row of headings, and Tecplot's records never are."""
+    header = [line for line in takewhile(lambda line: not starts_with_number(line), file.head()) if line[0] != "#"]
+    return any(map(SIGNATURE.match, header)) and bool(KEYWORD.match(header[-1]) or re.search(r'[="]', header[-1]))
 
 
 def read(file: TextFile) -> Variables:
@@ -49,6 +50,7 @@ def read(file: TextFile) -> Variables:
     if not any(record.rows for record in with_data):
         raise MultiopError(f"The Tecplot file {file.origin} has no zone with data. Write it again.")
     names = _names(file, records, with_data[0])
+    check_limit(f"The number of variables in all zones of {file.origin}", len(names) * len(with_data), MOST_ENTRIES)
     zones: list[Zone] = []
     for record in with_data:
         header = record.header if record.keyword == "ZONE" else ""
@@ -76,23 +78,23 @@ def read(file: TextFile) -> Variables:
 
 
 def _records(file: TextFile) -> list[_Record]:
-    records = [_Record("", "")]
+    records = [_Record("", [""])]
     for number in file.filled():
         line = file.lines[number]
         if line.lstrip().startswith("#"):
             continue
-        is_continued = not records[-1].rows and records[-1].header.rstrip().endswith("=")
+        is_continued = not records[-1].rows and records[-1].parts[-1].rstrip().endswith("=")
         if not is_continued and (DATA_LINE.match(line) or starts_with_number(line)):
             records[-1].rows.append(number)
             continue
         starts = [0, *(match.start() for match in LATER_KEYWORD.finditer(line) if not match[0]), len(line)]
         for part in (line[start:end] for start, end in pairwise(starts)):
             if keyword := KEYWORD.match(part):
-                records.append(_Record(keyword[1].upper(), part[keyword.end() :]))
+                records.append(_Record(keyword[1].upper(), [part[keyword.end() :]]))
             elif records[-1].rows and records[-1].keyword not in ("TEXT", "GEOMETRY"):
                 raise MultiopError(f"Expected numbers or a new ZONE in {file.origin}, but found {file.quote(number)}.")
             else:
-                records[-1].header += f" {part}"
+                records[-1].parts.append(part)
     return records
 
 

@@ -90,14 +90,17 @@ def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier:
 
 def _numbers(file: TextFile, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """All of a zone's numbers, and how many have been given by the end of each line."""
-    lines = []
+    pieces, counts = [np.zeros(0)], []
     for number in rows:
         cells = file.lines[number].replace(",", " ").split()
         try:
-            lines.append(np.array(cells, dtype=float))
+            line = [np.array(cells, dtype=float)]
         except ValueError:
-            lines.append(np.concatenate([_values(file, number, cell) for cell in cells]))
-    return np.concatenate([np.zeros(0), *lines]), np.cumsum([len(line) for line in lines], dtype=int)
+            line = [_values(file, number, cell) for cell in cells]
+        pieces += line
+        counts.append(sum(map(len, line)))
+    check_fits(f"Reading {file.origin}", 8 * sum(counts))
+    return np.concatenate(pieces), np.cumsum(counts, dtype=int)
 
 
 def _values(file: TextFile, number: int, cell: str) -> np.ndarray:
@@ -106,7 +109,6 @@ def _values(file: TextFile, number: int, cell: str) -> np.ndarray:
     is_number = bool(value) and not is_word(value) and not (NUMBER.fullmatch(value) and value.endswith(("i", "j")))
     if not is_number or not re.fullmatch(r"\d{0,12}", repeats):
         raise MultiopError(f"Expected a number in {file.origin}, but found '{cell[:40]}' in line {number + 1}.")
-    check_fits(f"The repeat '{cell}' in {file.origin}", 8 * int(repeats or 1))
     return np.broadcast_to(to_number(value), int(repeats or 1))
 
 
