@@ -37,11 +37,11 @@ def parse_columns(
             frame = _frame(file, rows, lines, len(names), dialect)
     cells = _frame(file, rows, lines, len(names), dialect, as_text=True) if file.keeps_cells else None
     columns = []
-    for position, name in enumerate(names):
-        if frame[position].dtype.kind not in "biuf":
-            columns.append(column_of_cells(frame[position], dialect, f"Column '{name}' of {file.origin}", rows))
+    for name, (position, values) in zip(names, frame.items(), strict=False):
+        if values.dtype.kind not in "biuf":
+            columns.append(column_of_cells(values, dialect, f"Column '{name}' of {file.origin}", rows))
             continue
-        column = Array.of(frame[position].to_numpy())
+        column = Array.of(values.to_numpy())
         if cells is not None and column.dtype.kind != "b":
             plain = _with_decimal_points(cells[position].fillna("").str.strip(), dialect)
             column = replace(column, attributes={CELLS: plain.to_numpy(dtype=str)})

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from multiop.data.formats.table.body import Body, later_rows
 from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
 from multiop.data.formats.table.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import Body, attach_units, find_header, later_rows, mismatch
+from multiop.data.formats.table.headings import attach_units, find_header, mismatch
 from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.solvers import fortran

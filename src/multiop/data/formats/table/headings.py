@@ -3,70 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from multiop.data.formats.limits import MOST_COLUMNS, check_limit
 from multiop.data.formats.table import units
-from multiop.data.formats.table.dialect import WHITESPACE, find_separator, sampled, split, without_empty_end, word_ends
-from multiop.data.formats.table.numbers import MISSING, SPREADSHEET_ERROR, is_word, starts_with_number
+from multiop.data.formats.table.body import HASH, RULE, SEARCHED_LINES, Body
+from multiop.data.formats.table.dialect import WHITESPACE, split, without_empty_end, word_ends
+from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import MOST_LEADING_LINES, TextFile
 from multiop.errors import MultiopError, warn
 
-# Beside the lines above a table, these are its headings, its units, a rule and its first row.
-SEARCHED_LINES = MOST_LEADING_LINES + 4
-MOST_FOOTER_LINES = 12
-RULE = re.compile(r"[\s|+:,;]*[-=_]{3}[-=_\s|+:,;]*")
 UNITS_CELL = re.compile(r"\[[^\[\]]*\]|\([^()]*\)(?!\S)|\S+")
-HASH = re.compile(r" *#+ *")
-# In a CSV file these could start a heading, such as "% solids".
-OTHER_COMMENT_MARKS = re.compile(r"\s*(?:%+|!+|//)\s*")
-
-
-@dataclass(frozen=True)
-class Body:
-    """What the later rows of a table, which are surely data, say of its columns."""
-
-    separator: str
-    is_numeric: list[bool]
-    lines: list[str]
-    rows: list[list[str]]
-
-    @classmethod
-    def of(cls, lines: list[str], origin: str, separator: str | None = None) -> "Body":
-        lines = sampled(lines)
-        if separator is None:
-            separator, width = find_separator(lines)
-        else:
-            width = len(split(lines[0], separator))
-        check_limit(f"The number of columns in {origin}", width - 1, MOST_COLUMNS)
-        rows = [without_empty_end(split(line, separator)) for line in lines]
-        width = max(1, min(width, max(map(len, rows))))
-        words = [sum(is_word(row[i]) for row in rows if i < len(row)) for i in range(width)]
-        return cls(separator, [count <= (len(rows) - 1) // 2 for count in words], lines, rows)
-
-    @property
-    def width(self) -> int:
-        return len(self.is_numeric)
-
-    def numeric_cells(self, row: list[str]) -> list[str]:
-        """The filled cells of a row that lie in columns of numbers."""
-        return [cell for cell, numeric in zip(row, self.is_numeric, strict=False) if numeric and cell not in MISSING]
-
-    def is_data(self, row: list[str]) -> bool:
-        cells = self.numeric_cells(row)
-        return len(row) >= self.width and bool(cells) and not any(map(is_word, cells))
-
-    def uncommented(self, line: str) -> str | None:
-        """The text of a comment. It is None for any other line, such as a row whose first cell is `#1` or `#N/A`."""
-        if self.separator == WHITESPACE:
-            line = line.lstrip()
-        mark = HASH.match(line)
-        if mark is None:
-            mark = OTHER_COMMENT_MARKS.match(line) if self.separator == WHITESPACE else None
-            return line[mark.end() :] if mark else None
-        row = split(line, self.separator)
-        if row[0] in MISSING or SPREADSHEET_ERROR.fullmatch(row[0]):
-            return None
-        is_label = not self.is_numeric[0] and re.match(r"#[^\s#]", row[0]) and self.is_data(row)
-        return None if is_label else line[mark.end() :]
 
 
 @dataclass(frozen=True)
@@ -77,26 +21,6 @@ class Header:
     """The number of the first line below it, counted from 0."""
     title: str = ""
     """The last text above a table that has no headings."""
-
-
-def later_rows(file: TextFile) -> list[str]:
-    """The second half of a table, without comments, and without the titles that can fill most of a short file."""
-    filled = [file.lines[number] for number in file.filled()]
-    if not filled:
-        raise MultiopError(f"The table {file.origin} has no rows. Create or copy it again.")
-    # Summaries and notes below rows of numbers would make their first column look like one of labels.
-    for end in range(len(filled) - 1, max(1, len(filled) - MOST_FOOTER_LINES), -1):
-        if starts_with_number(filled[end]):
-            filled = filled[: end + 1] if starts_with_number(filled[end - 1]) else filled
-            break
-    half = filled[len(filled) // 2 :]
-    half = [line for line in half if not line.lstrip(" ").startswith("#")] or half
-    if len(filled) > 2 * SEARCHED_LINES:
-        return half
-    starts = [re.split(r"[\s,;|]+", line[:200].replace('"', "").strip()) for line in half]
-    shares = [1 - sum(map(is_word, cells)) / len(cells) for cells in starts]
-    usual = sorted(shares)[-2:][0]
-    return half[next(i for i, share in enumerate(shares) if share >= 0.8 * usual) :]
 
 
 def find_header(file: TextFile, body: Body) -> Header:

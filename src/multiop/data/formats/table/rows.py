@@ -2,8 +2,8 @@
 
 import re
 
+from multiop.data.formats.table.body import RULE, Body
 from multiop.data.formats.table.dialect import WHITESPACE, split, without_empty_end
-from multiop.data.formats.table.headings import RULE, Body
 from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import TextFile
 from multiop.errors import MultiopError, warn
@@ -25,7 +25,7 @@ def data_rows(file: TextFile, body: Body, start: int, names: list[str] | None) -
     rows, repeated, commented, marked = [], [], [], []
     for number in file.filled(start):
         line = file.lines[number].strip()
-        if line[0].isdigit() and line not in above:
+        if line.removeprefix("-")[:1].isdigit() and line not in above:
             rows.append(number)
         elif (comment := body.uncommented(file.lines[number])) is not None:
             cells = split(comment, body.separator)

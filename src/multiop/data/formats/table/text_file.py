@@ -10,9 +10,8 @@ MOST_LEADING_LINES = 200
 QUOTED_CHARACTERS = 80
 
 
-def is_blank(line: str) -> bool:
-    """A spreadsheet saves an empty row as its separators."""
-    return not line.strip(' \t,;|"\f')
+# A spreadsheet saves an empty row as its separators.
+BLANK = ' \t,;|"\f'
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,11 @@ class TextFile:
     """Whether columns of numbers also keep their cells as text, which takes much more memory."""
 
     def filled(self, start: int = 0) -> list[int]:
-        return [number for number in range(start, len(self.lines)) if not is_blank(self.lines[number])]
+        return [number for number, line in enumerate(self.lines[start:], start) if line.strip(BLANK)]
 
     def head(self) -> list[str]:
         """The first lines that are not blank, by which a solver's export is recognised."""
-        return list(islice((line for line in self.lines if not is_blank(line)), MOST_LEADING_LINES))
+        return list(islice((line for line in self.lines if line.strip(BLANK)), MOST_LEADING_LINES))
 
     def quote(self, number: int) -> str:
         return f"line {number + 1}, '{self.lines[number].strip()[:QUOTED_CHARACTERS]}'"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE, cut_at, word_ends
-from multiop.data.formats.table.headings import Body
+from multiop.data.formats.table.dialect import cut_at, word_ends
 from multiop.data.formats.table.numbers import starts_with_number, to_number
 from multiop.data.formats.table.rows import without_ending
 from multiop.data.formats.table.text_file import TextFile
@@ -64,7 +64,7 @@ def read(file: TextFile) -> Variables:
     blocks = []
     for table in tables:
         names = _headings(file, table, is_field)
-        rows = without_ending(file, Body(WHITESPACE, [True] * len(names), [], []), table.rows)
+        rows = without_ending(file, Body.of_numbers(len(names)), table.rows)
         columns = name_columns(names, parse_columns(file, rows, names), file.origin)
         blocks.append(Block(table.region, columns, table.tags))
     if is_field:

@@ -7,9 +7,8 @@ import numpy as np
 
 from multiop.data.contents import Array
 from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE
-from multiop.data.formats.table.headings import Body
 from multiop.data.formats.table.numbers import is_word, to_number
 from multiop.data.formats.table.rows import data_rows, other_headings
 from multiop.data.formats.table.text_file import TextFile
@@ -57,7 +56,7 @@ def _read_report(file: TextFile) -> Variables:
         if QUOTED.findall(file.lines[number]) != headings:
             raise other_headings(file, number)
     names = number_repeats(headings, file.origin)
-    rows = data_rows(file, Body(WHITESPACE, [True] * len(names), [], []), first + 1, names)
+    rows = data_rows(file, Body.of_numbers(len(names)), first + 1, names)
     return with_families(name_columns(names, parse_columns(file, rows, names), file.origin))
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from multiop.data.contents import Array
 from multiop.data.description import SAMPLE
 from multiop.data.formats.table import delimited
+from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE
-from multiop.data.formats.table.headings import Body, mismatch
+from multiop.data.formats.table.headings import mismatch
 from multiop.data.formats.table.numbers import is_word, to_number
-from multiop.data.formats.table.rows import data_rows
+from multiop.data.formats.table.rows import data_rows, other_headings
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import (
     UNNAMED_FAMILY,
@@ -99,14 +99,14 @@ def _parse_without_brackets(file: TextFile, start: int, names: list[str]) -> lis
         file.announce_left_out([last], "a last row that was cut short")
         lines[last] = ""
     flat = replace(file, lines=lines)
-    return parse_columns(flat, data_rows(flat, Body(WHITESPACE, [True] * len(names), [], []), start, None), names)
+    return parse_columns(flat, data_rows(flat, Body.of_numbers(len(names)), start, None), names)
 
 
 def _read_brackets(file: TextFile, start: int, first_row: str) -> Variables:
     number = max(n for n in range(start) if file.lines[n].strip("# \t") or n == 0)
     for later in range(start, len(file.lines)):
         if TIME_HEADING.match(file.lines[later]) and file.lines[later].split() != file.lines[number].split():
-            raise MultiopError(f"The headings of {file.origin} change in {file.quote(later)}. Split the file there.")
+            raise other_headings(file, later)
     headings = []
     for heading in HEADING.findall(file.lines[number].lstrip("#").replace("local ", "local_")):
         parts = FORCE_PARTS.fullmatch(heading)
