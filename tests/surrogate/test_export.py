@@ -57,3 +57,12 @@ def test_the_command(run):
     out = run("export", "model.safetensors", "-o", "model.onnx").out
     assert "(sample, 4, 16)" in out and "stores its training inputs" in out
     assert "must be '.onnx'" in run("export", "model.safetensors", "-o", "model.pt", status=2).err
+
+
+def test_a_too_old_onnxscript_is_named(monkeypatch, tmp_path):
+    def export(*arguments, **keywords):
+        raise ModuleNotFoundError("No module named 'onnxscript._framework_apis.torch_2_11'")
+
+    monkeypatch.setattr("torch.onnx.export", export)
+    with pytest.raises(multiop.MultiopError, match=r"too old for PyTorch.*--upgrade"):
+        problems.fit(problems.advection(20), "ridge").export(tmp_path / "model.onnx")

@@ -45,6 +45,17 @@ def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict
         raise MultiopError("Exporting needs the extra `onnx`. In multiop's folder, run: pip install '.[onnx]'")
     if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > LARGEST_FILE:
         raise MultiopError(f"The model holds {size / 1e9:.1f} GB, but an ONNX file at most 2. Train a network instead.")
+    try:
+        return _export_checked(module, familiarity, path)
+    except ImportError as error:
+        # PyTorch's exporter imports the part of onnxscript that is named after its own version.
+        raise MultiopError(
+            f"The ONNX libraries are too old for PyTorch {torch.__version__}, or are broken ({error}). Run: "
+            "pip install --upgrade onnx onnxruntime onnxscript"
+        ) from error
+
+
+def _export_checked(module: Differentiable, familiarity: Familiarity, path: Path) -> dict[str, Any]:
     import onnxruntime
 
     graph, inputs, outputs = _Graph(module).eval(), module.needed(), module.layout.description.outputs
@@ -86,6 +97,8 @@ def _traced(graph: _Graph, example: list[Tensor]) -> bytes:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
+        if isinstance(error.__cause__, ImportError):
+            raise error.__cause__ from None
         cause = str(error.__cause__ or error).strip().splitlines()[0][:200]
         raise MultiopError(f"PyTorch cannot export this model to ONNX: {cause}") from error
     assert program is not None
