@@ -18,10 +18,10 @@ def plot(
 ) -> None:
     """Draw the target, the prediction and the error for one sample."""
     from multiop.analysis.plots import check_picture_path
-    from multiop.data.formats import FORMATS
+    from multiop.data.formats.signatures import may_be_surrogate
 
     check_picture_path(save)
-    count = next((i for i, path in enumerate(files) if path.suffix.lower() in (*FORMATS, ".toml")), len(files) - 1)
+    count = next((i for i, path in enumerate(files) if not may_be_surrogate(path)), len(files) - 1)
     models, data = files[:count], files[count:]
     if not models:
         raise MultiopError("plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png")

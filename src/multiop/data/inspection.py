@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from multiop.data.contents import Array, Contents
+from multiop.data.formats.failures import DamagedFileError
 from multiop.data.formats.table import members_of_families
 from multiop.data.values import as_text, is_text
 from multiop.errors import MultiopError
@@ -34,10 +35,13 @@ def summary(name: str, array: Array) -> dict[str, Any]:
     for start in starts:
         try:
             values = view[start : start + step].read(()) if view.shape else view.read(())
+        except DamagedFileError:
+            raise
         except MultiopError as error:
-            if "damaged" in str(error):
-                raise
             return facts | {"problem": str(error)}
+        if values.dtype.kind == "c":
+            facts["range_of"] = "magnitude"
+            values = np.abs(values)
         if values.dtype.kind not in "biuf":
             labels = np.unique(as_text(values)).tolist() if is_text(values) else []
             return facts | {

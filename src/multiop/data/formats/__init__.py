@@ -1,9 +1,7 @@
 """One reader or writer for each format. A new one is a file and a line in `FORMATS`."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +10,9 @@ import xarray as xr
 
 from multiop.atomic import check_writable, replacing
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.formats import hdf5, matlab, netcdf, numpy_files, pytorch, table
+from multiop.data.formats import matlab, netcdf, numpy_files, pytorch, signatures, table, zarr_stores
+from multiop.data.formats.failures import FileContents, blaming
+from multiop.data.formats.open_files import kept_open
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError, listing
 
@@ -35,8 +35,9 @@ FORMATS = {
     **dict.fromkeys(table.SUFFIXES, TABLE),
     ".csv": Format("CSV", table.read, table.write),
     **dict.fromkeys((".nc4", ".cdf"), Format("NetCDF", netcdf.read, reads_slices=True)),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), Format("HDF5", hdf5.read, reads_slices=True)),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), Format("HDF5", netcdf.read, reads_slices=True)),
     **dict.fromkeys((".pt", ".pth"), Format("PyTorch", pytorch.read)),
+    ".zarr": Format("Zarr", zarr_stores.read, reads_slices=True),
 }
 
 
@@ -49,46 +50,46 @@ def check_readable(path: Path) -> None:
         raise MultiopError(f"'{path}' cannot be read: permission denied. Check its permissions.")
     if path.stat().st_size == 0:
         raise MultiopError(f"The file '{path}' is empty. Create or copy it again.")
-
-
-@contextmanager
-def _blaming(path: Path, kind: Format) -> Iterator[None]:
-    """Each format's library fails on a damaged file in its own ways, from KeyError to zlib.error."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"(torch|xarray|scipy|h5netcdf|numpy)\b")
-            yield
-    except MultiopError:
-        raise
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:160]
-        raise MultiopError(
-            f"'{path}' is truncated, damaged or not a {kind.name} file ({cause}). Create or copy it again."
-        ) from error
+    with blaming(path, "data"):
+        signatures.check_not_pointer(path)
 
 
 def format_of(path: Path) -> Format:
-    """Solvers write their tables under any extension, or none."""
+    """What a file holds decides, and then its extension. Solvers write their tables under any extension, or none."""
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
         raise MultiopError(f"'{path}' has a surrogate's extension: give the model first, then the data.")
-    return FORMATS.get(suffix, TABLE)
+    if zarr_stores.is_zarr_folder(path):
+        return FORMATS[".zarr"]
+    named = FORMATS.get(suffix, TABLE)
+    if not os.path.isfile(path):  # noqa: PTH113 - unlike Path.is_file, it never raises
+        return named
+    with blaming(path, named.name):
+        found = signatures.true_suffix(path)
+        if found is None and named.read is not table.read:
+            signatures.check_not_foreign(path)
+    # NetCDF-4 and MATLAB's v7.3 are kinds of HDF5.
+    is_kind_of_hdf5 = found == ".h5" and named.read in (netcdf.read, matlab.read)
+    return named if found is None or is_kind_of_hdf5 else FORMATS[found]
 
 
 def open_file(path: Path) -> Contents:
-    check_readable(path)
+    if not (zarr_stores.is_zarr_folder(path) or (path.suffix.lower() == ".zarr" and os.path.isdir(path))):  # noqa: PTH112
+        check_readable(path)
     kind = format_of(path)
+    is_binary = kind.read is not table.read
 
     def guarded(array: Array) -> Array:
         def read(index: Index) -> np.ndarray:
-            with _blaming(path, kind):
+            with blaming(path, kind.name, is_binary=is_binary):
                 return array.read(index)
 
         return replace(array, read=read)
 
-    with _blaming(path, kind):
+    with blaming(path, kind.name, is_binary=is_binary), kept_open():
         contents = kind.read(path)
-    return replace(contents, arrays={name: guarded(a) for name, a in contents.arrays.items()}, origin=f"'{path}'")
+    arrays = {name: guarded(array) for name, array in contents.arrays.items()}
+    return FileContents(**vars(replace(contents, arrays=arrays, origin=f"'{path}'")))
 
 
 def check_output(path: Path) -> Callable[[xr.Dataset, Path, Roles | None], None]:

@@ -3,13 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from multiop.data.contents import Array
 from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
 
-Children = Callable[[Any], Iterable[tuple[str | int, Any]] | None]
+Children = Callable[[Any], Iterable[tuple[str | int | None, Any]] | None]
 
 
 def leaves(name: str, root: Any, children: Children, *, origin: object) -> Iterator[tuple[str, Any]]:
-    """`children` gives a container's entries, or None for a leaf. The limits also end any cycle."""
+    """Give each leaf with its name. The limits also end any cycle.
+
+    `children` gives a container's entries, or None for a leaf. An entry whose key is None has the container's name.
+    """
     pending, visited = [(name, root, 0)], 0
     while pending:
         name, value, depth = pending.pop()
@@ -18,9 +24,24 @@ def leaves(name: str, root: Any, children: Children, *, origin: object) -> Itera
             yield name, value
             continue
         check_limit(f"The depth of nesting in '{origin}'", depth + 1, DEEPEST_NESTING)
-        nested = [
-            (f"{name}[{k}]" if isinstance(k, int) else f"{name}/{k}".lstrip("/"), v, depth + 1) for k, v in entries
-        ]
+        nested = [(_name_of(key, name), item, depth + 1) for key, item in entries]
         visited += len(nested)
         check_limit(f"The number of entries in '{origin}'", visited, MOST_ENTRIES)
         pending += reversed(nested)
+
+
+def _name_of(key: str | int | None, container: str) -> str:
+    if key is None:
+        return container
+    return f"{container}[{key}]" if isinstance(key, int) else f"{container}/{key}".lstrip("/")
+
+
+def plain_array(value: Any) -> Array | None:
+    """Give an unpickled array, number, text or flat list as an array, and anything else as None."""
+    is_flat_list = isinstance(value, list | tuple) and all(map(np.isscalar, value))
+    if not (is_flat_list or isinstance(value, np.ndarray) or np.isscalar(value)):
+        return None
+    values = np.asarray(value)
+    if values.dtype == object and all(isinstance(item, int | float | complex | np.number) for item in values.flat):
+        values = values.astype(complex if any(map(np.iscomplexobj, values.flat)) else float)
+    return Array.of(values)

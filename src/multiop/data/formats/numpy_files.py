@@ -1,9 +1,8 @@
 """NumPy's .npy and .npz. Object arrays load through an unpickler that can only build arrays."""
 
 import math
-import pickle
+import re
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,39 +11,34 @@ import xarray as xr
 from numpy.lib import format as npy
 
 from multiop.data.contents import Array, Contents, Index, check_fits
-from multiop.data.formats.limits import ROLES_KEY
-from multiop.data.formats.nesting import leaves
+from multiop.data.formats.failures import UNREADABLE, unreadable
+from multiop.data.formats.names import own_description, substitutes, with_own_description
+from multiop.data.formats.nesting import leaves, plain_array
+from multiop.data.formats.pickles import ArrayUnpickler, ForbiddenNameError
+from multiop.data.formats.views import fields_of
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError
 
-
-def _empty_array(*_: Any) -> np.ndarray:
-    """Stands for `_reconstruct`: the array's state, which follows in the pickle, gives its shape and data."""
-    return np.empty(0, dtype=np.int8)
-
-
-class ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "_reconstruct":
-            return _empty_array
-        if module == "numpy" and name in ("ndarray", "dtype"):
-            # `ndarray` is only ever an argument of `_reconstruct`. Called, it could view any memory.
-            return np.dtype if name == "dtype" else None
-        raise MultiopError(
-            f"The file holds a pickle that names {module}.{name}. Loading it could run code, so only NumPy "
-            "arrays are accepted. Save each array on its own, with np.savez(file, u=u, y=y)."
-        )
+# NumPy's default refuses the header of a structured array with a few hundred fields.
+LONGEST_HEADER = 1_000_000
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    is_first_version = npy.read_magic(stream) == (1, 0)
-    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
+    version = npy.read_magic(stream)
+    if version == (1, 0):
+        return npy.read_array_header_1_0(stream, max_header_size=LONGEST_HEADER)
+    shape, is_fortran, dtype = npy.read_array_header_2_0(stream, max_header_size=LONGEST_HEADER)
+    if version == (3, 0) and dtype.names:  # This version differs only in spelling the names of fields in UTF-8.
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    return shape, is_fortran, dtype
 
 
 def _unpickled(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
     def children(value: Any) -> Any:
         if isinstance(value, dict):
             return [(str(key), item) for key, item in value.items()]
+        if isinstance(value, list | tuple) and not all(map(np.isscalar, value)):
+            return enumerate(value)
         if isinstance(value, np.ndarray) and value.dtype == object and value.size:
             first = value.flat[0]
             if value.ndim == 0 and isinstance(first, dict):
@@ -52,14 +46,26 @@ def _unpickled(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
             return enumerate(value.flat) if isinstance(first, np.ndarray) else None
         return None
 
-    found = leaves(name, ArrayUnpickler(stream).load(), children, origin=path)
-    arrays = {}
-    for leaf, value in found:
-        if isinstance(value, np.ndarray | int | float | str):
-            values = np.asarray(value)
-            is_boxed = values.dtype == object and all(isinstance(item, int | float) for item in values.flat)
-            arrays[leaf] = Array.of(values.astype(np.float64) if is_boxed else values)
+    try:
+        root = ArrayUnpickler(stream).load()
+    except ForbiddenNameError as error:
+        reason = (
+            f"'{name}' in '{path}' is a pickle that names {error}. Loading it could run code, so only NumPy "
+            "arrays are accepted. Save each array on its own, with np.savez(file, u=u, y=y)."
+        )
+        return {name: unreadable(reason)}
+    arrays: dict[str, Array] = {}
+    for leaf, value in leaves(name, root, children, origin=path):
+        if (array := plain_array(value)) is not None:
+            arrays |= fields_of(leaf, array)
     return arrays
+
+
+def _contents(arrays: dict[str, Array]) -> Contents:
+    reasons = [array.attributes[UNREADABLE] for array in arrays.values() if UNREADABLE in array.attributes]
+    if reasons and len(reasons) == len(arrays):
+        raise MultiopError(reasons[0])
+    return with_own_description(Contents(arrays))
 
 
 def _mapped(path: Path, offset: int, header: tuple[tuple[int, ...], bool, np.dtype]) -> Array:
@@ -81,8 +87,13 @@ def read_npy(path: Path) -> Contents:
     with path.open("rb") as stream:
         header = _header(stream)
         if header[2].hasobject:
-            return Contents(_unpickled(path.stem, stream, path))
-        return Contents({path.stem: _mapped(path, stream.tell(), header)})
+            arrays = _unpickled(path.stem, stream, path)
+        else:
+            arrays = fields_of(path.stem, _mapped(path, stream.tell(), header))
+    if header[2].names:
+        # Fields have names of their own, which then serve for every file.
+        arrays = {name.removeprefix(f"{path.stem}/"): array for name, array in arrays.items()}
+    return _contents(arrays)
 
 
 def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], bool, np.dtype]) -> Array:
@@ -94,7 +105,7 @@ def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], b
             rows = range(shape[0])[index[0]] if index else None
             if is_fortran or not isinstance(rows, range) or index == tuple(slice(0, n, 1) for n in shape):
                 check_fits(f"'{entry.filename}' in '{path}'", entry.file_size)
-                values = npy.read_array(stream)
+                values = npy.read_array(stream, max_header_size=LONGEST_HEADER)
                 return np.array(values[index]) if values[index].size < values.size else values[index]
             # An archive cannot be mapped, so a slice is taken one row at a time.
             _header(stream)
@@ -120,27 +131,22 @@ def read_npz(path: Path) -> Contents:
                     check_fits(f"'{name}' in '{path}'", entry.file_size)
                     arrays |= _unpickled(name, stream, path)
                 else:
-                    arrays[name] = _member(path, entry, header)
-    return with_stored_roles(Contents(arrays))
+                    arrays |= fields_of(name, _member(path, entry, header))
+    return _contents(arrays)
 
 
-def with_stored_roles(contents: Contents) -> Contents:
-    """For formats without attributes, which hold the description as one more variable."""
-    if ROLES_KEY not in contents.arrays:
-        return contents
-    roles = Roles.model_validate_json(str(contents.load(ROLES_KEY).item()))
-    return replace(contents, arrays={n: a for n, a in contents.arrays.items() if n != ROLES_KEY}, roles=roles)
-
-
-def plain_arrays(dataset: xr.Dataset, roles: Roles | None) -> dict[str, np.ndarray]:
-    arrays = {str(name): variable.values for name, variable in dataset.variables.items()}
+def plain_arrays(dataset: xr.Dataset, roles: Roles | None, stored_names: dict[str, str]) -> dict[str, np.ndarray]:
+    """Give the arrays for a format without attributes, which holds its description as further variables."""
+    arrays = {stored_names.get(str(name), str(name)): variable.values for name, variable in dataset.variables.items()}
     arrays = {name: values.astype(str) if values.dtype == object else values for name, values in arrays.items()}
-    return arrays if roles is None else arrays | {ROLES_KEY: np.array(roles.model_dump_json())}
+    return arrays | {key: np.array(text) for key, text in own_description(roles, stored_names).items()}
 
 
 def write_npz(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
+    # An archive ends a name at a null, and on Windows turns a backslash into a slash.
+    stored_names = substitutes(map(str, dataset.variables), lambda name: re.sub(r"[\0\\]", "_", name))
     # np.savez takes names as keywords, so it could not store a variable called `file`.
     with zipfile.ZipFile(path, "w") as archive:
-        for name, values in plain_arrays(dataset, roles).items():
+        for name, values in plain_arrays(dataset, roles, stored_names).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 npy.write_array(stream, values, allow_pickle=False)

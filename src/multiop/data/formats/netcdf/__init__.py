@@ -1,0 +1,23 @@
+"""NetCDF: the classic formats, and version 4, which is HDF5."""
+
+from pathlib import Path
+
+from multiop.data.contents import Contents
+from multiop.data.formats import cf, hdf5
+from multiop.data.formats.netcdf import classic, version4
+from multiop.data.formats.netcdf.writer import write, write_parts
+from multiop.data.formats.open_files import kept_open
+
+__all__ = ["SUFFIXES", "kept_open", "read", "write", "write_parts"]
+
+SUFFIXES = (".nc", ".nc4", ".cdf")
+
+
+def read(path: Path) -> Contents:
+    """Read a NetCDF file, or an HDF5 file that may be one."""
+    if classic.is_classic(path):
+        return cf.decoded(classic.read(path))
+    tree = hdf5.read_tree(path)
+    if version4.is_netcdf(tree, is_named_so=path.suffix.lower() in SUFFIXES):
+        return cf.decoded(version4.from_tree(tree))
+    return hdf5.from_tree(tree)
