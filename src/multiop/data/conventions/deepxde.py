@@ -1,45 +1,60 @@
 """DeepXDE's operator data (Lu et al., 2021): branch inputs, trunk points and targets.
 
 Aligned, they are (N, M), (P, d) and (N, P). Unaligned, they are (R, M), (R, d) and (R, 1), a row to a point.
+MIONet's data (Jin et al., 2022) has several branches, and the trunk still comes last.
 """
 
+import itertools
 import re
 
-from multiop.data.contents import Contents
+from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE
 from multiop.data.roles import Roles
 
-BRANCH = re.compile(r"X(_\w+?)?(?:\[0\]|0)|branch(_\w+)?")
+FIRST_PART = re.compile(r"X(_\w+?)?(?:\[0\]|0)|branch1?(_\w+)?")
 
 
 def recognise(contents: Contents, split: str) -> Contents | None:
     stored = contents.arrays
-    branches = {match[1] or match[2] or "": name for name in stored if (match := BRANCH.fullmatch(name))}
-    if not branches or contents.is_table:
+    firsts = {match[1] or match[2] or "": name for name in stored if (match := FIRST_PART.fullmatch(name))}
+    if not firsts or contents.is_table:
         return None
     # One file may hold both X_train0 and X_test0.
-    suffix = f"_{split}" if f"_{split}" in branches else next(iter(branches))
-    name = branches[suffix]
-    trunk_name = name.replace("branch", "trunk") if name.startswith("branch") else re.sub(r"0(\]?)$", r"1\1", name)
-    if trunk_name not in stored or len(stored[name].shape) != 2 or len(stored[trunk_name].shape) != 2:
+    suffix = f"_{split}" if f"_{split}" in firsts else next(iter(firsts))
+    parts = _parts(firsts[suffix], suffix, stored)
+    if len(parts) < 2 or any(name not in stored or len(stored[name].shape) != 2 for name in parts):
         return None
-    branch, trunk = stored[name], stored[trunk_name]
-    others = {
-        n.removesuffix(suffix): a for n, a in stored.items() if n.endswith(suffix) and n not in (name, trunk_name)
-    }
-    aligned = {n: a.named(SAMPLE, "point") for n, a in others.items() if a.shape == (branch.shape[0], trunk.shape[0])}
-    by_row = (
-        {n: a for n, a in others.items() if a.size == a.shape[0] == branch.shape[0] == trunk.shape[0]}
-        if all(a.shape for a in others.values())
-        else {}
-    )
-    if aligned or (not by_row and branch.shape[0] != trunk.shape[0]):
-        arrays = {
-            "branch": branch.named(SAMPLE, "sensor"),
-            "trunk": trunk.named("point", "component"),
-            **aligned,
-        }
+    *inputs, trunk = (stored[name] for name in parts)
+    count = inputs[0].shape[0]
+    if any(branch.shape[0] != count for branch in inputs):
+        return None
+    numbers = [""] if len(inputs) == 1 else [str(number + 1) for number in range(len(inputs))]
+    branches = {f"branch{number}": branch for number, branch in zip(numbers, inputs, strict=True)}
+
+    others = {n.removesuffix(suffix): a for n, a in stored.items() if n.endswith(suffix) and n not in parts}
+    aligned = {n: a.named(SAMPLE, "point") for n, a in others.items() if a.shape == (count, trunk.shape[0])}
+    by_row = {n: a for n, a in others.items() if a.shape and a.size == a.shape[0] == count == trunk.shape[0]}
+    is_aligned = bool(aligned) or (not by_row and count != trunk.shape[0])
+    if is_aligned:
+        arrays = {name: branch.named(SAMPLE, name.replace("branch", "sensor")) for name, branch in branches.items()}
+        arrays |= {"trunk": trunk.named("point", "component"), **aligned}
     else:
-        arrays = {"branch": branch, "trunk": trunk, **by_row}
-    roles = Roles.given(inputs="branch", coords="trunk", outputs=list(aligned or by_row))
-    return contents.adding(arrays, roles=roles, convention=f"DeepXDE, {'aligned' if aligned else 'unaligned'}")
+        arrays = {**branches, "trunk": trunk, **by_row}
+    # Beside other branches, one with a single sensor is a number.
+    params = [name for name, branch in branches.items() if len(branches) > 1 and branch.shape[1] == 1]
+    roles = Roles.given(
+        inputs=[name for name in branches if name not in params],
+        params=params,
+        coords="trunk",
+        outputs=list(aligned or by_row),
+    )
+    return contents.adding(arrays, roles=roles, convention=f"DeepXDE, {'aligned' if is_aligned else 'unaligned'}")
+
+
+def _parts(first: str, suffix: str, stored: dict[str, Array]) -> list[str]:
+    """Give the names of the branches, and then that of the trunk."""
+    if first.startswith("X"):
+        numbered = (re.sub(r"0(\]?)$", rf"{number}\1", first) for number in itertools.count())
+        return list(itertools.takewhile(stored.__contains__, numbered))
+    further = (f"branch{number}{suffix}" for number in itertools.count(2))
+    return [first, *itertools.takewhile(stored.__contains__, further), f"trunk{suffix}"]

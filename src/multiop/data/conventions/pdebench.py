@@ -1,18 +1,30 @@
 """PDEBench (Takamoto et al., 2022): one HDF5 file for each parameter value."""
 
+import re
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import yaml
 
 from multiop.data.contents import Array, Contents
-from multiop.data.conventions.trajectories import STORED_TIME, first_and_later, time_axes
+from multiop.data.conventions.trajectories import STORED_TIME, first_and_later, time_axes, with_times
 from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import LARGEST_DESCRIPTION
+from multiop.data.formats.views import stacked
 from multiop.data.roles import Roles
+from multiop.data.values import reads_as_number
+from multiop.errors import MultiopError, warn
 
 FIELDS = ("tensor", "data", "density", "pressure", "Vx", "Vy", "Vz")
+SIMULATION_BLOCK = re.compile(r"^sim:\n((?: +.*\n?)+)", re.MULTILINE)
 
 
 def recognise(contents: Contents) -> Contents | None:
+    return _incompressible_flow(contents) or _on_stored_grid(contents)
+
+
+def _on_stored_grid(contents: Contents) -> Contents | None:
     stored = contents.arrays
     axes = {axis: stored[name] for axis in "txyz" if (name := f"{axis}-coordinate") in stored}
     axes |= {
@@ -20,7 +32,8 @@ def recognise(contents: Contents) -> Contents | None:
     }
     times = axes.pop("t", None)
     grid = tuple(axis.size for axis in axes.values())
-    fields = {name: stored[name] for name in FIELDS if name in stored and stored[name].shape[2:][: len(grid)] == grid}
+    fields = {name: _with_one_sample_axis(name, stored[name], grid, times) for name in FIELDS if name in stored}
+    fields = {name: field for name, field in fields.items() if field.shape[2:][: len(grid)] == grid}
     if not fields or not axes:
         return None
 
@@ -44,41 +57,95 @@ def recognise(contents: Contents) -> Contents | None:
         inputs = ["u0"] if len(fields) == 1 else [f"initial_{name}" for name in fields]
         outputs = ["solution"] if len(fields) == 1 else [f"later_{name}" for name in fields]
         for (name, field), initial, later in zip(fields.items(), inputs, outputs, strict=True):
-            dims = (SAMPLE, STORED_TIME, *axes, "channel")[: len(field.shape)]
-            arrays[name] = field.named(*dims)
-            arrays[initial], arrays[later] = first_and_later(arrays[name])
+            trajectories = field.named(*(SAMPLE, STORED_TIME, *axes, "channel")[: len(field.shape)])
+            arrays[initial], arrays[later] = first_and_later(trajectories)
+            if field.shape == stored[name].shape:
+                arrays[name] = trajectories
     else:
         return None
     roles = Roles.given(inputs=inputs, params=list(params), outputs=outputs)
     return contents.adding(arrays | params, roles=roles, convention="PDEBench")
 
 
-def _configured(contents: Contents) -> dict[str, Array]:
-    """The physical constants under `sim` in each sample's YAML `config`."""
-    if "config" not in contents.arrays or contents["config"].dtype.kind != "U":
-        return {}
-    texts = contents.load("config").tolist()
-    try:
-        parsed = {text: yaml.safe_load(text[:LARGEST_DESCRIPTION])["sim"] for text in set(texts)}
-        settings = {name: [parsed[text][name] for text in texts] for name in parsed[texts[0]]}
-        # Whole numbers throughout are seeds and grid sizes.
-        columns = {
-            name: [_number(value) for value in values]
-            for name, values in settings.items()
-            if name not in contents.arrays and not all(isinstance(value, int) for value in values)
-        }
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
-        return {}
-    return {
-        str(name): Array.of(np.array(values), (SAMPLE,))
-        for name, values in columns.items()
-        if None not in values and name != "t"
-    }
+def _with_one_sample_axis(name: str, field: Array, grid: tuple[int, ...], times: Array | None) -> Array:
+    """The generators write a batch for each device on a further axis, and the shock tubes no axis of samples."""
+    leading = field.shape[: len(field.shape) - len(grid)]
+    if name == "data" or times is None or not leading or field.shape[len(leading) :] != grid:
+        return field
+    if len(leading) == 1 and times.size - leading[0] in (0, 1):
+        return stacked([field])
+    if len(leading) == 3 and times.size - leading[2] in (0, 1):
+        devices, batch, _ = leading
+        return field[0] if devices == 1 else stacked([field[d, row] for d in range(devices) for row in range(batch)])
+    return field
 
 
-def _number(value: object) -> float | None:
-    """YAML reads 1e-3 as text."""
-    try:
-        return float(value) if isinstance(value, int | float | str) else None
-    except ValueError:
+def _incompressible_flow(contents: Contents) -> Contents | None:
+    """These files store no grid. A force that is constant in time drives a velocity, which carries particles."""
+    if not {"velocity", "particles", "force", "t"} <= contents.arrays.keys():
         return None
+    velocity, particles, force = (contents[name] for name in ("velocity", "particles", "force"))
+    points = velocity.shape[:-1]
+    shapes = (particles.shape, force.shape, contents["t"].shape)
+    if len(points) != 4 or shapes != ((*points, 1), (points[0], *velocity.shape[2:]), points[:2]):
+        return None
+    # The arrays are made at full length, and a run that stops early leaves zeros in the rest.
+    frames = int(contents.attributes.get("latestIndex", points[1] - 1)) + 1
+    if frames < 2:
+        raise MultiopError(f"The run in {contents.origin} stopped before its second frame. Leave the file out.")
+    if frames < points[1]:
+        warn(f"The run in {contents.origin} wrote only {frames} of its {points[1]} frames. The rest are left out.")
+
+    dims = (SAMPLE, STORED_TIME, "x", "y")
+    fields = {
+        "velocity": replace(velocity[:, :frames], is_vector=True).named(*dims, "component"),
+        "particles": particles[:, :frames, :, :, 0].named(*dims),
+    }
+    arrays = {"force": replace(force, is_vector=True).named(SAMPLE, "x", "y", "component")}
+    for name, field in fields.items():
+        arrays[f"initial_{name}"], arrays[f"later_{name}"] = first_and_later(field)
+    viscosity = str(_parsed(str(contents.attributes.get("config", ""))).get("NU"))
+    params = {"NU": Array.of(np.array(float(viscosity)), ())} if reads_as_number(viscosity) else {}
+    roles = Roles.given(
+        inputs=[*(f"initial_{name}" for name in fields), "force"],
+        params=list(params),
+        outputs=[f"later_{name}" for name in fields],
+    )
+    known = contents.adding(arrays | params, roles=roles, convention="PDEBench")
+    return with_times(known, contents.load("t")[:, :frames], points[0])
+
+
+def _parsed(text: str) -> dict[Any, Any]:
+    try:
+        settings = yaml.safe_load(text[:LARGEST_DESCRIPTION])
+    except (yaml.YAMLError, RecursionError):
+        return {}
+    return settings if isinstance(settings, dict) else {}
+
+
+def _simulation_settings(text: str) -> dict[str, str]:
+    """Give the values under `sim` as text. Parsing YAML is so slow that Hydra's plain layout is matched instead."""
+    if block := SIMULATION_BLOCK.search(text):
+        indent = len(block[1]) - len(block[1].lstrip(" "))
+        entries = re.findall(rf"(?m)^ {{{indent}}}(\w+): +([^#\n]+)", block[1])
+        return {name: value.strip(" \r'\"") for name, value in entries}
+    settings = _parsed(text).get("sim") if "sim" in text else None
+    if not isinstance(settings, dict):
+        return {}
+    return {str(name): str(value) for name, value in settings.items() if isinstance(value, int | float | str)}
+
+
+def _configured(contents: Contents) -> dict[str, Array]:
+    """Give the physical constants in each sample's `config`."""
+    config = contents.arrays.get("config")
+    if config is None or config.dtype.kind != "U" or len(config.shape) != 1:
+        return {}
+    samples = [_simulation_settings(text) for text in contents.load("config").tolist()]
+    constants = {}
+    for name in samples[0]:
+        words = [settings.get(name, "") for settings in samples]
+        # Whole numbers throughout are seeds and grid sizes.
+        is_constant = all(map(reads_as_number, words)) and not all(word.lstrip("+-").isdecimal() for word in words)
+        if is_constant and name not in contents.arrays and name != "t":
+            constants[name] = Array.of(np.array([float(word) for word in words]), (SAMPLE,))
+    return constants

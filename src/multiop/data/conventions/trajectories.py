@@ -1,8 +1,17 @@
 """The task that a stored trajectory poses: from its first time to all later ones."""
 
-from multiop.data.contents import Array
+from dataclasses import replace
+
+import numpy as np
+
+from multiop.data.contents import Array, Contents
+from multiop.data.description import SAMPLE
 
 STORED_TIME, LATER_TIME = "time", "t"
+ELAPSED = "elapsed"
+"""The time from each sample's first frame to its later ones. It is the coordinate where their steps differ."""
+# As a share of the shortest step.
+SAME_TIME = 1e-3
 
 
 def first_and_later(field: Array) -> tuple[Array, Array]:
@@ -14,3 +23,75 @@ def first_and_later(field: Array) -> tuple[Array, Array]:
 
 def time_axes(times: Array) -> dict[str, Array]:
     return {STORED_TIME: times.named(STORED_TIME), LATER_TIME: times[1:].named(LATER_TIME)}
+
+
+def with_times(contents: Contents, times: np.ndarray, count: int, units: str | None = None) -> Contents:
+    """Add the time axes of `count` trajectories, from a row of `times` for each or one for all.
+
+    Trajectories that start at different times are timed from their own starts.
+    """
+    rows = np.atleast_2d(times)
+    elapsed = rows - rows[:, :1]
+    own = np.broadcast_to(elapsed[:, 1:], (count, rows.shape[1] - 1))
+    contents = contents.adding({ELAPSED: Array.of(own, (SAMPLE, LATER_TIME), units)})
+    if not _have_same_steps(list(rows)):
+        return _with_own_times(contents)
+    has_one_start = (np.abs(rows[:, 0] - rows[0, 0]) <= _tolerance(rows[0])).all()
+    shared = rows[0] if has_one_start else elapsed[np.abs(rows[:, 0]).argmin()]
+    return contents.adding(time_axes(Array.of(shared, units=units)))
+
+
+def _tolerance(times: np.ndarray) -> float:
+    """Single precision rounds late times by far more than early ones."""
+    rounding = 4 * np.finfo(np.float32).eps * np.abs(times).max() if times.dtype.itemsize <= 4 else 0.0
+    return float(rounding + SAME_TIME * np.abs(np.diff(times)).min()) if len(times) > 1 else 0.0
+
+
+def _have_same_steps(series: list[np.ndarray]) -> bool:
+    """Shorter trajectories may stop before the longest does."""
+    longest = max(series, key=len)
+    allowed = _tolerance(longest)
+    return all(
+        np.allclose(own - own[0], longest[: len(own)] - longest[0], rtol=0, atol=max(allowed, _tolerance(own)))
+        for own in series
+    )
+
+
+def _with_own_times(contents: Contents) -> Contents:
+    roles = contents.roles
+    assert roles is not None
+    arrays = {name: array for name, array in contents.arrays.items() if name not in (STORED_TIME, LATER_TIME)}
+    coords = tuple(dict.fromkeys([*roles.coords, ELAPSED]))
+    return replace(contents, arrays=arrays, roles=roles.model_copy(update={"coords": coords, "along": {}}))
+
+
+def on_common_clock(files: list[Contents], trained_times: np.ndarray | None = None) -> list[Contents]:
+    """Time the trajectories of files that start at different times alike, and like those a model was trained on."""
+    if not files or not all(file.convention and ELAPSED in file.arrays for file in files):
+        return files
+    if not all(STORED_TIME in file.arrays for file in files):
+        return list(map(_with_own_times, files))
+    series = [file.load(STORED_TIME) for file in files]
+    if not _have_same_steps(series):
+        return list(map(_with_own_times, files))
+    clock = max(series, key=len)
+    if any(abs(own[0] - clock[0]) > _tolerance(clock) for own in series):
+        clock = clock - clock[0]
+    if trained_times is not None and len(clock) > 1:
+        clock = _like_trained(clock, trained_times)
+    return [
+        file.adding(time_axes(Array.of(clock[: len(own)], units=file[STORED_TIME].units)))
+        for file, own in zip(files, series, strict=True)
+    ]
+
+
+def _like_trained(clock: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """A model remembers only the later times, so their start is taken to lie one step before them."""
+    shared = min(len(clock) - 1, len(trained))
+    if _have_same_steps([clock[1:], trained.astype(clock.dtype)]):
+        shifted = clock.astype(np.float64) - clock[1] + trained[0]
+        shifted[1 : shared + 1] = trained[:shared]
+        return shifted
+    if abs(clock[1] - trained[0]) <= _tolerance(clock):
+        return clock
+    return clock - clock[0] + 2 * trained[0] - trained[1]
