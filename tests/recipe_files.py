@@ -40,6 +40,8 @@ def write_arrays(random):
     a, where = random.random(30), random.random((30, 8, 2))
     where[::3, 5:] = np.nan
     np.savez("probes.npz", a=a, where=where, p=1 + a[:, None] + where @ [2, -1])
+    strength = np.exp(1j * np.arange(30))[:, None] * (1 + a[:, None])
+    scipy.io.savemat("waves.mat", {"q": strength, "p": strength * np.exp(5j * X)})
 
 
 def write_tables(random):
@@ -60,6 +62,16 @@ def write_tables(random):
     table.sample(frac=1, random_state=0).to_csv("runs/parameters.csv", index=False)
     for run, inflow, angle in table.itertuples(index=False):
         pd.DataFrame({"x": X, "pressure": 1 + inflow * X - angle * X**2}).to_csv(f"runs/run_{run}.csv", index=False)
+
+
+def write_cases(random):
+    speeds = random.uniform(1, 2, 20)
+    for number, speed in enumerate(speeds):
+        for kind, name, values in (("forces", "Cd", speed * np.exp(-X)), ("probes", "p", 1 + speed * X)):
+            path = Path(f"cases/wing_{number}/postProcessing/{kind}/0/{kind}.dat")
+            path.parent.mkdir(parents=True)
+            np.savetxt(path, np.column_stack([X, values]), delimiter="\t", header=f"Time\t{name}")
+    pd.DataFrame({"case": [f"wing_{n}" for n in range(20)], "speed": speeds}).to_csv("cases/speeds.csv", index=False)
 
 
 def write_well(path, random):
@@ -115,5 +127,5 @@ def write_described(random):
 
 def write_all():
     random = np.random.default_rng(0)
-    for write in (write_arrays, write_tables, write_conventions, write_described):
+    for write in (write_arrays, write_tables, write_conventions, write_described, write_cases):
         write(random)

@@ -96,6 +96,25 @@ def test_the_files_of_one_case_are_one_sample():
     assert np.allclose(dataset.p, np.arange(3)[:, None] + T) and np.allclose(dataset.drag, np.arange(3)[:, None] - T)
 
 
+def test_the_files_of_one_case_may_lie_at_different_depths():
+    for case in range(3):
+        write(f"runs/case_{case}/post/probes/0/p", {"t": T, "p": case + T})
+        write(f"runs/case_{case}/drag.dat", {"t": T, "drag": case - T})
+    dataset = study(["runs/*/drag.dat", "runs/*/post/*/0/p"], COUNTS[::-1], outputs='["p", "drag"]')
+    assert dataset.k.values.tolist() == [11, 10, 9] and np.allclose((dataset.p + dataset.drag)[:, 0], [0, 2, 4])
+
+
+def test_a_case_with_a_second_file_or_a_missing_one_is_named():
+    write_two_files_a_case(range(3))
+    keys = ["case_2", "case_0", "case_1"]
+    write("runs/case_1/probes/500/p", {"t": 1 + T, "p": T})
+    with pytest.raises(multiop.MultiopError, match="are both the run 'case_1'"):
+        study("runs/*/probes/*/p", keys)
+    Path("runs/case_1/probes/0/p").unlink()
+    with pytest.raises(multiop.MultiopError, match=r"case_1.* has 'drag' but no 'p'"):
+        study("runs/*/*/0/*", keys, outputs='["p", "drag"]')
+
+
 def test_the_files_of_one_case_are_paired_without_a_table():
     write_two_files_a_case(range(4))
     text = 'files = "runs/*/*/0/*"\none_sample_per_file = true\ninputs = "p"\ncoords = "t"\noutputs = "drag"'

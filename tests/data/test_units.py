@@ -157,6 +157,17 @@ def test_equal_numbers_of_days_and_hours_are_other_times(together):
         together(runs(K, time_units="hours since 2020-03-01"), runs(K, time_units="days since 2020-03-01"))
 
 
+@pytest.mark.parametrize(("times", "odd"), [(HOURS / 24, None), (HOURS, "144"), (HOURS[::-1] / 24, "-6")])
+def test_pairs_of_times_need_one_step(tmp_path, times, odd):
+    runs(K).to_netcdf(tmp_path / "a.nc")
+    runs(K, times=times, time_units="days").to_netcdf(tmp_path / "b.nc")
+    (tmp_path / "task.toml").write_text('files = "*.nc"\npairs = "t"\ninputs.a.from = "T"\noutputs.b.from = "T"')
+    with pytest.warns(multiop.MultiopWarning) as said:
+        multiop.read(tmp_path / "task.toml")
+    steps = [str(warning.message) for warning in said if "usually moves by 6" in str(warning.message)]
+    assert [f"but by {odd} in" in message for message in steps] == ([True] if odd else [])
+
+
 @pytest.fixture(scope="module")
 def surrogate(tmp_path_factory):
     data = multiop.OperatorData(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from multiop.data.align.between_files import Part, in_common_units, on_common_points
+from multiop.data.align.time_steps import warn_of_uneven_pairs
 from multiop.data.arranging import arranged
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
@@ -108,6 +109,8 @@ class Gathering:
         *,
         is_stated: bool = False,
     ) -> None:
+        if job.recipe.pairs:
+            warn_of_uneven_pairs(bundles, job.recipe.pairs)
         # Long tables from several files must agree on whether their samples share points.
         self._arrangements = [arranged(bundle, job.recipe, own_points) for bundle in bundles]
         if len({roles.coords for _, roles in self._arrangements}) > 1:

@@ -29,10 +29,9 @@ def joined(parts: list[Part], rows: list[np.ndarray], coords: Collection[str], o
     padded_dims = {d for name in coords if SAMPLE in (dims := chosen[name].dims or ()) for d in dims}
     grids = {dim for array in chosen.values() for dim in array.dims or () if dim in first.arrays and dim != SAMPLE}
     shared = {name for name in coords if SAMPLE not in (chosen[name].dims or ())}
-    for name in (shared | grids - set(chosen) - padded_dims) if len(parts) > 1 else ():
-        _check_same_points(
-            name, [parts[0], *(part for part, picks in zip(parts[1:], rows[1:], strict=True) if len(picks))]
-        )
+    used = [parts[0], *(part for part, picks in zip(parts[1:], rows[1:], strict=True) if len(picks))]
+    for name in (shared | grids - set(chosen) - padded_dims) if len(used) > 1 else ():
+        _check_same_points(name, used)
     for name in chosen.keys() - shared:
         arrays[name] = _concatenated(name, parts, rows, padded_dims)
     for name in set(coords) - shared - set(own_points):
@@ -52,9 +51,10 @@ def _check_same_points(name: str, parts: list[Part]) -> None:
         return (values if values.shape[0] > 3 else values.T) if is_mesh else values.ravel()
 
     expected = PointSet(points(parts[0]))
-    for part in parts[1:]:
-        is_repeated = name in part[1] and part[1][name] is parts[0][1][name]
-        if not is_repeated and not expected.is_same(points(part)):
+    # Files that were aligned hold one and the same array.
+    arrays = [chosen[name] if name in chosen else file[name] for file, chosen in parts]
+    for part, array in zip(parts, arrays, strict=True):
+        if array is not arrays[0] and not expected.is_same(points(part)):
             raise different_points(name, parts[0][0], part[0])
 
 

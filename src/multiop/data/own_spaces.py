@@ -165,7 +165,7 @@ def _united_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
             changed[name] = holding(stored, block if others else block[:, 0], (dim, *others))
         for name, array in chosen.items():
             if dim in array.sizes and name not in names:
-                fits = array.sizes[dim] == len(own) and array.dtype.kind in "biuf"
+                fits = array.sizes[dim] == len(own) and array.dtype.kind in "biufc"
                 values = placed(array.read(()), list(array.sizes).index(dim), own, union) if fits else None
                 if values is None:
                     return parts

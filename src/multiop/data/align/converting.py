@@ -103,10 +103,10 @@ class Target:
             return dates, as_dates
         start = np.nanmin(self.points)
         from_first = Conversion(elapsed.scale, float(start - np.nanmin(elapsed(times))))
-        as_elapsed = "The runs begin on different dates, so times are compared by how long each has run. Check that."
+        as_elapsed = "The runs are taken to begin on different dates, and are compared by the time since each began."
         if axis.is_same_set(elapsed(times)):
             return elapsed, as_elapsed
-        if own and other and len(times) > 1 and axis.is_same_set(from_first(times)):
+        if own and len(times) > 1 and axis.is_same_set(from_first(times)):
             return from_first, as_elapsed
         if dates and abs(np.nanmin(dates(times)) - start) <= abs(from_first.offset):
             return dates, as_dates

@@ -1,7 +1,9 @@
 """Joining each run's file to its row in a table of parameters."""
 
+import posixpath
 import re
-from pathlib import Path, PureWindowsPath
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from multiop.data.contents import Contents
 from multiop.data.deriving import NUMBER, derived, source_name
 from multiop.data.description_file import ParameterTable
 from multiop.data.files.failed_runs import series_of
-from multiop.data.files.run_names import Naming, namings
+from multiop.data.files.run_names import WORD, Naming, namings
 from multiop.data.formats import open_file
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles, names_in
@@ -23,7 +25,7 @@ Key = str | float
 
 def _key(name: str) -> Key:
     text = tidy(name)
-    return float(text) if re.fullmatch(NUMBER, text) else PureWindowsPath(text).as_posix().removeprefix("./")
+    return float(text) if re.fullmatch(NUMBER, text) else posixpath.normpath(text.replace("\\", "/"))
 
 
 def with_table_rows(
@@ -73,7 +75,10 @@ def _names_from_paths(
     paths: list[Path], rows: dict[Key, list[int]], join: ParameterTable, origin: str
 ) -> tuple[str, ...]:
     """One way of naming must fit all runs and tell them apart, so that `v2` in every name matches nothing."""
-    keys = {naming: [_key(name) for name in naming.names] for naming in dict.fromkeys(namings(paths, Path(join.file)))}
+    key_of = cache(_key)
+    keys = {
+        naming: [key_of(name) for name in naming.names] for naming in dict.fromkeys(namings(paths, Path(join.file)))
+    }
     distinct = [naming for naming, own in keys.items() if len(set(own)) == len(paths)]
     # A run may have several files, of different kinds.
     series = [series_of(path) for path in paths]
@@ -81,14 +86,25 @@ def _names_from_paths(
     for candidates in (distinct, by_run):
         if fitting := [naming for naming in candidates if all(key in rows for key in keys[naming])]:
             return _surest(fitting, keys, paths, join, origin).names
-    if not distinct + by_run:
-        raise MultiopError(f"Some runs, such as '{paths[0]}', are listed twice or cannot be told apart by their paths.")
-    return max(distinct + by_run, key=lambda naming: sum(key in rows for key in keys[naming])).names
+    for naming, own in keys.items():
+        if all(isinstance(key, str) and key in rows for key in own) or not distinct + by_run:
+            _refuse_shared_name(naming, paths, series)
+    return max(distinct + by_run or keys, key=lambda naming: sum(key in rows for key in keys[naming])).names
+
+
+def _refuse_shared_name(naming: Naming, paths: list[Path], series: list[str]) -> None:
+    """As where a solver that was restarted wrote a second file."""
+    firsts: dict[tuple[str, str], Path] = {}
+    for name, kind, path in zip(naming.names, series, paths, strict=True):
+        if (name, kind) in firsts:
+            raise MultiopError(f"'{firsts[name, kind]}' and '{path}' are both the run '{name}'. Keep one of them.")
+        firsts[name, kind] = path
 
 
 def _groups_by_run(keys: list[Key], series: list[str]) -> bool:
-    """Whether every run then has one file of each kind."""
-    return len(set(zip(keys, series, strict=True))) == len(keys) == len(set(keys)) * len(set(series))
+    """Whether no run then has two files of one kind, and most have one of each."""
+    runs, kinds = len(set(keys)), len(set(series))
+    return len(set(zip(keys, series, strict=True))) == len(keys) and 2 * len(keys) > runs * kinds
 
 
 def _surest(
@@ -96,13 +112,13 @@ def _surest(
 ) -> Naming:
     """A whole name comes before a number, and a number after the key's own name before any other."""
     by_name = [naming for naming in fitting if naming.is_whole and isinstance(keys[naming][0], str)]
-    words = re.findall(r"[^\W\d_]+", join.key.casefold())
+    words = WORD.findall(join.key.casefold())
     first, *others = by_name or [naming for naming in fitting if naming.word in words] or fitting
     for other in others:
-        for number, path in enumerate(paths):
-            if keys[first][number] != keys[other][number]:
+        for number, (key, other_key) in enumerate(zip(keys[first], keys[other], strict=True)):
+            if key != other_key:
                 raise MultiopError(
-                    f"'{path}' could be '{first.names[number]}' or '{other.names[number]}' in the column '{join.key}' "
-                    f"of {origin}. Write the names of the files, or of their folders, in that column."
+                    f"'{paths[number]}' could be '{first.names[number]}' or '{other.names[number]}' in the column "
+                    f"'{join.key}' of {origin}. Write the names of the files, or of their folders, in that column."
                 )
     return first

@@ -1,12 +1,13 @@
 """The ways in which a table of parameters might name a run, given the path of its file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 NUMBER = re.compile(r"(?P<sign>-|(?<![a-z])(?:minus|neg|m))?(?P<size>\d+(?:[.,p]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
 WITH_UNDERSCORE = re.compile(r"(?P<sign>-)?(?P<size>\d+(?:_\d+)?)")
+WORD = re.compile(r"[^\W\d_]+")
 DEEPEST_FOLDER = 12
 
 
@@ -29,16 +30,22 @@ def namings(paths: list[Path], table: Path) -> Iterator[Naming]:
         yield Naming(tuple("/".join(parts[-start:]) for parts in own), is_whole=True)
         for end in range(start):
             yield Naming(tuple("/".join(parts[-start : len(parts) - end]) for parts in stems), is_whole=True)
-    for level in range(1, depth + 1):
-        for pattern in (NUMBER, WITH_UNDERSCORE):
-            numbers = [list(pattern.finditer(parts[-level])) for parts in stems]
-            if pattern is WITH_UNDERSCORE and not all(any("_" in match[0] for match in found) for found in numbers):
-                continue
-            # Files with more numbers in their names than others may have them before or after the run's.
-            for place in range(min(map(len, numbers))):
-                for matches in ([found[place] for found in numbers], [found[-1 - place] for found in numbers]):
-                    if pattern is NUMBER or all("_" in match[0] for match in matches):
-                        yield from _readings(matches)
+        yield from _numbers_in([parts[-start] for parts in stems])
+    # Files may lie at different depths below the folders of their runs.
+    levels = zip(*(path.absolute().parent.parts for path in paths), strict=False)
+    if folders := next((names for names in levels if len(set(names)) > 1), None):
+        yield Naming(folders, is_whole=True)
+        yield from _numbers_in(folders)
+
+
+def _numbers_in(names: Sequence[str]) -> Iterator[Naming]:
+    for pattern in (NUMBER, WITH_UNDERSCORE):
+        numbers = [list(pattern.finditer(name)) for name in names]
+        # Names with more numbers than others may have them before or after the run's.
+        for place in range(min(map(len, numbers))):
+            for matches in ([found[place] for found in numbers], [found[-1 - place] for found in numbers]):
+                if pattern is NUMBER or all("_" in match[0] for match in matches):
+                    yield from _readings(matches)
 
 
 def _parts(path: Path, table: Path) -> tuple[str, ...]:
@@ -57,7 +64,7 @@ def _readings(matches: list[re.Match[str]]) -> Iterator[Naming]:
     """A hyphen is a minus sign in aoa_-4, or where only some names have it. In run-4 it may be either."""
     sizes = [re.sub("[,pP_]", ".", match["size"]) for match in matches]
     before = [match.string[: match.start()] for match in matches]
-    words = {re.sub(r"(?s).*?([^\W\d_]*)[\W_]*$", r"\1", text, count=1).casefold() for text in before}
+    words = {"".join(WORD.findall(text)[-1:]).casefold() for text in set(before)}
     word = words.pop() if len(words) == 1 else ""
     signed = (f"-{size}" if match["sign"] else size for match, size in zip(matches, sizes, strict=True))
     yield Naming(tuple(signed), word=word)
