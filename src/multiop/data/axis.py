@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multiop.data.geometry.rounding import are_same_points
+
 # Coordinates often arrive in float32, or rounded in a table.
 SPACING_TOLERANCE = 2e-2
 
@@ -37,5 +39,7 @@ class Axis:
         return next((n for n in (len(self), len(self) - 1) if abs(steps - n) < SPACING_TOLERANCE), None)
 
     def has_points(self, points: np.ndarray) -> bool:
+        if len(self) == 1:
+            return points.shape == (1,) and are_same_points(self.points[:, None], points[:, None])
         tolerance = 1e-3 * np.abs(np.diff(self.points)).min(initial=abs(self.spacing))
         return points.shape == self.points.shape and bool(np.all(np.abs(points - self.points) <= tolerance))

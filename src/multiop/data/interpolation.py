@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import Delaunay, KDTree, QhullError
 
 from multiop.data.axis import Axis
+from multiop.data.geometry.mesh import Stencils
 
 EVEN_STENCIL = 6
 UNEVEN_STENCIL = 4
@@ -66,53 +66,11 @@ def lagrange_weights(places: Any, queries: Any) -> list[Any]:
     ]
 
 
-def simplices_around(nodes: np.ndarray, queries: np.ndarray, *, skips_nodes: bool = False) -> tuple[np.ndarray, ...]:
-    """Each query's corners and their barycentric weights, and which queries lie outside the mesh.
-
-    A query outside takes the nearest node's value. With `skips_nodes`, so does one that lies on a node.
-    """
-    centre = nodes.mean(axis=0)
-    _, extents, directions = np.linalg.svd(nodes - centre, full_matrices=False)
-    # A flat mesh in a larger space, such as a plate in 3-D, is triangulated in its own plane.
-    basis = directions[extents >= 1e-7 * extents[0]].T
-    nodes, queries = (nodes - centre) @ basis, (queries - centre) @ basis
-    distance, nearest = KDTree(nodes).query(queries)
-    off_node = distance > 1e-6 * np.ptp(nodes, axis=0).max()
-    corners = np.repeat(nearest[:, None], nodes.shape[1] + 1, axis=1)
-    weights = np.zeros(corners.shape)
-    weights[:, 0] = 1
-    inside = off_node | (not skips_nodes)
-    if inside.any():
-        found, enclosing, barycentric = (_segments if nodes.shape[1] == 1 else _simplices)(nodes, queries)
-        inside &= found
-        corners[inside], weights[inside] = enclosing[inside], barycentric[inside]
-    return corners, weights, off_node & ~inside
-
-
-def on_mesh(nodes: np.ndarray, queries: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    """(query, node) weights, linear on each simplex, and which queries lie outside the mesh."""
-    corners, weights, outside = simplices_around(nodes, queries, skips_nodes=True)
-    rows = np.repeat(np.arange(len(queries)), corners.shape[1])
-    matrix = sparse.csr_array((weights.ravel(), (rows, corners.ravel())), shape=(len(queries), len(nodes)))
-    return _without_dust(matrix), outside
-
-
-def _segments(nodes: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    distinct, first = np.unique(nodes[:, 0], return_index=True)
-    near = _around(distinct, queries[:, 0], min(2, len(distinct)))
-    weights = np.stack(lagrange_weights(distinct[near], queries[:, 0]), axis=1)
-    return (queries[:, 0] >= distinct[0]) & (queries[:, 0] <= distinct[-1]), first[near], weights
-
-
-def _simplices(nodes: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    try:
-        mesh = Delaunay(nodes)
-    except QhullError:
-        mesh = Delaunay(nodes, qhull_options="QJ")
-    simplex = mesh.find_simplex(queries, tol=1e-6)
-    transform = mesh.transform[simplex]
-    partial = np.einsum("qij,qj->qi", transform[:, :-1], queries - transform[:, -1])
-    return simplex >= 0, mesh.simplices[simplex], np.column_stack([partial, 1 - partial.sum(axis=1)])
+def on_mesh(stencils: Stencils, nodes: int) -> sparse.csr_array:
+    """(query, node) weights."""
+    queries, corners = stencils.corners.shape
+    cells = np.repeat(np.arange(queries), corners), stencils.corners.ravel()
+    return _without_dust(sparse.csr_array((stencils.weights.ravel(), cells), shape=(queries, nodes)))
 
 
 def row_products(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:

@@ -7,6 +7,8 @@ import numpy as np
 
 from multiop.data.axis import Axis
 from multiop.data.description import Description, Variable
+from multiop.data.geometry.deformation import distance_from, share_one_order
+from multiop.data.geometry.mesh import Mesh, mesh_of_nodes
 
 # Unless it is periodic, a shorter axis is taken for channels, such as a velocity's components.
 SHORTEST_GRID = 6
@@ -134,10 +136,14 @@ class Layout:
         stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
         return stacked if any(coord.per_sample for coord in self.mesh_of(variable)) else stacked[0]
 
-    def nodes(self, variable: Variable) -> np.ndarray:
+    def nodes(self, variable: Variable, own: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """The points of its mesh alone, without its other axes."""
         sizes = {dim: self.description.sizes[dim] for dim in self.mesh_dims(variable)}
-        return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}))
+        return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}), own)
+
+    def geometry(self, variable: Variable) -> Mesh:
+        """Its mesh, which all samples share."""
+        return mesh_of_nodes(self.nodes(variable), tuple(map(self.components, self.mesh_of(variable))))
 
     def shape_with(self, variable: Variable, own: Mapping[str, np.ndarray]) -> tuple[int, ...]:
         """New samples with their own points may have another number of them."""
@@ -163,10 +169,12 @@ class Layout:
 
 
 def displacement(meshes: np.ndarray, reference: np.ndarray) -> float:
-    """How far nodes lie from their place in `reference`, as a share of its size. NaN if any are missing."""
-    nodes = reference.reshape(-1, reference.shape[-1] if reference.ndim > 1 else 1)
-    size = np.sqrt(nodes.var(axis=0).mean())
-    return float(np.sqrt(np.square(meshes - reference).mean()) / size) if size else np.inf
+    """How far the samples' nodes lie from their place in `reference`, as a share of its size.
+
+    It is NaN if any are missing, and infinite if the samples number their nodes differently.
+    """
+    distance = distance_from(meshes, reference)
+    return np.inf if distance < MOST_DISPLACEMENT and not share_one_order(meshes) else distance
 
 
 def spread(values: np.ndarray, dims: tuple[str, ...], variable: Variable) -> np.ndarray:

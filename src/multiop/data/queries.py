@@ -11,6 +11,8 @@ from scipy import sparse
 from multiop.data import interpolation
 from multiop.data.contents import Contents, from_memory
 from multiop.data.description import Variable
+from multiop.data.geometry.frame import NOISE
+from multiop.data.geometry.rounding import NEGLIGIBLE, last_place, rounding_error, tolerance
 from multiop.data.layout import Layout
 from multiop.data.rows import POINT
 from multiop.data.values import as_numbers, check_positive
@@ -44,11 +46,12 @@ class Query:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
         replaced, dims = self.replaced(variable), list(variable.dims)
         mesh_dims = self.layout.mesh_dims(variable)
+        mesh_weights = self._mesh_weights(variable, values) if set(mesh_dims) & set(replaced) else None
         for new_dim in dict.fromkeys(replaced.values()):
             plain = [dim for dim in dims if replaced.get(dim) == new_dim and dim not in mesh_dims]
             meshed = [dim for dim in mesh_dims if replaced.get(dim) == new_dim]
             factors = [interpolation.along_axis(self.layout.axis(dim), self.values[dim]) for dim in plain]
-            factors += [self._mesh_weights(variable)] if meshed else []
+            factors += [mesh_weights] if meshed else []
             axes = [dims.index(dim) + 1 for dim in plain + meshed]
             gathered = np.moveaxis(values, axes, range(len(axes)))
             gathered = gathered.reshape(-1, *gathered.shape[len(axes) :])
@@ -57,18 +60,47 @@ class Query:
             dims.insert(min(axes) - 1, "")
         return values
 
-    def _mesh_queries(self, variable: Variable) -> np.ndarray:
+    def mesh_points(self, variable: Variable) -> np.ndarray:
+        """The new points of its mesh, with the columns of `Layout.nodes`."""
         mesh = self.layout.mesh_of(variable)
         return np.hstack([np.log(self.values[c.name]) if c.log else self.values[c.name] for c in mesh])
 
-    def _mesh_weights(self, variable: Variable) -> sparse.csr_array:
-        weights, outside = interpolation.on_mesh(self.layout.nodes(variable), self._mesh_queries(variable))
-        if outside.any():
+    def _mesh_weights(self, variable: Variable, values: np.ndarray) -> sparse.csr_array:
+        mesh, points = self.layout.geometry(variable), self.mesh_points(variable)
+        stencils = mesh.stencils(points, skips_nodes=True)
+        if stencils.is_outside.any():
             warn(
-                f"{outside.sum()} of {len(outside)} points lie outside the mesh of '{variable.name}'. "
+                f"{stencils.is_outside.sum()} of {len(points)} points lie outside the mesh of '{variable.name}'. "
                 "They take the nearest node's value."
             )
-        return weights
+        if variable.role != "output":
+            self.warn_of_gaps(variable)
+        axes = [variable.dims.index(dim) + 1 for dim in self.layout.mesh_dims(variable)]
+        if count := mesh.beside_cracks(points, stencils, np.moveaxis(values, axes, range(len(axes)))).sum():
+            warn(
+                f"{count} of {len(points)} points lie beside coincident nodes at which '{variable.name}' has two "
+                "values, as along a crack. They may take either side's, unless they are all the nodes in their order."
+            )
+        return interpolation.on_mesh(stencils, len(mesh.nodes))
+
+    def in_gaps(self, variable: Variable) -> np.ndarray:
+        """Which points are off the variable's mesh, which all samples share, though within its coordinates' range."""
+        coords = self.layout.mesh_of(variable)
+        if not coords or coords[0].name not in self.values:
+            return np.zeros(0, dtype=bool)
+        is_beyond = np.any([beyond_bounds(coord, self.values[coord.name]) for coord in coords], axis=0)
+        return self.layout.geometry(variable).in_gaps(self.mesh_points(variable)) & ~is_beyond
+
+    def warn_of_gaps(self, variable: Variable, in_gaps: np.ndarray | None = None) -> None:
+        """`in_gaps` stands in for the method's answer where each sample has its own mesh."""
+        in_gaps = self.in_gaps(variable) if in_gaps is None else in_gaps
+        if in_gaps.any():
+            names = [coord.name for coord in self.layout.mesh_of(variable)]
+            example = ", ".join(f"{value:g}" for name in names for value in self.values[name][in_gaps.argmax()])
+            warn(
+                f"{in_gaps.sum()} of {len(in_gaps)} points of {listing(names)}, such as ({example}), lie outside the "
+                "mesh: in a hole or a notch, or off its surface. Do not trust the answers there."
+            )
 
     def points(self, variable: Variable) -> np.ndarray:
         """The new points, with the columns of `Layout.points`."""
@@ -79,7 +111,7 @@ class Query:
             columns.append(self.values.get(dim, self.layout.coordinates[dim])[indices[replaced.get(dim, dim)], None])
         if mesh_dims := self.layout.mesh_dims(variable):
             if mesh_dims[0] in replaced:
-                columns.append(self._mesh_queries(variable)[indices[replaced[mesh_dims[0]]]])
+                columns.append(self.mesh_points(variable)[indices[replaced[mesh_dims[0]]]])
             else:
                 nodes = self.layout.points(variable)[:, len(columns) - 1 :].reshape(*variable.shape, -1)
                 columns.append(nodes[tuple(indices[dim] if dim in mesh_dims else 0 for dim in variable.dims)])
@@ -88,7 +120,7 @@ class Query:
     def warn_outside(self) -> None:
         for dim in set(self.values) & set(self.layout.description.sizes):
             axis, values = self.layout.axis(dim), self.values[dim]
-            margin = 1.001 * abs(axis.spacing)
+            margin = 1.001 * abs(axis.spacing) if len(axis) > 1 else tolerance(axis.points, values)
             lowest, highest = axis.points.min(), axis.points.max()
             outside = (values < lowest - margin) | (values > highest + margin)
             if axis.period is None and outside.any():
@@ -103,12 +135,21 @@ class Query:
                     f"{outside.sum()} of {len(values)} points of '{coord.name}' lie outside the range of the "
                     "training points. Do not trust the answers there."
                 )
+        for mesh, output in {self.layout.mesh_of(v): v for v in self.layout.description.outputs}.items():
+            if not any(coord.per_sample for coord in mesh):
+                self.warn_of_gaps(output)
 
 
 def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
     """For each row of components."""
     lowest, highest = np.transpose(coord.bounds)
-    margin = 0.02 * (highest - lowest).max()
+    extents = highest - lowest
+    margin = 0.02 * extents
+    for number, bounds in enumerate(np.array(coord.bounds)):
+        if extents[number] <= max(2 * last_place(bounds), NOISE * extents.max()):
+            # A constant component has no range to measure by, so only rounding may move it.
+            rounding = max(rounding_error(points[..., number]), rounding_error(bounds))
+            margin[number] = max(rounding, NEGLIGIBLE * extents.max(), NOISE)
     return ((points < lowest - margin) | (points > highest + margin)).any(axis=-1)
 
 

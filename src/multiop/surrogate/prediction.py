@@ -3,18 +3,17 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.layout import MOST_DISPLACEMENT, Layout, displacement
 from multiop.data.queries import Query
 from multiop.devices import checked_device
-from multiop.errors import MultiopError, warn
+from multiop.errors import warn
 from multiop.models.model import Model
 from multiop.models.samples import Outputs, Points
+from multiop.surrogate.deforming_mesh import carried_from_own_meshes, check_nodes_correspond, warn_of_gaps_in_mean_mesh
 from multiop.surrogate.extrapolation import Extrapolation
 from multiop.surrogate.intervals import Band
 from multiop.surrogate.own_points import carried_from_own_points, outside_own_domain
@@ -54,6 +53,8 @@ class Predictor:
         if query.values and not is_direct:
             points = sum(math.prod(query.sizes(v).values()) + v.size for v in layout.description.outputs)
             step = max(step, VALUES_PER_INTERPOLATION // points // len(self.suffixes))
+        if is_direct and layout.description.deforms:
+            warn_of_gaps_in_mean_mesh(query)
         for start in range(0, count, step):
             rows = slice(start, min(start + step, count))
             arrays = {name: values[rows] for name, values in given.items()}
@@ -101,7 +102,7 @@ class Predictor:
     def _from_nodes(self, arrays: Arrays, query: Query) -> Arrays:
         layout, outputs = self.layout, self.layout.description.outputs
         meshes = {coord.name: arrays[coord.name] for coord in layout.description.coords if coord.per_sample}
-        _check_nodes_correspond(layout, meshes)
+        check_nodes_correspond(layout, meshes)
         absent = {output.name: self.scaling.absent(output.name, arrays) for output in outputs}
         answers = {}
         for suffix, scaled in self._scaled(arrays).items():
@@ -109,27 +110,13 @@ class Predictor:
                 values = self.scaling.of[output.name].levels(part).masked_fill_(absent[output.name], np.nan).numpy()
                 values = values.reshape(len(values), *output.shape)
                 if meshes and query.values:
-                    own = (layout.with_mesh({n: mesh[i] for n, mesh in meshes.items()}) for i in range(len(values)))
-                    each = zip(own, values, strict=True)
-                    values = np.concatenate([replace(query, layout=m).carry(output, v[None]) for m, v in each])
+                    values = carried_from_own_meshes(query, output, values, meshes)
                 elif query.values and layout.description.points_differ:
                     values = carried_from_own_points(query, output, values, absent[output.name].numpy())
                 else:
                     values = query.carry(output, values)
                 answers[output.name + suffix] = np.exp(values) if output.log else values
         return answers
-
-
-def _check_nodes_correspond(layout: Layout, meshes: Arrays) -> None:
-    for name, mesh in meshes.items():
-        reference = layout.coordinates.get(name)
-        if reference is not None and not (
-            mesh.shape[1:] == reference.shape and displacement(mesh, reference) < 3 * MOST_DISPLACEMENT
-        ):
-            raise MultiopError(
-                f"The model predicts node by node on one mesh that deforms, but '{name}' is another mesh, or is in "
-                "another order. Keep the training order of the nodes, or train with --model mno."
-            )
 
 
 def _warn_of_overflow(scaled: Tensor) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,10 +63,9 @@ def _along_axis(axis: Axis, queries: Tensor) -> Stencil:
 def _on_mesh(layout: Layout, output: Variable, queries: Tensor) -> tuple[Stencil, int]:
     logs = [coord.log for coord in layout.mesh_of(output) for _ in range(layout.components(coord))]
     queries = torch.stack([q.log() if log else q for q, log in zip(queries.unbind(1), logs, strict=True)], dim=1)
-    mesh = layout.nodes(output)
-    corners, weights, _ = interpolation.simplices_around(mesh, queries.detach().cpu().numpy())
-    # Barycentric weights are affine in the query. Outside the mesh all corners are one, and the slopes 0.
-    slopes = np.linalg.pinv(mesh[corners[:, 1:]] - mesh[corners[:, :1]])
-    change = ((queries - queries.detach())[:, None] @ queries.new_tensor(slopes))[:, 0]
-    smooth = queries.new_tensor(weights) + torch.cat([-change.sum(dim=1, keepdim=True), change], dim=1)
-    return (torch.from_numpy(corners).to(queries.device), smooth), len(mesh)
+    mesh = layout.geometry(output)
+    stencils = mesh.stencils(queries.detach().cpu().numpy())
+    # Barycentric weights are affine in the query.
+    change = ((queries - queries.detach())[:, None] @ queries.new_tensor(mesh.slopes(stencils.corners)))[:, 0]
+    corners = torch.from_numpy(stencils.corners).to(queries.device)
+    return (corners, queries.new_tensor(stencils.weights) + change), len(mesh.nodes)

@@ -2,13 +2,13 @@
 
 import copy
 
-import numpy as np
-
 from multiop.data.description import Role, Variable
+from multiop.data.geometry.rounding import are_same_points
 from multiop.data.layout import Layout
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.model import Network
+from multiop.surrogate.deforming_mesh import other_meshes, renumbered
 from multiop.surrogate.surrogate import Surrogate
 
 
@@ -40,10 +40,21 @@ def network_of(surrogate: object, found: Layout) -> Network:
                 f"The model has '{now.name}' in {before.units}, but this data in {now.units}. Convert it."
             )
         if not any(coord.per_sample for coord in trained.mesh_of(before)):
-            known, points = trained.points(before), found.points(now)
-            if known.shape != points.shape or not np.allclose(known, points, atol=1e-6 * np.abs(known).max(initial=0)):
+            if not are_same_points(trained.points(before), found.points(now)):
                 raise MultiopError(f"'{now.name}' lies at other points than the model knows. Interpolate it to those.")
+        elif not model.mesh_free and not _is_same_deforming_mesh(trained, found):
+            raise MultiopError(
+                f"The model predicts '{now.name}' node by node on one mesh that deforms, but this data has other "
+                "meshes, or their nodes in another order. Keep the training order of the nodes."
+            )
     return copy.deepcopy(model)
+
+
+def _is_same_deforming_mesh(trained: Layout, found: Layout) -> bool:
+    if not found.description.deforms:
+        return False
+    means = {coord.name: found.coordinates[coord.name][None] for coord in found.description.coords if coord.per_sample}
+    return not other_meshes(trained, means) and not renumbered(trained, means).any()
 
 
 def _spelled(variable: Variable) -> str:
