@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from multiop.analysis import least_squares
 from multiop.data.description import Variable
@@ -12,6 +13,7 @@ from multiop.data.observations import Observations
 from multiop.surrogate.evaluation import relative
 from multiop.surrogate.familiarity import Familiarity
 from multiop.surrogate.prediction import LOWER, UPPER, Predictor
+from multiop.surrogate.scaling import VariableScaling
 
 MISFIT, DEVIATION, POOR = "misfit", "_std", "_poorly_determined"
 # Facts about each sample for the warnings, which no variable's name can clash with.
@@ -38,7 +40,7 @@ Results = dict[str, np.ndarray]
 class Unknown:
     """A parameter, or its logarithm, as mean + basis·z, where z is about standard normal in the training data."""
 
-    variable: Variable
+    scaling: VariableScaling
     mean: np.ndarray
     basis: np.ndarray
     bounds: np.ndarray
@@ -48,25 +50,29 @@ class Unknown:
     @classmethod
     def of(cls, variable: Variable, familiarity: Familiarity) -> "Unknown":
         scaling = familiarity.scaling.of[variable.name]
-        centre, scale = (np.broadcast_to(part.numpy(), variable.size) for part in (scaling.centre, scaling.scale))
+        centre, scale = (part.expand(variable.shape).numpy().ravel() for part in (scaling.centre, scaling.scale))
         low, high = (scaling.encode(end).numpy() for end in (scaling.lowest, scaling.highest))
         if not familiarity.is_function(variable):
             bounds = np.array([low - BEYOND_RANGE * (high - low), high + BEYOND_RANGE * (high - low)])
-            return cls(variable, centre, np.diag(scale)[:, high > low], bounds[:, high > low], 0 * low)
+            return cls(scaling, centre, np.diag(scale)[:, high > low], bounds[:, high > low], 0 * low)
         parts = familiarity.components(variable)
         size = int((parts.deviations > WEAKEST_COMPONENT * parts.deviations[:1]).sum())
         basis = (parts.modes * parts.deviations).numpy() * scale[:, None]
         remainder = familiarity.remainder(variable).numpy() * scale**2 + np.square(basis[:, size:]).sum(axis=1)
         bounds = np.outer([-1, 1], [FARTHEST] * size)
-        return cls(variable, centre + scale * parts.mean.numpy(), basis[:, :size], bounds, remainder + 0 * low)
+        return cls(scaling, centre + scale * parts.mean.numpy(), basis[:, :size], bounds, remainder + 0 * low)
+
+    @property
+    def variable(self) -> Variable:
+        return self.scaling.variable
 
     @property
     def size(self) -> int:
         return self.basis.shape[1]
 
     def values(self, z: np.ndarray) -> np.ndarray:
-        levels = (self.mean + z @ self.basis.T).reshape(len(z), *self.variable.shape)
-        return np.exp(levels) if self.variable.log else levels
+        levels = torch.from_numpy(self.mean + z @ self.basis.T)
+        return self.scaling.from_levels(levels).numpy().reshape(len(z), *self.variable.shape)
 
     def results(self, z: np.ndarray, covariances: np.ndarray) -> Results:
         name, values = self.variable.name, self.values(z) + 0 * self.remainder.reshape(self.variable.shape)
@@ -74,7 +80,10 @@ class Unknown:
             np.einsum("ei,sij,ej->se", self.basis, covariances, self.basis, optimize=True).clip(0) + self.remainder
         )
         is_poor = variances >= POORLY_DETERMINED**2 * (np.square(self.basis).sum(axis=1) + self.remainder)
-        deviations = np.sqrt(variances).reshape(values.shape) * (values if self.variable.log else 1)
+        deviations = np.sqrt(variances)
+        if self.scaling.log_scale is not None:
+            deviations = deviations * self.scaling.log_scale.slope(torch.from_numpy(values.reshape(len(z), -1))).numpy()
+        deviations = deviations.reshape(values.shape)
         return {name: values, name + DEVIATION: deviations, name + POOR: is_poor.reshape(values.shape)}
 
 
@@ -119,13 +128,26 @@ class InverseProblem:
         batches = [answers for _, answers in predictor.batches(given, self.measured.query)]
         return {name: np.concatenate([batch[name] for batch in batches]).reshape(len(rows), -1) for name in batches[0]}
 
-    @np.errstate(divide="ignore", invalid="ignore")
     def _levels(self, values: Mapping[str, np.ndarray], suffix: str = "") -> np.ndarray:
         """The observed outputs side by side."""
-        parts = [
-            (values[name + suffix], self.predictor.scaling.of[name].variable.log) for name in self.measured.outputs
-        ]
-        return np.hstack([np.log(part) if is_log else part for part, is_log in parts], dtype=np.float64)
+        scalings = self.predictor.scaling.of
+        return np.hstack(
+            [
+                scalings[name].to_levels(torch.tensor(values[name + suffix], dtype=torch.float64)).numpy()
+                for name in self.measured.outputs
+            ]
+        )
+
+    def _channels(self) -> tuple[np.ndarray, list[str]]:
+        """The channel of each observed column, each of which has a unit and a noise of its own, and their outputs."""
+        numbers, outputs = [], list[str]()
+        for name, values in self.measured.outputs.items():
+            scaling, query = self.predictor.scaling.of[name], self.measured.query
+            own = torch.arange(scaling.centre.numel()).reshape(scaling.centre.shape)
+            points = torch.from_numpy(query.points(scaling.variable)) if query.values and own.numel() > 1 else None
+            numbers.append(len(outputs) + scaling.per_entry(own, values.shape[1], points).expand(values.shape[1]))
+            outputs += [name] * own.numel()
+        return torch.cat(numbers).numpy(), outputs
 
     def _solved_for(self, labels: dict[str, str]) -> tuple[least_squares.Solution, Results, np.ndarray]:
         """Also the facts about each sample, and how many of its observations could be used."""
@@ -134,15 +156,15 @@ class InverseProblem:
         typical = self._answers(
             self.banded or self.predictor, everyone, np.zeros((len(everyone), bounds.shape[1])), labels
         )
-        true, sizes = self._levels(observed), [values.shape[1] for values in observed.values()]
+        true, (channels, outputs) = self._levels(observed), self._channels()
         known = np.isfinite(true + self._levels(typical))
 
         def totals(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            """For each output."""
-            return np.add.reduceat(np.where(known[rows], values, 0), np.cumsum([0, *sizes[:-1]]), axis=1)
+            """For each channel."""
+            return np.where(known[rows], values, 0) @ (channels[:, None] == np.arange(len(outputs))).astype(float)
 
         def own_variances(answers: Results) -> np.ndarray:
-            """The mean square of the surrogate's own error in each output."""
+            """The mean square of the surrogate's own error in each channel."""
             widths = self.validation_error * true
             if self.banded:
                 widths = (self._levels(answers, UPPER) - self._levels(answers, LOWER)) / 2
@@ -151,7 +173,7 @@ class InverseProblem:
         counts = totals(np.ones_like(true), everyone)
         own = own_variances(typical)
         spare = counts * (1 - bounds.shape[1] / counts.sum(axis=1, keepdims=True).clip(min=1))
-        stated = np.array([self.noise.get(name, np.nan) ** 2 for name in observed])
+        stated = np.array([self.noise.get(name, np.nan) ** 2 for name in outputs])
 
         def residuals(rows: np.ndarray, z: np.ndarray) -> np.ndarray:
             return np.where(known[rows], self._levels(self._answers(self.predictor, rows, z, labels)) - true[rows], 0)
@@ -164,11 +186,11 @@ class InverseProblem:
         def variances(rows: np.ndarray, differences: np.ndarray) -> np.ndarray:
             estimated, is_used = noises(rows, differences)
             smooth = own[rows] * np.maximum(1, counts[rows] / INDEPENDENT_ERRORS)
-            return np.repeat(np.where(is_used, estimated, stated) + smooth, sizes, axis=1)
+            return (np.where(is_used, estimated, stated) + smooth)[:, channels]
 
         def blur_at(z: np.ndarray) -> np.ndarray:
             there = own_variances(self._answers(self.banded or self.predictor, everyone, z.clip(-2, 2), labels))
-            return np.repeat(CLEAR_EFFECT**2 * np.fmax(own, there) * counts.clip(min=1), sizes, axis=1)
+            return (CLEAR_EFFECT**2 * np.fmax(own, there) * counts.clip(min=1))[:, channels]
 
         solution = least_squares.solve(residuals, variances, blur_at, len(everyone), bounds)
         best = self._answers(self.predictor, everyone, solution.points, labels)

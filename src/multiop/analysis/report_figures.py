@@ -71,10 +71,11 @@ def against_parameters(scored: Scored, errors: np.ndarray, is_unfamiliar: np.nda
         if variable.size > MOST_ENTRIES or (variable.size > 1 and not of.by_entry):
             series.append((f"mean of {variable.name}{units}", np.nanmean(values, axis=1), None))
             continue
+        is_log = of.is_logarithmic() & (of.lowest > 0)
         for entry, column in enumerate(values.T):
             title = variable.name + f"[{entry}]" * (variable.size > 1) + units
             series.append(
-                (title, column, None if variable.categories else (of.lowest[entry], of.highest[entry], variable.log))
+                (title, column, None if variable.categories else (of.lowest[entry], of.highest[entry], is_log[entry]))
             )
     figure, everything = _grid(min(len(series), MOST_PANELS))
     errors, dots = _positive(errors), slice(None, None, math.ceil(count / MOST_DOTS))

@@ -15,8 +15,10 @@ from multiop import __version__
 from multiop.analysis import report_figures
 from multiop.analysis.plots import STYLE, parameters_of
 from multiop.atomic import check_writable, replacing
+from multiop.data.quality.screening import listed
 from multiop.errors import MultiopError
 from multiop.surrogate import evaluation
+from multiop.surrogate.error_figures import both_errors, variation_leads
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.terminal import numbers, percent, printable, tried
@@ -33,11 +35,9 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     scored, facts, doubts = surrogate._scored(data), surrogate.describe(), Doubts(surrogate._parts.familiarity)
     is_unfamiliar, sums = doubts.add(scored.matched.given, scored.rows), scored.sums(progress)
     result = evaluation.summary(scored, sums) | {"unfamiliar": doubts.reported()}
-    errors, training = evaluation.sample_errors(sums), facts["training"]
-    baselines = {facts["model"]: training["validation_error"]}
-    baselines |= {
-        "training mean" if k == "mean" else k: e for k, e in training["baselines"].items() if k not in baselines
-    }
+    training, leads = facts["training"], variation_leads(result["relative_l2"], result["variation_error"])
+    errors = sums.variation.by_sample if leads else evaluation.sample_errors(sums)
+    baselines = _validation_errors(facts["model"], training)
 
     with mpl.rc_context(STYLE):
         measured = {name: error for name, error in baselines.items() if error is not None}
@@ -68,6 +68,9 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         facts=facts,
         training=training,
         result=result,
+        variation_leads=leads,
+        headline=both_errors(result["relative_l2"], result["variation_error"]),
+        failed=listed(result["failed"]).split("\n  ")[1:],
         unfamiliar=int(is_unfamiliar.sum()),
         figures=figures,
         cases=cases,
@@ -78,6 +81,15 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return result
+
+
+def _validation_errors(model: str, training: dict[str, Any]) -> dict[str, float | None]:
+    """Of the model and then its baselines, in the measure that they were chosen by."""
+    is_on_variation = "variation_error" in training
+    errors = {model: training["variation_error" if is_on_variation else "validation_error"]}
+    for name, error in training["variation_baselines" if is_on_variation else "baselines"].items():
+        errors.setdefault("training mean" if name == "mean" else name, error)
+    return errors
 
 
 def _embedded(figure: Figure) -> str:

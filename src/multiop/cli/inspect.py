@@ -13,6 +13,13 @@ from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError
 from multiop.terminal import numbers
 
+RUNS_THAT = {
+    "failed": "failed",
+    "extreme": "are extreme, but may be sound",
+    "copy": "are duplicates",
+    "conflict": "repeat another run's inputs",
+}
+
 
 def inspect(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Data, a description, or a surrogate.")],
@@ -55,10 +62,11 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     from multiop.data import gathering, inspection, proposing
     from multiop.data.contents import from_memory
     from multiop.data.operator_data import layout_of
+    from multiop.data.quality.inspection import check_runs
     from multiop.data.recipe import Recipe
     from multiop.data.roles import Roles
 
-    job = gathering.job_for(files, Recipe(), "train")
+    job, data = gathering.job_for(files, Recipe(), "train"), None
     if files[0].suffix.lower() == ".toml":
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
@@ -67,6 +75,9 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         contents = replace(opened[0], arrays={n: a for file in opened for n, a in file.arrays.items()})
     variables, proposal = inspection.variables_of(contents), proposing.propose(contents)
     flags = "" if contents.roles else f" {proposal.flags()}"
+    # A proposal that needs a description cannot be read by its roles alone.
+    roles = Roles() if proposal.keys else proposal.roles
+    runs, doubts = check_runs(files, data, roles, is_guess=contents.roles is None)
     if draft is not None:
         with replacing(draft) as scratch:
             relative = [Path(os.path.relpath(path, draft.parent)).as_posix() for path in job.paths]
@@ -80,7 +91,8 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
         if proposal.roles.outputs and not proposal.keys
         else None,
-        "doubts": proposal.doubts,
+        "doubts": proposal.doubts + doubts,
+        "named_runs": runs,
         "draft": draft and str(draft),
     }
 
@@ -123,6 +135,7 @@ def _show_data(facts: dict[str, Any]) -> None:
         words += [word for dim in roles["periodic"] for word in ("--periodic", dim)]
         known = f"The layout is that of {facts['layout']}" if facts["layout"] else "It describes itself"
         show(f"{known}, and is read as: {shlex.join(words)}")
+    _show_runs(facts["named_runs"])
     if facts["command"]:
         show("To train on it:", f"  {facts['command']}")
     show(*facts["doubts"])
@@ -130,8 +143,17 @@ def _show_data(facts: dict[str, Any]) -> None:
         show(f"Wrote {facts['draft']}. Edit it, then give it to `train` in place of the data.")
 
 
+def _show_runs(runs: list[dict[str, Any]]) -> None:
+    from multiop.data.quality.screening import listed
+
+    for kind, what in RUNS_THAT.items():
+        if own := [run for run in runs if run["kind"] == kind]:
+            show(f"{len(own):,} run(s) {what}:{listed(own)}")
+
+
 def _show_surrogate(facts: dict[str, Any]) -> None:
     show_training(facts)
+    _show_runs(facts["training"]["named_runs"])
     show("Variables, with their ranges in the data given:")
     show_table(
         ["role", "name", "shape", "range"],

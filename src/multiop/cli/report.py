@@ -4,7 +4,7 @@ from typing import Annotated
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, ModelFile
-from multiop.terminal import percent
+from multiop.surrogate.error_figures import both_errors
 
 
 def report(
@@ -19,4 +19,4 @@ def report(
     if as_json:
         common.show_json({"path": str(save), **result})
     else:
-        common.show(f"Wrote {save}. The mean error is {percent(result['relative_l2'])}.")
+        common.show(f"Wrote {save}. The mean error is {both_errors(result['relative_l2'], result['variation_error'])}.")

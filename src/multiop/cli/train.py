@@ -21,6 +21,8 @@ MODEL_HELP = (
 )
 PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
+VECTOR_HELP = "One vector or tensor, whose components share a scale: U, or Ux,Uy,Uz."
+KEEP_HELP = "Train on runs that seem to have diverged, or that hold a number such as -9999."
 MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
 
 
@@ -35,6 +37,7 @@ def train(
     along: Annotated[Words, repeatable("--along", "DIM=DIM", "Two dimensions that sample one axis.")] = None,
     log: Annotated[Words, repeatable("--log", "NAME", "A variable to put on a log scale.")] = None,
     labels: Annotated[Words, repeatable("--label", "NAME", "A parameter whose numbers are only labels.")] = None,
+    vectors: Annotated[Words, repeatable("--vector", "NAME[,NAME…]", VECTOR_HELP)] = None,
     group: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its equal values stay together in validation.")
     ] = None,
@@ -42,6 +45,7 @@ def train(
         str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
     ] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
+    keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
     prefer: Annotated[str, typer.Option(metavar="accuracy|speed", help=PREFER_HELP)] = "accuracy",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help=PRESET_HELP)] = None,
@@ -81,6 +85,7 @@ def train(
         "group": group,
         "log": log,
         "labels": labels,
+        "vectors": vectors,
         "sample_id": sample_id,
     }
     roles = {key: value for key, value in roles.items() if value}
@@ -104,6 +109,7 @@ def train(
             steps=steps,
             seed=seed,
             holdout=holdout,
+            keep_failed=keep_failed,
             options=dict(assignment(text, "--option", "width=96") for text in options or ()),
             learning_rate=learning_rate,
             batch_size=batch_size,

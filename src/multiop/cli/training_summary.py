@@ -1,26 +1,70 @@
 """What `train`, `demo` and `inspect` print of how a surrogate was made."""
 
+from collections import Counter
 from typing import Any
 
 from multiop import terminal
 from multiop.cli import common
 from multiop.cli.common import show, show_table
+from multiop.surrogate.error_figures import variation_leads
 from multiop.terminal import percent
+
+# With this error on its variation, an output is predicted little better than by its mean.
+NOT_LEARNED = 0.5
+LEFT_OUT_AS = {"failed": "failed run(s)", "copy": "duplicate(s)"}
 
 
 def show_training(facts: dict[str, Any]) -> None:
-    name, training = facts["model"], facts["training"]
-    spent = [f"{training['steps']:,} steps"] * bool(training["steps"])
-    spent += [f"{training['seconds']:.1f} s"] if training["seconds"] is not None else []
-    show(", ".join([f"Model: {name}", f"{facts['parameters']:,} parameters", *spent]))
-    show(f"Chosen because {training['choice']}.")
+    training = facts["training"]
+    summary = [f"Model: {facts['model']}", f"{facts['parameters']:,} parameters"]
+    if training["steps"]:
+        summary.append(f"{training['steps']:,} steps")
+    if training["seconds"] is not None:
+        summary.append(f"{training['seconds']:.1f} s")
+    show(", ".join(summary), f"Chosen because {training['choice']}.")
     if len(training["contenders"]) > 1:
         show(f"Tried: {terminal.tried(training['contenders'])}")
-    show(f"Validation error (relative L2, {training['validation_samples']:,} of {training['samples']:,} samples):")
-    baselines = {"training mean" if key == "mean" else key: error for key, error in training["baselines"].items()}
-    errors = {name: training["validation_error"]} | {key: error for key, error in baselines.items() if key != name}
-    show_table(["model", "error"], [(key, percent(error)) for key, error in errors.items()])
+    _show_preparation(facts)
+    _show_errors(facts["model"], training)
     if training["refitted"]:
-        show("After that was measured, the model learned from the validation samples too.")
+        show("After that was measured, the model learned from the validation samples too, and was checked again.")
     if facts["embeds_training_data"]:
         show(common.EMBEDS_TRAINING_DATA)
+
+
+def _show_preparation(facts: dict[str, Any]) -> None:
+    left_out = Counter(run["kind"] for run in facts["training"]["named_runs"] if run["left_out"])
+    if left_out:
+        show(f"Left out: {' and '.join(f'{count:,} {LEFT_OUT_AS[kind]}' for kind, count in left_out.items())}.")
+    logarithmic = [
+        f"'{variable['name']}'" if variable["shape"] in ([], [1]) else f"entry {entry} of '{variable['name']}'"
+        for variable in facts["variables"]
+        for entry in variable.get("log_entries", ())
+    ]
+    if logarithmic:
+        show(f"On a log scale, which validated better: {', '.join(logarithmic)}.")
+
+
+def _show_errors(model: str, training: dict[str, Any]) -> None:
+    variation = training.get("variation_error")
+    columns = {"relative L2": training["baselines"] | {model: training["validation_error"]}}
+    if variation is not None:
+        columns["of the variation"] = training["variation_baselines"] | {model: variation}
+    headings = list(columns)[::-1] if variation_leads(training["validation_error"], variation) else list(columns)
+    show(f"Validation error ({training['validation_samples']:,} of {training['samples']:,} samples):")
+    show_table(
+        ["model", *headings],
+        [
+            ["training mean" if name == "mean" else name, *(percent(columns[key].get(name)) for key in headings)]
+            for name in dict.fromkeys([model, *training["baselines"]])
+        ],
+    )
+    by_output = training.get("variation_by_output", {})
+    if any(error != variation for error in by_output.values()):
+        each = ", ".join(f"'{name}' {percent(error)}" for name, error in by_output.items())
+        show(f"Each output's error on its variation, in its worst channel: {each}.")
+    for name, error in by_output.items():
+        if error is None or error > NOT_LEARNED:
+            show(
+                f"'{name}' is not learned: the model does little better than the training mean on it, or on a channel."
+            )

@@ -38,7 +38,13 @@ class StreamedData(OperatorData):
         return len(self) * self._bytes_per_sample <= 1e9 * gigabytes
 
     def loaded(self) -> OperatorData:
-        return described(*assemble(*self._gathering.whole()), self._recipe)
+        data = described(*assemble(*self._gathering.whole()), self._recipe)
+        data._origins = self._origins
+        return data
+
+    @cached_property
+    def _origins(self) -> Sequence[tuple[str, int | None]]:  # type: ignore[override]
+        return self._gathering.origins()
 
     @cached_property
     def dataset(self) -> xr.Dataset:  # type: ignore[override]

@@ -86,6 +86,10 @@ class AssembledModel(CoordinateNetwork):
         return reason and f"{reason}. Pass --option share={' or share='.join(possible_sharing(layout))}"
 
     @classmethod
+    def can_be_compiled(cls, options: Mapping[str, Any]) -> bool:
+        return not cls.Options(**options).model_dump().get("harmonics")
+
+    @classmethod
     def level_count(cls, layout: Layout) -> int:
         return 1
 

@@ -1,7 +1,10 @@
 """Choosing a ridge penalty from one eigendecomposition, with no refitting."""
 
+import functools
+
 import torch
 from jaxtyping import Float
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from multiop.models.bases import principal_components
@@ -9,36 +12,40 @@ from multiop.models.samples import Samples
 
 PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 """Relative to the mean of the kernel matrix's diagonal."""
-SCORED_COMPONENTS = 48
+SCORED_COMPONENTS, FEWEST_SCORED_COMPONENTS = 48, 24
+MOST_PENALTIES = 12
 FOLDS = 5
 # Multiplications. Past this, gaps keep the estimates that they came with.
 MOST_WORK_FOR_GAPS = 2e10
+
+Penalty = PositiveFloat | tuple[PositiveFloat, ...]
+"""One for all outputs, or one for each of `Samples.quantities`, so that a noisy one does not blur the others."""
 
 
 class CrossValidation:
     """The mean relative error of leaving each sample out, or each fold of whole groups."""
 
     def __init__(self, samples: Samples) -> None:
-        y = samples.filled().double()
-        self.targets, self.norms = y - y.mean(dim=0), samples.norms.double()
-        if y.shape[1] > SCORED_COMPONENTS:
-            # The leading components exactly, and a random sketch that keeps the size of the rest.
-            leading = principal_components(y, SCORED_COMPONENTS // 2).modes
-            rest = self.targets - self.targets @ leading @ leading.T
-            sketch = torch.randn(y.shape[1], SCORED_COMPONENTS // 2, dtype=y.dtype).to(y.device)
-            self.targets = torch.cat([self.targets @ leading, rest @ sketch / sketch.shape[1] ** 0.5], dim=1)
+        y, quantities = samples.filled().double(), samples.quantities
+        parts = [y]
+        if quantities is not None and quantities.max() < MOST_PENALTIES:
+            parts = [y[:, quantities == number] for number in quantities.unique()]
+        parts = [_compressed(part, max(FEWEST_SCORED_COMPONENTS, SCORED_COMPONENTS // len(parts))) for part in parts]
+        self.targets, self.widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
+        self.norms = samples.norms.double()
         self.folds = None
         if samples.groups is not None and len(samples.groups.unique()) > 1:
             fold = samples.groups.unique(return_inverse=True)[1] % FOLDS
             self.folds = [(fold == number).nonzero()[:, 0] for number in fold.unique()]
 
-    def best_penalty(self, gram: Float[Tensor, "sample sample"]) -> tuple[float, float]:
+    def best_penalty(self, gram: Float[Tensor, "sample sample"]) -> tuple[float, Penalty]:
         """The least error of a kernel matrix, and the relative penalty that gives it."""
         variances, vectors = torch.linalg.eigh(gram)
         variances, unit = variances.clamp_min(0), float(gram.diagonal().mean()) or 1.0
         rotated, squares, ones = vectors.T @ self.targets, vectors.square(), vectors.sum(dim=0)
 
-        def error(penalty: float) -> float:
+        @functools.cache
+        def errors(penalty: float) -> list[float]:
             # With an unpenalised intercept, H = G − G11ᵀG / 1ᵀG1 for G = (K + λ)⁻¹, and the residuals of a
             # block B that is left out are H_BB⁻¹ (Hy)_B.
             inverse = 1 / (variances + penalty * unit)
@@ -49,10 +56,44 @@ class CrossValidation:
             for fold in self.folds or ():
                 block = (vectors[fold] * inverse) @ vectors[fold].T - pull[fold, None] * pull[fold] / total
                 residuals[fold] = torch.linalg.solve_ex(block, residuals[fold]).result
-            return float((residuals.norm(dim=1) / self.norms).mean().nan_to_num(torch.inf))
+            sizes = torch.stack([part.norm(dim=1) for part in residuals.split(self.widths, dim=1)])
+            return (sizes / self.norms).mean(dim=1).nan_to_num(torch.inf).tolist()
 
-        coarse = min(PENALTIES[::-1], key=error)
-        return min((error(penalty), penalty) for penalty in (coarse / 3, coarse, coarse * 3))
+        def best_for(part: int) -> tuple[float, float]:
+            coarse = min(PENALTIES[::-1], key=lambda penalty: errors(penalty)[part])
+            return min((errors(penalty)[part], penalty) for penalty in (coarse / 3, coarse, coarse * 3))
+
+        least, penalties = zip(*map(best_for, range(len(self.widths))), strict=True)
+        return sum(least), penalties if len(set(penalties)) > 1 else penalties[0]
+
+
+def _compressed(y: Tensor, components: int) -> Tensor:
+    """Centred, as the leading components and a random sketch that keeps the size of the rest."""
+    centred = y - y.mean(dim=0)
+    if y.shape[1] <= components:
+        return centred
+    leading = principal_components(y, components // 2).modes
+    rest = centred - centred @ leading @ leading.T
+    sketch = torch.randn(y.shape[1], components // 2, dtype=y.dtype).to(y.device)
+    return torch.cat([centred @ leading, rest @ sketch / sketch.shape[1] ** 0.5], dim=1)
+
+
+def penalty_of_columns(penalty: Penalty, samples: Samples) -> Float[Tensor, " point"]:
+    penalties = torch.tensor(penalty, dtype=torch.float64, device=samples.y.device)
+    return penalties[samples.quantities] if isinstance(penalty, tuple) else penalties.expand(samples.y.shape[1])
+
+
+def solve_for(gram: Tensor, samples: Samples, penalty: Penalty) -> tuple[Tensor, Tensor]:
+    """`solve_dual` for the outputs of the samples, with each column's penalty. `gram` may be overwritten."""
+    y, known = samples.filled().double(), samples.gaps_mask
+    if not isinstance(penalty, tuple):
+        return solve_dual(gram, y, penalty, known)
+    weights, intercept = torch.empty_like(y), torch.empty_like(y[0])
+    for own in set(penalty):
+        columns = penalty_of_columns(penalty, samples) == own
+        own_known = None if known is None else known[:, columns]
+        weights[:, columns], intercept[columns] = solve_dual(gram.clone(), y[:, columns], own, own_known)
+    return weights, intercept
 
 
 def solve_dual(gram: Tensor, y: Tensor, penalty: float, known: Tensor | None = None) -> tuple[Tensor, Tensor]:

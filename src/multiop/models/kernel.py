@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multiop.data.description import Record
 from multiop.data.layout import Layout, total_width
-from multiop.models.cross_validation import CrossValidation, solve_dual
+from multiop.models.cross_validation import CrossValidation, Penalty, solve_for
 from multiop.models.model import ClosedForm, Count
 from multiop.models.relevance import relevances
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
@@ -43,7 +43,7 @@ class KernelSettings(Record):
     on_params: Factor
     param_weights: tuple[PositiveFloat, ...]
     """Empty where all parameters count alike."""
-    penalty: PositiveFloat
+    penalty: Penalty
     samples: Count
 
 
@@ -102,6 +102,11 @@ class Kernel(ClosedForm):
             settings = weighed if weighed_error < 0.97 * error else settings
         return cls._solved(layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, settings)
 
+    @classmethod
+    def rough_error(cls, layout: Layout, samples: Samples) -> float:
+        some = samples[: SEARCH_SAMPLES // 4]
+        return _search(some, CrossValidation(some), (), lambda: False)[0]
+
     def refit(self, samples: Samples) -> Self:
         return self._solved(self.layout, samples, self.settings)
 
@@ -111,9 +116,7 @@ class Kernel(ClosedForm):
         model = cls(layout, settings.model_copy(update={"samples": len(samples)})).to(samples.y.device)
         model.centre, model.gain, model.anchors = _normalised(samples, settings.param_weights)
         gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
-        model.weights, model.intercept = solve_dual(
-            gram, samples.filled().double(), settings.penalty, samples.gaps_mask
-        )
+        model.weights, model.intercept = solve_for(gram, samples, settings.penalty)
         return model
 
     def values_per_sample(self) -> int:
@@ -147,7 +150,7 @@ def _search(
     """Descend over each factor's kind and length in turn."""
     sides = _normalised(samples, param_weights)[2].tensor_split([samples.u.shape[1]], dim=1)
     pairs, varies = [_pairs(side, side) for side in sides], [bool(side.any()) for side in sides]
-    scores: dict[tuple[Factor, ...], tuple[float, float]] = {}
+    scores: dict[tuple[Factor, ...], tuple[float, Penalty]] = {}
 
     def error(factors: tuple[Factor, ...]) -> float:
         if factors not in scores:

@@ -95,6 +95,16 @@ class Model(nn.Module):
         """Why this model cannot take such data, if it cannot."""
         return None if cls.mesh_free or layout.has_common_nodes else OWN_POINTS
 
+    @classmethod
+    def grid_dims(cls, layout: Layout) -> tuple[str, ...]:
+        """Dimensions along which it needs one centre and scale, even if they are short enough to be channels."""
+        return ()
+
+    @classmethod
+    def can_be_compiled(cls, options: Mapping[str, Any]) -> bool:
+        """Whether `theory` can rewire it with these options, which needs a scaling that affine layers undo."""
+        return False
+
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         raise NotImplementedError
 
@@ -124,6 +134,11 @@ class ClosedForm(Model):
 
     def parameter_count(self) -> int:
         return sum(buffer.numel() for buffer in self.buffers())
+
+    @classmethod
+    def rough_error(cls, layout: Layout, samples: Samples) -> float | None:
+        """A quick cross-validated error, from a model that is flexible enough to compare two scalings by."""
+        return None
 
     def refit(self, samples: Samples) -> Self:
         """Solve again on other samples, keeping what cross-validation chose."""

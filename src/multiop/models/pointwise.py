@@ -98,7 +98,8 @@ def _rows(samples: Samples, centre: Tensor, spread: Tensor, most: int = MOST_ROW
     alpha = torch.cat([samples.alpha[owners], (at[owners, slots] - centre) / spread], dim=1)
     norms = (samples.norms / known.any(dim=2).sum(dim=1).sqrt())[owners]
     groups = owners if samples.groups is None else samples.groups[owners]
-    return Samples(samples.u[owners], alpha, y[owners, slots], norms, groups=groups)
+    quantities = torch.arange(y.shape[2], device=y.device) if y.shape[2] > 1 else None
+    return Samples(samples.u[owners], alpha, y[owners, slots], norms, groups=groups, quantities=quantities)
 
 
 class PointwiseClosedForm(Pointwise, ClosedForm):
@@ -106,6 +107,10 @@ class PointwiseClosedForm(Pointwise, ClosedForm):
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         scale = _standardisation(samples)
         return cls._around(layout, cls.Inner.solve(_row_layout(layout), _rows(samples, *scale), must_hurry), *scale)
+
+    @classmethod
+    def rough_error(cls, layout: Layout, samples: Samples) -> float | None:
+        return cls.Inner.rough_error(_row_layout(layout), _rows(samples, *_standardisation(samples)))
 
     def refit(self, samples: Samples) -> Self:
         scale = self.centre, self.spread

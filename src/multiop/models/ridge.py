@@ -2,12 +2,11 @@ from collections.abc import Callable
 from typing import Self
 
 import torch
-from pydantic import PositiveFloat
 from torch import Tensor
 
 from multiop.data.description import Record
 from multiop.data.layout import Layout, total_width
-from multiop.models.cross_validation import CrossValidation, solve_dual
+from multiop.models.cross_validation import CrossValidation, Penalty, penalty_of_columns, solve_for
 from multiop.models.model import ClosedForm, Count
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
@@ -17,7 +16,7 @@ LEAST_SAMPLES = 4096
 
 
 class RidgeSettings(Record):
-    penalty: PositiveFloat
+    penalty: Penalty
     rank: Count
 
 
@@ -54,20 +53,21 @@ class Ridge(ClosedForm):
         return self._solved(self.layout, samples, self.settings.penalty)
 
     @classmethod
-    def _solved(cls, layout: Layout, samples: Samples, penalty: float) -> Self:
+    def _solved(cls, layout: Layout, samples: Samples, penalty: Penalty) -> Self:
         features = samples.u.shape[1] + samples.alpha.shape[1]
         samples = samples[: LARGEST_SYSTEM if features > LARGEST_SYSTEM else max(LEAST_SAMPLES, 8 * features)]
         x, y = _features(samples), samples.filled().double()
         centre = x.mean(dim=0)
         x = x - centre
         if features > len(x) or (samples.has_gaps and len(x) <= LEAST_SAMPLES):
-            left, (right, intercept) = x.T, solve_dual(x @ x.T, y, penalty, samples.gaps_mask)
+            left, (right, intercept) = x.T, solve_for(x @ x.T, samples, penalty)
             if features <= len(x):
                 left, right = torch.eye(features, dtype=x.dtype), left @ right
         else:
             variances, left = torch.linalg.eigh(x.T @ x)
             intercept, unit = y.mean(dim=0), float(variances.sum()) / len(x) or 1.0
-            right = (x @ left).T @ (y - intercept) / (variances.clamp_min(0) + penalty * unit)[:, None]
+            damped = variances.clamp_min(0)[:, None] + unit * penalty_of_columns(penalty, samples)
+            right = (x @ left).T @ (y - intercept) / damped
         model = cls(layout, RidgeSettings(penalty=penalty, rank=len(right)))
         model.load_state_dict({"centre": centre, "left": left, "right": right, "intercept": intercept})
         return model

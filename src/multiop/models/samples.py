@@ -33,8 +33,10 @@ class Samples:
 
     is_filled: bool = False
     """Whether `y` holds estimates, not zeros, where it is masked."""
-    scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """The centre and scale that each input and output was divided by."""
+    scales: Mapping[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """The centre and scale of each variable, which broadcast to its shape."""
+    quantities: Int[Tensor, " point"] | None = None
+    """Where the outputs hold several channels or vectors, the number of the one that each column belongs to."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -50,6 +52,7 @@ class Samples:
             None if self.groups is None else self.groups[rows],
             self.is_filled,
             self.scales,
+            self.quantities,
         )
 
     def to(self, device: torch.device) -> "Samples":

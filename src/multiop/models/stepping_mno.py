@@ -12,6 +12,7 @@ from multiop.errors import MultiopError
 from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.state_map import SAME_STATE, state_map
 from multiop.models.time_axis import State, could_precede, earliest_first, is_named_time, time_dim, time_obstacle
 
 Trajectory = Float[Tensor, "sample time point"]
@@ -20,7 +21,6 @@ Trajectory = Float[Tensor, "sample time point"]
 ROLLOUTS_FROM, ROLLOUT = 0.7, 3
 SIZING = Sizing({1: 16, 2: 8, 3: 6}, 64)
 TOKENS_PER_BATCH = 1024
-SAME_STATE = 1e-3
 
 
 class SteppingSettings(GridSettings):
@@ -64,7 +64,7 @@ class SteppingMNO(Network):
     long_run_options = {"depth": 6}
     gains: Tensor
     offsets: Tensor
-    """These two take each input's scaling to its output's."""
+    """These two take each entry of the inputs' states to its output's scaling."""
     known: Tensor
     """False where the state is always masked."""
 
@@ -73,11 +73,22 @@ class SteppingMNO(Network):
         self.time_dim = time_dim(layout)
         self.times = layout.description.sizes[str(self.time_dim)]
         self.step = GridMNO(_step_layout(layout, settings.states), settings)
-        self.register_buffer("gains", torch.ones(len(settings.states)))
-        self.register_buffer("offsets", torch.zeros(len(settings.states)))
-        self.register_buffer(
-            "known", torch.ones(sum(v.size for v in self.step.layout.description.outputs), dtype=torch.bool)
-        )
+        size = sum(state.size for state in self.step.layout.description.outputs)
+        self.register_buffer("gains", torch.ones(size))
+        self.register_buffer("offsets", torch.zeros(size))
+        self.register_buffer("known", torch.ones(size, dtype=torch.bool))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        # Format version 1 has one gain and one offset for each state.
+        sizes = torch.tensor([state.size for state in self.step.layout.description.outputs])
+        for key in (f"{prefix}gains", f"{prefix}offsets"):
+            if key in state_dict and len(state_dict[key]) == len(sizes):
+                state_dict[key] = state_dict[key].repeat_interleave(sizes)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    @classmethod
+    def grid_dims(cls, layout: Layout) -> tuple[str, ...]:
+        return (str(time_dim(layout)),)
 
     @classmethod
     def obstacle(cls, layout: Layout) -> str | None:
@@ -90,7 +101,7 @@ class SteppingMNO(Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        if _obstacle_in_values(layout, samples):
+        if _has_a_scale_for_each_time(layout, samples) or _obstacle_in_values(layout, samples):
             return []
         # It starts slowly, because early errors add up over the steps.
         return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'", handicap=0.6)]
@@ -101,7 +112,7 @@ class SteppingMNO(Network):
             raise MultiopError(f"A stepping model does not fit this data: {obstacle}.")
         distances, states, _, *maps = zip(*_starts(layout, samples[:256]), strict=True)
         frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
-        gains, offsets = samples.y.new_tensor(maps, dtype=torch.float32)
+        gains, offsets = (torch.cat(parts).float() for parts in maps)
         some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
         path = frames.path(some.u.float(), some.filled().float(), gains, offsets, repeats)
         rows, times = torch.arange(max(256, len(some))) % len(some), path.shape[1] - 1
@@ -177,8 +188,7 @@ class _Frames:
         return earliest_first(self.layout, own.movedim(output.dims.index(self.time) + 1, 1).flatten(2), axis=1)
 
     def start(self, u: Inputs, gains: Tensor, offsets: Tensor) -> State:
-        parts = [gains[i] * self.aligned(u, *pair) + offsets[i] for i, pair in enumerate(self.pairs)]
-        return torch.cat(parts, dim=1)
+        return gains * torch.cat([self.aligned(u, *pair) for pair in self.pairs], dim=1) + offsets
 
     def others(self, u: Inputs) -> Inputs:
         return torch.cat([u[:, :0], *(u[:, at] for at in self.rest)], dim=1)
@@ -205,26 +215,48 @@ class _Start(NamedTuple):
     """From the output's first time, relatively."""
     name: str
     could_be_state: bool
-    gain: float
-    offset: float
+    gains: Tensor
+    offsets: Tensor
 
 
 def _starts(layout: Layout, samples: Samples) -> list[_Start]:
     """For each output, the input nearest to its first time."""
-    frames, starts = _Frames(layout, ()), list[_Start]()
-    for output in layout.description.outputs:
-        first, (centre, scale) = frames.over_time(samples.y, output)[:, 0], samples.scales[output.name]
-        known = 1.0 if samples.mask is None else frames.over_time(samples.mask, output)[:, 0]
+    described, frames, starts = layout.description, _Frames(layout, ()), list[_Start]()
+
+    def as_row(variables: tuple[Variable, ...], figures: list[Tensor]) -> Tensor:
+        parts = [own.expand(variable.shape).flatten() for variable, own in zip(variables, figures, strict=True)]
+        return torch.cat(parts)[None].to(samples.y.device)
+
+    own_centres, own_scales, centres, scales = (
+        as_row(variables, [samples.scales[variable.name][part] for variable in variables])
+        for variables in (described.inputs, described.outputs)
+        for part in (0, 1)
+    )
+    shapes = [samples.scales[output.name][0].shape for output in described.outputs]
+    channels = as_row(described.outputs, [torch.arange(shape.numel()).reshape(shape) for shape in shapes])
+    mask = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
+    for output in described.outputs:
+        first, second = frames.over_time(samples.y, output)[:, :2].unbind(1)
+        centre, scale, channel = (frames.over_time(row, output)[0, 0] for row in (centres, scales, channels))
+        known, scale = frames.over_time(mask, output)[:, :2].all(dim=1), scale.where(scale > 0, torch.inf)
         found = []
         for given in _candidates(layout, output):
-            own_centre, own_scale = samples.scales[given.name]
-            gain, offset = own_scale / scale, (own_centre - centre) / scale
-            state = (gain * frames.aligned(samples.u, given, output) + offset) * known
-            distance = float((state - first).norm() / (first.norm() + 1e-30))
-            could_be_state = could_precede(state, first, frames.over_time(samples.y, output)[:, 1])
-            found.append(_Start(distance, given.name, could_be_state, gain, offset))
+            values = frames.aligned(samples.u, given, output)
+            own_centre, own_scale = (frames.aligned(row, given, output)[0] for row in (own_centres, own_scales))
+            in_one_unit = own_scale / scale, (own_centre - centre) / scale
+            gains, offsets = state_map(values, (first, second), known, channel, in_one_unit)
+            state = (gains * values + offsets) * known
+            distance = float((state - first * known).norm() / (first.norm() + 1e-30))
+            could_be_state = could_precede(state, first * known, second * known)
+            found.append(_Start(distance, given.name, could_be_state, gains, offsets))
         starts.append(min(start for start in found if start.name not in (taken.name for taken in starts)))
     return starts
+
+
+def _has_a_scale_for_each_time(layout: Layout, samples: Samples) -> bool:
+    """A short axis with no coordinate is scaled as channels, unless this model was asked for."""
+    dim = str(time_dim(layout))
+    return any(samples.scales[v.name][0].shape[v.dims.index(dim)] > 1 for v in layout.description.outputs)
 
 
 def _obstacle_in_values(layout: Layout, samples: Samples) -> str | None:

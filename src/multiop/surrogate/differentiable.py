@@ -29,6 +29,7 @@ class Differentiable(nn.Module):
         super().__init__()
         self.model, self.scaling = copy.deepcopy(model).eval().requires_grad_(False), copy.deepcopy(scaling)
         self.layout, self.extrapolation = model.layout, Extrapolation(scaling)
+        self.dtype = torch.float64 if scaling.needs_float64 else model.dtype
         self._masked = {name for name, of in scaling.of.items() if of.known is not None or of.lowest.isnan().any()}
 
     def needed(self, has_points: bool = False) -> tuple[Variable, ...]:
@@ -55,9 +56,10 @@ class Differentiable(nn.Module):
 
         answers = {}
         for number, (output, part) in enumerate(zip(described.outputs, scaled.split(sizes, dim=1), strict=True)):
-            # Passes over the outputs are much of a cheap model's cost, so only logarithms go through float64.
+            # Passes over the outputs are much of a cheap model's cost, so they are in float64 only where it matters.
             scaling = self.scaling.of[output.name]
-            answer = scaling.levels(part) if output.log else part * scaling.scale.to(part.dtype)
+            dtype = torch.float64 if output.log else self.dtype
+            answer = scaling.levels(part, points[number] if points else None, dtype)
             if points:
                 answer = answer.masked_fill(points[number].isnan().any(dim=-1), torch.nan)
                 shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output, at))
@@ -67,12 +69,13 @@ class Differentiable(nn.Module):
                     answer = answer.masked_fill(self._absent(output, values, label), torch.nan)
                 answer = answer.reshape(count, *output.shape)
                 answer = answer if at is None else carried(self.layout, output, answer.double(), at, values)
-            answer = answer.nan_to_num().exp().where(~answer.isnan(), torch.nan) if output.log else answer
+            if output.log:
+                answer = scaling.from_levels(answer.nan_to_num()).where(~answer.isnan(), torch.nan)
             for name, categories in ((v.name, v.categories) for v in described.params if v.categories):
                 # An exported graph cannot raise an error.
                 is_known = _one_hot(values[name], len(categories)).any(dim=1)
                 answer = answer.where(is_known.reshape(-1, *[1] * (answer.ndim - 1)), torch.nan)
-            answers[output.name] = answer.to(scaled.dtype)
+            answers[output.name] = answer.to(self.dtype)
         return answers
 
     @property

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 import xarray as xr
 
 from multiop import terminal
@@ -16,12 +17,24 @@ from multiop.equations.residual import residuals
 from multiop.errors import warn
 from multiop.surrogate.labelling import labelled
 from multiop.surrogate.prediction import Arrays, Predictor
-from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.scaling import Scaling, VariableScaling
+from multiop.surrogate.variation import ChannelSums, VariationErrors
 
 LISTED_PARAMETER_VALUES = 8
 LARGEST_USEFUL_RESIDUAL = 0.3
 
-Sums = dict[str, dict[str, np.ndarray]]
+# A sample whose norm is this share of the median one is zero, and no error can be relative to it.
+ZERO_NORM = 1e-6
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What errors are computed from, by output."""
+
+    totals: dict[str, dict[str, np.ndarray]]
+    """For each sample: the squared `error`, `mean_error` and `norm`, the `largest` error, and its `points`."""
+    variation: VariationErrors
+    variation_of_mean: VariationErrors
 
 
 @dataclass(frozen=True)
@@ -32,14 +45,13 @@ class Scored:
     everything: Matched
     rows: np.ndarray
     trained_on: int
-
-    @property
-    def is_holdout(self) -> bool:
-        return len(self.rows) < len(self.everything.data)
+    is_holdout: bool = False
+    failed: tuple[dict[str, Any], ...] = ()
+    """The runs that are left out because they failed."""
 
     @cached_property
     def matched(self) -> Matched:
-        return self.everything.rows(self.rows) if self.is_holdout else self.everything
+        return self.everything.rows(self.rows) if len(self.rows) < len(self.everything.data) else self.everything
 
     def sums(self, progress: bool = False) -> Sums:
         def batches(report: terminal.Report) -> Iterator[tuple[slice, Arrays]]:
@@ -68,29 +80,43 @@ def relative(squared_errors: np.ndarray, squared_norms: np.ndarray) -> np.ndarra
     return np.sqrt(squared_errors) / (norms + epsilon(float(norms.mean())))
 
 
+def has_size(squared_norms: np.ndarray) -> np.ndarray:
+    """Which samples a relative error means something for: all but those that are zero throughout, if any others are."""
+    if not squared_norms.any():
+        return np.ones(len(squared_norms), dtype=bool)
+    return ~(squared_norms <= ZERO_NORM**2 * np.median(squared_norms[squared_norms != 0]))
+
+
+def mean_relative(squared_errors: np.ndarray, squared_norms: np.ndarray) -> float:
+    return float(relative(squared_errors, squared_norms)[has_size(squared_norms)].mean())
+
+
 def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
     means = {}
     for output in scaling.layout.description.outputs:
-        mean = scaling.of[output.name].mean.numpy()
+        of = scaling.of[output.name]
+        mean = of.mean.numpy()
         if not scaling.layout.is_ragged:
             mean = matched.query.carry(output, mean.reshape(1, *output.shape))
-        elif mean.size != matched.data.dataset[output.name][0].size:
-            mean = np.nanmean(mean, keepdims=True)
+        elif mean.size != (size := matched.data.dataset[output.name][0].size):
+            has_channels = of.centre.numel() > 1
+            mean = of.decode(torch.zeros(size)).numpy() if has_channels else np.nanmean(mean, keepdims=True)
         means[output.name] = mean
     return means
 
 
 def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tuple[slice, Arrays]]) -> Sums:
-    """For each output and sample: the squared `error`, `mean_error` and `norm`, the `largest` error and `points`."""
     means = _training_mean(matched, scaling)
     keys = ("error", "mean_error", "norm", "largest", "points")
-    sums = {name: {key: np.zeros(len(matched.data)) for key in keys} for name in means}
+    totals = {name: {key: np.zeros(len(matched.data)) for key in keys} for name in means}
+    of_model: dict[str, list[ChannelSums]] = {name: [] for name in means}
+    of_mean: dict[str, list[ChannelSums]] = {name: [] for name in means}
     unscored = 0
     for rows, answers in predictions:
         for name, predicted in answers.items():
-            predicted = predicted.reshape(len(predicted), -1)
-            true = matched.data.dataset[name].values[rows].reshape(predicted.shape).astype(np.float64)
-            mean = means[name].reshape(1, -1)
+            of, stored = scaling.of[name], matched.data.dataset[name].values[rows]
+            predicted, mean = predicted.reshape(len(predicted), -1), means[name].reshape(1, -1)
+            true = stored.reshape(predicted.shape).astype(np.float64)
             # The mean is NaN only at points that were masked throughout training.
             known = ~np.isnan(true + mean)
             if scaling.layout.description.points_differ:
@@ -98,44 +124,74 @@ def sums_of_squares(matched: Matched, scaling: Scaling, predictions: Iterator[tu
             unscored += int((~np.isnan(true) & ~known).sum())
             errors = np.where(known, predicted - true, 0)
             parts = errors, np.where(known, mean - true, 0), np.where(known, true, 0)
-            values = [np.square(part).sum(axis=1) for part in parts] + [
-                np.abs(errors).max(axis=1),
-                known.sum(axis=1),
-            ]
+            values = [np.square(part).sum(axis=1) for part in parts] + [np.abs(errors).max(axis=1), known.sum(axis=1)]
             for key, value in zip(keys, values, strict=True):
-                sums[name][key][rows] = value
+                totals[name][key][rows] = value
+            for found, sums in ((predicted, of_model), (mean, of_mean)):
+                differences = (_levels(of, found) - _levels(of, true)).reshape(stored.shape)
+                sums[name].append(ChannelSums.of(of, differences, known.reshape(stored.shape)))
     if unscored:
         warn(f"{unscored:,} values are not scored, and not predicted: those points were masked throughout training.")
-    return sums
+    model_sums, mean_sums = (
+        {name: ChannelSums.concatenated(parts) for name, parts in sums.items()} for sums in (of_model, of_mean)
+    )
+    return Sums(totals, *(VariationErrors.of(scaling, sums, mean_sums) for sums in (model_sums, mean_sums)))
 
 
-def sample_errors(sums: Sums, key: str = "error") -> np.ndarray:
+def _levels(scaling: VariableScaling, values: np.ndarray) -> np.ndarray:
+    """On a log scale that has never seen a zero, one counts as a decade below the least value in training."""
+    if scaling.log_scale is None:
+        return values
+    floor = np.nanmin(scaling.lowest.numpy()) / 10
+    return scaling.to_levels(torch.from_numpy(np.where(values <= 0, floor, values).astype(np.float64))).numpy()
+
+
+def _total(sums: Sums, key: str) -> np.ndarray:
     """With all points and outputs of a sample in one vector."""
-    return relative(*(np.sum([of[part] for of in sums.values()], axis=0) for part in (key, "norm")))
+    return np.sum([of[key] for of in sums.totals.values()], axis=0)
+
+
+def sample_errors(sums: Sums) -> np.ndarray:
+    """Each sample's relative L2 error."""
+    return relative(_total(sums, "error"), _total(sums, "norm"))
 
 
 def summary(scored: Scored, sums: Sums) -> dict[str, Any]:
     errors, rows, scaling = sample_errors(sums), scored.rows, scored.predictor.scaling
+    counts, variation = has_size(_total(sums, "norm")), sums.variation
+    if not counts.all():
+        warn(
+            f"{(~counts).sum():,} of {len(rows):,} samples, such as sample {rows[counts.argmin()]}, are zero "
+            "throughout. No error is relative to zero, so they count only in the error on the variation."
+        )
     return {
         "samples": len(errors),
-        "relative_l2": float(errors.mean()),
-        "median": float(np.median(errors)),
-        "worst": float(errors.max()),
-        "worst_sample": int(rows[errors.argmax()]),
-        "training_mean": float(sample_errors(sums, "mean_error").mean()),
+        "relative_l2": float(errors[counts].mean()),
+        "median": float(np.median(errors[counts])),
+        "worst": float(errors[counts].max()),
+        "worst_sample": int(rows[counts][errors[counts].argmax()]),
+        "training_mean": mean_relative(_total(sums, "mean_error"), _total(sums, "norm")),
+        "variation_error": variation.mean,
+        "variation_median": float(np.median(variation.by_sample)),
+        "variation_worst": float(variation.by_sample.max()),
+        "variation_worst_sample": int(rows[variation.by_sample.argmax()]),
+        "variation_training_mean": sums.variation_of_mean.mean,
         "outputs": {
             name: {
-                "relative_l2": float(relative(of["error"], of["norm"]).mean()),
-                "training_mean": float(relative(of["mean_error"], of["norm"]).mean()),
+                "relative_l2": mean_relative(of["error"], of["norm"]),
+                "training_mean": mean_relative(of["mean_error"], of["norm"]),
+                "variation_error": variation.by_output[name],
+                "variation_by_channel": variation.by_channel[name].tolist(),
                 "rmse": float(np.sqrt(of["error"].sum() / max(of["points"].sum(), 1))),
                 "max_error": float(of["largest"].max()),
                 "units": scaling.of[name].variable.units,
             }
-            for name, of in sums.items()
+            for name, of in sums.totals.items()
         },
-        "operators": _by_operator(scored.matched, errors, rows),
+        "operators": _by_operator(scored.matched, np.where(counts, errors, np.nan), rows),
         "trained_on": scored.trained_on,
         "holdout_only": scored.is_holdout,
+        "failed": list(scored.failed),
     }
 
 
@@ -169,7 +225,8 @@ def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list
         else [param.name for param in description.params if param.size <= LISTED_PARAMETER_VALUES]
     )
     _, firsts, counts = np.unique(operators, return_index=True, return_counts=True)
-    means = np.bincount(operators, errors) / counts
+    is_measured = ~np.isnan(errors)
+    means = np.bincount(operators, np.where(is_measured, errors, 0)) / np.bincount(operators, is_measured).clip(min=1)
     arrays = {name: matched.data.dataset[name].values for name in names}
     return [
         {

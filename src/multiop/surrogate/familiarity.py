@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +16,15 @@ from multiop.data.queries import beyond_bounds
 from multiop.errors import warn
 from multiop.models.bases import Components, principal_components
 from multiop.models.samples import Inputs, Params, Samples
-from multiop.surrogate.scaling import LISTED_ENTRIES, VALUES_PER_CHUNK, Scaling
+from multiop.surrogate.scaling import LISTED_ENTRIES, VALUES_PER_CHUNK, Scaling, VariableScaling
 
 MOST_SAMPLES, MOST_VALUES, MOST_COMPONENTS = 8192, 4_000_000, 48
 WEAKEST_COMPONENT = 1e-3
 # The share of new samples from the training distribution that each check may flag.
 FALSE_ALARMS = 0.002
 WIDEST_MARGIN = 0.05
+# A value may have been rounded to float32.
+ROUNDING = 2e-7
 LISTED_SAMPLES, LISTED_DOUBTS = 5, 6
 CAUSES = "far larger or smaller than", "of a shape unlike"
 
@@ -65,8 +68,9 @@ class Familiarity:
                 share = min(WIDEST_MARGIN, max(1.0, math.log(2 * variable.size / FALSE_ALARMS / draws)) / draws)
                 found.tensors[f"{number}.margin"] = share * (levels.amax(dim=0) - levels.amin(dim=0))
                 continue
-            spread = max(levels.amin(dim=1).std(), levels.amax(dim=1).std())
-            found.tensors[f"{number}.margin"] = (0.02 * (levels.max() - levels.min()) + 1.5 * spread).reshape(1)
+            least, greatest = _channels(scaling.of[variable.name], levels).aminmax(dim=2)
+            spread = torch.maximum(least.std(dim=0), greatest.std(dim=0))
+            found.tensors[f"{number}.margin"] = 0.02 * (greatest.amax(dim=0) - least.amin(dim=0)) + 1.5 * spread
             if earlier is None:
                 components = principal_components(values[:half], MOST_COMPONENTS, floor=WEAKEST_COMPONENT)
                 found.tensors.update({f"{number}.{part}": tensor.float() for part, tensor in vars(components).items()})
@@ -101,24 +105,34 @@ class Familiarity:
         """A variable, what is wrong with it, in which samples, and the value of each."""
         for number, variable, values in self._each(u, alpha):
             name, scaling = variable.name, self.scaling.of[variable.name]
-            levels, is_function = scaling.levels(values), self.is_function(variable)
-            ends = torch.stack([scaling.lowest, scaling.highest])
-            if is_function:
-                ends = ends.new_tensor([[np.nanmin(ends[0].numpy())], [np.nanmax(ends[1].numpy())]])
-            low, high = ends.log() if variable.log else ends
-            excess = torch.maximum(low - levels, levels - high) - 1e-6 * torch.maximum(low.abs(), high.abs())
-            excess = excess - self.tensors[f"{number}.margin"]
-            if is_function:
-                excess, entries = excess.max(dim=1, keepdim=True)
-                levels = levels.gather(1, entries)
-            for entry, (lowest, highest) in enumerate(ends.T.tolist()):
-                subject = f"Entry {entry} of '{name}'" if ends.shape[1] > 1 else f"'{name}'"
+            is_function, ends = self.is_function(variable), torch.stack([scaling.lowest, scaling.highest])
+            # (sample, part, entry), where each part has a range of its own: an entry, or a function's channel.
+            grouped = partial(_channels, scaling) if is_function else lambda flat: flat[..., None]
+            levels, edges = grouped(scaling.levels(values)), grouped(scaling.to_levels(ends))
+            low = edges[0].nan_to_num(torch.inf).amin(dim=1, keepdim=True)
+            high = edges[1].nan_to_num(-torch.inf).amax(dim=1, keepdim=True)
+            excess, places = torch.maximum(low - levels, levels - high).max(dim=2, keepdim=True)
+            excess = (excess - ROUNDING * torch.maximum(low.abs(), high.abs()))[..., 0] - self.tensors[
+                f"{number}.margin"
+            ]
+            examples, ranges = grouped(scaling.decode(values)).gather(2, places)[..., 0], grouped(ends).numpy()
+            for part in range(excess.shape[1]):
+                subject = f"'{name}'"
+                if excess.shape[1] > 1:
+                    subject = f"{'Channel' if is_function else 'Entry'} {part} of '{name}'"
+                lowest, highest = np.fmin.reduce(ranges[0, part]), np.fmax.reduce(ranges[1, part])
                 cause = f"{subject} lies outside its training range of {lowest:.4g} to {highest:.4g}"
-                yield name, cause, excess[:, entry] > 0, levels[:, entry].exp() if variable.log else levels[:, entry]
+                yield name, cause, excess[:, part] > 0, examples[:, part]
             if is_function:
-                is_unlike = (self._scores(variable, values) > self.tensors[f"{number}.limits"]) & ~(excess > 0)
+                is_in_range = ~(excess > 0).any(dim=1, keepdim=True)
+                is_unlike = (self._scores(variable, values) > self.tensors[f"{number}.limits"]) & is_in_range
                 for cause, flags in zip(CAUSES, is_unlike.T, strict=True):
                     yield name, f"'{name}' is {cause} any in training", flags, None
+
+
+def _channels(scaling: VariableScaling, flat: Tensor) -> Tensor:
+    """(sample, channel, entry) of a function. A long vector of parameters counts as one channel."""
+    return flat[:, None] if scaling.by_entry else scaling.by_channel(flat)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from multiop.data.description import Description, Record
+from multiop.data.description import Description, Record, omitted_when
 from multiop.data.recipe import Recipe
 
 
@@ -15,12 +15,20 @@ class Contender(Record):
 
 
 class Training(Record):
-    """How a surrogate was made. Errors are mean relative L2 errors on the validation samples."""
+    """How a surrogate was made. `validation_error` and `baselines` are relative L2 errors.
+
+    All other errors are on the outputs' variation, except in format version 1, where they are relative L2 errors too.
+    """
 
     samples: int
     validation_samples: int
     validation_error: float | None
     baselines: dict[str, float | None]
+    variation_error: float | None = omitted_when(None)
+    variation_baselines: dict[str, float | None] = omitted_when({})
+    variation_by_output: dict[str, float | None] = omitted_when({})
+    named_runs: tuple[dict[str, Any], ...] = ()
+    """The runs that failed, stood out or repeated another."""
     choice: str
     contenders: tuple[Contender, ...] = ()
     refitted: bool = False

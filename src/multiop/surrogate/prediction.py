@@ -91,8 +91,9 @@ class Predictor:
         points = own or tuple(torch.from_numpy(query.points(output)) for output in outputs)
         answers = {}
         for suffix, scaled in self._scaled(arrays, points).items():
-            for output, part in zip(outputs, scaled.split([at.shape[-2] for at in points], dim=1), strict=True):
-                values = self.scaling.of[output.name].decode(part).numpy()
+            parts = scaled.split([at.shape[-2] for at in points], dim=1)
+            for output, part, at in zip(outputs, parts, points, strict=True):
+                values = self.scaling.of[output.name].decode(part, at).numpy()
                 if own:
                     values = np.where(np.isnan(layout.points(output, arrays)).any(axis=-1), np.nan, values)
                 shape = layout.shape_with(output, arrays) if own else query.sizes(output).values()
@@ -115,7 +116,9 @@ class Predictor:
                     values = carried_from_own_points(query, output, values, absent[output.name].numpy())
                 else:
                     values = query.carry(output, values)
-                answers[output.name + suffix] = np.exp(values) if output.log else values
+                answers[output.name + suffix] = (
+                    self.scaling.of[output.name].from_levels(torch.from_numpy(values)).numpy()
+                )
         return answers
 
 

@@ -55,8 +55,7 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
 
 def _stretched(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
     """Each later time has the figures of the last one at which that point was not masked."""
-    state, stretched = scaling.state_dict(), Scaling(longer)
-    count = longer.description.sizes[dim]
+    state, count = scaling.state_dict(), longer.description.sizes[dim]
     for number, of in enumerate(scaling.of.values()):
         for key in ("lowest", "highest", "mean", "known") if dim in of.variable.dims else ():
             if (values := getattr(of, key)) is not None:
@@ -65,8 +64,7 @@ def _stretched(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
                 last = functools.reduce(lambda earlier, later: later.where(later == later, earlier), times)
                 grid = torch.stack([*times, *[last] * count][:count], dim=axis)
                 state[f"variables.{number}.{key}"] = grid.flatten(values.ndim - 1)
-    stretched.load_state_dict(state)
-    return stretched
+    return Scaling.restored(longer, state)
 
 
 def later_time(model: Model, times: np.ndarray | None) -> float | None:
@@ -89,10 +87,13 @@ class Guard:
         layout = self.scaling.layout
         for output, at in zip(layout.description.outputs, columns(layout.description.outputs).values(), strict=True):
             of = self.scaling.of[output.name]
-            low, high = of.range().values()
-            reach, values = BLOW_UP * (high - low or abs(high) or 1.0), of.decode(scaled[:, at])
-            is_wild = ~((values > low - reach) & (values < high + reach)) & ~of.lowest.isnan()
+            # In scaled values, so that a channel in small units is watched as closely as the others.
+            ends = of.encode(torch.stack([of.lowest, of.highest])).numpy()
+            least, greatest, values = np.nanmin(ends), np.nanmax(ends), scaled[:, at]
+            reach = BLOW_UP * (greatest - least or 1.0)
+            is_wild = ~((values > least - reach) & (values < greatest + reach)) & ~of.lowest.isnan()
             if is_wild.any():
+                low, high = of.range().values()
                 row = int(is_wild.any(dim=1).int().argmax())
                 step = is_wild[row].reshape(output.shape).nonzero()[:, output.dims.index(self.dim)].min()
                 raise MultiopError(

@@ -16,7 +16,7 @@ from multiop.atomic import replacing
 from multiop.data.formats import check_readable
 from multiop.errors import MultiopError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "multiop"
 # The entries that mark a compiled network and a checkpoint, which are stored as a surrogate is.
 NETWORK, CHECKPOINT = "network", "checkpoint"

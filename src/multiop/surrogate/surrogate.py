@@ -10,7 +10,6 @@ import numpy as np
 import torch
 import xarray as xr
 
-from multiop import terminal
 from multiop.data.contents import Contents, from_memory
 from multiop.data.description import Variable
 from multiop.data.gathering import Gathering, Paths
@@ -27,9 +26,10 @@ from multiop.models.model import Model
 from multiop.surrogate import evaluation, onnx_export, rollouts, storage, surrogate_file
 from multiop.surrogate.answering import Answering
 from multiop.surrogate.differentiable import Differentiable
+from multiop.surrogate.error_figures import both_errors
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.prediction import LOWER, UPPER, Predictor
-from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.scored_samples import scored_samples
 from multiop.surrogate.surrogate_file import Parts
 
 Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
@@ -91,17 +91,21 @@ class Surrogate:
         data: Data,
         *,
         equation: str | os.PathLike[str] | OwnEquation | None = None,
+        keep_failed: bool = False,
         device: str = "cpu",
         progress: bool = False,
     ) -> dict[str, Any]:
         """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
 
-        `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). Given the data
-        that it was fitted on with a `holdout`, it scores the held-out samples alone. With an `equation`, as
-        `generate` takes it, there is also the `residual` of the predictions in it.
+        `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). `variation_error` is
+        relative to how much each output varies between samples instead, so that no unit or zero changes it.
+
+        Given the data that it was fitted on with a `holdout`, it scores the held-out samples alone. Runs that failed
+        are named and left out, unless `keep_failed`. With an `equation`, as `generate` takes it, there is also the
+        `residual` of the predictions in it.
         """
         family = None if equation is None else family_for(equation)
-        scored = self._scored(data, device)
+        scored = self._scored(data, device, keep_failed=keep_failed)
         if scored.trained_on:
             warn(
                 f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
@@ -130,6 +134,7 @@ class Surrogate:
         variables = [
             variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
             | (self._scaling.of[variable.name].range() if variable.role != "coord" else _range_of_points(variable))
+            | self._chosen_log_scale(variable)
             for variable in description.variables
         ]
         return {
@@ -143,18 +148,27 @@ class Surrogate:
             "format_version": storage.FORMAT_VERSION,
         }
 
+    def _chosen_log_scale(self, variable: Variable) -> dict[str, list[int]]:
+        """The entries of a parameter that training put on a log scale by itself."""
+        scaling = self._scaling.of.get(variable.name)
+        if scaling is None or variable.log or scaling.log_scale is None:
+            return {}
+        return {"log_entries": scaling.is_logarithmic().nonzero()[:, 0].tolist()}
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
         surrogate_file.write(Path(path), self._parts)
 
     def __repr__(self) -> str:
-        error = terminal.percent(self._parts.training.validation_error)
+        training = self._parts.training
+        error = both_errors(training.validation_error, training.variation_error)
         title = f"Surrogate: {name_of(self._model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._layout.description)])
 
     def _rewritten(self, model: Model, how: str) -> "Surrogate":
         """With another model of the same variables, whose error is not measured."""
-        changes = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
+        changes: dict[str, Any] = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
+        changes |= {"variation_error": None, "variation_by_output": {}}
         training = self._parts.training.model_copy(update=changes)
         return Surrogate(replace(self._parts, model=model, band=None, training=training))
 
@@ -216,15 +230,17 @@ class Surrogate:
         parts = np.array_split(np.arange(len(files)), range(step, len(files), step))
         return (files.some(rows, own_points)[0] for rows in parts), len(files)
 
-    def _scored(self, data: Data, device: str = "cpu") -> evaluation.Scored:
-        """The samples to score: all, or those that were held out of this very data."""
-        contents = self._contents(data, with_outputs=True)
+    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> evaluation.Scored:
+        if isinstance(data, os.PathLike | Sequence):
+            files = self._gathering(data, with_outputs=True)
+            contents, origins = files.whole()[0], files.origins()
+        else:
+            contents, origins = self._contents(data, with_outputs=True), []
         predictor = self._predictor(device, until=self._later_time(contents))
         matched: Matched = match(predictor.layout, contents, with_outputs=True)
-        marks = fingerprints(matched.data)
-        held_out, seen = np.isin(marks, self._parts.held_out), np.isin(marks, self._parts.seen)
-        rows = np.flatnonzero(held_out | ~seen) if held_out.any() else np.arange(len(marks))
-        return evaluation.Scored(predictor, matched, rows, int(seen[rows].sum()))
+        if len(origins) == len(matched.data):
+            matched.data._origins = origins
+        return scored_samples(self._parts, predictor, matched, keep_failed=keep_failed)
 
 
 def _range_of_points(coord: Variable) -> dict[str, Any]:

@@ -87,8 +87,8 @@ def read(path: Path, module: torch.nn.Module | None) -> Parts:
     try:
         metadata = Metadata.model_validate(content)
         layout = layout_from(metadata.description, part_of(tensors, "coordinates"))
-        model, scaling = _restored(path, metadata, layout, part_of(tensors, "model"), module), Scaling(layout)
-        scaling.load_state_dict(part_of(tensors, "scaling"))
+        model = _restored(path, metadata, layout, part_of(tensors, "model"), module)
+        scaling = Scaling.restored(layout, part_of(tensors, "scaling"))
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
         raise storage.damaged(path, "its tensors and its description disagree") from error

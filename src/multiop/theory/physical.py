@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import nn
 
 from multiop.data.description import Variable
@@ -67,7 +68,8 @@ class Physical:
         for name in boxes.keys() - {found.name for found in columns}:
             raise unknown("input", name, (found.name for found in columns), " to give a box")
         scaling, (mean, spread) = surrogate._scaling.of[variable.name], frame.levels[0].tolist()
-        scale, centre = float(scaling.scale), float(scaling.centre)
+        # Channels with scales of their own occur only in models that cannot be compiled, where this goes unused.
+        scale, centre = float(scaling.scale.mean()), float(scaling.centre.mean())
         is_logarithmic = any(v.log for v in (*given, variable, *surrogate._layout.mesh_of(variable)))
         return cls(module, columns, centre + scale * mean, scale * spread, is_logarithmic)
 
@@ -104,12 +106,19 @@ def _given(surrogate: Surrogate, variable: Variable, boxes: Mapping[str, Any]) -
     if variable.categories:
         return Columns(name, variable.role, _box(name, size, (0, 1), boxes), np.zeros(size), np.ones(size))
     lowest, highest = as_array(scaling.lowest), as_array(scaling.highest)
-    factor = np.where(np.isnan(lowest), 0.0, 1 / as_array(scaling.scale))
+    centre, scale = (as_array(part.expand(variable.shape).flatten()) for part in (scaling.centre, scaling.scale))
+    factor = np.where(np.isnan(lowest), 0.0, 1 / scale)
     if not scaling.by_entry:
-        lowest, highest = np.nanmin(lowest), np.nanmax(highest)
+        ends = as_array(scaling.by_channel(torch.stack([scaling.lowest, scaling.highest])))
+        channels = torch.arange(ends.shape[1]).reshape(scaling.centre.shape).expand(variable.shape).flatten().numpy()
+        lowest, highest = np.fmin.reduce(ends[0], axis=1)[channels], np.fmax.reduce(ends[1], axis=1)[channels]
     trained = [np.nan_to_num(side, nan=float(variable.log)) for side in (lowest, highest)]
-    centre = np.broadcast_to(as_array(scaling.centre), size)
-    return Columns(name, variable.role, _box(name, size, trained, boxes, variable.log), centre, factor)
+    box = _box(name, size, trained, boxes)
+    if scaling.log_scale is not None:
+        if scaling.log_scale.knee is None:
+            check_positive(name, box.lower)
+        box = Box(*(as_array(scaling.to_levels(torch.tensor(side))) for side in (box.lower, box.upper)))
+    return Columns(name, variable.role, box, centre, factor)
 
 
 def _coordinates(surrogate: Surrogate, output: Variable, frame: Frame, boxes: Mapping[str, Any]) -> list[Columns]:

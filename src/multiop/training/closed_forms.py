@@ -1,10 +1,12 @@
 """The models that need no training loop: baselines always, and on small or linear sets the winners."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from multiop.models import MODELS
 from multiop.models.model import ClosedForm
@@ -20,6 +22,11 @@ SOLVED = 1e-5
 # Multiplications. Past this, a baseline is solved on part of the samples until it is known to matter.
 MOST_ROUGH_WORK, FEWEST_ROUGH_SAMPLES = 4e9, 256
 CLEAR_LEAD = 1 / 3
+# A validation sample with this many times the median error, or this share of the variation, could spoil a refit.
+SUSPECT_FACTOR, SUSPECT_ERROR = 10.0, 0.5
+# A refit does harm if it multiplies an error by this.
+HARM = 2.0
+MOST_SAMPLES_FOR_ALL_FOLDS = 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,12 @@ class Baseline:
     error: float
     seconds: float
     """Set aside for solving it again."""
+    relative_l2: float
+
+    @classmethod
+    def noted(cls, name: str, error: float, seconds: float, relative_l2: float | None = None) -> "Baseline":
+        """From a journal. In one of format version 1, the only error is the relative L2 error."""
+        return cls(name, error, seconds, error if relative_l2 is None else relative_l2)
 
 
 class ClosedForms:
@@ -43,16 +56,16 @@ class ClosedForms:
         """Searches end early once that share of the budget is spent."""
         shop = self.workshop
 
-        def measured(name: str) -> tuple[float, float]:
+        def measured(name: str) -> tuple[float, float, float]:
             shop.report(shop.budget.spent, f"solving {name}")
             started = shop.budget.elapsed
             predictions = self._solution(name, lambda: shop.budget.spent > until)[1]
             seconds = min(shop.budget.elapsed - started, 2.0) if self._rough_count is None else 0.0
-            return shop.validation.error(predictions), seconds
+            return shop.validation.error(predictions), seconds, shop.validation.relative_l2(predictions)
 
         for name, kind in MODELS.items():
             if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout) and kind.is_quick >= self.prefers_speed:
-                self.baselines[name] = Baseline(name, *shop.journal.once(name, partial(measured, name)))
+                self.baselines[name] = Baseline.noted(name, *shop.journal.once(name, partial(measured, name)))
 
     @property
     def best(self) -> Baseline | None:
@@ -87,13 +100,18 @@ class ClosedForms:
         """Solve the best in full if it was rough, unless a network's `error` is already far below it."""
         if (baseline := self.best) is None:
             return
-        name = baseline.name
+        name, validation, journal = baseline.name, self.workshop.validation, self.workshop.journal
 
         def measured() -> float:
-            is_near = self._rough_count is not None and error > CLEAR_LEAD * baseline.error
-            return self.workshop.validation.error(self._in_full(name)[1]) if is_near else baseline.error
+            if self._rough_count is None or error <= CLEAR_LEAD * baseline.error:
+                return baseline.error
+            predictions = self._in_full(name)[1]
+            journal.notes[f"{name} in full, relative L2"] = validation.relative_l2(predictions)
+            return validation.error(predictions)
 
-        self.baselines[name] = replace(baseline, error=self.workshop.journal.once(f"{name} in full", measured))
+        in_full = journal.once(f"{name} in full", measured)
+        relative_l2 = journal.notes.get(f"{name} in full, relative L2", baseline.relative_l2)
+        self.baselines[name] = replace(baseline, error=in_full, relative_l2=relative_l2)
 
     @seeded(0)
     def _in_full(self, name: str) -> tuple[ClosedForm, Outputs]:
@@ -114,19 +132,47 @@ class ClosedForms:
         error = shop.validation.error(predictions)
         if shop.everything is None:
             return Outcome(model, error, choice, (shop.validation.samples, predictions))
+        refitted = model.refit(shop.everything).to(shop.supply.device)
+        if self._refit_does_harm(model, refitted, shop.everything, predictions):
+            return Outcome(model, error, choice, (shop.validation.samples, predictions), refit_did_harm=True)
         held_out = self._cross_validated(model, shop.everything, predictions)
-        return Outcome(model.refit(shop.everything), error, choice, held_out, refitted=True)
+        return Outcome(refitted, error, choice, held_out, refitted=True)
+
+    def _folds(self, everything: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+        """Rows of training samples to hold out, and all other rows, among which are the validation samples."""
+        rows = torch.arange(len(everything), device=everything.y.device)
+        numbers = rows if everything.groups is None else everything.groups.unique(return_inverse=True)[1]
+        for fold in range(FOLDS):
+            is_held = (numbers % FOLDS == fold) & (rows < len(self.workshop.training))
+            if is_held.any() and (~is_held).sum() > 1:
+                yield rows[is_held], rows[~is_held]
+
+    def _refit_does_harm(
+        self, model: ClosedForm, refitted: ClosedForm, everything: Samples, validated: Outputs
+    ) -> bool:
+        """The validation samples change a closed form by as much as it erred on them, so one bad run can ruin it."""
+        validation, count = self.workshop.validation, len(self.workshop.training)
+        if not validation.quick(refitted) <= max(
+            HARM * validation.error(validated[: validation.watched]), SUSPECT_ERROR
+        ):
+            return True
+        errors = validation.variation(validated).by_sample
+        if errors.max() < min(max(SUSPECT_FACTOR * np.median(errors), SOLVED), SUSPECT_ERROR):
+            return False
+        with_them, without_them = list[float](), list[float]()
+        for held, others in self._folds(everything):
+            fold, training = validation.of_samples(everything[held]), others[others < count]
+            if len(training) > 1 and (count <= MOST_SAMPLES_FOR_ALL_FOLDS or not with_them):
+                for rows, found in ((others, with_them), (training, without_them)):
+                    found.append(fold.quick(model.refit(everything[rows]).to(rows.device)))
+        return sum(with_them) > HARM * sum(without_them) + SOLVED
 
     def _cross_validated(self, model: ClosedForm, everything: Samples, validated: Outputs) -> tuple[Samples, Outputs]:
         """The validation samples, then further folds while they are too few to calibrate intervals by."""
-        shop, rows = self.workshop, torch.arange(len(everything), device=everything.y.device)
-        count = len(shop.training)
-        numbers = rows if everything.groups is None else everything.groups.unique(return_inverse=True)[1]
-        held, predictions = [rows[count:]], [validated]
-        for fold in range(FOLDS):
-            is_held = (numbers % FOLDS == fold) & (rows < count)
-            if sum(map(len, held)) < ENOUGH_HELD_OUT and is_held.any() and (~is_held).sum() > 1:
-                held.append(rows[is_held])
-                without = model.refit(everything[rows[~is_held]]).to(rows.device)
-                predictions.append(predicted(without, everything[held[-1]]))
+        held = [torch.arange(len(self.workshop.training), len(everything), device=everything.y.device)]
+        predictions = [validated]
+        for rows, others in self._folds(everything):
+            if sum(map(len, held)) < ENOUGH_HELD_OUT:
+                held.append(rows)
+                predictions.append(predicted(model.refit(everything[others]).to(rows.device), everything[rows]))
         return everything[torch.cat(held)], torch.cat(predictions)

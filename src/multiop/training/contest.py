@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from multiop.surrogate.storage import flattened, part_of
 from multiop.terminal import percent
 from multiop.training import following
 from multiop.training.checkpoints import Checkpoints, State
-from multiop.training.closed_forms import Baseline, ClosedForms
+from multiop.training.closed_forms import HARM, Baseline, ClosedForms
 from multiop.training.loop import Run
 from multiop.training.workshop import Journal, Outcome, Workshop
 
@@ -31,6 +31,7 @@ TURN_OVER_LOAD, STEPS_PER_TURN = 8.0, (200, 2000)
 SECONDS_FOR_INTERVALS = 0.3
 # The number of a window, or the whole of a small set.
 EVERYTHING = -1
+VALIDATED_MODEL = "validated model"
 
 
 @dataclass
@@ -190,8 +191,12 @@ class Contest:
             shop.journal.tensors["validated"] = shop.validation.predictions(run.best)
             error = shop.validation.error(shop.journal.tensors["validated"])
             is_learning = run.error <= 1.05 * run.best_error and shop.budget.spent < end and error < 2 * to_beat
+            shop.journal.tensors |= flattened(
+                {VALIDATED_MODEL: {name: p.detach().clone() for name, p in run.best.named_parameters()}}
+            )
             return {
                 "error": error,
+                "training error": self._training_error(run.best),
                 "goes on": is_learning,
                 "refits": is_learning and error < to_beat,
                 "curve": [*run.curve],
@@ -203,7 +208,19 @@ class Contest:
         if not decision["refits"]:
             return self._outcome(number)
         run.curve, held_out = decision["curve"], (shop.validation.samples, shop.journal.tensors["validated"])
+        if self._refit_did_harm(run, decision):
+            run.best.load_state_dict(part_of(shop.journal.tensors, VALIDATED_MODEL), strict=False)
+            return replace(self._outcome(number), refit_did_harm=True)
         return Outcome(self._simplest(run.best), decision["error"], self.entries[number].reason, held_out, True, number)
+
+    def _training_error(self, model: Network) -> float:
+        validation = self.workshop.validation
+        return validation.of_samples(self.workshop.training[: 4 * validation.watched]).quick(model)
+
+    def _refit_did_harm(self, run: Run, decision: dict[str, Any]) -> bool:
+        """No unseen sample is left, but a network that has lost its fit to the others is not what was validated."""
+        before = decision.get("training error", math.inf)
+        return not self._training_error(run.best) <= max(HARM * before, decision["error"])
 
     def _outcome(self, number: int) -> Outcome:
         validation, model = self.workshop.validation, self._simplest(self.runs[number].best)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,18 +11,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from multiop import __version__, terminal
+from multiop import terminal
 from multiop.data.operator_data import OperatorData, layout_of, recipe_of
 from multiop.data.roles import Roles
 from multiop.data.streamed_data import StreamedData
 from multiop.devices import checked_device
 from multiop.errors import MultiopError, warn
-from multiop.models.model import Loss, Optimizer, Preference
+from multiop.models import MODELS
+from multiop.models.model import Loss, Model, Optimizer, Preference
 from multiop.models.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.surrogate import storage
 from multiop.surrogate.familiarity import Familiarity
 from multiop.surrogate.intervals import Band
-from multiop.surrogate.metadata import Training
+from multiop.surrogate.scaling import ScalingRules
 from multiop.surrogate.surrogate import Surrogate
 from multiop.surrogate.surrogate_file import Parts
 from multiop.training import arguments, following
@@ -32,12 +32,15 @@ from multiop.training.checkpoints import Checkpoints
 from multiop.training.choice import chosen
 from multiop.training.objective import seeded
 from multiop.training.preparation import Plan, prepared
-from multiop.training.search import Search, finite
+from multiop.training.record import record_of, warn_of_trouble
+from multiop.training.search import Search
 from multiop.training.team import Team
-from multiop.training.workshop import Outcome
+from multiop.training.usable_runs import UsableRuns, with_labels_of
 
 DEFAULT_SECONDS = 60.0
 LARGEST_BATCH = 2**18
+# The option that says by which format version a checkpoint's fit was begun.
+VERSION = "begun by format version"
 
 
 def fit(
@@ -51,6 +54,7 @@ def fit(
     steps: int | None = None,
     seed: int = 0,
     holdout: float | None = None,
+    keep_failed: bool = False,
     options: Mapping[str, Any] | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
@@ -73,6 +77,9 @@ def fit(
     which `evaluate` scores when given the same data. `options` sets the sizes of a named model. Ctrl-C
     ends the training early, and the best model so far is returned. With `prefer="speed"`, `auto` chooses among
     the models that are cheapest to predict with.
+
+    Runs that failed, and duplicates, are named in a warning and left out. With `keep_failed`, a run that seems to
+    have diverged or holds a number such as −9999 is trained on all the same.
 
     A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
     be your own module with `forward(u, alpha, x)`; a copy of it is trained. `init` is a surrogate whose
@@ -114,7 +121,7 @@ def fit(
     if preset is not None:
         changes, steps = vars(PAPER_RECIPE) | changes, steps or (None if time else PAPER_STEPS)
     budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
-    settings = {
+    settings: dict[str, Any] = {
         "model": choice.name,
         "prefer": prefer,
         "preset": preset,
@@ -129,7 +136,20 @@ def fit(
         survey = following.survey(team, data, layout, report)
     if is_streamed:
         budget.restart()
-    plan = Plan.of(data, survey, holdout, seed, memory, earlier)
+    as_version_1 = _is_of_version_1(checkpoints)
+    if as_version_1:
+        usable = UsableRuns(np.arange(len(data)))
+    else:
+        usable = UsableRuns.of(data, layout, survey, keep_failed=keep_failed)
+        layout = layout if earlier else with_labels_of(layout, data, survey, usable.rows)
+    kind = MODELS.get(choice.name, Model)
+    rules = ScalingRules(
+        grid_dims=kind.grid_dims(layout),
+        must_be_affine=kind.can_be_compiled(choice.options),
+        sentinels=usable.sentinels,
+        as_version_1=as_version_1,
+    )
+    plan = Plan.of(data, survey, usable, holdout, seed, memory, earlier)
     stored = checkpoints.start(
         settings
         | recipe
@@ -137,10 +157,13 @@ def fit(
             "options": choice.options,
             "samples in memory": plan.window,
             "processes": team.size,
+            "keep_failed": keep_failed,
+            "vectors": list(map(list, layout.description.vectors)),
+            VERSION: 1 if as_version_1 else storage.FORMAT_VERSION,
             "init": earlier and storage.checksum(earlier.model.state_dict(), {})[:12],
         },
         hashlib.sha256(
-            survey.checksums.tobytes() + Roles.of(layout.description).model_dump_json().encode()
+            survey.checksums.tobytes() + Roles.of(layout.description).model_dump_json(exclude={"vectors"}).encode()
         ).hexdigest(),
     )
     with (
@@ -148,7 +171,7 @@ def fit(
         budget.ended_by_ctrl_c(),
         terminal.progress("Training", shown=progress) as report,
     ):
-        workshop = prepared(data, layout, survey, plan, earlier, team, where, budget, report, seed)
+        workshop = prepared(data, layout, survey, plan, earlier, rules, team, where, budget, report, seed)
         scaling = workshop.supply.scaling
         with seeded(0):
             familiarity = Familiarity.measured(
@@ -160,11 +183,10 @@ def fit(
         outcome = search.outcome()
         band = Band.calibrated(familiarity, not outcome.model.mesh_free, *outcome.held_out)
         processes = {"processes": team.size} if team.size > 1 else {}
-        training = _record(
-            search, outcome, settings | {"threads": torch.get_num_threads(), "device": str(where)} | processes
-        )
+        settings |= {"threads": torch.get_num_threads(), "device": str(where)} | processes
+        training = record_of(search, outcome, settings, usable)
 
-    _warn_of_trouble(training)
+    warn_of_trouble(training, outcome)
     if outcome.entry is None and len(workshop.supply.windows) > 1:
         warn(f"This closed form saw at most {plan.window:,} of the samples, which is what --memory holds.")
     seen = np.unique(survey.marks[np.concatenate([plan.training, plan.validation])])
@@ -188,33 +210,13 @@ def _isolated(seed: int, threads: int | None, device: torch.device) -> Iterator[
         torch.set_num_threads(before)
 
 
-def _record(search: Search, outcome: Outcome, settings: dict[str, Any]) -> Training:
-    shop, contest = search.workshop, search.contest
-    run = None if outcome.entry is None else contest.runs[outcome.entry]
-    baselines = {name: finite(baseline.error) for name, baseline in search.closed_forms.baselines.items()}
-    return Training(
-        samples=shop.count + len(shop.validation.samples),
-        validation_samples=len(shop.validation.samples),
-        validation_error=finite(outcome.error),
-        baselines={"mean": finite(shop.validation.of_training_mean())} | baselines,
-        choice=outcome.choice,
-        contenders=search.contenders,
-        refitted=outcome.refitted,
-        curve=tuple(run.curve) if run else (),
-        steps=run.steps if run else 0,
-        seconds=None if shop.budget.steps else round(shop.budget.elapsed, 2),
-        interrupted=shop.budget.interrupted,
-        divergences=run.divergences if run else 0,
-        settings=settings | (vars(run.recipe) if run else {}),
-        versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
-    )
-
-
-def _warn_of_trouble(training: Training) -> None:
-    if training.interrupted:
-        warn("Training was interrupted. This is the best model so far.")
-    if training.divergences:
-        warn(
-            f"Training diverged {training.divergences} time(s), and went back to its best weights with a lower "
-            "learning rate. Those weights are kept. Try a smaller --learning-rate."
-        )
+def _is_of_version_1(checkpoints: Checkpoints) -> bool:
+    """Whether the fit goes on from networks that were trained with the split and the scaling of that version."""
+    if not checkpoints.resume or checkpoints.path is None:
+        return False
+    try:
+        stored = storage.read(checkpoints.path)[1].get(storage.CHECKPOINT)
+    except MultiopError:
+        # `Checkpoints.start` says what is wrong with the file.
+        return False
+    return stored is not None and stored["options"].get(VERSION, 1) == 1

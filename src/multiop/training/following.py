@@ -62,7 +62,8 @@ def hand_out(team: Team, scaling: Scaling, shares: list[list[np.ndarray]]) -> No
     windows = {
         str(rank): {str(n): torch.from_numpy(rows) for n, rows in enumerate(own)} for rank, own in enumerate(shares)
     }
-    team.send({"order": "share"}, flattened({"scaling": scaling.state_dict(), **windows}))
+    order = {"order": "share", "description": scaling.layout.description.model_dump(mode="json")}
+    team.send(order, flattened({"scaling": scaling.state_dict(), **windows}))
 
 
 def prepare(team: Team, model: Network, recipe: Recipe, turn: int, most: int | None) -> None:
@@ -119,9 +120,10 @@ class _Follower:
         with suppress(MultiopError):
             _surveyed(self.team, read, self.layout, lambda fraction, state: None)
 
-    def on_share(self, tensors: dict[str, Tensor]) -> None:
-        scaling, own = Scaling(self.layout), part_of(tensors, str(self.team.rank))
-        scaling.load_state_dict(part_of(tensors, "scaling"))
+    def on_share(self, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+        # The labels are now those of the usable runs.
+        self.layout = Layout(Description.model_validate(description), self.layout.coordinates)
+        scaling, own = Scaling.restored(self.layout, part_of(tensors, "scaling")), part_of(tensors, str(self.team.rank))
         windows = [own[str(number)].numpy() for number in range(len(own))]
         self.supply = Supply(self.data, scaling, windows, None, checked_device(self.device))
         self.supply.window()

@@ -1,6 +1,6 @@
 """From data to a workshop: the split, the scaling, and each process's share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,18 +10,20 @@ from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, layout_of, operators_of
 from multiop.data.streamed_data import BYTES_PER_PART, StreamedData
 from multiop.errors import MultiopError, warn
-from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.scaling import Scaling, ScalingRules
 from multiop.surrogate.surrogate_file import Parts
 from multiop.terminal import Report
 from multiop.training import following, split
 from multiop.training.budget import Budget
+from multiop.training.log_search import log_entries
+from multiop.training.split import FEWEST_SAMPLES
 from multiop.training.supply import Supply, windows_of
-from multiop.training.survey import Survey, owners_of
+from multiop.training.survey import Survey, extents_of_rows, owners_of
 from multiop.training.team import Team
+from multiop.training.usable_runs import UsableRuns
 from multiop.training.validation import Validation
 from multiop.training.workshop import Workshop
 
-FEWEST_SAMPLES = 3
 MOST_SAMPLES_TO_REFIT = 4096
 # However little memory is allowed.
 SMALLEST_WINDOW = 32
@@ -29,6 +31,7 @@ SMALLEST_WINDOW = 32
 
 @dataclass(frozen=True)
 class Plan:
+    usable: np.ndarray
     training: np.ndarray
     validation: np.ndarray
     held_out: np.ndarray
@@ -41,16 +44,22 @@ class Plan:
         cls,
         data: OperatorData,
         survey: Survey,
+        usable: UsableRuns,
         holdout: float | None,
         seed: int,
         gigabytes: float,
         earlier: Parts | None,
     ) -> "Plan":
-        groups = _groups(layout_of(data).description, survey.keys)
-        random, rows = np.random.default_rng(seed), np.arange(len(data))
+        layout, random, rows = layout_of(data), np.random.default_rng(seed), usable.rows
+        groups = _groups(layout.description, survey.keys, usable)
+        statistics = survey.run_statistics(layout)
+        labels = [statistics[param.name].lowest[:, 0] for param in layout.description.params if param.categories]
+        # A user who groups by a label asks how well one that was never seen is predicted.
+        labels = [] if not usable.is_screened or layout.description.group else labels
         held_out = rows[:0]
         if holdout is not None:
             rows, held_out = split.set_aside(rows, max(1, round(holdout * len(rows))), groups, random)
+            rows, held_out = split.with_every_label(rows, held_out, labels, groups)
         if len(rows) < FEWEST_SAMPLES or (groups is not None and len(np.unique(groups[rows])) < 2):
             raise MultiopError(
                 f"Training needs at least {FEWEST_SAMPLES} samples, and two groups if it has any, but has "
@@ -63,11 +72,12 @@ class Plan:
         training, validation = split.set_aside(fresh, count, groups, random)
         if len(fresh) < len(rows):
             training = random.permutation(np.setdiff1d(rows, validation))
+        training, validation = split.with_every_label(training, validation, labels, groups)
         if is_whole:
-            return cls(training, validation, held_out, groups, len(rows))
+            return cls(usable.rows, training, validation, held_out, groups, len(rows))
         # A whole group may be far larger than what validation needs.
         validation = validation[: 2 * count]
-        return cls(training, validation, held_out, groups, room - len(validation))
+        return cls(usable.rows, training, validation, held_out, groups, room - len(validation))
 
 
 def _unseen(rows: np.ndarray, is_seen: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -80,8 +90,22 @@ def _unseen(rows: np.ndarray, is_seen: np.ndarray, groups: np.ndarray | None) ->
     return rows
 
 
-def _groups(description: Description, keys: np.ndarray) -> np.ndarray | None:
-    """What stays together: the user's groups, or whole operators if enough are left to learn α from."""
+def _groups(description: Description, keys: np.ndarray, usable: UsableRuns) -> np.ndarray | None:
+    """The number of each sample's group, all of which stays on one side of every split."""
+    of_usable = _stated_groups(description, keys[usable.rows])
+    if usable.same_inputs is not None:
+        both = split.merged(of_usable, usable.same_inputs[usable.rows])
+        # Trajectories that all come to rest in one state would otherwise become one group.
+        of_usable = both if of_usable is None or np.bincount(both).max() <= len(both) / 2 else of_usable
+    if of_usable is None:
+        return None
+    groups = np.full(len(keys), -1)
+    groups[usable.rows] = of_usable
+    return groups
+
+
+def _stated_groups(description: Description, keys: np.ndarray) -> np.ndarray | None:
+    """The user's groups, or whole operators if enough are left to learn α from."""
     operators = operators_of(description, keys)
     if operators is None:
         return None
@@ -102,6 +126,7 @@ def prepared(
     survey: Survey,
     plan: Plan,
     earlier: Parts | None,
+    rules: ScalingRules,
     team: Team,
     device: torch.device,
     budget: Budget,
@@ -113,13 +138,11 @@ def prepared(
     if not all(map(len, own_rows)):
         raise MultiopError(f"{len(plan.training)} training samples are too few for {team.size} processes. Use fewer.")
     shares = [windows_of(rows, plan.window, data._bytes_per_sample, seed) for rows in own_rows]
-    if earlier is not None:
-        scaling = earlier.scaling.widened(survey.extents)
-    elif isinstance(data, StreamedData):
-        some = data[shares[0][0][: max(SMALLEST_WINDOW, BYTES_PER_PART // data._bytes_per_sample)]]
-        scaling = Scaling.measured(layout, some, np.arange(len(some)), survey.extents)
+    if isinstance(data, StreamedData):
+        measured = shares[0][0][: max(SMALLEST_WINDOW, BYTES_PER_PART // data._bytes_per_sample)]
     else:
-        scaling = Scaling.measured(layout, data, plan.training, survey.extents)
+        measured = plan.training
+    scaling = _scaling(data, layout, survey, plan, measured, earlier, rules)
     following.hand_out(team, scaling, shares)
 
     count = len(plan.training)
@@ -131,4 +154,31 @@ def prepared(
         supply = Supply(data, scaling, [np.concatenate(own_rows)], plan.groups, device)
         everything, share = supply.with_validation(plan.validation), len(own_rows[0])
         held = everything[count:]
-    return Workshop(layout, supply, Validation(held, scaling), everything, share, count, budget, report, seed, team)
+    validation = Validation(held, scaling, decides_by_relative_l2=rules.as_version_1)
+    return Workshop(layout, supply, validation, everything, share, count, budget, report, seed, team)
+
+
+def _scaling(
+    data: OperatorData,
+    layout: Layout,
+    survey: Survey,
+    plan: Plan,
+    rows: np.ndarray,
+    earlier: Parts | None,
+    rules: ScalingRules,
+) -> Scaling:
+    """Measured on these training rows, with the ranges of all usable samples."""
+    extents, groups = survey.extents, plan.groups
+    has_other_labels = [v.categories for v in layout.description.params] != [
+        v.categories for v in layout_of(data).description.params
+    ]
+    if len(plan.usable) < len(data) or rules.sentinels or has_other_labels:
+        extents = extents_of_rows(data, Scaling(layout, rules.sentinels), plan.usable)
+    if isinstance(data, StreamedData):
+        data, groups, rows = data[rows], None if groups is None else groups[rows], np.arange(len(rows))
+    if earlier is not None:
+        return earlier.scaling.widened(data, rows, extents, rules)
+    scaling = Scaling.measured(layout, data, rows, extents, rules)
+    if rules.must_be_affine or rules.as_version_1 or not (entries := log_entries(scaling, data, rows, groups)):
+        return scaling
+    return Scaling.measured(layout, data, rows, extents, replace(rules, log_entries=entries))

@@ -3,7 +3,7 @@
 import numpy as np
 
 MOST_VALIDATION_SAMPLES = 1024
-FEWEST_GROUPS = 10
+FEWEST_SAMPLES, FEWEST_GROUPS = 3, 10
 
 
 def validation_count(samples: int) -> int:
@@ -23,3 +23,28 @@ def set_aside(
     taken = min(int(np.abs(sizes[order].cumsum() - count).argmin()) + 1, len(distinct) - 1)
     aside = np.isin(groups[rows], distinct[order[:taken]])
     return rows[~aside], rows[aside]
+
+
+def merged(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:
+    """Groups that keep together whatever either of the two groupings does."""
+    from scipy.sparse import coo_array, csgraph
+
+    if groups is None:
+        return others
+    first, second = (np.unique(numbers, return_inverse=True)[1] for numbers in (groups, others))
+    links = coo_array((np.ones(len(first)), (first, len(first) + second)), shape=(2 * len(first),) * 2)
+    return csgraph.connected_components(links, directed=False)[1][first].astype(np.int64)
+
+
+def with_every_label(
+    kept: np.ndarray, aside: np.ndarray, labels: list[np.ndarray], groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take back a sample, with its group, of each label that was set aside whole, unless none would stay aside."""
+    together = aside if groups is None else groups[aside]
+    returns = np.zeros(len(aside), dtype=bool)
+    for of_samples in labels:
+        for label in np.setdiff1d(of_samples[aside], of_samples[kept]):
+            returns |= together == together[(of_samples[aside] == label).argmax()]
+    if returns.all():
+        return kept, aside
+    return np.concatenate([aside[returns], kept]), aside[~returns]

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, operator_keys
+from multiop.data.quality.run_statistics import RunStatistics, statistics_of, summarised_variables
 from multiop.data.streamed_data import BYTES_PER_PART
 from multiop.surrogate.provenance import fingerprints
 from multiop.surrogate.scaling import Extents, Scaling, united
@@ -42,37 +43,67 @@ class Survey:
     checksums: np.ndarray
     """Of every value, block by block."""
     extents: Extents
+    statistics: dict[str, np.ndarray]
+    """Under `N.FIELD`, the `RunStatistics` of the Nth variable that each sample has."""
 
     @classmethod
     def of_share(cls, data: OperatorData, layout: Layout, rank: int, processes: int, report: Report) -> Self:
         """With zeros for the other processes' samples."""
         blocks, scaling, extents = blocks_of(data, processes), Scaling(layout), Extents()
         marks, keys, checksums = (np.zeros(n, dtype=np.int64) for n in (len(data), len(data), len(blocks)))
+        statistics: dict[str, np.ndarray] = {}
         for number in range(rank, len(blocks), processes):
             rows = blocks[number]
             block = data[rows]
             marks[rows], keys[rows] = fingerprints(block), operator_keys(block)
             extents = united(extents, scaling.extents(block))
+            for place, of in enumerate(statistics_of(block, layout, len(data)).values()):
+                for part, figures in vars(of).items():
+                    if (key := f"{place}.{part}") not in statistics:
+                        statistics[key] = np.zeros((len(data), *figures.shape[1:]), figures.dtype)
+                    statistics[key][rows] = figures
             for _, variable in sorted(block.dataset.variables.items()):
                 values = variable.values.astype(str) if variable.dtype == object else variable.values
                 checksums[number] = zlib.crc32(
                     np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, int(checksums[number])
                 )
             report(rows.stop / len(data), f"{rows.stop:,} of {len(data):,} samples")
-        return cls(marks, keys, checksums, extents)
+        return cls(marks, keys, checksums, extents, statistics)
 
     def __add__(self, other: "Survey") -> "Survey":
-        extents = self.extents | united(self.extents, other.extents)
-        return Survey(self.marks + other.marks, self.keys + other.keys, self.checksums + other.checksums, extents)
+        statistics = self.statistics | {
+            key: self.statistics[key] + figures if key in self.statistics else figures
+            for key, figures in other.statistics.items()
+        }
+        each = self.marks + other.marks, self.keys + other.keys, self.checksums + other.checksums
+        return Survey(*each, united(self.extents, other.extents), statistics)
+
+    def run_statistics(self, layout: Layout) -> dict[str, RunStatistics]:
+        return {
+            variable.name: RunStatistics(*(self.statistics[f"{place}.{part.name}"] for part in fields(RunStatistics)))
+            for place, variable in enumerate(summarised_variables(layout))
+        }
 
     def tensors(self) -> dict[str, Tensor]:
         arrays = {
             "each": {"marks": self.marks, "keys": self.keys, "checksums": self.checksums},
             "extents": self.extents,
+            "statistics": self.statistics,
         }
         return flattened({part: {n: torch.from_numpy(v) for n, v in named.items()} for part, named in arrays.items()})
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        each, extents = ({n: t.numpy() for n, t in part_of(tensors, part).items()} for part in ("each", "extents"))
-        return cls(**each, extents=extents)
+        each, extents, statistics = (
+            {name: tensor.numpy() for name, tensor in part_of(tensors, part).items()}
+            for part in ("each", "extents", "statistics")
+        )
+        return cls(**each, extents=extents, statistics=statistics)
+
+
+def extents_of_rows(data: OperatorData, scaling: Scaling, rows: np.ndarray) -> Extents:
+    """A second pass, for when the survey's extents include runs or values that training leaves out."""
+    step, extents = blocks_of(data, 1)[0].stop, Extents()
+    for start in range(0, len(rows), step):
+        extents = united(extents, scaling.extents(data[rows[start : start + step]]))
+    return extents

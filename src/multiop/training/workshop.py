@@ -63,3 +63,5 @@ class Outcome:
     """Samples, and what the model or its like predicted without having seen them."""
     refitted: bool = False
     entry: int | None = None
+    refit_did_harm: bool = False
+    """Whether the model that went on to learn from the validation samples failed its check, and was dropped."""

@@ -1,0 +1,1 @@
+"""Finding the runs of a study that failed, and those that repeat another."""

@@ -1,0 +1,117 @@
+"""A few numbers for each run, from which failed runs and copies are found without reading the data again."""
+
+import functools
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+from multiop.data.operator_data import OperatorData
+from multiop.data.values import LARGEST
+
+NINES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, 9999, 9999.9, 99999, 999999)
+# Fill values, among which is NetCDF's own. A parameter such as a density of charges may well have one of them.
+FILL_VALUES = tuple(sign * size for size in (1e20, 1e30, 1e34, 1e35, 9.96921e36, 1e38) for sign in (1, -1))
+# A longer parameter vector is summarised as a whole, like a function.
+MOST_ENTRIES = 16
+PROJECTIONS = 3
+# Oscillations are looked for in sets of up to this many values, where that takes no noticeable time.
+MOST_VALUES_FOR_ZIGZAG = 20_000_000
+
+
+@dataclass(frozen=True)
+class RunStatistics:
+    """Of one variable. Each array is (sample, channel), and leaves out gaps and the sentinel."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+    sentinel: np.ndarray
+    """A number such as −9999 that is the least or the greatest value, or else NaN."""
+    is_infinite: np.ndarray
+    zigzag: np.ndarray
+    """The mean size of steps that go up, down and up again. It is 0 for a smooth field, and for a shock."""
+    projections: np.ndarray
+    """(sample, channel, direction): weighted means, which are equal only for equal values."""
+
+    @classmethod
+    @np.errstate(invalid="ignore", over="ignore")
+    def of(cls, block: OperatorData, layout: Layout, variable: Variable, total_samples: int) -> Self:
+        values = block.dataset[variable.name].values
+        if variable.categories:
+            values = np.array([zlib.crc32(label.encode()) % 2**20 for label in values.ravel().tolist()], dtype=float)
+            values = values.reshape(-1, *variable.shape)
+        channels = _channels_first(layout, variable, values)
+        rows = channels.reshape(*channels.shape[:2], -1)
+        lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
+        is_infinite = np.fmax(-lowest, highest) >= np.float64(LARGEST)
+        sentinel = np.full(lowest.shape, np.nan)
+        if not variable.categories and variable.role != "coord":
+            marks = np.array(NINES if variable.role == "param" else NINES + FILL_VALUES, dtype=np.float32)
+            for end in (highest, lowest):
+                sentinel = np.where(np.isin(end.astype(np.float32), marks), end, sentinel)
+        if is_infinite.any() or not np.isnan(sentinel).all():
+            rows = np.where((rows == sentinel[..., None]) | (np.abs(rows) >= np.float64(LARGEST)), np.nan, rows)
+            lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
+        zigzag = np.zeros(lowest.shape)
+        if variable.role == "output" and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG:
+            zigzag = _zigzag(rows.reshape(channels.shape))
+        return cls(lowest.astype(float), highest.astype(float), sentinel, is_infinite, zigzag, _projections(rows))
+
+
+def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> np.ndarray:
+    """(sample, channel, *grid)."""
+    if variable.role == "coord":
+        return values[:, None]
+    if variable.role == "param" and variable.size <= MOST_ENTRIES:
+        return values.reshape(len(values), -1)
+    axes = [variable.dims.index(dim) + 1 for dim in layout.plain_dims(variable) if layout.is_channel(dim)]
+    moved = np.moveaxis(values, axes, range(1, len(axes) + 1))
+    return moved.reshape(len(values), -1, *moved.shape[len(axes) + 1 :])
+
+
+def _zigzag(channels: np.ndarray) -> np.ndarray:
+    largest = np.zeros(channels.shape[:2])
+    for axis in range(2, channels.ndim):
+        if channels.shape[axis] > 3:
+            steps = np.moveaxis(np.diff(channels, axis=axis), axis, -1)
+            first, second, third = steps[..., :-2], -steps[..., 1:-1], steps[..., 2:]
+            upwards = np.minimum(np.minimum(first, second), third)
+            downwards = -np.maximum(np.maximum(first, second), third)
+            sizes = np.fmax(np.maximum(upwards, downwards), 0)
+            largest = np.maximum(largest, sizes.reshape(*largest.shape, -1).mean(axis=2))
+    return largest
+
+
+def _projections(rows: np.ndarray) -> np.ndarray:
+    weights = _directions(rows.shape[2]).astype(rows.dtype, copy=False)
+    # Unlike a matrix product, einsum gives equal rows equal results wherever they stand.
+    projections = np.einsum("scp,dp->scd", rows, weights)
+    if np.isnan(projections).any():
+        projections = np.einsum("scp,dp->scd", np.nan_to_num(rows), weights)
+    return projections.astype(float)
+
+
+@functools.lru_cache(maxsize=4)
+def _directions(size: int) -> np.ndarray:
+    """Of mean 0 and length 1, so that a large offset costs no precision. The mean itself shows in the range."""
+    directions = np.random.default_rng(0).standard_normal((PROJECTIONS, size))
+    return (directions - directions.mean(axis=1, keepdims=True)) / math.sqrt(size)
+
+
+def summarised_variables(layout: Layout) -> list[Variable]:
+    return [variable for variable in layout.description.variables if variable.per_sample]
+
+
+def statistics_of(block: OperatorData, layout: Layout, total_samples: int) -> dict[str, RunStatistics]:
+    return {v.name: RunStatistics.of(block, layout, v, total_samples) for v in summarised_variables(layout)}
+
+
+def concatenated(blocks: list[dict[str, RunStatistics]]) -> dict[str, RunStatistics]:
+    return {
+        name: RunStatistics(*map(np.concatenate, zip(*(vars(block[name]).values() for block in blocks), strict=True)))
+        for name in blocks[0]
+    }

@@ -1,0 +1,70 @@
+"""Which axes of a variable run over different quantities, each of which may have a unit and a zero of its own."""
+
+import torch
+from torch import Tensor
+
+from multiop.data.description import Variable
+from multiop.data.layout import Layout
+
+# An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.
+MOST_UNNAMED_CHANNELS, ABRUPT = 12, 8.0
+# Beside a channel this many times larger, noise is taken for what a solver leaves of an exact zero.
+ROUNDING_BESIDE = 1e10
+FEWEST_SAMPLES_TO_SEE_NOISE = 8
+
+
+def mean_over(levels: Tensor, kept_axes: tuple[int, ...]) -> Tensor:
+    """The mean of (sample, *shape) over the samples and all other axes than those kept, which count from 0."""
+    axes = [0, *(axis + 1 for axis in range(levels.ndim - 1) if axis not in kept_axes)]
+    return levels.nanmean(dim=axes, keepdim=True)[0].nan_to_num()
+
+
+def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[int, ...]:
+    """Labelled and short axes, and those that the values (sample, *shape) show to be no grid."""
+    axes = []
+    for dim in layout.plain_dims(variable):
+        axis = variable.dims.index(dim)
+        if layout.is_channel(dim) or (_may_be_channels(layout, variable, dim) and _jumps_along(levels, axis)):
+            axes.append(axis)
+    return tuple(axes)
+
+
+def _may_be_channels(layout: Layout, variable: Variable, dim: str) -> bool:
+    described, length = layout.description, layout.description.sizes[dim]
+    is_placed = dim in described.gridded or dim in described.along or layout.axis(dim).period is not None
+    is_needed_as_grid = dim in layout.shared_grid() and length == max(variable.shape)
+    return length <= MOST_UNNAMED_CHANNELS and not is_placed and not is_needed_as_grid
+
+
+def _jumps_along(levels: Tensor, axis: int) -> bool:
+    """Along a grid, size and mean change gradually. Constant entries, such as a boundary's, say nothing."""
+    centres = mean_over(levels, (axis,))
+    spreads = mean_over((levels - centres).square(), (axis,)).sqrt().flatten()
+    centres = centres.flatten()
+    varies = spreads > 1e-13 * torch.maximum(centres.abs(), spreads.median())
+    centres, spreads = centres[varies], spreads[varies]
+    larger, smaller = torch.maximum(spreads[1:], spreads[:-1]), torch.minimum(spreads[1:], spreads[:-1])
+    return bool(((larger > ABRUPT * smaller) | (centres.diff().abs() > ABRUPT * larger)).any())
+
+
+def is_rounding_noise(levels: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """For each channel, whether it is noise about zero, as the third velocity of a two-dimensional run often is.
+
+    Its smallness could be its unit's, so its neighbouring points must be unrelated too.
+    """
+    sizes = mean_over(levels.square(), axes).sqrt()
+    is_noise = (sizes > 0) & (ROUNDING_BESIDE * sizes < sizes.max())
+    for place in is_noise.nonzero().tolist():
+        channel = levels[(slice(None), *(index if axis in axes else slice(None) for axis, index in enumerate(place)))]
+        is_noise[tuple(place)] = _is_uncorrelated(channel.reshape(len(levels), -1))
+    return is_noise
+
+
+def _is_uncorrelated(rows: Tensor) -> bool:
+    if len(rows) < FEWEST_SAMPLES_TO_SEE_NOISE or rows.shape[1] < 2:
+        return False
+    centred = (rows - rows.nanmean(dim=0)).nan_to_num()
+    unit = centred / centred.norm(dim=0)
+    correlations = (unit[:, 1:] * unit[:, :-1]).sum(dim=0)
+    # By chance alone, a squared correlation is about 1 over the number of samples.
+    return bool(correlations.square().nanmean() < 2 / len(rows))

@@ -1,0 +1,155 @@
+"""Measuring each channel's centre, scale and variation on training samples."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data.description import Description
+from multiop.surrogate.scaling.channels import channel_axes, is_rounding_noise, mean_over
+from multiop.surrogate.scaling.variable import VariableScaling
+
+# Less than this share of a value is rounding, in float32 and in float64.
+RESOLUTION = {4: 2.0**-23, 8: 1e-13}
+
+
+@dataclass(frozen=True)
+class ScalingRules:
+    """What a fit asks of the scaling, beyond what the data's description says."""
+
+    grid_dims: Collection[str] = ()
+    """Dimensions that the model needs as a grid, however short they are."""
+    must_be_affine: bool = False
+    """For a model that `theory` can compile, which takes no logarithms, and undoes one scale for each output."""
+    log_entries: Mapping[str, Tensor] = field(default_factory=dict)
+    """Which entries of each parameter go on a log scale, although the user did not ask."""
+    sentinels: Mapping[str, list[float]] = field(default_factory=dict)
+    """The numbers that stand for a missing value in each output."""
+    as_version_1: bool = False
+    """For the networks in a checkpoint of format version 1."""
+
+
+@dataclass
+class ChannelStatistics:
+    """Each figure has an axis for each of the variable's, of length 1 except along its channels."""
+
+    centre: Tensor
+    spread: Tensor
+    """The root mean square distance from the centre, or 0 for a constant."""
+    variation: Tensor
+    """The same from the mean field, which is what a model has to explain. The spread, if all samples are alike."""
+    entries: int
+    """How many entries share a scale: those of one channel, or of a whole vector."""
+
+    @classmethod
+    def of(cls, scaling: VariableScaling, values: np.ndarray, grid_dims: Collection[str]) -> "ChannelStatistics":
+        variable, layout = scaling.variable, scaling.layout
+        levels = scaling.to_levels(scaling.as_tensor(values)).reshape(values.shape)
+        axes = tuple(range(len(variable.dims))) if scaling.by_entry else channel_axes(layout, variable, levels)
+        axes = tuple(axis for axis in axes if variable.dims[axis] not in grid_dims)
+        centre = mean_over(levels, axes)
+        spread = mean_over((levels - centre).square(), axes).sqrt()
+        resolution = RESOLUTION[values.dtype.itemsize]
+        spread = spread.where(spread > resolution * centre.abs(), _spread_of_range(scaling, axes, resolution))
+        if not scaling.by_entry:
+            is_signal = ~is_rounding_noise(levels, axes)
+            centre, spread = centre * is_signal, spread * is_signal
+        variation = spread
+        if variable.role == "output" and layout.has_common_nodes:
+            between_samples = mean_over((levels - levels.nanmean(dim=0)).square(), axes).sqrt()
+            varies = (between_samples > resolution * (centre.abs() + spread)) & (spread > 0)
+            variation = between_samples.where(varies, spread)
+        return cls(centre, spread, variation, levels[0].numel() // centre.numel())
+
+
+def _spread_of_range(scaling: VariableScaling, axes: tuple[int, ...], resolution: float) -> Tensor:
+    """A channel that is constant in the samples measured may still vary in the others, as its range shows."""
+    if scaling.entries != scaling.variable.size:
+        return torch.zeros(())
+    lowest, highest = (scaling.to_levels(end) for end in (scaling.lowest, scaling.highest))
+    widths = (highest - lowest).where(highest - lowest > 4 * resolution * highest.abs(), 0.0)
+    return mean_over(widths.square().reshape(1, *scaling.variable.shape), axes).sqrt() / 2
+
+
+def channel_statistics(
+    scalings: Mapping[str, VariableScaling],
+    arrays: Mapping[str, np.ndarray],
+    described: Description,
+    rules: ScalingRules,
+) -> dict[str, ChannelStatistics]:
+    """Of every variable that holds numbers. The components of a vector get the figures of the whole vector."""
+    found = {
+        name: ChannelStatistics.of(scaling, arrays[name], rules.grid_dims)
+        for name, scaling in scalings.items()
+        if not scaling.variable.categories
+    }
+    for names in described.vectors:
+        _pool([found[name] for name in names if name in found])
+    return found
+
+
+def _pool(components: list[ChannelStatistics]) -> None:
+    entries = sum(component.entries * component.centre.numel() for component in components)
+    spread = sum(component.entries * float(component.spread.square().sum()) for component in components)
+    variation = sum(component.entries * float(component.variation.square().sum()) for component in components)
+    for component in components:
+        component.spread = torch.full_like(component.centre, (spread / entries) ** 0.5)
+        component.variation = torch.full_like(component.centre, (variation / entries) ** 0.5)
+        component.entries = entries
+
+
+def adopt(scalings: Mapping[str, VariableScaling], found: Mapping[str, ChannelStatistics], rules: ScalingRules) -> None:
+    """Scale inputs and parameters to unit spread, and outputs so that every channel counts alike in the loss."""
+    outputs = {name: of for name, of in found.items() if scalings[name].variable.role == "output"}
+    for name, of in found.items():
+        scaling = scalings[name]
+        scaling.centre = of.centre
+        # A constant must not be blown up to size 1, but new values still have to differ from it.
+        scaling.scale = of.spread.where(of.spread > 0, of.centre.abs().where(of.centre != 0, 1.0))
+    for name, of in outputs.items():
+        scalings[name].variation = of.variation
+        # A drag coefficient then weighs as much as a field of a million points.
+        scalings[name].scale = of.variation * of.entries**0.5
+        if rules.must_be_affine and of.centre.numel() > 1:
+            _merge_channels(scalings[name], of)
+    size = _size_of_scaled_outputs(scalings, outputs)
+    for name in outputs:
+        scalings[name].scale = scalings[name].scale * size
+
+
+def adopt_variation(scaling: VariableScaling, of: ChannelStatistics) -> None:
+    """For further training, in which the scales stay, unless a channel that was constant has begun to vary."""
+    scaling.variation = of.variation
+    if of.variation.shape == scaling.scale.shape:
+        scaling.scale = scaling.scale.where(scaling.scale > 0, of.variation)
+
+
+def _merge_channels(scaling: VariableScaling, of: ChannelStatistics) -> None:
+    ones = (1,) * of.centre.ndim
+    scaling.centre = of.centre.mean().reshape(ones)
+    scaling.scale = (scaling.scale.square().sum() or of.centre.var()).sqrt().reshape(ones)
+    of.spread = (of.spread.square() + (of.centre - scaling.centre).square()).sqrt()
+
+
+def _size_of_scaled_outputs(scalings: Mapping[str, VariableScaling], outputs: Mapping[str, ChannelStatistics]) -> float:
+    """Their root mean square, which networks like to be 1."""
+    squares = entries = 0.0
+    for name, of in outputs.items():
+        scaling = scalings[name]
+        squares += scaling.variable.size * float((of.spread / scaling.scale).nan_to_num().square().mean())
+        entries += scaling.variable.size
+    return (squares / entries) ** 0.5 or 1.0
+
+
+def adopt_as_version_1(scaling: VariableScaling, values: np.ndarray) -> None:
+    """The scaling that the networks in a checkpoint of format version 1 were trained with."""
+    levels = scaling.to_levels(scaling.as_tensor(values))
+    levels = levels if scaling.by_entry else levels.reshape(-1, 1)
+    is_centred = scaling.variable.role != "output" or scaling.variable.log
+    centre = levels.nanmean(dim=0).nan_to_num() if is_centred else levels.new_zeros(1)
+    spread = (levels - centre).square().nanmean(dim=0).sqrt()
+    scale = spread.where(spread > 1e-12 * centre.abs(), centre.abs().where(centre != 0, 1.0))
+    shape = scaling.variable.shape if scaling.by_entry else (1,) * len(scaling.variable.dims)
+    scaling.centre, scaling.scale = centre.reshape(shape), scale.reshape(shape)

@@ -1,0 +1,257 @@
+"""The scaling of all variables, which turns data into `Samples`."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from multiop.data.layout import Layout
+from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.own_spaces import label_of
+from multiop.data.values import check_not_negative, check_positive
+from multiop.errors import MultiopError, warn
+from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.surrogate.scaling import statistics
+from multiop.surrogate.scaling.extents import Extents, extents_of
+from multiop.surrogate.scaling.log_scale import LogScale
+from multiop.surrogate.scaling.statistics import ScalingRules
+from multiop.surrogate.scaling.variable import VariableScaling
+from multiop.surrogate.storage import part_of
+
+VALUES_PER_CHUNK, CHUNKS_PER_READ = 250_000, 16
+VALUES_FOR_STATISTICS = 4_000_000
+# Larger sets are held in float32 whatever their type: only the closed-form models could use the rest.
+MOST_FLOAT64_VALUES = 30_000_000
+# An output this many times its variation away from zero keeps only five digits of that variation in float32.
+FAR_FROM_ZERO = 100
+# In the loss, no sample counts as smaller than this share of the median one.
+SMALLEST_NORM = 0.15
+
+
+class Scaling(nn.Module):
+    """One `VariableScaling` for each input, parameter and output, in that order."""
+
+    def __init__(self, layout: Layout, sentinels: Mapping[str, list[float]] | None = None) -> None:
+        super().__init__()
+        self.layout = layout
+        variables = layout.description.with_role("input", "param", "output")
+        self.of = {variable.name: VariableScaling(variable, layout) for variable in variables}
+        self.variables = nn.ModuleList(self.of.values())
+        for name, numbers in (sentinels or {}).items():
+            self.of[name].sentinels = torch.tensor(numbers, dtype=torch.float64)
+
+    @classmethod
+    def restored(cls, layout: Layout, state: Mapping[str, Tensor]) -> Self:
+        """The scaling whose `state_dict` this is."""
+        scaling = cls(layout)
+        for number, variable in enumerate(scaling.of.values()):
+            variable.restore(part_of(state, f"variables.{number}"))
+        return scaling
+
+    @classmethod
+    def measured(
+        cls,
+        layout: Layout,
+        data: OperatorData,
+        rows: np.ndarray,
+        extents: Extents | None = None,
+        rules: ScalingRules = ScalingRules(),  # noqa: B008 - it is frozen
+    ) -> Self:
+        """Centres and scales come from the first of the rows, and ranges from the extents, or all the data."""
+        scaling = cls(layout, rules.sentinels)
+        extents, arrays = extents or scaling.extents(data), scaling._first_values(data, rows)
+        for number, (name, of) in enumerate(scaling.of.items()):
+            if of.variable.categories:
+                continue
+            for part in ("lowest", "highest", "known") if of.known is not None else ("lowest", "highest"):
+                of.get_buffer(part).copy_(torch.from_numpy(extents[f"{number}.{part}"]))
+            mean = of.as_tensor(arrays[name]).reshape(-1, of.entries).nanmean(dim=0)
+            of.mean.copy_(torch.where(mean.isnan(), (of.lowest + of.highest) / 2, mean))
+            if of.variable.log or name in rules.log_entries:
+                of.log_scale = _log_scale(of, extents[f"{number}.least_positive"], rules.log_entries.get(name))
+        statistics.adopt(
+            scaling.of, statistics.channel_statistics(scaling.of, arrays, layout.description, rules), rules
+        )
+        if rules.as_version_1:
+            for name, of in scaling.of.items():
+                if not of.variable.categories:
+                    statistics.adopt_as_version_1(of, arrays[name])
+        return scaling
+
+    def _first_values(self, data: OperatorData, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            name: data.dataset[name].values[rows[: max(64, VALUES_FOR_STATISTICS // of.variable.size)]]
+            for name, of in self.of.items()
+        }
+
+    def extents(self, data: OperatorData) -> Extents:
+        return extents_of(data, self.of.values())
+
+    def widened(self, data: OperatorData, rows: np.ndarray, extents: Extents, rules: ScalingRules) -> Self:
+        """A copy that scales alike, for further training on these rows, with ranges that cover their extents too."""
+        wider = copy.deepcopy(self)
+        for name, numbers in rules.sentinels.items():
+            wider.of[name].sentinels = torch.tensor(numbers, dtype=torch.float64)
+        for number, (name, of) in enumerate(wider.of.items()):
+            if of.variable.categories:
+                continue
+            lowest, highest = (torch.from_numpy(extents[f"{number}.{end}"]) for end in ("lowest", "highest"))
+            is_masked = of.lowest.isnan()
+            if unused := int((is_masked & ~lowest.isnan()).sum()):
+                warn(f"'{name}' has values at {unused} points that were masked for the first model. They stay masked.")
+            if of.log_scale is not None and of.log_scale.knee is None:
+                check_positive(name, lowest.numpy())
+            of.lowest.copy_(of.lowest.fmin(lowest).masked_fill(is_masked, math.nan))
+            of.highest.copy_(of.highest.fmax(highest).masked_fill(is_masked, math.nan))
+        found = statistics.channel_statistics(wider.of, wider._first_values(data, rows), self.layout.description, rules)
+        for of in wider.outputs:
+            statistics.adopt_variation(of, found[of.variable.name])
+        return wider
+
+    @property
+    def outputs(self) -> list[VariableScaling]:
+        return [self.of[output.name] for output in self.layout.description.outputs]
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether an output lies so far from zero that float32 would blur its variation."""
+        return any(
+            bool(((of.centre.abs() > FAR_FROM_ZERO * of.variation) & (of.variation > 0)).any())
+            for of in self.outputs
+            if of.log_scale is None
+        )
+
+    def absent(self, name: str, arrays: Mapping[str, np.ndarray]) -> Tensor:
+        """The entries that had no value in training: for each sample where that depends on its label."""
+        scaling, label = self.of[name], label_of(self.layout.description)
+        if scaling.known is None or label is None:
+            return scaling.lowest.isnan()
+        return ~scaling.known[self.of[label.name].as_tensor(arrays[label.name]).argmax(dim=1)]
+
+    def given(self, arrays: Mapping[str, np.ndarray]) -> tuple[Inputs, Params]:
+        count = len(next(iter(arrays.values())))
+        described, sides = self.layout.description, []
+        for variables in (described.inputs, described.params):
+            parts = [torch.zeros(count, 0, dtype=torch.float64)]
+            for variable in variables:
+                scaling = self.of[variable.name]
+                if scaling.log_scale is not None and scaling.log_scale.knee is None:
+                    check_positive(variable.name, arrays[variable.name])
+                scaled = scaling.encode(scaling.as_tensor(arrays[variable.name]))
+                if not variable.categories:
+                    scaled.masked_fill_(self.absent(variable.name, arrays), 0)
+                if scaled.isnan().any():
+                    raise MultiopError(
+                        f"'{variable.name}' is missing (NaN) at points where the training data had values. "
+                        "Fill the gaps."
+                    )
+                parts.append(scaled)
+            sides.append(torch.cat(parts, dim=1))
+        return sides[0], sides[1]
+
+    def points(self, arrays: Mapping[str, np.ndarray]) -> Points | None:
+        """Each sample's own points. Padding takes a valid point's place, and is masked elsewhere."""
+        if not self.layout.is_ragged:
+            return None
+        filled = []
+        for output in self.layout.description.outputs:
+            points = torch.from_numpy(self.layout.points(output, arrays)).double()
+            filled.append(torch.where(points.isnan(), points.nanmean(dim=-2, keepdim=True), points))
+        return tuple(filled)
+
+    def samples(self, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None = None) -> Samples:
+        """Built in chunks, so that the only whole copy is the result."""
+        described, wholes, has_mask = self.layout.description, list[Tensor](), False
+        per_sample = sum(variable.size for variable in described.variables if variable.per_sample)
+        own = {c.name: np.empty((len(rows), *c.shape)) for c in layout_of(data).description.coords if c.per_sample}
+        for places, chunk in _chunks(data, rows, math.ceil(VALUES_PER_CHUNK / per_sample)):
+            y, norms = self._targets(chunk)
+            has_mask = has_mask or bool(y.sum().isnan())
+            parts = (*self.given(chunk), y, norms)
+            is_precise = any(values.dtype == np.float64 for values in chunk.values())
+            dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
+            wholes = wholes or [torch.empty(len(rows), *part.shape[1:], dtype=dtype) for part in parts]
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[torch.from_numpy(places)] = part.to(whole.dtype)
+            for name, values in own.items():
+                values[places] = chunk[name]
+        u, alpha, y, norms = wholes
+        mask = ~y.isnan() if has_mask else None
+        return Samples(
+            u,
+            alpha,
+            y.nan_to_num_() if has_mask else y,
+            _floored(norms.float(), y.shape[1]),
+            mask,
+            self.points(own),
+            None if groups is None else torch.from_numpy(groups[rows]),
+            scales={name: (of.centre, of.scale) for name, of in self.of.items()},
+            quantities=self._quantities(),
+        )
+
+    def _targets(self, arrays: Mapping[str, np.ndarray]) -> tuple[Outputs, Tensor]:
+        """Also each sample's size: its distance from its own mean, which no choice of a zero changes."""
+        parts, squares = [], []
+        for of in self.outputs:
+            scaled = of.encode(of.as_tensor(arrays[of.variable.name]))
+            if self.layout.is_ragged:
+                scaled += torch.from_numpy(0 * self.layout.points(of.variable, arrays).sum(axis=-1))
+            parts.append(scaled)
+            if of.log_scale is None:
+                squares.append(_squared_deviations(of.by_channel(scaled)))
+            else:
+                # An error in a logarithm is already relative.
+                squares.append((~scaled.isnan()).sum(dim=1).double())
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(dim=0).sqrt()
+
+    def _quantities(self) -> Tensor | None:
+        """For each column of the outputs, the number of its channel, or of the vector that it is part of."""
+        vectors, numbers, parts = self.layout.description.vectors, dict[object, int](), []
+        for of in self.outputs:
+            vector = next((names for names in vectors if of.variable.name in names), None)
+            keys = [vector or (of.variable.name, channel) for channel in range(of.centre.numel())]
+            own = torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
+            parts.append(of.per_entry(own.reshape(of.centre.shape)).expand(of.variable.size))
+        return torch.cat(parts) if len(numbers) > 1 else None
+
+
+def _log_scale(scaling: VariableScaling, least_positive: np.ndarray, entries: Tensor | None) -> LogScale:
+    """Zero lies just below the smallest positive value. A scale that the user did not ask for takes any number."""
+    if entries is not None:
+        return LogScale(torch.from_numpy(least_positive / 10).where(entries, 1.0).double(), entries)
+    check_not_negative(scaling.variable.name, scaling.lowest.numpy())
+    if not (scaling.lowest == 0).any():
+        return LogScale()
+    knee = torch.from_numpy(least_positive if scaling.by_entry else least_positive.min(keepdims=True))
+    return LogScale(knee.nan_to_num(posinf=1.0).double())
+
+
+def _squared_deviations(channels: Tensor) -> Tensor:
+    """For each sample, the sum of the squared distances from each channel's own mean."""
+    if channels.sum().isnan():
+        return (channels - channels.nanmean(dim=2, keepdim=True)).square().nansum(dim=(1, 2))
+    return (channels - channels.mean(dim=2, keepdim=True)).square_().sum(dim=(1, 2))
+
+
+def _floored(norms: Tensor, width: int) -> Tensor:
+    """A flat sample, such as a run without load, has no size of its own and counts as a typical one."""
+    is_flat = norms <= 1e-4 * norms.max().clamp_min(math.sqrt(width) / 100)
+    if is_flat.all():
+        return torch.full_like(norms, math.sqrt(width))
+    median = norms[~is_flat].median()
+    return norms.hypot(SMALLEST_NORM * median).where(~is_flat, median)
+
+
+def _chunks(data: OperatorData, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """Places among the rows, with their values. They are read in the data's own order, many chunks at once."""
+    order, names = np.argsort(rows), [v.name for v in layout_of(data).description.variables if v.per_sample]
+    for start in range(0, len(rows), CHUNKS_PER_READ * size):
+        places = order[start : start + CHUNKS_PER_READ * size]
+        dataset = data[rows[places]].dataset
+        arrays = {name: dataset[name].values for name in names}
+        for at in range(0, len(places), size):
+            yield places[at : at + size], {name: values[at : at + size] for name, values in arrays.items()}

@@ -1,0 +1,51 @@
+"""Which samples of some data an error is measured on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from multiop.data.matching import Matched
+from multiop.data.operator_data import described, layout_of
+from multiop.data.quality.screening import Screening, as_facts, listed
+from multiop.errors import MultiopError, warn
+from multiop.surrogate.evaluation import Scored
+from multiop.surrogate.prediction import Predictor
+from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.scaling.variable import with_gaps
+from multiop.surrogate.surrogate_file import Parts
+
+
+def scored_samples(parts: Parts, predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
+    """All that did not fail, or of the data that the surrogate was fitted on, those that were held out."""
+    marks, screening = fingerprints(matched.data), Screening.of_data(matched.data)
+    held_out, seen = np.isin(marks, parts.held_out), np.isin(marks, parts.seen)
+    is_scored = held_out | ~seen if held_out.any() else np.ones(len(marks), dtype=bool)
+    is_holdout = not is_scored.all()
+
+    outputs = {output.name for output in predictor.layout.description.outputs}
+    failed = [
+        finding
+        for finding in screening.of_kind("failed")
+        if is_scored[finding.sample] and not (finding.is_usable and (keep_failed or seen[finding.sample]))
+    ]
+    facts = as_facts(failed, matched.data)
+    is_scored[[finding.sample for finding in failed]] = False
+    if not is_scored.any():
+        raise MultiopError(f"There is nothing to score, because every run has failed:{listed(facts)}")
+    if failed:
+        way_back = ". To score those that hold numbers, pass --keep-failed" if any(f.is_usable for f in failed) else ""
+        warn(f"{len(failed):,} of {len(marks):,} runs failed, and are not scored{way_back}:{listed(facts)}")
+
+    sentinels = {} if keep_failed else {name: screening.sentinels[name] for name in outputs & set(screening.sentinels)}
+    for name, numbers in sentinels.items():
+        warn(f"'{name}' holds {numbers[0]:g} in many runs. It is read as a missing value, and not scored.")
+    rows = np.flatnonzero(is_scored)
+    return Scored(predictor, _with_gaps(matched, sentinels), rows, int(seen[rows].sum()), is_holdout, tuple(facts))
+
+
+def _with_gaps(matched: Matched, sentinels: dict[str, list[float]]) -> Matched:
+    if not sentinels:
+        return matched
+    dataset = matched.data.dataset
+    gapped = {name: dataset[name].copy(data=with_gaps(dataset[name].values, own)) for name, own in sentinels.items()}
+    return replace(matched, data=described(dataset.assign(gapped), layout_of(matched.data).description))

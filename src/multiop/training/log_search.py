@@ -1,0 +1,83 @@
+"""Choosing which parameters to put on a log scale, among those that span decades."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiop.data.layout import columns
+from multiop.data.operator_data import OperatorData
+from multiop.models import MODELS
+from multiop.models.model import ClosedForm
+from multiop.models.samples import Samples
+from multiop.surrogate.scaling import LISTED_ENTRIES, Scaling
+from multiop.surrogate.scaling.log_scale import LogScale
+from multiop.training.objective import seeded
+
+# The largest value over the smallest positive one. With zeros among them, a range from 0 alone would reach the first.
+DECADES, DECADES_WITH_ZEROS = 30, 1000
+SAMPLES, FEWEST_SAMPLES, MOST_VALUES = 128, 5, 8_000_000
+# A scale replaces the one that spreads the values more evenly only if it lowers the error to this share.
+CLEAR_GAIN = 0.9
+
+Entry = tuple[str, int]
+"""A parameter's name, and a place in it."""
+
+
+def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None) -> dict[str, Tensor]:
+    """By parameter, the entries whose logarithms cross-validate better on the first of these training rows."""
+    values = _spanning_decades(scaling, data, rows)
+    if not values or len(rows) < FEWEST_SAMPLES:
+        return {}
+    size = sum(of.variable.size for of in scaling.of.values())
+    rows = rows[: int(np.clip(MOST_VALUES // size, SAMPLES // 4, SAMPLES))]
+    samples, spans = scaling.samples(data, rows, groups), columns(scaling.layout.description.params)
+    logarithms = {entry: _standard_logarithms(column)[: len(rows)] for entry, column in values.items()}
+
+    def error(chosen: set[Entry]) -> float:
+        alpha = samples.alpha.clone()
+        for name, place in chosen:
+            alpha[:, spans[name].start + place] = logarithms[name, place]
+        return _rough_error(scaling, replace(samples, alpha=alpha))
+
+    chosen = {entry for entry, column in values.items() if _skew(_standard_logarithms(column)) < _skew(column)}
+    least = error(chosen)
+    for entry in values:
+        if (other := error(chosen ^ {entry})) < CLEAR_GAIN * least:
+            chosen, least = chosen ^ {entry}, other
+    entries = {name: torch.zeros(scaling.of[name].variable.size, dtype=torch.bool) for name, _ in sorted(chosen)}
+    for name, place in chosen:
+        entries[name][place] = True
+    return entries
+
+
+def _spanning_decades(scaling: Scaling, data: OperatorData, rows: np.ndarray) -> dict[Entry, Tensor]:
+    found, described = {}, scaling.layout.description
+    components = {name for names in described.vectors for name in names}
+    for param in described.params:
+        of = scaling.of[param.name]
+        is_listed = of.by_entry and param.size <= LISTED_ENTRIES and not param.categories
+        if not is_listed or param.log or param.name in components:
+            continue
+        for place, column in enumerate(of.as_tensor(data.dataset[param.name].values[rows]).T):
+            needed = DECADES if of.lowest[place] > 0 else DECADES_WITH_ZEROS
+            if of.lowest[place] >= 0 and column.max() > 0 and column.max() >= needed * column[column > 0].min():
+                found[param.name, place] = column
+    return found
+
+
+def _standard_logarithms(column: Tensor) -> Tensor:
+    logarithms = LogScale(column[column > 0].min() / 10)(column)
+    return (logarithms - logarithms.mean()) / logarithms.std(correction=0)
+
+
+def _skew(column: Tensor) -> float:
+    return float(((column - column.mean()) / column.std()).pow(3).mean().abs())
+
+
+@seeded(0)
+def _rough_error(scaling: Scaling, samples: Samples) -> float:
+    able = [kind for kind in MODELS.values() if issubclass(kind, ClosedForm) and not kind.obstacle(scaling.layout)]
+    errors = (kind.rough_error(scaling.layout, samples) for kind in able)
+    return next((error for error in errors if error is not None), 1.0)

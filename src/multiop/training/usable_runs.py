@@ -1,0 +1,94 @@
+"""Which runs a fit learns from, with a warning that names each of the others."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from multiop.data.layout import Layout
+from multiop.data.operator_data import OperatorData
+from multiop.data.quality.screening import Finding, Screening, as_facts, listed
+from multiop.errors import MultiopError, warn
+from multiop.training import split
+from multiop.training.survey import Survey
+
+MOST_RECORDED = 1000
+
+
+@dataclass(frozen=True)
+class UsableRuns:
+    rows: np.ndarray
+    same_inputs: np.ndarray | None = None
+    """For each sample, the first with its inputs and parameters, where such samples must stay together."""
+    sentinels: dict[str, list[float]] = field(default_factory=dict)
+    """By output, the numbers to read as gaps."""
+    facts: tuple[dict[str, Any], ...] = ()
+    """What the surrogate records of the runs that were named."""
+    is_screened: bool = False
+    """False for a fit that goes on from a checkpoint of format version 1, whose split has to stay as it was."""
+
+    @classmethod
+    def of(cls, data: OperatorData, layout: Layout, survey: Survey, *, keep_failed: bool) -> Self:
+        described, count = layout.description, len(data)
+        screening = Screening.of(survey.run_statistics(layout), described)
+        failed = screening.of_kind("failed")
+        left_out = [finding for finding in failed if not (keep_failed and finding.is_usable)]
+        kept = [finding for finding in failed if keep_failed and finding.is_usable]
+        if left_out and count - len(left_out) < split.FEWEST_SAMPLES:
+            raise MultiopError(
+                f"Training needs at least {split.FEWEST_SAMPLES} samples, but {len(left_out):,} of the {count:,} have "
+                f"failed. Repair or repeat them:{listed(as_facts(left_out, data))}"
+            )
+
+        # Where labels are all that tells runs apart, repeats are the only way to validate.
+        has_numbers = any(not variable.categories for variable in described.with_role("input", "param"))
+        distinct = len(np.unique(np.delete(screening.same_inputs, [finding.sample for finding in failed])))
+        copies = screening.of_kind("copy") if has_numbers and distinct >= split.FEWEST_SAMPLES else []
+        conflicts = screening.of_kind("conflict") if has_numbers and distinct >= split.FEWEST_GROUPS else []
+        extremes = screening.of_kind("extreme")
+
+        def name(findings: list[Finding], what: str) -> None:
+            if findings:
+                warn(f"{len(findings):,} of {count:,} runs {what}:{listed(as_facts(findings, data))}")
+
+        can_keep = any(finding.is_usable for finding in left_out)
+        way_back = " To train on those that hold numbers, pass --keep-failed (keep_failed=True)" if can_keep else ""
+        name(left_out, f"failed, and are left out.{way_back}".removesuffix("."))
+        name(kept, "seem to have failed, and are kept as asked")
+        name(extremes, "are extreme, and are kept because they may be sound. Check them")
+        name(copies, "are duplicates, and are left out so that validation sees no copy of a training run")
+        name(conflicts, "repeat another run's inputs. Unless that is noise, a parameter is missing")
+        named = sorted([*failed, *extremes, *copies, *conflicts], key=lambda finding: finding.sample)
+        dropped = {finding.sample for finding in (*left_out, *copies)}
+        return cls(
+            np.setdiff1d(np.arange(count), list(dropped)),
+            screening.same_inputs if conflicts else None,
+            _sentinels_as_gaps(screening, layout, keep_failed),
+            tuple(fact | {"left_out": fact["sample"] in dropped} for fact in as_facts(named[:MOST_RECORDED], data)),
+            is_screened=True,
+        )
+
+
+def _sentinels_as_gaps(screening: Screening, layout: Layout, keep_failed: bool) -> dict[str, list[float]]:
+    gaps, outputs = {}, {output.name for output in layout.description.outputs}
+    for name, numbers in screening.sentinels.items():
+        found = f"'{name}' holds {' and '.join(f'{number:g}' for number in numbers)} in many runs"
+        if name in outputs and not keep_failed:
+            gaps[name] = numbers
+            warn(f"{found}, which is read as a missing value. To read it as a number, pass --keep-failed.")
+        else:
+            warn(f"{found}, which is read as a number. If it marks missing values, replace it with NaN.")
+    return gaps
+
+
+def with_labels_of(layout: Layout, data: OperatorData, survey: Survey, rows: np.ndarray) -> Layout:
+    """Without the labels that none of these rows has, which the surrogate must refuse to answer for."""
+    statistics, variables = survey.run_statistics(layout), []
+    for variable in layout.description.variables:
+        if variable.categories:
+            firsts = rows[np.unique(statistics[variable.name].lowest[rows, 0], return_index=True)[1]]
+            present = set(data[np.sort(firsts)].dataset[variable.name].values.ravel().tolist())
+            categories = tuple(label for label in variable.categories if label in present)
+            variable = variable.model_copy(update={"categories": categories})
+        variables.append(variable)
+    return Layout(layout.description.model_copy(update={"variables": tuple(variables)}), layout.coordinates)
