@@ -101,7 +101,9 @@ def _evening_stretches(standard: np.ndarray, groups: list[np.ndarray]) -> np.nda
     # What suits a boundary layer would spoil the rest of its mesh.
     stretched = standard * stretches
     is_even = np.quantile(_evenness(stretched, neighbours), 0.08) > LEAST_EVENNESS
-    return stretches if is_even and flat_share(stretched @ _spanning_basis(stretched)) < 0.2 else np.ones_like(stretches)
+    return (
+        stretches if is_even and flat_share(stretched @ _spanning_basis(stretched)) < 0.2 else np.ones_like(stretches)
+    )
 
 
 def _evenness(nodes: np.ndarray, neighbours: int) -> np.ndarray:
