@@ -13,6 +13,8 @@ nav:
   - Using it:
       - data.md
       - tables.md
+      - bad-runs.md
+      - errors.md
       - Choosing a model: models.md
       - trust.md
       - export.md

@@ -66,3 +66,10 @@ def test_a_too_old_onnxscript_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr("torch.onnx.export", export)
     with pytest.raises(multiop.MultiopError, match=r"too old for PyTorch.*--upgrade"):
         problems.fit(problems.advection(20), "ridge").export(tmp_path / "model.onnx")
+
+
+def test_an_offset_that_float32_would_blur_draws_a_warning(tmp_path):
+    arrays = problems.linear_arrays()
+    data = multiop.OperatorData(arrays | {"y": arrays["y"] + 1e7}, inputs="u", outputs="y")
+    with pytest.warns(multiop.MultiopWarning, match="float32, which rounds 'y'"):
+        problems.fit(data, "ridge").export(tmp_path / "model.onnx")

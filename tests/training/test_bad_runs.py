@@ -247,8 +247,9 @@ def test_runs_without_load_spoil_neither_training_nor_the_error():
     for unloaded in (0, 1):
         surrogate = problems.fit(multiop.OperatorData(arrays(0, unloaded), **roles), "local-mno", 100)
         errors.append(surrogate.evaluate(arrays(1, 0))["relative_l2"])
-    with pytest.warns(multiop.MultiopWarning, match="such as sample 0, are zero throughout"):
+    with pytest.warns(multiop.MultiopWarning) as warned:
         errors.append(surrogate.evaluate(arrays(1, 1))["relative_l2"])
+    assert any("such as sample 0, are zero throughout" in str(warning.message) for warning in warned)
     assert max(errors) < 1.5 * min(errors)
 
 

@@ -61,5 +61,5 @@ def test_a_zero_among_the_values_of_a_parameter_on_a_log_scale():
 
 def test_a_negative_output_on_a_log_scale_is_refused():
     data = multiop.OperatorData({"a": X, "y": X[:, None] - X}, params="a", outputs="y", log="y")
-    with pytest.raises(multiop.MultiopError, match="'y' is on a log scale.*reaches -1"):
+    with pytest.raises(multiop.MultiopError, match=r"'y' is on a log scale.*reaches -1"):
         problems.fit(data)

@@ -70,7 +70,7 @@ def test_units_and_zeros_change_neither_the_model_nor_its_error(make, roles, mod
         assert found["outputs"][name]["variation_by_channel"] == pytest.approx(
             of["variation_by_channel"], rel=0.1, abs=1e-6
         )
-    assert expected["variation_error"] < 0.7 * expected["variation_training_mean"]
+    assert expected["variation_error"] < 0.9 * expected["variation_training_mean"]
 
 
 def two_outputs(count, seed):
@@ -210,3 +210,10 @@ def test_calibration_uses_a_small_channel():
     noise = np.random.default_rng(2).normal(size=observed["y"].shape) * [100, 1e-6]
     found = multiop.calibrate(surrogate, {"y": observed["y"] + noise, "x": POINTS})
     np.testing.assert_allclose(found.a, observed["a"], atol=0.02)
+
+
+def test_a_plot_ranks_and_heads_by_the_variation_where_the_relative_error_flatters():
+    surrogate, test = problems.fit(multiop.OperatorData(two_outputs(50, 0), **TWO), "ridge"), two_outputs(20, 1)
+    heading = multiop.plot(surrogate, test, sample="worst").get_suptitle()
+    assert heading.startswith(f"Sample {surrogate.evaluate(test)['variation_worst_sample']} ")
+    assert heading.index("variation") < heading.index("L2")

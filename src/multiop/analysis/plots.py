@@ -16,7 +16,8 @@ from multiop.analysis import panels
 from multiop.atomic import check_writable, replacing
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, listing
-from multiop.surrogate.evaluation import Scored, sample_errors
+from multiop.surrogate.error_figures import variation_leads
+from multiop.surrogate.evaluation import Scored, leading_errors, mean_errors
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.terminal import numbers, percent, printable
 
@@ -72,12 +73,21 @@ def plot(
         )
         for row, view in zip(figure.subfigures(len(views), 1, squeeze=False)[:, 0], views, strict=True):
             panels.draw(row, view, titles)
-        scores = ", ".join(f"{title} {percent(error)}" for title, error in zip(titles, errors, strict=True))
-        heading = "   ".join([title, f"relative L2 error: {scores}", *parameters_of(truth)[:5]])
+        heading = "   ".join([title, *_scores(titles, errors), *parameters_of(truth)[:5]])
         figure.suptitle(textwrap.fill(printable(heading), int(CHARACTERS_PER_INCH * figure.get_figwidth())))
         if path is not None:
             save(figure, Path(path))
     return figure
+
+
+def _scores(titles: list[str], errors: list[tuple[float, float]]) -> list[str]:
+    """The relative L2 errors, behind the errors on the variation where the two differ much."""
+    relative, on_variation = (
+        ", ".join(f"{title} {percent(error)}" for title, error in zip(titles, measure, strict=True))
+        for measure in zip(*errors, strict=True)
+    )
+    leads = any(variation_leads(*both) for both in errors)
+    return [f"error on the variation: {on_variation}"] * leads + [f"relative L2 error: {relative}"]
 
 
 def plot_errors(surrogates: Mapping[str, Surrogate], data: Data, path: Path, subject: str) -> None:
@@ -91,7 +101,7 @@ def plot_errors(surrogates: Mapping[str, Surrogate], data: Data, path: Path, sub
             figsize=(0.8 * PANEL_INCHES[0] * columns + 1.5, 0.85 * PANEL_INCHES[1] * rows + 0.3), layout="constrained"
         )
         axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
-        titles = [f"{printable(name)}\n{percent(error)}" for name, error in zip(surrogates, errors, strict=True)]
+        titles = [f"{printable(name)}\n{percent(error)}" for name, (error, _) in zip(surrogates, errors, strict=True)]
         panels.draw_errors(figure, axes, views[-1], titles)
         figure.suptitle(f"{subject}. {title}, with each model's relative L2 error on it")
         save(figure, path)
@@ -104,12 +114,12 @@ def save(figure: Figure, path: Path) -> None:
 
 def _compared(
     models: list[Surrogate], data: Data, sample: int | str, chooser: int = 0
-) -> tuple[list[panels.View], list[float], OperatorData, str]:
-    """One sample's views, each model's error on it, the sample itself and its title."""
+) -> tuple[list[panels.View], list[tuple[float, float]], OperatorData, str]:
+    """One sample's views, each model's two errors on it, the sample itself and its title."""
     everything = [model._scored(data) for model in models]
     index, note = _chosen(sample, everything[chooser])
     each = [scored.only(index) for scored in everything]
-    errors = [float(sample_errors(scored.sums())[0]) for scored in each]
+    errors = [mean_errors(scored.sums()) for scored in each]
     return views_of(each), errors, each[0].matched.data, f"Sample {index}{note}"
 
 
@@ -127,7 +137,7 @@ def views_of(each: Sequence[Scored]) -> list[panels.View]:
 def _chosen(sample: int | str, scored: Scored) -> tuple[int, str]:
     count = len(scored.everything.data)
     if sample in ("median", "worst"):
-        order = scored.rows[np.argsort(sample_errors(scored.sums()))]
+        order = scored.rows[np.argsort(leading_errors(scored.sums()))]
         note = f" (the {sample} of {len(order):,}{' held out' * scored.is_holdout})"
         return int(order[-1] if sample == "worst" else order[len(order) // 2]), note
     if not str(sample).isdecimal() or int(sample) >= count:

@@ -18,7 +18,7 @@ from multiop.atomic import check_writable, replacing
 from multiop.data.quality.screening import listed
 from multiop.errors import MultiopError
 from multiop.surrogate import evaluation
-from multiop.surrogate.error_figures import both_errors, variation_leads
+from multiop.surrogate.error_figures import both_errors
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.terminal import numbers, percent, printable, tried
@@ -34,9 +34,8 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     check_writable(path)
     scored, facts, doubts = surrogate._scored(data), surrogate.describe(), Doubts(surrogate._parts.familiarity)
     is_unfamiliar, sums = doubts.add(scored.matched.given, scored.rows), scored.sums(progress)
-    result = evaluation.summary(scored, sums) | {"unfamiliar": doubts.reported()}
-    training, leads = facts["training"], variation_leads(result["relative_l2"], result["variation_error"])
-    errors = sums.variation.by_sample if leads else evaluation.sample_errors(sums)
+    result: dict[str, Any] = evaluation.summary(scored, sums) | {"unfamiliar": doubts.reported()}
+    training, errors = facts["training"], evaluation.leading_errors(sums)
     baselines = _validation_errors(facts["model"], training)
 
     with mpl.rc_context(STYLE):
@@ -68,7 +67,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         facts=facts,
         training=training,
         result=result,
-        variation_leads=leads,
+        variation_leads=evaluation.is_ranked_by_variation(sums),
         headline=both_errors(result["relative_l2"], result["variation_error"]),
         failed=listed(result["failed"]).split("\n  ")[1:],
         unfamiliar=int(is_unfamiliar.sum()),

@@ -53,7 +53,9 @@ def _has_own_points(values: np.ndarray, labels: np.ndarray) -> bool:
     if not np.isnan(values.min()):
         return False
     known = known_by_label(values, labels, np.unique(labels))
-    return bool((known != known[0]).any())
+    # A label whose runs all failed says nothing of its points.
+    known = known[known.any(axis=1)]
+    return bool((known != known[:1]).any())
 
 
 def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray | None) -> bool:
@@ -84,10 +86,12 @@ def _has_own_domain(layout: Layout, output: Variable, arrays: Mapping[str, np.nd
         rows = labels == category
         known = ~np.isnan(values[rows])
         own = points[rows][known] if points.ndim == 3 else points[known.any(axis=0)]
+        if not len(own):
+            continue
         boxes.append([np.nanmin(own, axis=0), np.nanmax(own, axis=0)])
         # A few points do not reach the ends of their domain.
         slack = max(slack, 2 / len(own))
-    return bool((np.ptp(boxes, axis=0) > slack * np.ptp(boxes, axis=(0, 1))).any())
+    return bool(boxes and (np.ptp(boxes, axis=0) > slack * np.ptp(boxes, axis=(0, 1))).any())
 
 
 def _tolerance(points: np.ndarray, is_rounded: bool) -> np.ndarray:

@@ -15,6 +15,7 @@ from multiop.data.operator_data import layout_of, operator_keys, operators_of
 from multiop.equations.family import Family
 from multiop.equations.residual import residuals
 from multiop.errors import warn
+from multiop.surrogate.error_figures import variation_leads
 from multiop.surrogate.labelling import labelled
 from multiop.surrogate.prediction import Arrays, Predictor
 from multiop.surrogate.scaling import Scaling, VariableScaling
@@ -154,6 +155,21 @@ def _total(sums: Sums, key: str) -> np.ndarray:
 def sample_errors(sums: Sums) -> np.ndarray:
     """Each sample's relative L2 error."""
     return relative(_total(sums, "error"), _total(sums, "norm"))
+
+
+def mean_errors(sums: Sums) -> tuple[float, float]:
+    """The relative L2 error, and the error on the variation."""
+    return mean_relative(_total(sums, "error"), _total(sums, "norm")), sums.variation.mean
+
+
+def is_ranked_by_variation(sums: Sums) -> bool:
+    """Whether the relative L2 error misleads, or is undefined for a sample that is zero."""
+    return variation_leads(*mean_errors(sums)) or not has_size(_total(sums, "norm")).all()
+
+
+def leading_errors(sums: Sums) -> np.ndarray:
+    """Each sample's error in the measure by which they are ranked."""
+    return sums.variation.by_sample if is_ranked_by_variation(sums) else sample_errors(sums)
 
 
 def summary(scored: Scored, sums: Sums) -> dict[str, Any]:

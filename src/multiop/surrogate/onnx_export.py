@@ -19,9 +19,13 @@ from multiop.data.description import SAMPLE, Variable
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.differentiable import Differentiable
 from multiop.surrogate.familiarity import Familiarity
+from multiop.surrogate.scaling import Scaling
+from multiop.terminal import percent
 
 OPSET = 18
 TOLERANCE = 1e-5
+# Rounding to float32 is worth a warning once it is this share of a variable's variation.
+VISIBLE_ROUNDING = 1e-3
 LARGEST_FILE = 2**31 - 2**24
 # The batch that is traced, and another that is checked.
 TRACED, CHECKED = 2, 5
@@ -74,11 +78,23 @@ def _export_checked(module: Differentiable, familiarity: Familiarity, path: Path
     )
     if difference > TOLERANCE:
         warn(f"On typical inputs ONNX Runtime differs from `predict` by {difference:.1e}, which is more than rounding.")
+    _warn_of_rounding(module.scaling)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     labels = {variable.name: list(variable.categories) for variable in inputs if variable.categories}
     shapes = [{v.name: [SAMPLE, *v.shape] for v in side} for side in (inputs, outputs)]
     return {"path": str(path), "inputs": shapes[0], "outputs": shapes[1], "labels": labels, "difference": difference}
+
+
+def _warn_of_rounding(scaling: Scaling) -> None:
+    for name, of in scaling.of.items():
+        spread = of.variation if of.variable.role == "output" else of.scale
+        shares = (torch.finfo(torch.float32).eps / 2 * of.centre.abs() / spread).where(spread > 0, 0.0)
+        if of.log_scale is None and shares.max() > VISIBLE_ROUNDING:
+            warn(
+                f"The ONNX file takes and gives float32, which rounds '{name}' by up to {percent(float(shares.max()))} "
+                "of its variation. To keep those digits, subtract its offset before training."
+            )
 
 
 def _traced(graph: _Graph, example: list[Tensor]) -> bytes:

@@ -26,7 +26,8 @@ CLEAR_LEAD = 1 / 3
 SUSPECT_FACTOR, SUSPECT_ERROR = 10.0, 0.5
 # A refit does harm if it multiplies an error by this.
 HARM = 2.0
-MOST_SAMPLES_FOR_ALL_FOLDS = 500
+# Folds of fewer samples differ by chance as much as harm would make them.
+FEWEST_SAMPLES_FOR_FOLDS, MOST_SAMPLES_FOR_ALL_FOLDS = 10, 500
 
 
 @dataclass(frozen=True)
@@ -152,12 +153,12 @@ class ClosedForms:
     ) -> bool:
         """The validation samples change a closed form by as much as it erred on them, so one bad run can ruin it."""
         validation, count = self.workshop.validation, len(self.workshop.training)
-        if not validation.quick(refitted) <= max(
-            HARM * validation.error(validated[: validation.watched]), SUSPECT_ERROR
-        ):
+        most_allowed = max(HARM * validation.error(validated[: validation.watched]), SUSPECT_ERROR)
+        if not validation.quick(refitted) <= most_allowed:
             return True
         errors = validation.variation(validated).by_sample
-        if errors.max() < min(max(SUSPECT_FACTOR * np.median(errors), SOLVED), SUSPECT_ERROR):
+        suspect_error = min(max(SUSPECT_FACTOR * np.median(errors), SOLVED), SUSPECT_ERROR)
+        if errors.max() < suspect_error or count < FEWEST_SAMPLES_FOR_FOLDS:
             return False
         with_them, without_them = list[float](), list[float]()
         for held, others in self._folds(everything):
