@@ -288,3 +288,40 @@ def test_openfoam_sets_and_surfaces(tmp_path):
     assert_holds(opened(tmp_path, surface, "p_wall.raw"), {"x": [0, 3], "y": [1, 4], "z": [2, 5], "p": [7, 8]})
     with pytest.warns(MultiopWarning, match="declares 3 points"):
         opened(tmp_path, surface.replace("DATA 2", "DATA 3"))
+
+
+@pytest.mark.parametrize(
+    "headings",
+    [
+        ["Time (s)", "Temperature (K), Point: (0.1, 0.2)", "Temperature (K), Point: 7", "Pressure (Pa), Point: 7"],
+        ["freq (Hz)", "Total sound pressure level (dB)", "Displacement, X component (m)", "Mode number"],
+        ["x", "Temperature (K) @ t=0", "Velocity magnitude (m/s) @ t=0", "u*2 + 1 (m/s) @ t=0"],
+    ],
+)
+def test_comsol_headings_that_overflow_their_fields(headings, tmp_path):
+    contents = opened(tmp_path, comsol(headings, [[1, 2, 3, 4], [5, 6, 7, 8]], kind="Table"))
+    assert [contents.load(name).tolist() for name in headings] == [[1, 5], [2, 6], [3, 7], [4, 8]]
+
+
+def test_an_old_fluent_monitor_with_tabs_between_its_numbers(tmp_path):
+    contents = opened(tmp_path, '"Drag Convergence"\n"Flow Time" "Cd"\n0.1\t1.5\n0.2\t1.25\n', "cd-history")
+    assert_holds(contents, {"Flow Time": [0.1, 0.2], "Cd": [1.5, 1.25]})
+
+
+def test_a_restart_within_a_fluent_report_is_announced(tmp_path):
+    with pytest.warns(MultiopWarning, match="'Time Step' goes back .* line 5, '2 0.7'"):
+        contents = opened(tmp_path, '("Time Step" "drag")\n1 0.5\n2 0.6\n3 0.8\n2 0.7\n')
+    assert contents.load("drag").tolist() == [0.5, 0.6, 0.8, 0.7]
+
+
+@pytest.mark.parametrize("mark", ["-1e+300", "-1.79769e+307"])
+def test_a_probe_that_leaves_the_mesh_is_missing_from_then_on(mark, tmp_path):
+    text = f"# Probe 0 (0 0 0)\n# Probe 1 (1 0 0)\n# Time 0 1\n1 5 6\n2 7 {mark}\n"
+    with pytest.warns(MultiopWarning, match="Probe 1 .* outside the mesh at 1 of its times"):
+        assert_holds(opened(tmp_path, text, "p"), {"Time": [1, 2], "p": [[5, 6], [7, NAN]]})
+
+
+def test_an_abaqus_heading_that_fills_its_column(tmp_path):
+    headings = "      Node Label         S.Mises S.Max. Principal\n" + " " * 16 + f"{'@Loc 1':>16}" * 2
+    text = f"Field Output Report\n\n{headings}\n{'-' * 49}\n{1:16}{2.5:16}{3.5:16}\n"
+    assert_holds(opened(tmp_path, text), {"Node Label": [1], "S.Mises": [2.5], "S.Max. Principal": [3.5]})

@@ -63,7 +63,7 @@ def _without_headings(file: TextFile, rows: list[int], body: Body, dialect: Dial
     columns = parse_columns(file, rows, names, dialect, may_be_ragged=True)
     variables = {file.stem: side_by_side(columns).squeezed(1), **dict(zip(names, columns, strict=True))}
     # Scripts often put spaces between the headings and tabs between the numbers.
-    words = attach_units(title.split())
+    words = attach_units(split(title, WHITESPACE))
     if body.separator == "\t" and len(set(words)) == len(words) == width > 1 and all(map(is_word, words)):
         variables = {name: unlisted(array) for name, array in variables.items()}
         return variables | name_columns(words, columns, file.origin)

@@ -25,6 +25,8 @@ FRAME = re.compile(r"\s*Frame: *(.*\S)")
 STEP_TIME = re.compile(r"Step Time *= *(\S+)")
 LOCATION = re.compile(r" ?@Loc \d+")
 FRAGMENT = re.compile(r"\S+(?: \S+)*")
+# A heading that fills its column, such as S.Max. Principal, stands one space from the one before it.
+FIELD_FRAGMENT = re.compile(r"\S+(?: (?![A-Z]+\.[A-Z]|@Loc)\S+)*")
 COMPONENT = re.compile(r"([A-Z]+)\.(?:\1|COOR)[123]{1,2}")
 # An XY report breaks a long name after this many characters, even within a word.
 XY_HEADING_WIDTH = 17
@@ -154,6 +156,8 @@ def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | N
     fragments = list(FRAGMENT.finditer(line))
     if len(fragments) == len(ends):
         return [fragment[0] for fragment in fragments]
+    if is_right_aligned and len(cells := FIELD_FRAGMENT.findall(line)) == len(ends):
+        return cells
     if is_right_aligned and {fragment.end() for fragment in fragments} <= set(ends):
         cells = cut_at(line, ends)
         if " ".join(cells).split() == line.split():
@@ -172,8 +176,9 @@ def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | N
 
 def _unwrapped(pieces: list[str]) -> str:
     name = ""
-    for piece in pieces:
-        is_cut = piece.endswith(("-", "_")) or (len(piece) == XY_HEADING_WIDTH and not piece.endswith(":"))
+    for piece, following in pairwise([*pieces, ""]):
+        is_between_words = piece.endswith(":") or re.match(r"(?:PI|N|E|IP|SP):", following)
+        is_cut = piece.endswith(("-", "_")) or (len(piece) == XY_HEADING_WIDTH and not is_between_words)
         name += piece if is_cut else f"{piece} "
     return name.strip()
 

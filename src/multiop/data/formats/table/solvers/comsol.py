@@ -32,6 +32,9 @@ SECTION = re.compile(r"% *(Coordinates|Grid|Elements.*|Data(?: \(.*)?)[\s,;]*")
 SETTING = re.compile(r"([^\s=,;]+)=([^\s,;]+)")
 # The expression and unit that stand before each @.
 BEFORE_SOLUTION = re.compile(r"\s+(?=[^\s(]\S*(?: \(\S*\))? @ )")
+HEADING_END = re.compile(r"(?:\)|Point: \d+|=[^\s,;]+)$")
+# Spaces pad a shorter heading, so that at least two follow it.
+SHORTEST_UNPADDED_HEADING = 22
 SOLUTION = "solution"
 
 
@@ -88,11 +91,15 @@ def _headings(file: TextFile, number: int, body: Body) -> list[str]:
     elif body.separator != WHITESPACE:
         cells = without_empty_end(split(text, body.separator))
         ways = [cells, _rejoined(cells, body.separator)]
+        if body.separator == "\t":
+            ways.append(re.split(r"\s{2,}", text))
     else:
         coordinates, *solutions = BEFORE_SOLUTION.split(text)
-        ways = [re.split(r"\s{2,}", text), attach_units(coordinates.split()) + solutions, _aligned(line, body)]
+        expressions = attach_units(coordinates.split()) + solutions
+        ways = [re.split(r"\s{2,}", text), expressions, _aligned(line, body), _parted_after_units(text)]
         # Single spaces may part the words of a description, so they are trusted only between expressions.
-        if not solutions and not any(fact.startswith("% Dimension") for fact in file.head()):
+        has_expressions = solutions or any(fact.startswith("% Dimension") for fact in file.head())
+        if not has_expressions or any("  " in expression for expression in expressions):
             del ways[1]
     for headings in ways:
         if len(headings) == body.width:
@@ -122,6 +129,23 @@ def _aligned(line: str, body: Body) -> list[str]:
     if len(starts) > 1 or not all(re.match(r" [^\s(@]", line[start - 1 : start + 1]) for start in min(starts)):
         return []
     return cut_at(line.replace("%", " ", 1), [*min(starts), len(line)])
+
+
+def _parted_after_units(text: str) -> list[str]:
+    """One space follows a heading that fills its field. It ends with its unit, its point or its settings."""
+    headings: list[list[str]] = []
+    for piece in re.split(r"\s{2,}", text):
+        headings.append([])
+        length, has_settings = 0, False
+        for word in attach_units(piece.split()):
+            is_continued = word == "@" or (has_settings and word.endswith(","))
+            is_whole = length > SHORTEST_UNPADDED_HEADING and HEADING_END.search(" ".join(headings[-1][-2:]))
+            if is_whole and not is_continued:
+                headings.append([])
+                length, has_settings = 0, False
+            headings[-1].append(word)
+            length, has_settings = length + len(word) + 1, has_settings or word == "@"
+    return [" ".join(words) for words in headings]
 
 
 def _with_solutions(variables: Variables, names: list[str]) -> Variables:

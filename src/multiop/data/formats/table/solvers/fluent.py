@@ -17,6 +17,7 @@ from multiop.errors import MultiopError, warn
 
 QUOTED = re.compile(r'"([^"]*)"')
 REPORT_HEADINGS = re.compile(r'\s*\((?:\s*"[^"]*")+\s*\)\s*')
+COUNTERS = ("Time Step", "Iteration")
 CURVE = re.compile(r'\s*\(\(xy/key/label\s+"([^"]*)"')
 PROFILE = re.compile(
     r'\(\s*\(\s*"?([^\s()"]+)"?\s+(?:(point|line|radial|axial|mesh|transient)\s+)?(\d+)(?:\s+(\d+))?\s*\)'
@@ -57,7 +58,13 @@ def _read_report(file: TextFile) -> Variables:
             raise other_headings(file, number)
     names = number_repeats(headings, file.origin)
     rows = data_rows(file, Body.of_numbers(len(names)), first + 1, names)
-    return with_families(name_columns(names, parse_columns(file, rows, names), file.origin))
+    columns = parse_columns(file, rows, names)
+    if names[0] in COUNTERS and len(restarts := np.flatnonzero(np.diff(columns[0].read(())) < 0)):
+        warn(
+            f"'{names[0]}' goes back in {file.origin}, as after a restart: {file.quote(rows[restarts[0] + 1])}. All "
+            "rows are read. Remove any that the restart replaced."
+        )
+    return with_families(name_columns(names, columns, file.origin))
 
 
 def _read_plot(file: TextFile) -> Variables:

@@ -38,6 +38,8 @@ COMPONENTS = {
     6: ("xx", "xy", "xz", "yy", "yz", "zz"),
     9: ("xx", "xy", "xz", "yx", "yy", "yz", "zx", "zy", "zz"),
 }
+# What a probe outside the mesh reads, in double and in single precision, and as openfoam.org writes it.
+NO_VALUE = (-1e300, -1e37, -1.79769e307)
 SET_SCALARS = "p_rgh|pMean|p|T|k|epsilon|omega|nuTilda|nut|rho|alphat|alpha\\.[a-z]+"
 SET_FIELD = re.compile(rf"_({SET_SCALARS}|UMean|U)(?=_|$)")
 
@@ -165,18 +167,22 @@ def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variabl
 
     count = sizes[0] or 1
     each = [columns[start : start + count] for start in range(0, len(columns), count)]
-    for index, probe in enumerate(probes):
-        if "Not Found" in probe[3]:
-            warn(f"Probe {probe[1]} of {file.origin} lies outside the mesh. Its values are read as missing.")
-            each[index] = [Array.of(np.full(time.shape, np.nan))] * count
+    not_found = {probe[1] for probe in probes if "Not Found" in probe[3]}
+    for index, label in enumerate(labels):
+        is_outside = _lacks_value(each[index][0]) | (label in not_found)
+        if is_outside.any():
+            when = "" if is_outside.all() else f" at {is_outside.sum()} of its times"
+            warn(f"Probe {label} of {file.origin} lies outside the mesh{when}. Those values are read as missing.")
+            each[index] = [Array.of(np.where(is_outside, np.nan, column.read(()))) for column in each[index]]
     series = [own[0] if sizes[0] is None else vector_of(own) for own in each]
-    field = side_by_side(series)
-    if sizes[0] is not None:
-        field = replace(field, dims=(SAMPLE, "probe", f"{file.stem}_component"), is_vector=True)
+
+    def field(name: str) -> Array:
+        dims = (SAMPLE, "probe") if sizes[0] is None else (SAMPLE, "probe", f"{name}_component")
+        return replace(side_by_side(series), dims=dims, is_vector=sizes[0] is not None)
 
     others = {f"probe_{label}": one for label, one in zip(labels, series, strict=True)}
     others |= dict(zip(names, (column for own in each for column in own), strict=True))
-    others[UNNAMED_FAMILY] = field
+    others[UNNAMED_FAMILY] = field(UNNAMED_FAMILY)
     if sizes[0] is None:
         others |= dict(zip(labels, series, strict=True))
     if all(len(position) == 3 and not any(map(is_word, position)) for position in positions):
@@ -184,7 +190,11 @@ def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variabl
         others["probe_position"] = Array.of(where, ("probe", "probe_position_component"))
     # A phase's field, such as alpha.water, has no extension though it seems to.
     name = file.stem if file.suffix in (".dat", ".txt", ".csv") else file.stem + file.suffix
-    return {key: unlisted(array) for key, array in others.items()} | {"Time": time, name: field}
+    return {key: unlisted(array) for key, array in others.items()} | {"Time": time, name: field(name)}
+
+
+def _lacks_value(column: Array) -> np.ndarray:
+    return np.isclose(column.read(())[:, None], NO_VALUE, rtol=1e-3).any(axis=1)
 
 
 def _named_by_file(stem: str, variables: Variables) -> Variables:
