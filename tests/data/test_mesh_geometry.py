@@ -137,3 +137,15 @@ def test_samples_numbered_differently_are_not_one_mesh(shape, odd):
 
 def test_nodes_that_jitter_keep_their_order():
     assert share_one_order(MESHES["random"][0] + 0.005 * np.random.default_rng(0).normal(size=(50, 400, 2)))
+
+
+def test_nodes_on_a_sphere_do_not_share_one_ball():
+    """Qhull takes quadratic time where they do."""
+    sizes = Mesh(sphere(300, 0), (3,))._cells.sizes
+    assert np.ptp(sizes) > 1e-5
+
+
+def test_the_unit_of_a_regular_mesh_does_not_choose_its_diagonals():
+    values = np.random.default_rng(0).random(len(SQUARE))
+    inches, metres = (interpolated(Mesh(SQUARE * unit, (2,)), values, POINTS * unit) for unit in (1, 0.0254))
+    np.testing.assert_allclose(metres, inches, atol=1e-9)

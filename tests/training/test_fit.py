@@ -239,3 +239,14 @@ def test_preferring_speed_leaves_out_the_dear_models(make):
     assert tried <= {"mean", "ridge", "point-ridge", "pod-mno", "local-mno"} and training["steps"]
     with pytest.raises(multiop.MultiopError, match="Leave out --model"):
         problems.fit(make(), "mno", prefer="speed")
+
+
+def test_convolutions_are_deterministic_only_while_training(monkeypatch):
+    seen = []
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    monkeypatch.setattr(
+        "multiop.training.fitting.Band.calibrated",
+        lambda *_: seen.append((torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark)),
+    )
+    problems.fit(problems.advection(20), "ridge", 1)
+    assert seen == [(True, False)] and torch.backends.cudnn.benchmark and not torch.backends.cudnn.deterministic

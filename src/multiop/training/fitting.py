@@ -15,7 +15,7 @@ from multiop import terminal
 from multiop.data.operator_data import OperatorData, layout_of, recipe_of
 from multiop.data.roles import Roles
 from multiop.data.streamed_data import StreamedData
-from multiop.devices import checked_device
+from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS
 from multiop.models.model import Loss, Model, Optimizer, Preference
@@ -197,11 +197,11 @@ def fit(
 
 @contextmanager
 def _isolated(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
-    """Leave the caller's random state, threads and gradient mode as they were."""
+    """Leave the caller's random state, threads, gradient mode and cuDNN settings as they were."""
     before, gpus = torch.get_num_threads(), [device] * (device.type == "cuda")
     torch.set_num_threads(threads or before)
     try:
-        with torch.random.fork_rng(gpus), torch.enable_grad():
+        with torch.random.fork_rng(gpus), torch.enable_grad(), reproducible_convolutions():
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:
                 torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)

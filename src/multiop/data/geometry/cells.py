@@ -83,7 +83,13 @@ class Cells:
         numbers, _ = self.locate(points)
         sizes = self.sizes_at_nodes[np.where(numbers[:, None] >= 0, self.corners[numbers], nearest[:, None])]
         # Where fine cells meet coarse ones the coarsest corner counts, but one stray node must not hide a hole.
-        return np.maximum(min(self._gap_ratio, 2) * sizes.max(axis=1), self._gap_ratio * sizes.mean(axis=1))
+        farthest = np.maximum(min(self._gap_ratio, 2) * sizes.max(axis=1), self._gap_ratio * sizes.mean(axis=1))
+        if self._triangulation is None:
+            return farthest
+        # At the rim of a refined patch, the first node of the coarse size may belong to the next simplex.
+        beside = np.where(numbers[:, None] >= 0, self._triangulation.neighbors[numbers], -1)
+        coarsest = np.where(beside >= 0, self.sizes_at_nodes[self.corners[beside]].max(axis=2), 0).max(axis=1)
+        return np.maximum(farthest, coarsest)
 
 
 def _triangulated(nodes: np.ndarray) -> Delaunay:

@@ -17,6 +17,7 @@ PATCH_NODES, FEWEST_PATCH_NODES = 1000, 30
 STRETCHES = 2.0 ** np.arange(-10, 11)
 LEAST_EVENNESS = -0.8
 # The corners of a rectangle lie on one circle, so rounding would choose its diagonal. A slight shear does instead.
+# It also keeps Qhull from taking quadratic time over many nodes on one sphere.
 SHEAR = 1e-3
 
 
@@ -42,14 +43,13 @@ def frame_of(nodes: np.ndarray, widths: Sequence[int]) -> Frame:
     centred, varies = nodes - centre, _varying(nodes, widths)
     groups = _unit_groups(centred * varies, widths)
     groups = [group[varies[group]] for group in groups if varies[group].any()]
-    metric = np.diag(varies.astype(np.float64))
+    gains = varies.astype(np.float64)
     if len(groups) > 1:
-        gains = np.zeros(len(centre))
         for group in groups:
             gains[group] = 1 / np.sqrt(np.square(centred[:, group]).mean())
         gains *= _evening_stretches(centred * gains, groups)
-        slants = np.triu(1 / np.sqrt(1 + np.arange(metric.size).reshape(metric.shape)))
-        metric = np.diag(gains) @ (metric + SHEAR * slants * varies)
+    slants = np.triu(1 / np.sqrt(1 + np.arange(len(gains) ** 2).reshape(len(gains), -1)))
+    metric = np.diag(gains) @ (np.eye(len(gains)) + SHEAR * slants * varies)
     return Frame(centre, metric, _spanning_basis(centred @ metric))
 
 

@@ -112,7 +112,7 @@ class Mesh:
         values = np.nan_to_num(values.reshape(len(self.nodes), -1))
         jumps = np.abs(values[doubled] - values[self.twins[doubled]])
         on_crack = doubled[(jumps > SMALLEST_JUMP * np.ptp(values, axis=0)).any(axis=1)]
-        return (np.isin(stencils.corners, on_crack) & (stencils.weights > SMALLEST_JUMP)).any(axis=1)
+        return np.asarray((np.isin(stencils.corners, on_crack) & (stencils.weights > SMALLEST_JUMP)).any(axis=1))
 
     def slopes(self, corners: np.ndarray) -> np.ndarray:
         """(point, component, corner): the derivatives of the weights. They are zero where all corners are one."""
