@@ -116,6 +116,8 @@ WIDE = pd.DataFrame({"sample": np.arange(12), "k": K, "name": [f"run {n}" for n 
 TABLES = {
     "long": (NUMBERED, "--param k --output p --coord x --sample-id sample"),
     "input": (NUMBERED.assign(k=np.sqrt(np.arange(96))), "--input k --output p --coord x --sample-id sample"),
+    "runs": (NUMBERED.rename(columns={"sample": "run"}), "--param k --output p --coord x --sample-id run"),
+    "cases": (WIDE.rename(columns={"sample": "Case ID"}), "data.csv --param k --output p"),
     "wide": (WIDE, "--param k --output p"),
     "notes": (long_table().assign(note="ok", empty=np.nan), "--param k --param note --output p --coord x"),
     "points": (NUMBERED.assign(point=np.tile(np.arange(8), 12)), "--param k --output p --coord x --sample-id sample"),
@@ -130,3 +132,19 @@ def test_a_proposed_command_runs(run, kind):
     command = run("inspect", "data.csv", "--draft", "task.toml", "--json").json["command"]
     assert flags in command and len(multiop.read("task.toml")) == 12
     run(*shlex.split(command)[1:], "--model", "ridge", "--steps", 1)
+
+
+@pytest.mark.parametrize("points", [8, 11])
+def test_a_sweep_in_one_comsol_export_trains_and_scores_as_proposed(run, points):
+    x = np.linspace(0, 1, points) ** 2
+    settings = [(a, b) for a in (1, 2, 3, 4) for b in (1, 3)]
+    headings = "% Model,m.mph\n% Dimension,1\n% x," + ",".join(f"T (K) @ a={a}; b={b}" for a, b in settings)
+    columns = np.column_stack([x, *(a * x + b for a, b in settings)])
+    np.savetxt("sweep.csv", columns, delimiter=",", header=headings, comments="")
+    command = run("inspect", "sweep.csv", "--json").json["command"]
+    assert "--param a --param b --output 'T (K)' --coord x" in command
+    run(*shlex.split(command)[1:], "--model", "ridge")
+    surrogate = multiop.load("model.safetensors")
+    assert np.allclose(surrogate.predict("sweep.csv")["T (K)"], columns[:, 1:].T)
+    with pytest.warns(multiop.MultiopWarning, match="flatters"):
+        assert surrogate.evaluate("sweep.csv")["relative_l2"] < 1e-5

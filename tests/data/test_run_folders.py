@@ -55,6 +55,10 @@ FOAM = "case_{}/postProcessing/forceCoeffs/0/coefficient.dat"
         (FOAM, ["3", "10"], [f"runs/case_{n}/" for n in COUNTS], ["runs/case_3/", "runs/case_10/"]),
         (FOAM, ["3"], [f"case_{n}" for n in COUNTS], ["case_3"]),
         ("{}/out/p.csv", ["fine/a", "fine/b", "coarse/a"], ["fine/a", "coarse/a", "fine/b"], None),
+        ("{}_pressure.csv", ["case_3", "case_10"], [f"case_{n}" for n in COUNTS], None),
+        ("line-{}.csv", ["wide_fine", "thin"], ["thin", "wide_fine", "other", "last"], None),
+        ("{}/p.csv", ["dp3", "dp10"], [f"DP {n}" for n in COUNTS], ["DP 3", "DP 10"]),
+        ("{}.csv", ["Wing", "Fin"], ["fin.cas.h5", "wing.cas.h5"], ["wing.cas.h5", "fin.cas.h5"]),
         ("{}.csv", ["be\u0301ton", "bois"], ["bois", "b\u00e9ton"], ["b\u00e9ton", "bois"]),
     ],
 )
@@ -73,6 +77,8 @@ def test_each_file_gets_its_own_row(pattern, names, keys, meant):
         (["a_1_5", "a_2_5"], ANGLES, "could be '1' or '1.5'"),
         (["a_1.5", "a_2.5"], COUNTS, "0 rows for 'runs/a_1.5.csv'"),
         (["a_-1", "a_-2"], COUNTS, "0 rows for 'runs/a_-1.csv'"),
+        (["a_1_5", "a_2_5"], ["a_1", "a_2"], "0 rows"),
+        (["a_fine_p", "b_fine_p"], ["a", "b", "a_fine", "b_fine"], "could be 'a_fine' or 'a'"),
         (["a_1", "a_2"], ["1", "2", "2"], "2 rows for 'runs/a_2.csv'"),
     ],
 )
@@ -188,3 +194,72 @@ def test_a_run_that_stopped_early_is_masked(suffix, count):
     expected = np.arange(3.0)[:, None] + T
     expected[0, count:] = np.nan
     assert np.allclose(dataset.p, expected, equal_nan=True) and np.array_equal(dataset[dataset.p.dims[1]], T)
+
+
+def test_a_row_without_a_file_is_announced():
+    for run in (0, 1, 3):
+        write(f"runs/run_{run}.csv", {"t": T, "p": T})
+    with pytest.warns(multiop.MultiopWarning, match=r"1 of the 4 rows of 'table\.csv' have no file.*'2'"):
+        assert study("runs/*.csv", COUNTS[:4]).k.values.tolist() == [0, 1, 3]
+    write("other/run_2.csv", {"t": T, "p": T})
+    study("runs/*.csv", COUNTS[:4], more='test_files = "other/*.csv"')
+
+
+def test_a_parameter_is_not_taken_from_a_result_of_its_name():
+    for run in range(3):
+        write(f"runs/run_{run}.csv", {"t": T, "p": T, "k": 7 * T})
+    with pytest.warns(multiop.MultiopWarning, match="also have a column 'k'"):
+        assert study("runs/*.csv", COUNTS).k.values.tolist() == [0, 1, 2]
+
+
+def test_excel_s_lock_file_is_no_run():
+    for name in ("run_0.csv", "run_1.csv", "~$run_1.csv"):
+        write(f"runs/{name}", {"t": T, "p": T})
+    assert study("runs/*.csv", COUNTS).sizes["sample"] == 2
+
+
+def test_files_of_one_name_with_other_columns_join_and_the_rest_are_ignored():
+    for case in range(3):
+        write(f"runs/case_{case}/patch1/value.dat", {"t": T, "p": case + T})
+        write(f"runs/case_{case}/patch2/value.dat", {"t": T, "flux": case - T})
+        write(f"runs/case_{case}/patch3/value.dat", {"t": 2 * T, "area": T})
+        write(f"runs/case_{case}/patch4/value.dat", {"t": T[::2], "area": T[::2]})
+    dataset = study("runs/*/*/*.dat", ["case_2", "case_0", "case_1"], outputs='["p", "flux"]')
+    assert dataset.k.values.tolist() == [1, 2, 0] and np.allclose((dataset.p + dataset.flux)[:, 0], [0, 2, 4])
+    assert np.allclose(dataset.point, T)
+
+
+def test_a_restarted_openfoam_run_is_one_history():
+    for case in range(3):
+        write(FOAM.format(case), {"Time": T, "p": case + T})
+    write(FOAM.format(1), {"Time": T[:6], "p": np.where(T > 0.45, -1, 1 + T)[:6]})
+    write(FOAM.format(1).replace("/0/", "/0.4/"), {"Time": T[4:], "p": 1 + T[4:]})
+    Path(FOAM.format(1).replace("/0/", "/0.8/")).parent.mkdir()
+    Path(FOAM.format(1).replace("/0/", "/0.8/")).write_text("# Time p\n")
+    with pytest.warns(multiop.MultiopWarning, match=r"case_1.* after a restart.* replaces 2 row"):
+        dataset = study("case_*/postProcessing/*/*/*.dat", [f"case_{n}" for n in range(3)], coords='"Time"')
+    assert np.allclose(dataset.p, np.arange(3)[:, None] + T)
+
+
+def test_probes_are_values_whatever_their_files_are_called():
+    for run in range(3):
+        rows = "".join(f"{t} ({run} 0 {t}) (1 2 3)\n" for t in T)
+        Path(f"U_{run}.dat").write_text(f"# Probe 0 (0 0 0)\n# Probe 1 (1 0 0)\n# Time\n{rows}")
+    dataset = study("U_*.dat", COUNTS, coords='["Time", "probe_position"]', outputs='"values"')
+    assert dataset["values"].shape == (3, 8, 2, 3) and dataset["values"][:, 0, 0, 0].values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("name", "scale"), [("p (Pa)", 1000), ("p", 1), ("p [bar]", 0.01)])
+def test_headings_that_differ_in_their_units_are_one_variable(name, scale):
+    write("runs/run_0.csv", {"t": T, "p (kPa)": T})
+    write("runs/run_1.csv", {"t": T, "p (Pa)": 1000 * (1 + T)})
+    with pytest.warns(multiop.MultiopWarning, match="converted"):
+        dataset = study("runs/*.csv", COUNTS, outputs=f'"{name}"')
+    assert np.allclose(dataset[name], scale * np.array([T, 1 + T]))
+
+
+@pytest.mark.parametrize("name", ["P", "p (K)"])
+def test_a_heading_of_another_quantity_is_not_taken(name):
+    write("runs/run_0.csv", {"t": T, "p (kPa)": T})
+    with pytest.raises(multiop.MultiopError, match="no variable"):
+        study("runs/*.csv", COUNTS, outputs=f'"{name}"')

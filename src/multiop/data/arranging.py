@@ -11,7 +11,7 @@ from multiop.data.deriving import explicit
 from multiop.data.description import SAMPLE
 from multiop.data.naming import with_dims
 from multiop.data.recipe import Recipe
-from multiop.data.roles import Roles, split_spec
+from multiop.data.roles import Roles, names_in, split_spec
 from multiop.data.rows import POINT, grouped, is_by_rows
 from multiop.errors import MultiopError, listing, unknown
 
@@ -22,6 +22,8 @@ def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None)
     """`own_points` says whether rows must become samples with their own points. By default the data decides."""
     roles = recipe.roles
     if not (recipe.one_sample_per_file or recipe.sample_dims or recipe.pairs):
+        if (sweep := _with_solutions_as_samples(contents, roles)) is not None:
+            return sweep, roles
         if is_by_rows(contents, recipe):
             contents, roles = grouped(contents, recipe, own_points)
             return contents, explicit(contents, roles)
@@ -46,6 +48,22 @@ def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None)
     else:
         contents = contents.adding({name: _as_one_sample(contents, name, name in roles.coords) for name in named})
     return contents, explicit(contents, roles)
+
+
+def _with_solutions_as_samples(contents: Contents, roles: Roles) -> Contents | None:
+    """Where a table's parameters lie along its columns, as in COMSOL's sweeps, those are the samples."""
+    arrays = {name: contents[name] for name in names_in(roles.specs, contents.arrays) if name in contents.arrays}
+    along = {arrays[name].dims for name in names_in(roles.params, contents.arrays) if name in arrays}
+    dims = along.pop() if contents.is_table and len(along) == 1 and not roles.inputs else None
+    if dims is None or len(dims) != 1 or dims == (SAMPLE,):
+        return None
+    if any(arrays[name].dims != (SAMPLE, *dims) for name in names_in(roles.outputs, contents.arrays) if name in arrays):
+        return None
+    turned: dict[tuple[str, ...] | None, tuple[str, ...]]
+    turned = {None: (POINT,), dims: (SAMPLE,), (SAMPLE, *dims): (POINT, SAMPLE)}
+    if any(len(turned.get(array.dims, ())) != len(array.shape) for array in arrays.values()):
+        return None
+    return contents.adding({name: array.named(*turned[array.dims]) for name, array in arrays.items()})
 
 
 def _with_rows_as_points(array: Array) -> Array:

@@ -13,10 +13,11 @@ from multiop.data.build.labels import tidy_labels
 from multiop.data.build.views import mapped
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.description import SAMPLE
+from multiop.data.formats.table import split_brackets
 from multiop.data.recipe import Recipe, Source
 from multiop.data.roles import Roles, spelled, split_spec
 from multiop.data.values import reads_as_number
-from multiop.errors import MultiopError, listing, unknown
+from multiop.errors import MultiopError, listing, unknown, warn
 
 ONLY_ARRAY = "*"
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -27,7 +28,7 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
     roles = recipe.roles
     arrays: dict[str, Array] = {}
     axes: dict[str, tuple[str, range, Array | None]] = {}
-    exact = {*recipe.sources, *(spec for spec in roles.specs if _lookup(contents, spec) is not None)}
+    exact = {*recipe.sources, *(spec for spec in roles.specs if lookup(contents, spec) is not None)}
     dims_of = dict(split_spec(spec, exact) for spec in roles.specs)
     wanted = [*recipe.sources, *dims_of, *filter(None, [roles.group, recipe.sample_id])]
     for name in dict.fromkeys(wanted):
@@ -39,6 +40,8 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
         )
         if found is not None:
             whole, index = found
+            if contents.is_table and not index and (source.array or name) not in contents.arrays:
+                whole = _in_units_of_name(source.array or name, whole)
             arrays[name] = whole[index] if index else whole
             _note_axes(contents, name, whole, index, dims_of.get(name), axes)
         elif (value := _constant(contents, name, source, path)) is not None:
@@ -63,7 +66,7 @@ def _in_stated_units(name: str, array: Array, units: str) -> Array:
     return replace(array, units=units)
 
 
-def _lookup(contents: Contents, name: str) -> Array | None:
+def lookup(contents: Contents, name: str) -> Array | None:
     if name == ONLY_ARRAY and name not in contents.arrays:
         bare = [array for array in contents.arrays.values() if len(contents.arrays) == 1 or len(array.shape) > 1]
         return bare[0] if len(bare) == 1 else None
@@ -71,7 +74,27 @@ def _lookup(contents: Contents, name: str) -> Array | None:
         return contents.arrays.get(name)
     # People retype a table's headings in other letter cases.
     alike = [other for other in contents.arrays if other.casefold().split() == name.casefold().split()]
+    alike = alike or _with_other_units(contents, name)
     return contents[alike[0]] if len(alike) == 1 else None
+
+
+def _with_other_units(table: Contents, name: str) -> list[str]:
+    """`p` and `p (Pa)` both find `p (kPa)`. Here letter case counts, because `t` is no `T (K)`."""
+    stem, units = split_brackets(name)
+    return [
+        heading
+        for heading, column in table.arrays.items()
+        if heading.startswith(stem) and column.units and split_brackets(heading) == (stem, column.units)
+        if units is None or conversion(column.units, units) is not None
+    ]
+
+
+def _in_units_of_name(name: str, column: Array) -> Array:
+    units = split_brackets(name)[1]
+    if not (units and column.units and (found := conversion(column.units, units)) and found.changes_values):
+        return column
+    warn(f"A table has '{name}' in '{column.units}'. It is converted, by {found}.")
+    return replace(found.of(column), units=units)
 
 
 def source_name(text: str) -> str:
@@ -79,10 +102,10 @@ def source_name(text: str) -> str:
 
 
 def _from_array(contents: Contents, text: str) -> tuple[Array, Index] | None:
-    if (array := _lookup(contents, text)) is not None:
+    if (array := lookup(contents, text)) is not None:
         return array, ()
     name, bracket, inside = text.strip().removesuffix("]").rpartition("[")
-    array = _lookup(contents, name.strip()) if bracket else None
+    array = lookup(contents, name.strip()) if bracket else None
     return None if array is None else (array, parse_index(inside, array.shape, text))
 
 

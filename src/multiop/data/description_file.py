@@ -100,6 +100,8 @@ class Job:
     recipe: Recipe
     selection: Selection = field(default_factory=Selection)
     table: ParameterTable | None = None
+    has_other_split: bool = False
+    """Whether the description has further files for its other split, which the table lists too."""
 
 
 def read_description(path: Path, split: str) -> Job:
@@ -133,7 +135,8 @@ def read_description(path: Path, split: str) -> Job:
         raise MultiopError(
             f'\'{path}\' lists no data files. Set files = ["data.npz"], or a pattern such as "runs/*.nc".'
         )
-    return Job(paths, recipe, Selection() if has_own_files and stated.samples.test is None else stated.samples, table)
+    selection = Selection() if has_own_files and stated.samples.test is None else stated.samples
+    return Job(paths, recipe, selection, table, has_other_split=bool(stated.test_files))
 
 
 def matching(pattern: str, folder: Path) -> list[Path]:
@@ -142,7 +145,9 @@ def matching(pattern: str, folder: Path) -> list[Path]:
         return [folder / pattern]
     found = []
     for name in glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 - Path.glob takes no absolute pattern
-        found.append(name)
+        # Excel keeps ~$NAME beside a workbook while that is open.
+        if not Path(name).name.startswith("~$"):
+            found.append(name)
         check_limit(f"The number of files that match '{pattern}'", len(found), MOST_FILES)
     if not found:
         raise MultiopError(f"No file matches '{folder / pattern}'. Check the pattern and the folder.")

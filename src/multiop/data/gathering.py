@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
 from multiop.data.files import failed_runs
 from multiop.data.files.parameter_table import with_table_rows
-from multiop.data.files.side_by_side import bundled, merged
+from multiop.data.files.restarts import with_restarts_joined
+from multiop.data.files.side_by_side import bundled, merged, without_bystanders
 from multiop.data.formats import format_of, netcdf, open_file
 from multiop.data.joining import joined, sample_count
 from multiop.data.naming import with_dims
@@ -70,13 +72,16 @@ def bundles_of(files: list[Contents], job: Job, *, is_strict: bool) -> list[Cont
     """The files with their variables made, and those of the same samples as one."""
     recipe = job.recipe
     rows: list[int] = []
+    if recipe.one_sample_per_file:
+        files, paths = with_restarts_joined(files, job.paths)
+        job = replace(job, paths=paths)
     has_failed = [recipe.one_sample_per_file and failed_runs.has_failed(file) for file in files]
     if any(has_failed):
         files = failed_runs.with_stand_ins(files, job)
     if not is_strict:
         files = [_with_other_splits(file, recipe) for file in files]
     if job.table is not None:
-        files, rows = with_table_rows(files, job.paths, job.table, recipe)
+        files, rows = with_table_rows(files, job, job.table)
     files = [derived(file, recipe, path) for file, path in zip(files, job.paths, strict=True)]
     files = [
         failed_runs.without_outputs(file, job) if failed else file
@@ -88,7 +93,9 @@ def bundles_of(files: list[Contents], job: Job, *, is_strict: bool) -> list[Cont
         runs: dict[int, list[Contents]] = {}
         for file, row in zip(files, rows, strict=True):
             runs.setdefault(row, []).append(file)
-        files = [merged(own, coords, names_in(recipe.roles.outputs, everything)) for own in runs.values()]
+        outputs = names_in(recipe.roles.outputs, everything)
+        needed = [*names, *filter(None, [recipe.roles.group])]
+        files = [merged(without_bystanders(own, needed, outputs), coords, outputs) for own in runs.values()]
     return files if len(files) == 1 else bundled(files, names, coords, is_strict=is_strict)
 
 

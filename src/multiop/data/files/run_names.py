@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 NUMBER = re.compile(r"(?P<sign>-|(?<![a-z])(?:minus|neg|m))?(?P<size>\d+(?:[.,p]\d+)?(?:e[+-]?\d+)?)", re.IGNORECASE)
 WITH_UNDERSCORE = re.compile(r"(?P<sign>-)?(?P<size>\d+(?:_\d+)?)")
 WORD = re.compile(r"[^\W\d_]+")
+# Only a word starts a new piece of a name, so that aoa_-4 and aoa_1_5 stay whole.
+PIECE = re.compile(r"[_ .-](?=[^\W\d_])")
 DEEPEST_FOLDER = 12
+MOST_PIECES = 6
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,26 @@ def namings(paths: list[Path], table: Path) -> Iterator[Naming]:
             yield Naming(tuple("/".join(parts[-start : len(parts) - end]) for parts in stems), is_whole=True)
         yield from _numbers_in([parts[-start] for parts in stems])
     # Files may lie at different depths below the folders of their runs.
-    levels = zip(*(path.absolute().parent.parts for path in paths), strict=False)
-    if folders := next((names for names in levels if len(set(names)) > 1), None):
+    if folders := _first_folders_that_differ(paths):
         yield Naming(folders, is_whole=True)
         yield from _numbers_in(folders)
+
+
+def shortened_namings(paths: list[Path]) -> Iterator[Naming]:
+    """Names less their first or last words, as case_3 is in case_3_pressure.csv."""
+    for names in filter(None, [[_stem(path.name) for path in paths], _first_folders_that_differ(paths)]):
+        starts = [[0, *(gap.end() for gap in PIECE.finditer(name))] for name in names]
+        ends = [[*(start - 1 for start in own[1:]), len(name)] for name, own in zip(names, starts, strict=True)]
+        each = list(zip(names, starts, ends, strict=True))
+        pieces = min(MOST_PIECES, *map(len, starts))
+        for first, last in product(range(pieces), repeat=2):
+            if first + last < pieces:
+                yield Naming(tuple(name[start[first] : end[-1 - last]] for name, start, end in each))
+
+
+def _first_folders_that_differ(paths: list[Path]) -> tuple[str, ...] | None:
+    levels = zip(*(path.absolute().parent.parts for path in paths), strict=False)
+    return next((names for names in levels if len(set(names)) > 1), None)
 
 
 def _numbers_in(names: Sequence[str]) -> Iterator[Naming]:

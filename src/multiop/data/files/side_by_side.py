@@ -21,7 +21,7 @@ def bundled(
     """
     holders = {name: [file for file in files if name in file.arrays] for name in names}
     holders = {name: found for name, found in holders.items() if found}
-    most = max(holders, key=lambda name: (name not in shared_names, len(holders[name])), default=None)
+    most = max(reversed(holders), key=lambda name: (name not in shared_names, len(holders[name])), default=None)
     count = len(holders[most]) if most and most not in shared_names else 1
     repeated = {id(file) for found in holders.values() if len(found) == count > 1 for file in found}
     for name, found in holders.items():
@@ -74,6 +74,15 @@ def _run_numbers(files: list[Contents]) -> list[str]:
     return next(
         (list(numbers) for numbers in zip(*backwards, strict=False) if len(set(numbers)) > 1), [""] * len(files)
     )
+
+
+def without_bystanders(files: list[Contents], names: Collection[str], outputs: Collection[str]) -> list[Contents]:
+    """A run's files that add none of `names` to those with its outputs may have coordinates of their own."""
+    results = [file for file in files if any(name in file.arrays for name in outputs)]
+    if not results or not all(file.is_table for file in files):
+        return files
+    lacking = [name for name in names if not any(name in file.arrays for file in results)]
+    return [file for file in files if any(name in file.arrays for name in (*outputs, *lacking))]
 
 
 def merged(files: list[Contents], coords: Collection[str], outputs: Collection[str] = ()) -> Contents:

@@ -1,5 +1,7 @@
 """A guess at the roles of a table's columns."""
 
+import re
+
 import numpy as np
 
 from multiop.data.contents import Contents
@@ -9,6 +11,18 @@ from multiop.data.rows import POINT
 from multiop.errors import MultiopError
 
 ROWS_LOOKED_AT = 10_000
+RUN_HEADING = re.compile(r"(?:sample|run|case)(?:[ _]?(?:id|no\.?|number))?|id", re.IGNORECASE)
+
+
+def run_column(contents: Contents) -> str | None:
+    """The column that only numbers a table's samples, and so is no parameter."""
+    if not contents.is_table:
+        return None
+    columns = [name for name, array in contents.arrays.items() if len(array.shape) == 1 and array.dims is None]
+    if SAMPLE in columns:
+        return SAMPLE
+    numbered = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
+    return numbered[0] if numbered and len(columns) > 2 else None
 
 
 def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str | None, str]:
@@ -22,7 +36,8 @@ def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str |
         return Roles(), None, "No column holds numbers to predict."
     output = numeric[-1]
     others = {name: values for name, values in columns.items() if name != output and _is_complete(values)}
-    ids = _start_of(contents, SAMPLE) if SAMPLE in contents.arrays else None
+    sample_id = run_column(contents)
+    ids = None if sample_id is None else _start_of(contents, sample_id)
     if ids is not None and _share_of_changes(ids) < 1:
         is_within = ids[1:] == ids[:-1]
         params = [name for name, values in others.items() if (values[1:] == values[:-1])[is_within].all()]
@@ -44,7 +59,7 @@ def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str |
         return Roles(), None, f"No column could be an input or a parameter of '{output}'. A description can add some."
     doubt = f"The roles are a guess, with the last column of numbers, '{output}', as the output. Check them."
     roles = Roles.given(inputs=inputs, params=params, coords=coords, outputs=output)
-    return roles, SAMPLE if ids is not None and coords else None, doubt
+    return roles, sample_id if ids is not None and coords else None, doubt
 
 
 def _start_of(contents: Contents, name: str) -> np.ndarray | None:

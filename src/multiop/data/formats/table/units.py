@@ -43,3 +43,11 @@ def is_bare_row(cells: list[str]) -> bool:
 def units_in_row(cells: list[str]) -> list[str | None]:
     units = [cell[1:-1].strip() if BRACKETED.fullmatch(cell) else cell for cell in cells]
     return [None if unit in ("", "-") else unit for unit in units]
+
+
+def split_brackets(heading: str) -> tuple[str, str | None]:
+    """`p (Pa)` as `p` and `Pa`, whether or not its brackets hold a unit."""
+    match = TRAILING.search(heading)
+    if match is None or match.start() == 0:
+        return heading, None
+    return heading[: match.start()].rstrip(), (match[1] or match[2]).strip()

@@ -194,7 +194,7 @@ def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variabl
 
 
 def _lacks_value(column: Array) -> np.ndarray:
-    return np.isclose(column.read(())[:, None], NO_VALUE, rtol=1e-3).any(axis=1)
+    return np.asarray(np.isclose(column.read(())[:, None], NO_VALUE, rtol=1e-3).any(axis=1))
 
 
 def _named_by_file(stem: str, variables: Variables) -> Variables:
