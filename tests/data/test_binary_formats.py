@@ -1,3 +1,4 @@
+import collections
 import gzip
 import json
 import pickle
@@ -56,9 +57,9 @@ def test_links_within_a_file_are_followed_and_loops_end(tmp_path):
         links = {"u": "/latest/deep/u", "latest": "raw", "raw/v": "deep/u", "raw/up": "/raw", "loop": "/loop/loop"}
         file.update({name: h5py.SoftLink(target) for name, target in (links | {"w": "/out/deep/u"}).items()})
         file["same"] = file["raw/deep"]
-    contents = open_file(tmp_path / "a.h5")
-    assert set(contents.arrays) == {"u", "raw/deep/u", "raw/v", "latest/deep/u", "latest/v", "same/u"}
-    assert all(np.array_equal(contents.load(name), U) for name in contents.arrays)
+    contents, names = open_file(tmp_path / "a.h5"), {"u", "raw/deep/u", "raw/v", "latest/deep/u", "latest/v", "same/u"}
+    assert set(contents.arrays) == names | {"out"}
+    assert all(np.array_equal(contents.load(name), U) for name in names)
 
 
 @pytest.mark.parametrize(("name", "prefix"), [("a.h5", "runs/"), ("a.npz", "runs/"), ("a.npy", ""), ("a.pt", "runs/")])
@@ -296,3 +297,68 @@ def test_plot_tells_models_from_data_by_what_they_hold(run, tmp_path):
         part.save(tmp_path / "part.nc")
         (tmp_path / "part.nc").rename(tmp_path / f"{name}.out")
     assert run("plot", "model.bin", "first.out", "second.out", "-o", "a.png", "--json").json == {"path": "a.png"}
+
+
+def read_groups(path, names, split):
+    with h5py.File(path, "w") as file:
+        for row, group in enumerate(names):
+            file.update({f"{group}/u": U[row], f"{group}/k": row})
+    return multiop.read(path, params="k", outputs="u", split=split).dataset.k.values.tolist()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("trainsample0", "trainsample1", "testsample0"),
+        ("train_0", "train_1", "holdout_0"),
+        ("run0", "run1", "dev0"),
+        ("train/0", "train/1", "test/0"),
+        ("runs/train_9", "runs/train_10", "runs/test_0"),
+    ],
+)
+def test_other_names_of_a_split_are_kept_apart_too(names, tmp_path):
+    assert [read_groups(tmp_path / "a.h5", names, split) for split in ("train", "test")] == [[0, 1], [2]]
+
+
+def test_numbered_groups_may_lie_within_a_group_and_mixed_names_are_announced(tmp_path):
+    assert read_groups(tmp_path / "a.h5", ["runs/run2", "runs/run10"], "train") == [0, 1]
+    assert "runs/run2/u" in open_file(tmp_path / "a.h5").arrays
+    with pytest.warns(multiop.MultiopWarning, match="'te0', 'tr0', … are read as the samples of one set"):
+        read_groups(tmp_path / "a.h5", ["tr0", "tr1", "te0"], "train")
+
+
+def test_packed_integers_in_plain_hdf5_are_unpacked(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["u"] = np.int16([4, -1, 6])
+        file["u"].attrs.update(scale_factor=[0.5], add_offset=10.0, _FillValue=np.int16(-1))
+    np.testing.assert_array_equal(open_file(tmp_path / "a.h5").load("u"), [12, np.nan, 13])
+
+
+def test_a_name_in_another_encoding_and_a_link_to_another_file_stop_no_other_variable(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"u": U, b"T_\xb0C": U, "out": h5py.ExternalLink("b.h5", "u")})
+        file.attrs[b"\xb5"] = 1
+    assert np.array_equal(open_file(tmp_path / "a.h5").load("u"), U)
+    assert "not in UTF-8" in problem_of(tmp_path / "a.h5", "T_\ufffdC")
+    assert "link to the file 'b.h5'" in problem_of(tmp_path / "a.h5", "out")
+
+
+def test_a_defaultdict_and_an_empty_array_in_a_torch_file(tmp_path):
+    torch.save(collections.defaultdict(list, u=list(torch.tensor(U)), none=np.zeros(0)), tmp_path / "a.pt")
+    assert np.array_equal(open_file(tmp_path / "a.pt").load("u"), U)
+
+
+def test_a_list_of_dicts_in_an_archive_is_samples(tmp_path):
+    np.savez(tmp_path / "a.npz", runs=[{"k": k, "u": u, "log": [0.1] * k} for k, u in enumerate(U)])
+    dataset = multiop.read(tmp_path / "a.npz", params="runs/k", outputs="runs/u").dataset
+    assert np.array_equal(dataset["runs/u"], U) and np.array_equal(dataset["runs/k"], range(5))
+
+
+def test_inspect_goes_past_a_virtual_dataset(run, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        layout = h5py.VirtualLayout(U.shape, U.dtype)
+        layout[:] = h5py.VirtualSource("b.h5", "u", U.shape)
+        file.update({"k": U[:, 0], "u": U})
+        file.create_virtual_dataset("elsewhere", layout)
+    assert "from other files" in problem_of(tmp_path / "a.h5", "elsewhere")
+    assert "--param k --output u" in run("inspect", "a.h5").out

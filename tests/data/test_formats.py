@@ -160,7 +160,9 @@ def test_deep_nesting_is_refused_and_links_out_are_not_followed(tmp_path):
     with pytest.raises(multiop.MultiopError, match="limit of 32"):
         open_file(tmp_path / "deep.h5")
     recipe_files.write_h5(tmp_path / "link.h5", {"u": np.ones(2), "out": h5py.ExternalLink("deep.h5", "g")})
-    assert list(open_file(tmp_path / "link.h5").arrays) == ["u"]
+    assert list(open_file(tmp_path / "link.h5").arrays) == ["out", "u"]
+    with pytest.raises(multiop.MultiopError, match="not followed"):
+        open_file(tmp_path / "link.h5").load("out")
 
 
 def test_pdebench_times_groups_and_darcy(tmp_path):

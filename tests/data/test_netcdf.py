@@ -152,7 +152,7 @@ def test_files_that_would_crash_the_netcdf_library_are_read(tmp_path):
     with h5py.File(tmp_path / "odd.nc", "a") as file:
         file["outside"] = h5py.ExternalLink(tmp_path / "open.nc", "u")
     contents = open_file(tmp_path / "odd.nc")
-    assert set(contents.arrays) == set(odd) and all(np.array_equal(contents.load(n), odd[n]) for n in odd)
+    assert set(contents.arrays) == {*odd, "outside"} and all(np.array_equal(contents.load(n), odd[n]) for n in odd)
 
 
 def test_a_path_that_looks_like_a_url_is_a_local_file(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def decoded(stored: Contents) -> Contents:
         if holds_text(array.dtype):
             arrays[name] = as_words(array, str(array.attributes.get("_Encoding", "utf-8")))
         elif array.dtype.kind in "iuf":
-            arrays[name] = _numbers(array, is_coordinate=array.dims == (name.rpartition("/")[2],))
+            arrays[name] = numbers(array, is_coordinate=array.dims == (name.rpartition("/")[2],))
         else:
             arrays |= fields_of(name, array)
     described = with_own_description(replace(stored, arrays=arrays))
@@ -57,7 +57,12 @@ def _joined_characters(array: Array) -> Array:
     return replace(words, dtype=dtype, dims=_axes_of_values(array))
 
 
-def _numbers(array: Array, *, is_coordinate: bool) -> Array:
+def is_packed(array: Array) -> bool:
+    return max(len(_attribute(array.attributes, key)) for key in PACKING) == 1
+
+
+def numbers(array: Array, *, is_coordinate: bool) -> Array:
+    """Unpack the values, and mask those that are missing."""
     attributes = array.attributes
     if str(attributes.get("dtype")) == "bool":  # This is how xarray stores booleans.
         return converted(array, lambda values: values.astype(bool), np.dtype(bool))

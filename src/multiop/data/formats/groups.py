@@ -16,9 +16,10 @@ from multiop.errors import listing, warn
 SPLIT = "the split that it belongs to"
 """The attribute of `train/NAME`, `validation/NAME` and `test/NAME`, where a file's groups divide its samples."""
 NUMBERED = re.compile(r"([^/\d]*\d+)/(.+)")
+NUMBERED_WITHIN = re.compile(r"([^/\d]+/[^/\d]*\d+)/(.+)")
 SPLIT_WORDS = {
-    "test": re.compile(r"(?<![a-z])test(ing|set|data)?(?![a-z])", re.IGNORECASE),
-    "validation": re.compile(r"(?<![a-z])(val|valid|validation|eval)(?![a-z])", re.IGNORECASE),
+    "test": re.compile(r"(?<![a-z])(test|(hold|held)[_ -]?out|unseen)", re.IGNORECASE),
+    "validation": re.compile(r"(?<![a-z])(valid|(val|eval|evaluation|dev|ood)(?![a-z]))", re.IGNORECASE),
 }
 
 MOST_GRIDS_COMPARED = 4
@@ -31,16 +32,14 @@ def with_groups_as_samples(contents: Contents) -> Contents:
 
     Groups such as test_0 are never joined with train_0. Each split then has its own variables, marked by `SPLIT`.
     """
-    members: Members = defaultdict(dict)
-    for name, array in contents.arrays.items():
-        if numbered := NUMBERED.fullmatch(name):
-            members[numbered[1]][numbered[2]] = array
+    members = _numbered(contents, NUMBERED) or _numbered_within_groups(contents)
     splits: dict[str, Members] = defaultdict(dict)
     for group in sorted(members, key=lambda group: (len(group), group)):
         splits[_split_of(group)][group] = members[group]
     if len(members) < 2 or not all(map(_are_alike, splits.values())):
         return contents
-    if _are_alike(members):
+    # The members of groups within groups keep their paths too, since they are often parts of one sample.
+    if _are_alike(members) and not any("/" in group for group in members):
         arrays = {name: array for name, array in contents.arrays.items() if name.partition("/")[0] not in members}
         attributes = {name: v for name, v in contents.attributes.items() if name.partition("/")[0] not in members}
     elif len(members) > len(splits):
@@ -48,12 +47,40 @@ def with_groups_as_samples(contents: Contents) -> Contents:
     else:
         return contents
     for split, groups in splits.items():
+        _warn_of_mixed_names(groups)
         for name, array in _samples(groups, contents.attributes).items():
             if len(splits) > 1:
                 arrays[f"{split}/{name}"] = replace(array, attributes={**array.attributes, SPLIT: split})
             elif name not in arrays or name in next(iter(groups.values())):
                 arrays[name] = array
     return replace(contents, arrays=arrays, attributes=attributes)
+
+
+def _numbered(contents: Contents, pattern: re.Pattern[str]) -> Members:
+    members: Members = defaultdict(dict)
+    for name, array in contents.arrays.items():
+        if numbered := pattern.fullmatch(name):
+            members[numbered[1]][numbered[2]] = array
+    return members
+
+
+def _numbered_within_groups(contents: Contents) -> Members:
+    """Such as runs/run1 or train/0, if one group holds those of each split and their members' names are free."""
+    members = _numbered(contents, NUMBERED_WITHIN)
+    parents = {group.partition("/")[0] for group in members}
+    is_taken = any(
+        name in contents.arrays and not _is_coordinate(name, a) for own in members.values() for name, a in own.items()
+    )
+    return {} if is_taken or len(set(map(_split_of, parents))) < len(parents) else members
+
+
+def _warn_of_mixed_names(groups: Members) -> None:
+    kinds = {group.rstrip("0123456789"): group for group in reversed(groups)}
+    if len(kinds) > 1:
+        warn(
+            f"The groups {listing(sorted(kinds.values()))}, … are read as the samples of one set. To keep some out of "
+            "training, start their names with 'test'."
+        )
 
 
 def _split_of(group: str) -> str:

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
+from multiop.data.formats import cf
 from multiop.data.formats.failures import unreadable
 from multiop.data.formats.groups import with_groups_as_samples
 from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
@@ -40,11 +41,15 @@ def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
             value = stored[name]
         except (TypeError, OSError):  # NumPy has no equivalent of some types.
             continue
-        attributes[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
+        attributes[_decoded(name)] = _decoded(value)
     return attributes
 
 
-def check_filters(dataset: h5py.Dataset, what: str) -> None:
+def _decoded(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _check_filters(dataset: h5py.Dataset, what: str) -> None:
     """Load the compression plugins if the dataset needs one, and refuse it if that one is not among them."""
     properties = dataset.id.get_create_plist()
     for position in range(properties.get_nfilters()):
@@ -60,7 +65,7 @@ def check_filters(dataset: h5py.Dataset, what: str) -> None:
 
 def check_is_local(dataset: h5py.Dataset, what: str) -> None:
     if dataset.is_virtual or dataset.external:
-        raise MultiopError(f"{what} takes its values from other files. Give those files instead.")
+        raise MultiopError(f"{what} takes its values from other files or datasets. Give those instead.")
 
 
 def _dataset(path: Path, name: str, dataset: h5py.Dataset, attributes: dict[str, Any]) -> Array:
@@ -70,11 +75,14 @@ def _dataset(path: Path, name: str, dataset: h5py.Dataset, attributes: dict[str,
         with opened(path, open_for_reading) as file:
             stored = file[name]
             check_is_local(stored, what)
-            check_filters(stored, what)
             return np.asarray(stored[index])
 
     try:
+        check_is_local(dataset, what)
+        _check_filters(dataset, what)
         dtype = dataset.dtype
+    except MultiopError as error:
+        return unreadable(str(error))
     except (TypeError, ValueError):
         return unreadable(f"{what} has an HDF5 type that NumPy lacks. Save it as ordinary numbers.")
     units = attributes.get("units")
@@ -94,7 +102,16 @@ def read_tree(path: Path) -> Contents:
             count += len(group)
             check_limit(f"The number of entries in '{path}'", count, MOST_ENTRIES)
             for member in group:
+                if isinstance(member, bytes):
+                    name = prefix + _decoded(member)
+                    arrays[name] = unreadable(f"The name of '{name}' in '{path}' is not in UTF-8. Rename it.")
+                    continue
                 name, link = prefix + member, group.get(member, getlink=True)
+                if isinstance(link, h5py.ExternalLink):
+                    arrays[name] = unreadable(
+                        f"'{name}' in '{path}' is a link to the file '{link.filename}', and such links are not "
+                        "followed. Give that file instead."
+                    )
                 if isinstance(link, h5py.SoftLink):
                     links[name] = posixpath.normpath(posixpath.join(f"/{prefix}", link.path)).strip("/")
                 if not isinstance(link, h5py.HardLink):
@@ -158,6 +175,8 @@ def from_tree(tree: Contents) -> Contents:
 def _cleaned(array: Array) -> Array:
     if holds_text(array.dtype):
         return as_words(array)
+    if array.dtype.kind in "iuf" and cf.is_packed(array):
+        return cf.numbers(array, is_coordinate=False)
     if array.dtype.kind == "f" and "_FillValue" in array.attributes:
         fill = np.asarray(array.attributes["_FillValue"], array.dtype)
         return converted(array, lambda values: np.where(np.isin(values, fill), np.nan, values), array.dtype)

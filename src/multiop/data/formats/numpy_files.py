@@ -33,6 +33,13 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, is_fortran, dtype
 
 
+def _as_samples(entries: list[Any]) -> Any:
+    """The entries under one key of a list of dicts are one array, if they are alike."""
+    arrays = [plain_array(entry) for entry in entries]
+    kinds = {array and (array.shape, array.dtype.kind in "biufc", array.dtype.kind == "U") for array in arrays}
+    return np.array(entries) if len(kinds) == 1 and None not in kinds else entries
+
+
 def _unpickled(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
     def children(value: Any) -> Any:
         if isinstance(value, dict):
@@ -43,6 +50,8 @@ def _unpickled(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
             first = value.flat[0]
             if value.ndim == 0 and isinstance(first, dict):
                 return children(first)
+            if value.ndim == 1 and all(isinstance(item, dict) and item.keys() == first.keys() for item in value):
+                return [(str(key), _as_samples([item[key] for item in value])) for key in first]
             return enumerate(value.flat) if isinstance(first, np.ndarray) else None
         return None
 

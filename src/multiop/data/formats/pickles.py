@@ -1,4 +1,4 @@
-"""All that a pickle in a data file may name: stand-ins that can build NumPy's arrays and numbers, and nothing else."""
+"""All that a pickle in a data file may name: stand-ins that can build arrays, numbers and dicts, and nothing else."""
 
 import collections
 import pickle
@@ -30,13 +30,31 @@ def _latin1(text: str, encoding: str) -> bytes:
     return text.encode("latin-1")
 
 
-NUMPY_NAMES: dict[str, Any] = {
+def _no_bytes() -> bytes:
+    """Stands for `bytes`, by which early protocols store the data of an empty array."""
+    return b""
+
+
+def _plain_dict(*_: Any) -> dict[Any, Any]:
+    """Stands for `defaultdict`, whose factory is never called."""
+    return {}
+
+
+def _factory() -> None:
+    """Stands for `list` and `dict` as the argument of `defaultdict`."""
+
+
+SHARED_NAMES: dict[str, Any] = {
     "numpy.ndarray": _array_type,
     "numpy.dtype": np.dtype,
     **{f"numpy.{core}.multiarray._reconstruct": _empty_array for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
     **{f"numpy.{core}.numeric._frombuffer": _from_buffer for core in ("core", "_core")},
+    **{f"{module}.bytes": _no_bytes for module in ("builtins", "__builtin__")},
+    "collections.defaultdict": _plain_dict,
+    **{f"{module}.{kind}": _factory for module in ("builtins", "__builtin__") for kind in ("list", "dict")},
 }
+# PyTorch allows these itself.
 OTHER_NAMES = {
     "_codecs.encode": _latin1,
     "builtins.complex": complex,
@@ -50,6 +68,6 @@ class ForbiddenNameError(pickle.UnpicklingError):
 
 class ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (found := (NUMPY_NAMES | OTHER_NAMES).get(f"{module}.{name}")) is None:
+        if (found := (SHARED_NAMES | OTHER_NAMES).get(f"{module}.{name}")) is None:
             raise ForbiddenNameError(f"{module}.{name}")
         return found

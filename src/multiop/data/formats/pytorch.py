@@ -12,7 +12,7 @@ import numpy as np
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.failures import unreadable
 from multiop.data.formats.nesting import leaves, plain_array
-from multiop.data.formats.pickles import NUMPY_NAMES
+from multiop.data.formats.pickles import SHARED_NAMES
 from multiop.data.formats.views import fields_of, stacked
 from multiop.errors import MultiopError
 
@@ -25,17 +25,17 @@ def _load(path: Path) -> Any:
 
     # PyTorch sets the state only of types that it allows. No pickle can name them, as its names end at a newline.
     types = [np.ndarray, *{type(np.dtype(code)) for code in np.typecodes["All"]}]
-    allowed: list[Any] = [(value, name) for name, value in NUMPY_NAMES.items()] + [
+    allowed: list[Any] = [(value, name) for name, value in SHARED_NAMES.items()] + [
         (kind, f"\n{kind}") for kind in types
     ]
     try:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
+        _check_pickle(path)
         fix = "Save a plain dict of tensors, as in torch.save({'x': x, 'y': y}, file)."
         if named := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise MultiopError(f"'{path}' holds a {named[1]}, which could run code when loaded. {fix}") from error
-        _check_pickle(path)
         raise MultiopError(
             f"'{path}' holds a pickle that cannot be loaded safely, as it could run code. {fix} Keep the default "
             "pickle_protocol."
