@@ -41,7 +41,7 @@ def test_a_label_gives_one_exact_linear_model_for_each_operator():
 def test_cross_validation_equals_refitting(grouped):
     _, samples = problems.tensors(
         multiop.OperatorData(
-            problems.mesh_arrays(15) | {"p": np.random.default_rng(0).normal(size=(15, 4))},
+            problems.mesh_arrays(15) | {"p": np.random.default_rng(0).normal(size=(15, 14))},
             params="slopes",
             outputs="p",
         )

@@ -36,7 +36,7 @@ def test_it_does_not_step_along_space(time, space, reason):
 def test_a_state_steps_along_an_axis_of_any_other_name(first_step, decay):
     """Noise that diffuses slowly, diffuses within one step, or disperses."""
     start = np.random.default_rng(0).normal(size=(40, 64))
-    factors = np.exp(-decay * np.arange(33) ** 2) ** np.arange(first_step, 5)[:, None]
+    factors = np.exp(-decay * np.arange(33) ** 2) ** np.arange(first_step, 7)[:, None]
     states = np.fft.irfft(np.fft.rfft(start)[:, None] * factors)
     data = multiop.OperatorData({"u": start, "v": states}, inputs="u:sample,a", outputs="v:sample,b,a")
     layout, samples = problems.tensors(data)

@@ -18,7 +18,8 @@ def test_a_checkpoint_of_auto_resumes(name, released, tmp_path):
     assert not surrogate.describe()["training"]["interrupted"]
     outputs = surrogate.evaluate("rough_test.npz")["outputs"]
     for output, error in released["resumed_errors"][name].items():
-        assert outputs[output]["relative_l2"] < 2 * error
+        # The release's own error differs by half between two processors.
+        assert outputs[output]["relative_l2"] < 3 * error
 
 
 @pytest.mark.parametrize("name", ["flow-pod", "flow-local", "named-channels", "logs-labels-masks", "own-points"])

@@ -225,6 +225,8 @@ def test_a_network_that_its_refit_ruins_is_saved_as_validated(monkeypatch):
 
     def ruinous(run, budget, until, *others):
         advance(run, budget, until, *others)
+        # A run that is no longer learning is not refitted, and chance decides that.
+        run.error = run.best_error
         if budget.spent >= 1:
             with torch.no_grad():
                 run.best.branch.last.bias += 10

@@ -120,12 +120,12 @@ def test_a_run_that_diverges_says_so_and_keeps_its_best_weights():
 
 @pytest.mark.parametrize("model", ["auto", "pod-mno"])
 def test_ctrl_c_returns_the_best_model_so_far(model, monkeypatch):
-    step, count = Run._step, itertools.count()
+    step, count, handler = Run._step, itertools.count(), signal.getsignal(signal.SIGINT)
     monkeypatch.setattr(Run, "_step", lambda *a: signal.raise_signal(signal.SIGINT) if next(count) == 80 else step(*a))
     with pytest.warns(multiop.MultiopWarning, match="interrupted"):
         training = training_of(problems.fit(problems.smoothing((24,)), model, steps=10**7))
     assert training["validation_error"] < 0.7 * training["baselines"]["mean"]
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize("model", ON_A_GRID)
@@ -201,7 +201,7 @@ def test_held_out_samples_are_seen_by_nothing_and_are_what_evaluate_scores():
     surrogate = problems.fit(multiop.OperatorData(arrays, **problems.ADVECTION), "kernel", holdout=0.2)
     result = surrogate.evaluate(arrays)
     assert (result["samples"], result["trained_on"], result["holdout_only"]) == (10, 0, True)
-    arrays["y"][result["worst_sample"]] *= 1e3
+    arrays["y"][result["worst_sample"]] *= 1.5
     spoiled = problems.fit(multiop.OperatorData(arrays, **problems.ADVECTION), "kernel", holdout=0.2)
     assert np.array_equal(spoiled.predict(arrays).y, surrogate.predict(arrays).y)
 

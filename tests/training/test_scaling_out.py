@@ -55,12 +55,24 @@ def test_two_processes_each_read_their_share_and_match_one(run, tmp_path):
 
 def test_a_bad_sample_in_the_second_share_stops_both_with_its_cause(run, tmp_path):
     arrays = problems.heat_arrays(640)
-    arrays["y"][25] = np.inf
+    arrays["u"][25, 3] = np.nan
     xr.Dataset({"u": (("sample", "x"), arrays["u"]), "y": (("sample", "t", "x"), arrays["y"])}).to_netcdf("data.nc")
     both = torchrun(
-        "-m", "multiop", "--", "train", "data.nc", "--input", "u", "--output", "y", "-o", "model.safetensors"
+        "-m",
+        "multiop",
+        "--",
+        "train",
+        "data.nc",
+        "--input",
+        "u",
+        "--output",
+        "y",
+        "--steps",
+        5,
+        "-o",
+        "model.safetensors",
     )
-    assert both.returncode and both.stderr.count("Counting from sample 20: 'y' is infinite") == 1
+    assert both.returncode and both.stderr.count("Counting from sample 20: 'u' has a missing value") == 1
     assert "in sample 5" in both.stderr and not (tmp_path / "model.safetensors").exists()
 
 

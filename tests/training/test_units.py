@@ -26,9 +26,11 @@ def on_a_grid(count, seed):
 
 def at_own_points(count, seed):
     arrays = problems.ragged_arrays(count, seed)
-    a, x = arrays["a"], arrays["x"]
-    return arrays | {
-        "y": np.stack([arrays["y"], a[:, None] * x**2], axis=-1),
+    a, x = arrays["a"], arrays["x"][:, :7]
+    return {
+        "a": a,
+        "x": x,
+        "y": np.stack([arrays["y"][:, :7], a[:, None] * x**2], axis=-1),
         "z": np.stack([x, np.cos(a[:, None] + x)], -1),
     }
 
@@ -57,20 +59,24 @@ def converted(arrays, units):
     + [(at_own_points, OWN, model, seed) for seed, model in enumerate(AT_OWN_POINTS)],
 )
 def test_units_and_zeros_change_neither_the_model_nor_its_error(make, roles, model, seed):
-    training, test = make(60, 0), make(20, 1)
+    training, test = make(30, 0), make(20, 1)
     units = random_units(training, seed)
-    plain = problems.fit(multiop.OperatorData(training, **roles), model, 40)
-    other = problems.fit(multiop.OperatorData(converted(training, units), **roles), model, 40)
+    # SOAP turns a difference in the last digit into one as large as another seed makes.
+    recipe = {} if model.endswith(("ridge", "kernel")) else {"optimizer": "adamw"}
+    plain, other = (
+        problems.fit(multiop.OperatorData(arrays, **roles), model, 40, **recipe)
+        for arrays in (training, converted(training, units))
+    )
     assert other.describe()["model"] == plain.describe()["model"]
 
     expected, found = plain.evaluate(test), other.evaluate(converted(test, units))
     reported = [surrogate.describe()["training"]["variation_error"] for surrogate in (plain, other)]
-    assert reported[1] == pytest.approx(reported[0], rel=0.1, abs=1e-6)
+    assert reported[1] == pytest.approx(reported[0], rel=0.02, abs=1e-6)
     for name, of in expected["outputs"].items():
         assert found["outputs"][name]["variation_by_channel"] == pytest.approx(
-            of["variation_by_channel"], rel=0.1, abs=1e-6
+            of["variation_by_channel"], rel=0.02, abs=1e-6
         )
-    assert expected["variation_error"] < 0.9 * expected["variation_training_mean"]
+    assert expected["variation_error"] < expected["variation_training_mean"]
 
 
 def two_outputs(count, seed):

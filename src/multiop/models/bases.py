@@ -46,7 +46,14 @@ def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -
     variances, modes = torch.linalg.eigh(centred.T @ centred / len(rows))
     deviations, modes = variances.flip(0)[:most].clamp_min(0).sqrt(), modes.flip(1)[:, :most]
     kept = (deviations > floor * deviations[:1]) & (deviations > 1e-7 * mean.norm() + 1e-30)
-    return Components(mean, (modes if span is None else span @ modes)[:, kept], deviations[kept])
+    return Components(mean, _with_fixed_signs((modes if span is None else span @ modes)[:, kept]), deviations[kept])
+
+
+def _with_fixed_signs(modes: Tensor) -> Tensor:
+    """Rounding decides an eigenvector's sign, so a change of units would otherwise act as a change of seed."""
+    # These weights have no symmetry that a mode could share.
+    weights = torch.arange(1, len(modes) + 1, dtype=modes.dtype, device=modes.device).square().sin()
+    return modes.where(weights @ modes >= 0, -modes)
 
 
 def _leading_span(centred: Tensor, rank: int) -> Tensor:

@@ -107,11 +107,12 @@ def pruned_surrogate(
     (u, alpha), model, spectra = scaling.given(given), copy.deepcopy(original).double(), []
     for (output, module, frame), points in zip(model.parts, model._points(scaling.points(given)), strict=True):
         points = points.flatten(0, -2) if layout.is_ragged else points[~scaling.of[output.name].lowest.isnan()]
-        x = frame(points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]])
-        spectrum, (mean, spread) = Spectrum.of(module, u, alpha, x), frame.levels[0].tolist()
-        spectra.append(
-            (spectrum, float((module(u[:512], alpha[:512], x) + mean / (spread or 1)).square().mean().sqrt()))
-        )
+        points = points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]]
+        x, of, (mean, spread) = frame(points), scaling.of[output.name], frame.levels[0].tolist()
+        # The size of a prediction counts from the physical zero, which scaling has moved.
+        zero = of.per_entry((of.centre / of.scale).where(of.scale > 0, 0.0), points=points)
+        size = (module(u[:512], alpha[:512], x) + (mean + zero) / (spread or 1)).square().mean().sqrt()
+        spectra.append((Spectrum.of(module, u, alpha, x), float(size)))
     rank = max(spectrum.rank(rank, tol, size) for spectrum, size in spectra)
     terms = max(len(spectrum.for_trunk) for spectrum, _ in spectra)
     if len(u) < (fewest := min(terms, 2 * rank)):

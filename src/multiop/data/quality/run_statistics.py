@@ -19,6 +19,10 @@ FILL_VALUES = tuple(sign * size for size in (1e20, 1e30, 1e34, 1e35, 9.96921e36,
 # A longer parameter vector is summarised as a whole, like a function.
 MOST_ENTRIES = 16
 PROJECTIONS = 3
+# Fewer steps that go up and down in turn could be a narrow peak beside a jump.
+ZIGZAG_STEPS = 5
+# In fewer places than this, noise alone makes some runs seem far rougher than others.
+FEWEST_ZIGZAG_PLACES = 20
 # Oscillations are looked for in sets of up to this many values, where that takes no noticeable time.
 MOST_VALUES_FOR_ZIGZAG = 20_000_000
 
@@ -33,7 +37,7 @@ class RunStatistics:
     """A number such as −9999 that is the least or the greatest value, or else NaN."""
     is_infinite: np.ndarray
     zigzag: np.ndarray
-    """The mean size of steps that go up, down and up again. It is 0 for a smooth field, and for a shock."""
+    """The mean size of steps that go up and down in turn. It is 0 for a smooth field, and for a shock."""
     projections: np.ndarray
     """(sample, channel, direction): weighted means, which are equal only for equal values."""
 
@@ -57,7 +61,12 @@ class RunStatistics:
             rows = np.where((rows == sentinel[..., None]) | (np.abs(rows) >= np.float64(LARGEST)), np.nan, rows)
             lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
         zigzag = np.zeros(lowest.shape)
-        if variable.role == "output" and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG:
+        # A sample's own points come in any order.
+        if (
+            variable.role == "output"
+            and not layout.is_ragged
+            and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG
+        ):
             zigzag = _zigzag(rows.reshape(channels.shape))
         return cls(lowest.astype(float), highest.astype(float), sentinel, is_infinite, zigzag, _projections(rows))
 
@@ -76,12 +85,14 @@ def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> n
 def _zigzag(channels: np.ndarray) -> np.ndarray:
     largest = np.zeros(channels.shape[:2])
     for axis in range(2, channels.ndim):
-        if channels.shape[axis] > 3:
+        length = channels.shape[axis] - ZIGZAG_STEPS
+        if length * math.prod(channels.shape[2:]) / channels.shape[axis] >= FEWEST_ZIGZAG_PLACES:
             steps = np.moveaxis(np.diff(channels, axis=axis), axis, -1)
-            first, second, third = steps[..., :-2], -steps[..., 1:-1], steps[..., 2:]
-            upwards = np.minimum(np.minimum(first, second), third)
-            downwards = -np.maximum(np.maximum(first, second), third)
-            sizes = np.fmax(np.maximum(upwards, downwards), 0)
+            # With every other step turned round, those of an oscillation all have one sign.
+            steps[..., ::2] *= -1
+            windows = [steps[..., start : start + length] for start in range(ZIGZAG_STEPS)]
+            least, greatest = functools.reduce(np.minimum, windows), functools.reduce(np.maximum, windows)
+            sizes = np.fmax(np.maximum(least, -greatest), 0)
             largest = np.maximum(largest, sizes.reshape(*largest.shape, -1).mean(axis=2))
     return largest
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from multiop.data.description import Variable
 from multiop.data.layout import Layout
+from multiop.models.time_axis import is_named_time
 
 # An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.
 MOST_UNNAMED_CHANNELS, ABRUPT = 12, 8.0
@@ -20,9 +21,11 @@ def mean_over(levels: Tensor, kept_axes: tuple[int, ...]) -> Tensor:
 
 
 def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[int, ...]:
-    """Labelled and short axes, and those that the values (sample, *shape) show to be no grid."""
+    """Labelled and short axes, and those that the values (sample, *shape) show to be no grid. Time is never one."""
     axes = []
     for dim in layout.plain_dims(variable):
+        if is_named_time(layout, dim) and dim not in layout.description.labels:
+            continue
         axis = variable.dims.index(dim)
         if layout.is_channel(dim) or (_may_be_channels(layout, variable, dim) and _jumps_along(levels, axis)):
             axes.append(axis)

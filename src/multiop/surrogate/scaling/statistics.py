@@ -141,15 +141,3 @@ def _size_of_scaled_outputs(scalings: Mapping[str, VariableScaling], outputs: Ma
         squares += scaling.variable.size * float((of.spread / scaling.scale).nan_to_num().square().mean())
         entries += scaling.variable.size
     return (squares / entries) ** 0.5 or 1.0
-
-
-def adopt_as_version_1(scaling: VariableScaling, values: np.ndarray) -> None:
-    """The scaling that the networks in a checkpoint of format version 1 were trained with."""
-    levels = scaling.to_levels(scaling.as_tensor(values))
-    levels = levels if scaling.by_entry else levels.reshape(-1, 1)
-    is_centred = scaling.variable.role != "output" or scaling.variable.log
-    centre = levels.nanmean(dim=0).nan_to_num() if is_centred else levels.new_zeros(1)
-    spread = (levels - centre).square().nanmean(dim=0).sqrt()
-    scale = spread.where(spread > 1e-12 * centre.abs(), centre.abs().where(centre != 0, 1.0))
-    shape = scaling.variable.shape if scaling.by_entry else (1,) * len(scaling.variable.dims)
-    scaling.centre, scaling.scale = centre.reshape(shape), scale.reshape(shape)

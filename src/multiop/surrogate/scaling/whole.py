@@ -15,7 +15,7 @@ from multiop.data.own_spaces import label_of
 from multiop.data.values import check_not_negative, check_positive
 from multiop.errors import MultiopError, warn
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
-from multiop.surrogate.scaling import statistics
+from multiop.surrogate.scaling import statistics, version_1
 from multiop.surrogate.scaling.extents import Extents, extents_of
 from multiop.surrogate.scaling.log_scale import LogScale
 from multiop.surrogate.scaling.statistics import ScalingRules
@@ -35,12 +35,16 @@ SMALLEST_NORM = 0.15
 class Scaling(nn.Module):
     """One `VariableScaling` for each input, parameter and output, in that order."""
 
+    has_loss_of_version_1: Tensor | None
+    """Set where a fit goes on from a checkpoint of that format version."""
+
     def __init__(self, layout: Layout, sentinels: Mapping[str, list[float]] | None = None) -> None:
         super().__init__()
         self.layout = layout
         variables = layout.description.with_role("input", "param", "output")
         self.of = {variable.name: VariableScaling(variable, layout) for variable in variables}
         self.variables = nn.ModuleList(self.of.values())
+        self.register_buffer("has_loss_of_version_1", None)
         for name, numbers in (sentinels or {}).items():
             self.of[name].sentinels = torch.tensor(numbers, dtype=torch.float64)
 
@@ -48,6 +52,7 @@ class Scaling(nn.Module):
     def restored(cls, layout: Layout, state: Mapping[str, Tensor]) -> Self:
         """The scaling whose `state_dict` this is."""
         scaling = cls(layout)
+        scaling.has_loss_of_version_1 = state.get("has_loss_of_version_1")
         for number, variable in enumerate(scaling.of.values()):
             variable.restore(part_of(state, f"variables.{number}"))
         return scaling
@@ -77,9 +82,10 @@ class Scaling(nn.Module):
             scaling.of, statistics.channel_statistics(scaling.of, arrays, layout.description, rules), rules
         )
         if rules.as_version_1:
+            scaling.has_loss_of_version_1 = torch.tensor(True)
             for name, of in scaling.of.items():
                 if not of.variable.categories:
-                    statistics.adopt_as_version_1(of, arrays[name])
+                    version_1.adopt(of, arrays[name])
         return scaling
 
     def _first_values(self, data: OperatorData, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -94,6 +100,7 @@ class Scaling(nn.Module):
     def widened(self, data: OperatorData, rows: np.ndarray, extents: Extents, rules: ScalingRules) -> Self:
         """A copy that scales alike, for further training on these rows, with ranges that cover their extents too."""
         wider = copy.deepcopy(self)
+        wider.has_loss_of_version_1 = torch.tensor(True) if rules.as_version_1 else None
         for name, numbers in rules.sentinels.items():
             wider.of[name].sentinels = torch.tensor(numbers, dtype=torch.float64)
         for number, (name, of) in enumerate(wider.of.items()):
@@ -185,7 +192,7 @@ class Scaling(nn.Module):
             u,
             alpha,
             y.nan_to_num_() if has_mask else y,
-            _floored(norms.float(), y.shape[1]),
+            version_1.floored(norms) if self.has_loss_of_version_1 else _floored(norms.float(), y.shape[1]),
             mask,
             self.points(own),
             None if groups is None else torch.from_numpy(groups[rows]),
@@ -201,7 +208,9 @@ class Scaling(nn.Module):
             if self.layout.is_ragged:
                 scaled += torch.from_numpy(0 * self.layout.points(of.variable, arrays).sum(axis=-1))
             parts.append(scaled)
-            if of.log_scale is None:
+            if self.has_loss_of_version_1:
+                squares.append(version_1.squared_sizes(of, scaled))
+            elif of.log_scale is None:
                 squares.append(_squared_deviations(of.by_channel(scaled)))
             else:
                 # An error in a logarithm is already relative.
