@@ -192,3 +192,50 @@ def test_written_names_and_complex_values_are_read_back(tmp_path):
     write_file(dataset, tmp_path / "p.csv", Roles(outputs=("U:0", "p")))
     expected = {"sample": [0, 0, 1, 1], "x": [0, 0.5, 0, 0.5], "U:0": [1, 2, 3, 4], "p": pressure.ravel()}
     assert_holds(open_file(tmp_path / "p.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b c\n# made by hand\n" + ROWS,
+        "# a b c\n# made by hand\n" + ROWS,
+        "# Columns: a b c\n" + ROWS,
+        "a,Forces,\n,b,c\n" + CSV,
+        "a,b,,c\n,N,,kN\n1,2.5,,3\n4,5.5,,6\n7,8.5,,9\n",
+    ],
+)
+def test_headings_among_other_lines_of_as_many_words(text, tmp_path):
+    assert_holds(opened(tmp_path, text), ABC)
+
+
+@pytest.mark.parametrize("title", ["Date: 1 May", "Results of Monday"])
+def test_headings_that_look_like_units_below_a_title(title, tmp_path):
+    assert_holds(opened(tmp_path, f"{title}\nm s V\n{ROWS}"), {"m": FIRST, "s": SECOND, "V": THIRD})
+
+
+@pytest.mark.parametrize("upper", ["t,Inlet,,Outlet,", "t,Inlet,Inlet,Outlet,Outlet"])
+def test_a_group_above_repeated_headings_is_part_of_their_names(upper, tmp_path):
+    contents = opened(tmp_path, f"{upper}\n,p,T,p,T\n0,1,2,3,4\n1,5,6,7,8\n")
+    assert_holds(contents, {"t": [0, 1], "Inlet p": [1, 5], "Inlet T": [2, 6], "Outlet p": [3, 7], "Outlet T": [4, 8]})
+
+
+def test_numbers_beside_an_empty_corner_are_headings(tmp_path):
+    contents = opened(tmp_path, ",0.1,0.2,0.5,1\n10,4,3,2,1\n20,8,7,6,5\n")
+    assert_holds(
+        contents, {"column_0": [10, 20], "values": [[4, 3, 2, 1], [8, 7, 6, 5]], "values_at": [0.1, 0.2, 0.5, 1]}
+    )
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\t"])
+def test_a_single_row_below_a_title(separator, tmp_path):
+    text = "Results of the study\nCd,Cl,Cm\n0.5,1.5,2\n".replace(",", separator)
+    assert_holds(opened(tmp_path, text), {"Cd": [0.5], "Cl": [1.5], "Cm": [2]})
+
+
+def test_a_single_column_with_decimal_commas(tmp_path):
+    assert_holds(opened(tmp_path, "speed\n1,5\n2\n-0,25\n"), {"speed": [1.5, 2, -0.25]})
+
+
+def test_a_percent_sign_may_start_the_first_heading(tmp_path):
+    contents = opened(tmp_path, "%a b c\n" + ROWS)
+    assert contents.load("%a").tolist() == contents.load("a").tolist() == FIRST

@@ -88,5 +88,7 @@ def later_rows(file: TextFile) -> list[str]:
         return half
     starts = [re.split(r"[\s,;|]+", line[:200].replace('"', "").strip()) for line in half]
     shares = [1 - sum(map(is_word, cells)) / len(cells) for cells in starts]
-    usual = sorted(shares)[-2:][0]
+    # One row may have more numbers than the others, but the headings above a single row have far fewer.
+    second, most = sorted(shares)[-2:][0], max(shares)
+    usual = second if 2 * second > most else most
     return half[next(i for i, share in enumerate(shares) if share >= 0.8 * usual) :]

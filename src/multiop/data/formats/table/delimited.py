@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from multiop.data.formats.table import stacked_headings
 from multiop.data.formats.table.body import Body, later_rows
 from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
 from multiop.data.formats.table.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import attach_units, find_header, mismatch
-from multiop.data.formats.table.numbers import is_word
+from multiop.data.formats.table.headings import Header, attach_units, find_header, mismatch
+from multiop.data.formats.table.numbers import is_word, to_number
 from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.solvers import fortran
 from multiop.data.formats.table.text_file import TextFile
@@ -26,6 +27,7 @@ from multiop.errors import MultiopError, warn
 SPACED = r"-?[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?"
 SPACED_THOUSANDS = re.compile(rf'(?<=[;,"\t]){SPACED}(?=[;,"\t]|$)|^{SPACED}(?=[;,\t])', re.MULTILINE)
 CELL_WITH_LINE_BREAK = re.compile(r'(?:^|(?<=[,;\t|])) *"(?:[^"]|"")*+"(?= *(?:[,;\t|]|$))', re.MULTILINE)
+WITH_DECIMAL_COMMA = re.compile(r"-?\d+(?:,\d+)?(?:[eE][+-]?\d+)?")
 MOST_LINES_IN_A_CELL = 20
 
 
@@ -33,8 +35,12 @@ def read(file: TextFile, separator: str | None = None) -> Variables:
     file = replace(file, lines=_tidied(file.lines))
     if separator is None:
         file = replace(file, lines=fortran.as_plain_rows(file.lines, file.origin))
+        separator = ";" if _is_one_column_with_decimal_commas(file) else None
     body = Body.of(later_rows(file), file.origin, separator)
+    file = stacked_headings.on_one_line(file, body)
     header = find_header(file, body)
+    if header.names is None and (numbers := _numbers_beside_empty_corner(file, header.end, body)):
+        header = Header(["column_0", *numbers], [], header.end + 1)
     rows = data_rows(file, body, header.end, header.names)
     lines = [file.lines[number] for number in rows]
     dialect = find_dialect(lines, body.separator, file.origin)
@@ -50,7 +56,28 @@ def read(file: TextFile, separator: str | None = None) -> Variables:
     for position, name in enumerate(names):
         if position and not name and any(position < len(row) and row[position] for row in body.rows):
             warn(f"Column {position + 1} of {file.origin} has no heading, and is left out.")
-    return with_families(name_columns(names, columns, file.origin, header.units), dialect.decimal)
+    variables = with_families(name_columns(names, columns, file.origin, header.units), dialect.decimal)
+    if file.lines[header.end - 1].startswith(f"%{names[0]}") and names[0] in variables:
+        # The mark may also be part of the first heading, as in %error.
+        variables.setdefault(f"%{names[0]}", unlisted(variables[names[0]]))
+    return variables
+
+
+def _numbers_beside_empty_corner(file: TextFile, number: int, body: Body) -> list[str] | None:
+    """Rising numbers above all columns but the first are headings, as pandas and pivot tables write them."""
+    corner, *cells = split(file.lines[number], body.separator)
+    if corner or len(cells) != body.width - 1 or len(cells) < 3:
+        return None
+    is_rising = (np.diff([to_number(cell.replace(",", ".")).real for cell in cells]) > 0).all()
+    others = (split(file.lines[later], body.separator) for later in file.filled(number + 1))
+    return cells if is_rising and all(row[0] for row in others) else None
+
+
+def _is_one_column_with_decimal_commas(file: TextFile) -> bool:
+    """One heading above `1,5` and `2,25` is likelier to name them than to be the title of two columns."""
+    heading, *rows = file.head() or [""]
+    is_one_name = is_word(heading) and not re.search(r"[,;\t|#]", heading)
+    return is_one_name and any("," in row for row in rows) and all(map(WITH_DECIMAL_COMMA.fullmatch, rows))
 
 
 def _without_headings(file: TextFile, rows: list[int], body: Body, dialect: Dialect, title: str) -> Variables:

@@ -12,6 +12,10 @@ from multiop.errors import MultiopError, warn
 
 UNITS_CELL = re.compile(r"\[[^\[\]]*\]|\([^()]*\)(?!\S)|\S+")
 
+# A whole heading is none of these words, and most sentences have one.
+PROSE = frozenset(["of", "the", "by", "with", "for", "and", "are", "was", "this"])
+LIST_OF_HEADINGS = re.compile(r"\s*(?:columns?|fields|variables|format)\s*[:=]\s*", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Header:
@@ -33,7 +37,7 @@ def find_header(file: TextFile, body: Body) -> Header:
         if RULE.fullmatch(file.lines[number]):
             continue
         comment = body.uncommented(file.lines[number])
-        text = file.lines[number] if comment is None else comment
+        text = file.lines[number] if comment is None else _without_lead(comment)
         row = split(text, body.separator)
         cells = body.numeric_cells(row)
         words = [cell for cell in cells if is_word(cell)]
@@ -41,7 +45,7 @@ def find_header(file: TextFile, body: Body) -> Header:
         is_commented_alike = names is not None and (comment is None) == _is_plain(file, body, heading_line)
         is_next = number == heading_line + 1 and is_commented_alike
         stated = UNITS_CELL.findall(text) if body.separator == WHITESPACE and '"' not in text else row
-        if names is not None and not unmatched and _is_units_row(stated, body, is_next):
+        if names is not None and not unmatched and _is_units_row(stated, body, is_next and _name_each(names, stated)):
             is_placed = len(stated) == body.width or body.separator != WHITESPACE
             found_units = units.units_in_row(stated) if is_placed else []
             heading_line = number
@@ -54,7 +58,8 @@ def find_header(file: TextFile, body: Body) -> Header:
         else:
             # A row of a failed run may say the same in every column, which headings never do.
             could_be_heading = bool(words) and not has_numbers and (len(set(words)) > 1 or len(words) == 1)
-        if could_be_heading and (matched := _match(text, body)):
+        is_remark = comment is not None and names is not None and _is_prose(row) and not _is_prose(names)
+        if could_be_heading and not is_remark and (matched := _match(text, body)):
             if is_next and comment is None and body.separator != WHITESPACE and names and all(map(is_word, names)):
                 file.announce_left_out([heading_line], "a title, because the next line holds headings too")
             names, found_units, heading_line, unmatched = matched, [], number, []
@@ -78,6 +83,21 @@ def find_header(file: TextFile, body: Body) -> Header:
 
 def _is_plain(file: TextFile, body: Body, number: int) -> bool:
     return body.uncommented(file.lines[number]) is None
+
+
+def _without_lead(comment: str) -> str:
+    """As in `# Columns: x y z`."""
+    return comment[lead.end() :] if (lead := LIST_OF_HEADINGS.match(comment)) else comment
+
+
+def _is_prose(cells: list[str]) -> bool:
+    return not PROSE.isdisjoint(cells)
+
+
+def _name_each(names: list[str], units: list[str]) -> bool:
+    """Whether these could be the headings of the units. Below a title such as `Date: today`, `A V` are headings."""
+    has_unnamed = any(unit and not name for name, unit in zip(names, units, strict=False))
+    return not has_unnamed and not names[0].endswith(":") and not _is_prose(names)
 
 
 def _is_units_row(row: list[str], body: Body, follows_heading: bool) -> bool:
@@ -146,7 +166,7 @@ def _has_row_names(heading: str, body: Body) -> bool:
 def _check_is_title(file: TextFile, body: Body, number: int, *, is_named: bool) -> None:
     """The last text above the rows did not match them. It may have been meant to."""
     comment = body.uncommented(file.lines[number])
-    cells = without_empty_end(split(file.lines[number] if comment is None else comment, body.separator))
+    cells = without_empty_end(split(file.lines[number] if comment is None else _without_lead(comment), body.separator))
     if len(cells) < 2 or not all(map(is_word, cells)) or (is_named and len(cells) == body.width):
         return
     if comment is None and len(cells) >= body.width - 1:

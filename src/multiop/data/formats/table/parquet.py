@@ -85,7 +85,7 @@ def _column(values: "pa.Array", where: str) -> Array | None:
 
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+    if values.type in (pa.string(), pa.large_string(), pa.string_view()):
         cells = values.to_pandas()
         column = column_of_cells(cells, Dialect(), where, range(len(cells)))
         if column.dtype.kind == "U":
