@@ -111,3 +111,11 @@ def test_training_further_compares_points_whatever_their_zero():
     first = problems.fit(multiop.OperatorData(data(1.7e9), **problems.HEAT), "pod-mno", 2)
     with pytest.raises(multiop.MultiopError, match="other points"):
         problems.fit(multiop.OperatorData(data(1.7e9 + 60), **problems.HEAT), steps=2, init=first)
+
+
+@pytest.mark.parametrize("stray", [np.nan, np.inf, 1e300])
+def test_a_point_that_lies_nowhere_is_refused(stray):
+    surrogate, points = fitted({"X:node,xy": GRID}, plane(GRID)), np.array([[stray, 0.5]])
+    for answer in (surrogate.predict, surrogate.to_torch()):
+        with pytest.raises(multiop.MultiopError):
+            answer({"a": LOADS}, at=points)

@@ -15,7 +15,7 @@ from multiop.data.geometry.frame import NOISE
 from multiop.data.geometry.rounding import NEGLIGIBLE, last_place, rounding_error, tolerance
 from multiop.data.layout import Layout
 from multiop.data.rows import POINT
-from multiop.data.values import as_numbers, check_positive
+from multiop.data.values import LARGEST, as_numbers, check_positive
 from multiop.errors import MultiopError, listing, warn
 
 
@@ -216,7 +216,7 @@ def _scattered(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) 
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if values.size == 0 or not np.isfinite(numbers := as_numbers(name, values).astype(np.float64)).all():
+    if values.size == 0 or not (np.abs(numbers := as_numbers(name, values).astype(np.float64)) <= LARGEST).all():
         raise MultiopError(f"The points '{name}' are empty, or have missing or infinite values. Repair them.")
     return numbers
 

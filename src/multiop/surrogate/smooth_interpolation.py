@@ -9,6 +9,7 @@ from multiop.data import interpolation
 from multiop.data.axis import Axis
 from multiop.data.description import Variable
 from multiop.data.layout import Layout
+from multiop.data.values import LARGEST
 from multiop.errors import MultiopError
 
 Stencil = tuple[Tensor, Tensor]
@@ -63,6 +64,8 @@ def _along_axis(axis: Axis, queries: Tensor) -> Stencil:
 def _on_mesh(layout: Layout, output: Variable, queries: Tensor) -> tuple[Stencil, int]:
     logs = [coord.log for coord in layout.mesh_of(output) for _ in range(layout.components(coord))]
     queries = torch.stack([q.log() if log else q for q, log in zip(queries.unbind(1), logs, strict=True)], dim=1)
+    if not (queries.abs() <= LARGEST).all():
+        raise MultiopError("`at` has missing, infinite or enormous values, which lie on no mesh. Repair them.")
     mesh = layout.geometry(output)
     stencils = mesh.stencils(queries.detach().cpu().numpy())
     # Barycentric weights are affine in the query.

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial import Delaunay, QhullError
+from scipy.spatial import Delaunay, KDTree, QhullError
 
 SEGMENTS_BESIDE = 8
 # No point of a regular mesh is farther from a node than the size of its cells. A point is in a gap if it is this many
@@ -27,7 +27,9 @@ class Cells:
             numbers = (np.searchsorted(starts, points[:, 0]) - 1).clip(0)
             shares = (points[:, 0] - starts[numbers]) / (ends - starts)[numbers]
             return np.where((shares >= 0) & (shares <= 1), numbers, -1), np.column_stack([1 - shares, shares])
-        numbers = self._triangulation.find_simplex(points, tol=1e-6)
+        # Each search walks on from where the last ended, so neighbours are looked for one after another.
+        order, numbers = KDTree(points).indices, np.empty(len(points), dtype=np.intp)
+        numbers[order] = self._triangulation.find_simplex(points[order], tol=1e-6)
         transform = self._triangulation.transform[numbers]
         partial = np.einsum("qij,qj->qi", transform[:, :-1], points - transform[:, -1])
         return numbers, np.column_stack([partial, 1 - partial.sum(axis=1)])
