@@ -118,6 +118,7 @@ TABLES = {
     "input": (NUMBERED.assign(k=np.sqrt(np.arange(96))), "--input k --output p --coord x --sample-id sample"),
     "runs": (NUMBERED.rename(columns={"sample": "run"}), "--param k --output p --coord x --sample-id run"),
     "cases": (WIDE.rename(columns={"sample": "Case ID"}), "data.csv --param k --output p"),
+    "vector": (WIDE[["k"]].assign(empty=np.nan, y_0=K**2, y_1=K**3), "data.csv --param k --output y -o"),
     "wide": (WIDE, "--param k --output p"),
     "notes": (long_table().assign(note="ok", empty=np.nan), "--param k --param note --output p --coord x"),
     "points": (NUMBERED.assign(point=np.tile(np.arange(8), 12)), "--param k --output p --coord x --sample-id sample"),
@@ -148,3 +149,19 @@ def test_a_sweep_in_one_comsol_export_trains_and_scores_as_proposed(run, points)
     assert np.allclose(surrogate.predict("sweep.csv")["T (K)"], columns[:, 1:].T)
     with pytest.warns(multiop.MultiopWarning, match="flatters"):
         assert surrogate.evaluate("sweep.csv")["relative_l2"] < 1e-5
+
+
+def test_points_to_predict_at_may_be_a_run_s_file_or_in_other_units(run):
+    x, times = np.linspace(0, 1, 9), np.arange(6) / 2
+    headings = "x (m)," + ",".join(f"u_{time}" for time in times)
+    for k in range(1, 7):
+        values = np.column_stack([x, k * x[:, None] + times])
+        np.savetxt(f"run_{k}.csv", values, delimiter=",", header=headings, comments="")
+    description = 'files = "run_*"\none_sample_per_file = true\ncoords = "x (m)"\noutputs = "u"\n'
+    Path("runs.toml").write_text(description + 'params.k = { filename = "run_{}" }')
+    run("train", "runs.toml", "--model", "ridge", "-o", "m.safetensors")
+    run("predict", "m.safetensors", "--set", "k=2", "--at", "run_1.csv", "-o", "p.npz")
+    assert np.allclose(np.load("p.npz")["u"], 2 * x[:, None] + times)
+    Path("at.csv").write_text("x (mm)\n250\n300\n")
+    run("predict", "m.safetensors", "--set", "k=2", "--at", "at.csv", "-o", "p.npz")
+    assert np.allclose(np.load("p.npz")["u"], np.array([[0.5], [0.6]]) + times)

@@ -325,3 +325,17 @@ def test_an_abaqus_heading_that_fills_its_column(tmp_path):
     headings = "      Node Label         S.Mises S.Max. Principal\n" + " " * 16 + f"{'@Loc 1':>16}" * 2
     text = f"Field Output Report\n\n{headings}\n{'-' * 49}\n{1:16}{2.5:16}{3.5:16}\n"
     assert_holds(opened(tmp_path, text), {"Node Label": [1], "S.Mises": [2.5], "S.Max. Principal": [3.5]})
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"),
+    [
+        ("/*---*\\\n| OpenFOAM |\n\\*---*/\nFoamFile\n{\n class volScalarField;\n}", "an OpenFOAM field"),
+        ("# vtk DataFile Version 3.0\nflow\nASCII", "a VTK file"),
+        ('<?xml version="1.0"?>\n<VTKFile type="PolyData">', "a VTK file"),
+        ("$MeshFormat\n4.1 0 8", "a Gmsh mesh"),
+    ],
+)
+def test_a_mesh_or_a_field_is_not_taken_for_a_table(start, kind, tmp_path):
+    with pytest.raises(MultiopError, match=f"is no table, but {kind}"):
+        opened(tmp_path, f"{start}\n1 2 5\n3 4 1\n", "p")

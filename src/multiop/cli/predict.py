@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from multiop.data.contents import Contents
     from multiop.data.description import Variable
+    from multiop.data.layout import Layout
 
 SET_HELP = "A parameter or input for every sample: 1,1,0.9. START:STOP:COUNT in place of a number sweeps it."
 INTERVAL_HELP = "Add NAME_lower and NAME_upper, which hold this share of the true values, such as 0.9."
@@ -43,7 +44,7 @@ def predict(
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
-    points = None if at is None else in_trained_units(surrogate._layout, _points(at))
+    points = None if at is None else in_trained_units(surrogate._layout, _points(at, surrogate._layout))
     source: Any = data
     if settings or not data:
         values = _values(settings or [], surrogate._layout.description.with_role("input", "param"))
@@ -60,8 +61,10 @@ def predict(
         common.show(f"Wrote {', '.join(written)} to {save}")
 
 
-def _points(path: Path) -> "Contents":
+def _points(path: Path, trained: "Layout") -> "Contents":
     """In a table, each row is one point."""
+    from multiop.data.deriving import lookup
+    from multiop.data.description import SAMPLE
     from multiop.data.formats import open_file
     from multiop.data.rows import POINT
 
@@ -70,9 +73,15 @@ def _points(path: Path) -> "Contents":
         return contents
     if path.stem in contents.arrays and "column_0" in contents.arrays:
         return replace(contents, arrays={path.stem: contents[path.stem]})
-    return contents.adding(
-        {n: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT) for n, a in contents.arrays.items()}
-    )
+    # A heading may state other units than in training.
+    names = [*(coord.name for coord in trained.description.coords), *trained.description.gridded.values()]
+    coordinates = {name: column for name in names if (column := lookup(contents, name)) is not None}
+    taken = {id(column) for column in coordinates.values()}
+    arrays = {name: array for name, array in contents.arrays.items() if id(array) not in taken} | coordinates
+    # The numbers in a family's headings are an axis of their own.
+    by_rows = {name: array for name, array in arrays.items() if array.dims is None or array.dims[0] == SAMPLE}
+    named = {name: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT) for name, a in by_rows.items()}
+    return replace(contents, arrays=arrays | named)
 
 
 def _values(settings: list[str], variables: Sequence["Variable"]) -> dict[str, list[list["np.ndarray"]]]:

@@ -12,7 +12,7 @@ import numpy as np
 from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE
 from multiop.data.formats.table import members_of_families
-from multiop.data.inspect.columns import roles_of_columns, run_column
+from multiop.data.inspect.columns import each_once, roles_of_columns, run_column
 from multiop.data.inspect.sweeps import roles_of_sweep
 from multiop.data.roles import LISTS, Roles, spelled, split_spec
 from multiop.errors import listing
@@ -72,6 +72,8 @@ def _guess(contents: Contents) -> Proposal:
     dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
     without_role = {*hidden, *dims, SAMPLE, run_column(contents)}
     arrays = {n: a for n, a in contents.arrays.items() if a.size > 1 and n not in without_role}
+    if contents.is_table and any(len(array.shape) > 1 for array in arrays.values()):
+        arrays = {name: arrays[name] for name in each_once(contents, list(arrays))}
     if contents.is_table and all(len(array.shape) == 1 for array in arrays.values()) and len(arrays) > 1:
         of_columns, sample_id, doubt = roles_of_columns(contents, list(arrays))
         return Proposal(of_columns, [doubt], sample_id=sample_id)

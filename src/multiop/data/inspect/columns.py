@@ -11,6 +11,7 @@ from multiop.data.rows import POINT
 from multiop.errors import MultiopError
 
 ROWS_LOOKED_AT = 10_000
+MEMBER = re.compile(r"(.{1,200}?)(?:[_:]?-?\d[\d.]{0,20}|_[xyz]{1,2}|\.[A-Z]{1,8}\d{1,2}| @ .*)")
 RUN_HEADING = re.compile(r"(?:sample|run|case)(?:[ _]?(?:id|no\.?|number))?|id", re.IGNORECASE)
 
 
@@ -23,6 +24,16 @@ def run_column(contents: Contents) -> str | None:
         return SAMPLE
     numbered = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
     return numbered[0] if numbered and len(columns) > 2 else None
+
+
+def each_once(contents: Contents, names: list[str]) -> list[str]:
+    """A vector or a family stands in place of its members, so that none predicts itself. Empty columns are left out."""
+    families = {name for name in names if len(contents[name].shape) > 1}
+    columns = [name for name in names if name not in families and _start_of(contents, name) is not None]
+    stems = [MEMBER.fullmatch(name) for name in columns]
+    placed = [stem[1] if stem and stem[1] in families else name for name, stem in zip(columns, stems, strict=True)]
+    unplaced = families.difference(placed)
+    return list(dict.fromkeys([*(name for name in names if name in unplaced), *placed]))
 
 
 def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str | None, str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from multiop.data.contents import Contents, check_fits
 from multiop.data.formats.table import delimited, parquet, workbook
 from multiop.data.formats.table.labels import with_cells_on_demand
+from multiop.data.formats.table.other_texts import check_is_table
 from multiop.data.formats.table.solvers import abaqus, comsol, fluent, openfoam, tecplot
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables
@@ -44,6 +45,7 @@ def _variables(path: Path, keeps_cells: bool) -> Variables:
         raise _not_text(path, start)
     check_fits(f"Parsing '{path}'", 4 * path.stat().st_size)
     file = TextFile(read_text(path).split("\n"), f"'{path}'", path.stem, path.suffix, keeps_cells)
+    check_is_table(file)
     solver = next((solver for solver in SOLVERS if solver.recognises(file)), delimited)
     return solver.read(file)
 

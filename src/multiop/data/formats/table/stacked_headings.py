@@ -41,7 +41,7 @@ def _are_stacked(upper: list[str], lower: list[str], width: int) -> bool:
 
 
 def _joined(upper: list[str], lower: list[str], width: int) -> list[str]:
-    groups = list(accumulate(upper, lambda group, cell: cell or group))
+    groups: list[str] = list(accumulate(upper, lambda group, cell: cell or group))
     counts = Counter(lower)
     names = [
         f"{group} {cell}".strip() if cell and counts[cell] > 1 else cell or own
