@@ -50,6 +50,8 @@ def test_files_that_start_at_different_times_share_one_clock(tmp_path):
     assert np.allclose(on_common_clock([late], 2 * T[1:] + 2)[0].load("t"), T[1:] + 2)
     slow = opened(write_well(tmp_path / "slow.h5", 3 * T))
     assert [file.roles.coords for file in on_common_clock([late, slow])] == [("elapsed",)] * 2
+    with pytest.raises(multiop.MultiopError, match="different time steps"):
+        on_common_clock([late, slow], T[1:])
 
 
 def test_nothing_in_a_file_of_the_well_is_dropped_unannounced(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.description import SAMPLE
+from multiop.errors import MultiopError
 
 STORED_TIME, LATER_TIME = "time", "t"
 ELAPSED = "elapsed"
@@ -69,10 +70,14 @@ def on_common_clock(files: list[Contents], trained_times: np.ndarray | None = No
     """Time the trajectories of files that start at different times alike, and like those a model was trained on."""
     if not files or not all(file.convention and ELAPSED in file.arrays for file in files):
         return files
-    if not all(STORED_TIME in file.arrays for file in files):
-        return list(map(_with_own_times, files))
-    series = [file.load(STORED_TIME) for file in files]
-    if not _have_same_steps(series):
+    series = [file.load(STORED_TIME) for file in files if STORED_TIME in file.arrays]
+    if len(series) < len(files) or not _have_same_steps(series):
+        if trained_times is not None:
+            raise MultiopError(
+                f"The trajectories in {files[0].origin}{' and the other files' * (len(files) > 1)} have different time "
+                "steps, but the model was trained on one series of times. Give those with equal steps together, or "
+                "train on trajectories with different steps."
+            )
         return list(map(_with_own_times, files))
     clock = max(series, key=len)
     if any(abs(own[0] - clock[0]) > _tolerance(clock) for own in series):
