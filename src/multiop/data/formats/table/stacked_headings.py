@@ -41,10 +41,15 @@ def _are_stacked(upper: list[str], lower: list[str], width: int) -> bool:
 
 
 def _joined(upper: list[str], lower: list[str], width: int) -> list[str]:
-    groups: list[str] = list(accumulate(upper, lambda group, cell: cell or group))
+    groups = accumulate(upper, _group_above)
     counts = Counter(lower)
     names = [
         f"{group} {cell}".strip() if cell and counts[cell] > 1 else cell or own
         for group, own, cell in zip(groups, upper, lower[:width], strict=False)
     ]
     return names + lower[width:]
+
+
+def _group_above(previous: str, cell: str) -> str:
+    """A merged cell keeps its text in its first column."""
+    return cell or previous
