@@ -125,3 +125,11 @@ def test_mionet_data_has_two_branches_and_then_the_trunk(layout, tmp_path):
     dataset = multiop.read(tmp_path / "a.npz").dataset
     assert np.array_equal(dataset.branch1, first) and np.array_equal(dataset.branch2, second[:, :2])
     assert np.array_equal(dataset.y, y) and np.array_equal(dataset[dataset.y.dims[1]], X)
+
+
+def test_files_that_start_at_different_times_are_trained_on_and_predicted_alike(tmp_path):
+    early, late = (write_well(tmp_path / f"{start}.h5", T + start) for start in (5, 70))
+    assert np.allclose(multiop.read([early, late]).dataset.t, T[1:], atol=1e-5)
+    other = write_well(tmp_path / "other.h5", T + 5, density=("t0_fields", FIELD**2, True, True))
+    surrogate = multiop.fit(multiop.read([early, other]), model="ridge", steps=1, progress=False)
+    np.testing.assert_allclose(surrogate.predict(late).later_density, surrogate.predict(early).later_density)

@@ -13,7 +13,7 @@ from multiop.data.align.between_files import Part, in_common_units, on_common_po
 from multiop.data.align.time_steps import warn_of_uneven_pairs
 from multiop.data.arranging import arranged
 from multiop.data.contents import Contents
-from multiop.data.conventions import recognised
+from multiop.data.conventions import on_common_clock, recognised
 from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
 from multiop.data.description_file import Job, Selection, matching, read_description
@@ -47,10 +47,10 @@ def job_for(paths: Paths, recipe: Recipe, split: str) -> Job:
     return read_description(found[0], split)
 
 
-def opened(job: Job, split: str) -> list[Contents]:
+def opened(job: Job, split: str, trained_times: np.ndarray | None = None) -> list[Contents]:
     if job.recipe.one_sample_per_file and len(job.paths) > 1:
         return [failed_runs.open_run(path, split) for path in job.paths]
-    return [recognised(open_file(path), split) for path in job.paths]
+    return on_common_clock([recognised(open_file(path), split) for path in job.paths], trained_times)
 
 
 def _with_other_splits(file: Contents, recipe: Recipe) -> Contents:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from multiop.data.as_trained import dims_for
 from multiop.data.contents import Contents
+from multiop.data.conventions.trajectories import LATER_TIME
 from multiop.data.description import SAMPLE
 from multiop.data.gathering import Gathering, Paths, bundles_of, job_for, opened
 from multiop.data.layout import Layout
@@ -15,7 +16,8 @@ from multiop.data.rows import is_by_rows
 def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs: bool) -> Gathering:
     """What the files lack is left for the caller to report."""
     job = job_for(paths, remembered, "test")
-    files, recipe, is_described = opened(job, "test"), job.recipe, job.recipe is not remembered
+    times = trained.coordinates[LATER_TIME] if LATER_TIME in trained.description.gridded else None
+    files, recipe, is_described = opened(job, "test", times), job.recipe, job.recipe is not remembered
     if files[0].roles is not None and files[0].convention is None and not is_described:
         recipe = Recipe(roles=Roles.of(trained.description).rewritten(lambda spec: split_spec(spec, ())[0]))
     recipe = recipe.changed(roles=recipe.roles.over(files[0].roles, files[0].arrays))
