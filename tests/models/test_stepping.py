@@ -88,3 +88,17 @@ def test_late_in_training_the_loss_is_that_of_a_rollout():
 def test_uneven_times_are_an_obstacle():
     assert "evenly spaced" in SteppingMNO.obstacle(layout_of(problems.heat(3, times=np.array([0.1, 0.2, 0.4]))))
     assert SteppingMNO.obstacle(layout_of(problems.heat(3))) is None
+
+
+def test_times_may_be_stored_from_the_latest_to_the_earliest():
+    rising = problems.heat(20)
+    falling = multiop.OperatorData(rising.dataset.isel(t=slice(None, None, -1)), **problems.HEAT)
+    forwards, backwards = (problems.fit(data, "stepping-mno", 3) for data in (rising, falling))
+    new = problems.heat_arrays(2, seed=1)
+    given = {name: values for name, values in new.items() if name not in ("t", "y")}
+    with pytest.warns(multiop.MultiopWarning, match=r"2 step\(s\) past the last training time, 0.4"):
+        for arguments in ({}, {"until": 0.2}, {"until": 0.6}):
+            expected, found = (surrogate.predict(given, **arguments).y for surrogate in (forwards, backwards))
+            np.testing.assert_allclose(found.t, expected.t[::-1])
+            np.testing.assert_allclose(found, expected[:, ::-1], atol=1e-3)
+    assert backwards.evaluate(new)["relative_l2"] == pytest.approx(forwards.evaluate(new)["relative_l2"], rel=0.01)

@@ -34,7 +34,7 @@ def time_dim(layout: Layout) -> str | None:
     if len(dims) != 1:
         return None
     axis = layout.axis(dims[0])
-    return dims[0] if axis.is_even and axis.spacing > 0 and axis.period is None else None
+    return dims[0] if axis.is_even and axis.period is None else None
 
 
 def time_obstacle(layout: Layout) -> str | None:

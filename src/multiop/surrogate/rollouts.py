@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from multiop.data.axis import Axis
 from multiop.data.layout import Layout, columns
 from multiop.errors import MultiopError, warn
 from multiop.models import name_of
@@ -27,7 +28,8 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
             f"--until needs a model that steps in time, but this is a {name_of(model)}, which gives its training "
             "times alone. Train with --model stepping-mno."
         )
-    axis = layout.axis(dim)
+    order = _rising(layout, dim)
+    axis = Axis(layout.coordinates[dim][order])
     steps = (until - axis.points[0]) / axis.spacing if isinstance(until, float | int | np.number) else math.nan
     if not 0 < steps < MOST_TIMES:
         raise MultiopError(
@@ -41,7 +43,7 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
             "grow with every step, and no validation has seen them."
         )
     kept = np.arange(count).clip(max=len(axis) - 1)
-    times = axis.points[kept] + axis.spacing * (np.arange(count) - kept)
+    times = (axis.points[kept] + axis.spacing * (np.arange(count) - kept))[order].copy()
     variables = [
         v.model_copy(update={"shape": tuple(count if d == dim else n for d, n in zip(v.dims, v.shape, strict=True))})
         for v in layout.description.variables
@@ -53,16 +55,21 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
     return stepper.eval(), _stretched(scaling, longer, dim)
 
 
+def _rising(layout: Layout, dim: str) -> slice:
+    """Takes the stored order of the times to that from the earliest to the latest, and back."""
+    return slice(None, None, -1 if layout.axis(dim).spacing < 0 else 1)
+
+
 def _stretched(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
     """Each later time has the figures of the last one at which that point was not masked."""
-    state, count = scaling.state_dict(), longer.description.sizes[dim]
+    state, count, order = scaling.state_dict(), longer.description.sizes[dim], _rising(longer, dim)
     for number, of in enumerate(scaling.of.values()):
         for key in ("lowest", "highest", "mean", "known") if dim in of.variable.dims else ():
             if (values := getattr(of, key)) is not None:
                 axis = of.variable.dims.index(dim) - len(of.variable.dims)
-                times = values.unflatten(-1, of.variable.shape).unbind(axis)
+                times = values.unflatten(-1, of.variable.shape).unbind(axis)[order]
                 last = functools.reduce(lambda earlier, later: later.where(later == later, earlier), times)
-                grid = torch.stack([*times, *[last] * count][:count], dim=axis)
+                grid = torch.stack([*times, *[last] * count][:count][order], dim=axis)
                 state[f"variables.{number}.{key}"] = grid.flatten(values.ndim - 1)
     return Scaling.restored(longer, state)
 
@@ -72,7 +79,7 @@ def later_time(model: Model, times: np.ndarray | None) -> float | None:
     if model.time_dim is None or times is None or not times.size:
         return None
     last, axis = float(times.max()), model.layout.axis(model.time_dim)
-    return last if last > axis.points[-1] + 1e-3 * axis.spacing else None
+    return last if last > axis.points.max() + 1e-3 * abs(axis.spacing) else None
 
 
 @dataclass
@@ -95,10 +102,10 @@ class Guard:
             if is_wild.any():
                 low, high = of.range().values()
                 row = int(is_wild.any(dim=1).int().argmax())
-                step = is_wild[row].reshape(output.shape).nonzero()[:, output.dims.index(self.dim)].min()
+                steps = is_wild[row].reshape(output.shape).nonzero()[:, output.dims.index(self.dim)].numpy()
                 raise MultiopError(
                     f"The rollout of sample {self.seen + row} blows up at {self.dim} = "
-                    f"{layout.coordinates[self.dim][step]:g}: '{output.name}' goes far beyond its training range of "
-                    f"{low:.4g} to {high:.4g}. Stop earlier with --until, or check that sample's inputs."
+                    f"{layout.coordinates[self.dim][steps].min():g}: '{output.name}' goes far beyond its training "
+                    f"range of {low:.4g} to {high:.4g}. Stop earlier with --until, or check that sample's inputs."
                 )
         self.seen += len(scaled)
