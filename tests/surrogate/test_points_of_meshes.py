@@ -119,3 +119,21 @@ def test_a_point_that_lies_nowhere_is_refused(stray):
     for answer in (surrogate.predict, surrogate.to_torch()):
         with pytest.raises(multiop.MultiopError):
             answer({"a": LOADS}, at=points)
+
+
+@pytest.mark.parametrize(("model", "is_own"), [("ridge", False), ("mno", False), ("point-mno", True)])
+def test_a_coordinate_on_a_log_scale_may_reach_zero(model, is_own, tmp_path):
+    frequencies = np.append(0, np.geomspace(0.1, 1e4, 11))
+    levels = np.append(np.log(0.1) - 1, np.log(frequencies[1:]))
+    order = np.argsort(np.random.default_rng(0).random((len(LOADS), 12))) if is_own else np.arange(12)
+    arrays = {"a": LOADS, "f": frequencies[order], "p": LOADS[:, None] * levels[order]}
+    coords = "f:sample,node" if is_own else "f:node"
+    data = multiop.OperatorData(arrays, params="a", outputs="p:sample,node", coords=coords, log="f")
+    problems.fit(data, model, 2).save(tmp_path / "model.safetensors")
+    surrogate, at = multiop.load(tmp_path / "model.safetensors"), np.array([0, 0.05, 2])
+    found = surrogate.predict({"a": [1.5]}, at=at).p
+    np.testing.assert_allclose(surrogate.to_torch()({"a": [1.5]}, at=at)["p"], found, atol=1e-4, equal_nan=False)
+    if model == "ridge":
+        np.testing.assert_allclose(found[0], 1.5 * (np.log([0.1, 0.1, 2]) - [1, 0.5, 0]), rtol=1e-5)
+    with pytest.raises(multiop.MultiopError, match="positive or zero"):
+        surrogate.predict({"a": [1.5]}, at=[-1.0])

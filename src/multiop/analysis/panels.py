@@ -69,7 +69,8 @@ def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.n
         title = ", ".join([output.name + (f" [{output.units}]" if output.units else ""), *labels])
         cut = fields[(slice(None), *(at.get(dim, slice(None)) for dim in dims))]
         cut = cut.reshape(len(cut), -1) if mesh or not shown else cut
-        found.append(View(printable(title), coordinates or {"": np.zeros(1)}, cut, len(mesh) == 1 and mesh[0].log))
+        is_logarithmic = len(mesh) == 1 and mesh[0].log and mesh[0].knee is None
+        found.append(View(printable(title), coordinates or {"": np.zeros(1)}, cut, is_logarithmic))
     return found
 
 

@@ -92,9 +92,7 @@ def _variable(
             checks.check_finite(named.name, values)
         if not per_sample and np.isnan(values).any():
             raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
-        if log and named.role == "coord":
-            checks.check_positive(named.name, values)
-        elif log and named.role != "output":
+        if log and named.role != "output":
             checks.check_not_negative(named.name, values)
     units, stored = contents[named.name].units, contents[named.name].dims
     described = Variable(
@@ -109,6 +107,7 @@ def _variable(
         units=units,
         categories=categories,
         log=log,
+        knee=_knee(values) if log and named.role == "coord" else None,
     )
     attrs = {"units": units} if units else {}
     if not per_sample:
@@ -137,6 +136,12 @@ def _vectors(contents: Contents, fields: list[Named], roles: Roles) -> tuple[tup
         vectors.append(names)
     declared = {name for names in vectors for name in names}
     return (*vectors, *((name,) for name in role_of if contents[name].is_vector and name not in declared))
+
+
+def _knee(values: np.ndarray) -> float | None:
+    if not (values == 0).any():
+        return None
+    return float(values[values > 0].min()) if (values > 0).any() else 1.0
 
 
 def _bounds(values: np.ndarray, dims: list[str], sizes: dict[str, int]) -> tuple[tuple[float, float], ...]:

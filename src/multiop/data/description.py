@@ -42,6 +42,8 @@ class Variable(Record):
     """The labels of a parameter that is no number."""
     log: bool = False
     """Whether models see its logarithm."""
+    knee: PositiveFloat | None = omitted_when(None)
+    """Of a coordinate on a log scale that reaches zero: the value below which the scale goes on along its tangent."""
 
     @property
     def size(self) -> int:

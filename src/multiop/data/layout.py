@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from multiop.data.axis import Axis
 from multiop.data.description import Description, Variable
 from multiop.data.geometry.deformation import distance_from, share_one_order
 from multiop.data.geometry.mesh import Mesh, mesh_of_nodes
+from multiop.data.values import check_not_negative, check_positive
 
 # Unless it is periodic, a shorter axis is taken for channels, such as a velocity's components.
 SHORTEST_GRID = 6
@@ -158,7 +160,7 @@ class Layout:
         columns = []
         for coord in self.mesh_of(variable):
             values = own[coord.name] if coord.per_sample else self.coordinates[coord.name][None]
-            values = np.log(values) if coord.log else values
+            values = levels_of(coord, values)
             dims = self.point_dims(coord)
             values = values.reshape(*values.shape[: len(dims) + 1], -1)
             columns += [spread(component, dims, variable) for component in np.moveaxis(values, -1, 0)]
@@ -166,6 +168,17 @@ class Layout:
 
     def components(self, coord: Variable) -> int:
         return coord.shape[-1] if len(coord.dims) > len(self.point_dims(coord)) else 1
+
+
+def levels_of(coord: Variable, values: Any) -> Any:
+    """A coordinate as models see it, from an array or a tensor. Zero lies 1 below the logarithm of its knee."""
+    if not coord.log:
+        return values
+    if isinstance(values, np.ndarray):
+        (check_positive if coord.knee is None else check_not_negative)(coord.name, values)
+    above = values if coord.knee is None else values.clip(min=coord.knee)
+    levels = np.log(above) if isinstance(above, np.ndarray) else above.log()
+    return levels if coord.knee is None else levels + (values - above) / coord.knee
 
 
 def displacement(meshes: np.ndarray, reference: np.ndarray) -> float:

@@ -13,9 +13,9 @@ from multiop.data.contents import Contents, from_memory
 from multiop.data.description import Variable
 from multiop.data.geometry.frame import NOISE
 from multiop.data.geometry.rounding import NEGLIGIBLE, last_place, rounding_error, tolerance
-from multiop.data.layout import Layout
+from multiop.data.layout import Layout, levels_of
 from multiop.data.rows import POINT
-from multiop.data.values import LARGEST, as_numbers, check_positive
+from multiop.data.values import LARGEST, as_numbers
 from multiop.errors import MultiopError, listing, warn
 
 
@@ -63,7 +63,7 @@ class Query:
     def mesh_points(self, variable: Variable) -> np.ndarray:
         """The new points of its mesh, with the columns of `Layout.nodes`."""
         mesh = self.layout.mesh_of(variable)
-        return np.hstack([np.log(self.values[c.name]) if c.log else self.values[c.name] for c in mesh])
+        return np.hstack([levels_of(c, self.values[c.name]) for c in mesh])
 
     def _mesh_weights(self, variable: Variable, values: np.ndarray) -> sparse.csr_array:
         mesh, points = self.layout.geometry(variable), self.mesh_points(variable)
@@ -228,6 +228,6 @@ def _checked(query: Query, mesh: Mapping[str, Variable]) -> Query:
         if len(lengths) > 1:
             raise MultiopError(f"A point of the mesh needs all of {listing(names)}, with equal lengths.")
     for name in set(mesh) & set(query.values):
-        if mesh[name].log:
-            check_positive(name, query.values[name])
+        # This refuses values that its log scale does not reach.
+        levels_of(mesh[name], query.values[name])
     return query

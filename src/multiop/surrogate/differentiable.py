@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from multiop.data.description import Variable
+from multiop.data.layout import levels_of
 from multiop.data.own_spaces import label_of
 from multiop.data.values import as_text
 from multiop.errors import MultiopError, listing
@@ -173,7 +174,7 @@ class Differentiable(nn.Module):
         for coord in layout.mesh_of(output):
             for _ in range(layout.components(coord)):
                 column = next(given).reshape(*at.shape[:-1], *ones)
-                columns.append(column.log() if coord.log else column)
+                columns.append(levels_of(coord, column))
         return torch.stack([column.expand(shape) for column in columns], dim=-1).flatten(at.ndim - 2, -2)
 
     def _own_shape(self, output: Variable, values: Mapping[str, Tensor]) -> tuple[int, ...]:
@@ -187,7 +188,7 @@ class Differentiable(nn.Module):
         ]
         for coord in layout.mesh_of(output):
             mesh = values[coord.name] if coord.per_sample else first.new_tensor(layout.coordinates[coord.name])[None]
-            mesh, dims = mesh.log() if coord.log else mesh, layout.point_dims(coord)
+            mesh, dims = levels_of(coord, mesh), layout.point_dims(coord)
             placed += [(part, dims) for part in (mesh.unbind(-1) if len(coord.dims) > len(dims) else [mesh])]
         columns = []
         for column, dims in placed:

@@ -8,7 +8,7 @@ from torch import Tensor
 from multiop.data import interpolation
 from multiop.data.axis import Axis
 from multiop.data.description import Variable
-from multiop.data.layout import Layout
+from multiop.data.layout import Layout, levels_of
 from multiop.data.values import LARGEST
 from multiop.errors import MultiopError
 
@@ -62,8 +62,8 @@ def _along_axis(axis: Axis, queries: Tensor) -> Stencil:
 
 
 def _on_mesh(layout: Layout, output: Variable, queries: Tensor) -> tuple[Stencil, int]:
-    logs = [coord.log for coord in layout.mesh_of(output) for _ in range(layout.components(coord))]
-    queries = torch.stack([q.log() if log else q for q, log in zip(queries.unbind(1), logs, strict=True)], dim=1)
+    coords = [coord for coord in layout.mesh_of(output) for _ in range(layout.components(coord))]
+    queries = torch.stack([levels_of(c, q) for c, q in zip(coords, queries.unbind(1), strict=True)], dim=1)
     if not (queries.abs() <= LARGEST).all():
         raise MultiopError("`at` has missing, infinite or enormous values, which lie on no mesh. Repair them.")
     mesh = layout.geometry(output)
