@@ -70,3 +70,19 @@ def test_other_units_and_writing_over_the_first_model_are_refused(run):
     run("train", "si.nc", "--model", "pod-mno", "--steps", 2, "-o", "a.safetensors")
     assert "in m/s" in run("train", "road.nc", "--init", "a.safetensors", "-o", "b.safetensors", status=2).err
     assert "would replace" in run("train", "si.nc", "--init", "a.safetensors", "-o", "a.safetensors", status=2).err
+
+
+@pytest.mark.parametrize("model", ["point-mno", "mno"])
+@pytest.mark.parametrize("length", [7, 20])
+def test_own_points_may_be_padded_to_another_length(model, length, tmp_path):
+    def ragged(length):
+        random = np.random.default_rng(length)
+        a, x = random.uniform(1, 2, 20), random.uniform(0, 2, (20, length))
+        x[::2, 5:] = np.nan
+        arrays = {"a": a, "x": x, "y": np.sin(a[:, None] * x)[..., None] * [1, 1000]}
+        return multiop.OperatorData(arrays, params="a", outputs="y:sample,point,channel", coords="x:sample,point")
+
+    first, given = problems.fit(ragged(12), model, 2), {"a": [1.5], "x": [[0.5, 1.0]]}
+    problems.fit(ragged(length), steps=1, init=first, learning_rate=1e-9).save(tmp_path / "tuned.safetensors")
+    tuned = multiop.load(tmp_path / "tuned.safetensors")
+    np.testing.assert_allclose(tuned.predict(given).y, first.predict(given).y, rtol=1e-4)

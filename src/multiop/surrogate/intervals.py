@@ -45,7 +45,7 @@ class Band:
         known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
         errors, known = (predicted - samples.y).abs().float(), known & predicted.isfinite()
         points, of_samples = band._points(samples.points), familiarity.features(samples.u, samples.alpha).float()
-        sizes = [output.size for output in band.layout.description.outputs]
+        sizes = familiarity.scaling.output_sizes(samples.points)
         parts = (whole.split(sizes, dim=1) for whole in (predicted.float().nan_to_num(0, 0, 0), errors, known))
         for number, (values, error, mask) in enumerate(zip(*parts, strict=True)):
             band._calibrate(number, of_samples, points[number], values, error.where(mask, 0), mask)

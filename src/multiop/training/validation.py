@@ -44,6 +44,7 @@ class Validation:
         self.samples, self.scaling, self._on_cpu = samples, scaling, samples.to(torch.device("cpu"))
         self.watched = min(len(samples), max(FEWEST_WATCHED, WATCHED_VALUES // samples.y.shape[1]))
         self.decides_by_relative_l2 = decides_by_relative_l2
+        self._sizes = scaling.output_sizes(samples.points)
 
     def of_samples(self, samples: Samples) -> "Validation":
         """The same measures on other samples."""
@@ -56,7 +57,7 @@ class Validation:
         return self.error(predicted(model, self.samples[: self.watched]))
 
     def training_mean(self) -> Outputs:
-        scaled = torch.cat([of.scaled_mean(of.variable.size) for of in self.scaling.outputs])
+        scaled = torch.cat([of.scaled_mean(size) for of, size in zip(self.scaling.outputs, self._sizes, strict=True)])
         return scaled.expand(len(self.samples), -1)
 
     def error(self, predictions: Outputs) -> float:
@@ -71,8 +72,8 @@ class Validation:
         sums: dict[str, list[ChannelSums]] = {of.variable.name: [] for of in self.scaling.outputs}
         for chunk in self._chunks(predictions):
             for of, (found, true, known) in zip(self.scaling.outputs, chunk, strict=True):
-                shape = (len(true), *of.variable.shape)
-                differences = (found.double() - true) * of.per_entry(of.scale)
+                shape = (len(true), *of.shape_of(true.shape[1]))
+                differences = (found.double() - true) * of.per_entry(of.scale, true.shape[1])
                 own = ChannelSums.of(of, differences.numpy().reshape(shape), known.numpy().reshape(shape))
                 sums[of.variable.name].append(own)
         return VariationErrors.of(self.scaling, {name: ChannelSums.concatenated(own) for name, own in sums.items()})
@@ -90,7 +91,7 @@ class Validation:
     def _chunks(self, predictions: Outputs) -> list[list[tuple[Outputs, Outputs, torch.Tensor]]]:
         """Views of a few samples at a time: each output's predictions, its truth, and where that is known."""
         step, count = math.ceil(VALUES_PER_CHUNK / predictions.shape[1]), len(predictions)
-        sizes, samples = [of.variable.size for of in self.scaling.outputs], self._on_cpu[:count]
+        sizes, samples = self._sizes, self._on_cpu[:count]
         known = torch.tensor(True).expand_as(samples.y) if samples.mask is None else samples.mask
         return [
             list(zip(*(whole[start : start + step].split(sizes, dim=1) for whole in (predictions, samples.y, known))))  # noqa: B905

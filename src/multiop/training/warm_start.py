@@ -23,7 +23,10 @@ def network_of(surrogate: object, found: Layout) -> Network:
             "--init, and train on the old and the new data together."
         )
     roles: tuple[Role, ...] = "input", "param", "output"
-    old, new = (list(map(_spelled, layout.description.with_role(*roles))) for layout in (trained, found))
+    old, new = (
+        [_spelled(variable, layout, model.mesh_free) for variable in layout.description.with_role(*roles)]
+        for layout in (trained, found)
+    )
     if old != new or trained.is_ragged != found.is_ragged:
         raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
     if found.description.labels != trained.description.labels:
@@ -57,6 +60,10 @@ def _is_same_deforming_mesh(trained: Layout, found: Layout) -> bool:
     return not other_meshes(trained, means) and not renumbered(trained, means).any()
 
 
-def _spelled(variable: Variable) -> str:
+def _spelled(variable: Variable, layout: Layout, is_mesh_free: bool) -> str:
+    """A mesh-free model takes any number of a sample's own output points, however far they are padded."""
     kind = "label" if variable.categories else variable.role
-    return f"the {kind} '{variable.name}' {variable.shape}" + " on a log scale (--log)" * variable.log
+    is_any_length = is_mesh_free and variable.role == "output"
+    own = {dim for coord in layout.mesh_of(variable) if coord.per_sample and is_any_length for dim in coord.dims}
+    shape = tuple("any" if dim in own else n for dim, n in zip(variable.dims, variable.shape, strict=True))
+    return f"the {kind} '{variable.name}' {shape}" + " on a log scale (--log)" * variable.log

@@ -123,6 +123,10 @@ class Scaling(nn.Module):
     def outputs(self) -> list[VariableScaling]:
         return [self.of[output.name] for output in self.layout.description.outputs]
 
+    def output_sizes(self, points: Points | None) -> list[int]:
+        """Samples with their own `points` may have another number of them than the first training data had."""
+        return [at.shape[-2] for at in points] if points else [of.variable.size for of in self.outputs]
+
     @property
     def needs_float64(self) -> bool:
         """Whether an output lies so far from zero that float32 would blur its variation."""
@@ -187,17 +191,17 @@ class Scaling(nn.Module):
             for name, values in own.items():
                 values[places] = chunk[name]
         u, alpha, y, norms = wholes
-        mask = ~y.isnan() if has_mask else None
+        mask, points = ~y.isnan() if has_mask else None, self.points(own)
         return Samples(
             u,
             alpha,
             y.nan_to_num_() if has_mask else y,
             version_1.floored(norms) if self.has_loss_of_version_1 else _floored(norms.float(), y.shape[1]),
             mask,
-            self.points(own),
+            points,
             None if groups is None else torch.from_numpy(groups[rows]),
             scales={name: (of.centre, of.scale) for name, of in self.of.items()},
-            quantities=self._quantities(),
+            quantities=self._quantities(self.output_sizes(points)),
         )
 
     def _targets(self, arrays: Mapping[str, np.ndarray]) -> tuple[Outputs, Tensor]:
@@ -217,14 +221,14 @@ class Scaling(nn.Module):
                 squares.append((~scaled.isnan()).sum(dim=1).double())
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(dim=0).sqrt()
 
-    def _quantities(self) -> Tensor | None:
+    def _quantities(self, sizes: list[int]) -> Tensor | None:
         """For each column of the outputs, the number of its channel, or of the vector that it is part of."""
         vectors, numbers, parts = self.layout.description.vectors, dict[object, int](), []
-        for of in self.outputs:
+        for of, size in zip(self.outputs, sizes, strict=True):
             vector = next((names for names in vectors if of.variable.name in names), None)
             keys = [vector or (of.variable.name, channel) for channel in range(of.centre.numel())]
             own = torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
-            parts.append(of.per_entry(own.reshape(of.centre.shape)).expand(of.variable.size))
+            parts.append(of.per_entry(own.reshape(of.centre.shape), size).expand(size))
         return torch.cat(parts) if len(numbers) > 1 else None
 
 
