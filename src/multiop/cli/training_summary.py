@@ -23,7 +23,8 @@ def show_training(facts: dict[str, Any]) -> None:
         summary.append(f"{training['seconds']:.1f} s")
     show(", ".join(summary), f"Chosen because {training['choice']}.")
     if len(training["contenders"]) > 1:
-        show(f"Tried: {terminal.tried(training['contenders'])}")
+        measure = " (errors on the variation)" * ("variation_error" in training)
+        show(f"Tried: {terminal.tried(training['contenders'])}{measure}")
     _show_preparation(facts)
     _show_errors(facts["model"], training)
     if training["refitted"]:

@@ -8,6 +8,7 @@ import torch
 from multiop import __version__
 from multiop.errors import warn
 from multiop.surrogate.metadata import Training
+from multiop.training.closed_forms import SOLVED
 from multiop.training.search import Search, finite
 from multiop.training.usable_runs import UsableRuns
 from multiop.training.workshop import Outcome
@@ -25,8 +26,8 @@ def record_of(search: Search, outcome: Outcome, settings: dict[str, Any], usable
         shop.validation.errors(predictions[:count]),
         shop.validation.errors(shop.validation.training_mean()),
     )
-    if len(held_out) > count:
-        # A few validation samples can be lucky. The further folds show that, and are as unseen.
+    # A few validation samples can be lucky, which the further folds show. An exact fit is no luck.
+    if len(held_out) > count and errors.variation.mean > SOLVED:
         of_all = shop.validation.of_samples(held_out).errors(predictions)
         if of_all.variation.mean > FLATTERING * errors.variation.mean:
             errors, count = of_all, len(held_out)
