@@ -339,3 +339,22 @@ def test_an_abaqus_heading_that_fills_its_column(tmp_path):
 def test_a_mesh_or_a_field_is_not_taken_for_a_table(start, kind, tmp_path):
     with pytest.raises(MultiopError, match=f"is no table, but {kind}"):
         opened(tmp_path, f"{start}\n1 2 5\n3 4 1\n", "p")
+
+
+def xy_block(*rows):
+    heading, *values = ("".join(f"{cell:>19}" for cell in row) + "\n" for row in rows)
+    return f"\n{heading}\n{''.join(values)}\n"
+
+
+@pytest.mark.parametrize("first_column", [0, 1], ids=["X repeated", "X once"])
+def test_an_abaqus_xy_report_that_wraps_at_the_page_width(tmp_path, first_column):
+    further = [row[first_column:] for row in [("X", "ALLSE", "ALLWK"), ("0.", "5.", "NoValue"), ("1.", "6.", "8.")]]
+    text = xy_block(("X", "ALLIE", "ALLKE"), ("0.", "1.", "3."), ("1.", "2.", "4.")) + xy_block(*further)
+    expected = {"X": [0, 1], "ALLIE": [1, 2], "ALLKE": [3, 4], "ALLSE": [5, 6], "ALLWK": [NAN, 8]}
+    assert_holds(opened(tmp_path, text, "abaqus.rpt"), expected)
+
+
+def test_wrapped_abaqus_columns_that_were_cut_short(tmp_path):
+    text = xy_block(("X", "ALLIE"), ("0.", "1."), ("1.", "2.")) + xy_block(("ALLSE",), ("5.",))
+    with pytest.raises(MultiopError, match="do not fit the rows above"):
+        opened(tmp_path, text, "abaqus.rpt")

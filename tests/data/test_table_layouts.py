@@ -239,3 +239,53 @@ def test_a_single_column_with_decimal_commas(tmp_path):
 def test_a_percent_sign_may_start_the_first_heading(tmp_path):
     contents = opened(tmp_path, "%a b c\n" + ROWS)
     assert contents.load("%a").tolist() == contents.load("a").tolist() == FIRST
+
+
+@pytest.mark.parametrize(
+    "text", ["speed,100,200,400\nlow,1.5,0.2,3\nhigh,2.5,0.1,4\nmid,1,0,2\n", "Run 5\nsteel 1.5\nwood 2.5\nglass 3\n"]
+)
+def test_a_first_row_that_could_be_headings_or_a_title_is_announced(tmp_path, text):
+    with pytest.warns(MultiopWarning, match=f"line 1, '{text.splitlines()[0]}' is read as a row of data"):
+        opened(tmp_path, text)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_one_cell_above_labels_and_numbers_is_announced(tmp_path, separator):
+    with pytest.warns(MultiopWarning, match="'Run 5' is read as the heading of the second"):
+        opened(tmp_path, "Run 5\nsteel,1.5\nwood,2.5\nglass,3\n".replace(",", separator))
+
+
+def test_a_remark_in_a_cell_of_its_own(tmp_path):
+    assert_holds(opened(tmp_path, "a,b,c\n" + CSV.replace("\n", ",# converged\n", 1)), ABC)
+
+
+def test_a_first_row_like_the_others_is_data(tmp_path):
+    assert opened(tmp_path, "run1,1,2,4\nrun2,2,3,7\nrun3,0,1,5\n").load("column_1").tolist() == [1, 2, 0]
+
+
+def test_a_numbered_title_above_headings(tmp_path):
+    with pytest.warns(MultiopWarning, match="as a title.*Run 5"):
+        contents = opened(tmp_path, "Run 5\nmaterial k\nsteel 1.5\nwood 2.5\nglass 3\n")
+    assert_holds(contents, {"material": ["steel", "wood", "glass"], "k": [1.5, 2.5, 3]})
+
+
+@pytest.mark.parametrize("separator", [" ", ",", ";", "\t"])
+@pytest.mark.parametrize("remark", ["  # converged", " ! note", '\t#slow, 2 tries; 1" off', "! ok", " #"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_remarks_after_rows(tmp_path, separator, remark, count):
+    rows = ROWS.replace(" ", separator).replace("\n", f"{remark}\n", count)
+    assert_holds(opened(tmp_path, separator.join("abc") + "\n" + rows), ABC)
+
+
+@pytest.mark.parametrize(
+    ("separator", "label"), [(",", "bar # 4"), (",", '"2 # 4"'), (",", "go 2!"), (" ", "#fine"), ("\t", "# fine")]
+)
+def test_marks_in_labels_start_no_remark(tmp_path, separator, label):
+    text = f"a|b|tag\n1|2|{label}\n3|5|{label}\n".replace("|", separator)
+    assert opened(tmp_path, text).load("tag").tolist() == [label.strip('"')] * 2
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_short_fortran_exponents_are_numbers_among_numbers(tmp_path, separator):
+    text = "a b c\n1D0 1.0-100 2D1\n1.d0 2.5 3D1\n-2d2 1.5+101 2D2\n".replace(" ", separator)
+    assert_holds(opened(tmp_path, text), {"a": [1, 1, -200], "b": [1e-100, 2.5, 1.5e101], "c": ["2D1", "3D1", "2D2"]})

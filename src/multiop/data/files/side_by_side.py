@@ -8,7 +8,7 @@ from multiop.data.align.converting import Target, calendar_of, units_of
 from multiop.data.align.points import PointSet
 from multiop.data.build.views import placed_along
 from multiop.data.contents import Array, Contents
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, listing
 
 
 def bundled(
@@ -93,10 +93,7 @@ def merged(files: list[Contents], coords: Collection[str], outputs: Collection[s
     for file in files:
         for name in [name for name in file.arrays if name in arrays]:
             if name in outputs:
-                raise MultiopError(
-                    f"{holders[name].origin} and {file.origin} belong to the same run, and both hold '{name}'. Leave "
-                    "one of them out."
-                )
+                raise _held_twice(name, holders[name], file)
             is_axis = file[name].dims == arrays[name].dims == (name,)
             is_column = name in coords and file.is_table and holders[name].is_table
             if is_axis or (is_column and file[name].shape == arrays[name].shape):
@@ -105,6 +102,12 @@ def merged(files: list[Contents], coords: Collection[str], outputs: Collection[s
         holders = dict.fromkeys(file.arrays, file) | holders
     origin = " and ".join(file.origin for file in files)
     return replace(files[-1], arrays=arrays, origin=origin)
+
+
+def _held_twice(name: str, first: Contents, second: Contents) -> MultiopError:
+    fuller = sorted(key for key in first.arrays.keys() ^ second.arrays.keys() if key.endswith(f"_{name}"))
+    fix = f"Say which is meant, with {listing(fuller)}" if len(fuller) == 2 else "Leave one of them out"
+    return MultiopError(f"{first.origin} and {second.origin} belong to the same run, and both hold '{name}'. {fix}.")
 
 
 def _along_same_points(file: Contents, name: str, expected: Array, first: Contents) -> Contents:

@@ -11,7 +11,7 @@ import pandas as pd
 from multiop.data.contents import CELLS, Array, Index
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
 from multiop.data.formats.table.dialect import WHITESPACE, Dialect, cut_at, split, word_ends
-from multiop.data.formats.table.numbers import MISSING, NUMBER, OVERFLOW, SPREADSHEET_ERROR, to_number
+from multiop.data.formats.table.numbers import MISSING, NUMBER, OVERFLOW, SHORT_EXPONENT, SPREADSHEET_ERROR, to_number
 from multiop.data.formats.table.text_file import TextFile
 from multiop.errors import MultiopError, warn
 
@@ -85,8 +85,9 @@ def _frame(
             if line.count('"') % 2:
                 raise MultiopError(f"A quote is never closed in {file.origin}: {file.quote(rows[row])}. Close it.")
         raise overflow(int(np.argmax([len(split(line, dialect.separator)) for line in lines])))
-    if (overflows := frame.iloc[:, width:].notna().any(axis=1)).any():
-        raise overflow(overflows.argmax())
+    overflows = np.any([pd.notna(frame[position].to_numpy()) for position in range(width, frame.shape[1])], axis=0)
+    if overflows.any():
+        raise overflow(int(overflows.argmax()))
     return frame
 
 
@@ -114,11 +115,13 @@ def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers
     words = cells.fillna("").astype(str).str.strip().str.replace(APOSTROPHE, "", regex=True)
     codes, distinct = pd.factorize(words)
     is_missing = np.asarray(distinct.isin(MISSING))[codes]
-    is_number, is_overflow, is_error = (
+    is_number, is_doubtful, is_overflow, is_error = (
         np.array([bool(form.fullmatch(word)) for word in distinct.tolist()], dtype=bool)[codes]
-        for form in (NUMBER, OVERFLOW, SPREADSHEET_ERROR)
+        for form in (NUMBER, SHORT_EXPONENT, OVERFLOW, SPREADSHEET_ERROR)
     )
     is_label = ~(is_number | is_missing | is_overflow | is_error)
+    if is_number.any() and is_doubtful[is_label].all():
+        is_number, is_label = is_number | is_doubtful, np.zeros_like(is_label)
     if is_number.sum() <= is_label.sum() and (is_label.any() or is_missing.all()):
         return Array.of(words.to_numpy(dtype=str))
     plain = _with_decimal_points(pd.Series(distinct), dialect)
@@ -146,5 +149,5 @@ def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers
             warn(notice)
         return np.asarray(numbers[index])
 
-    attributes = {CELLS: words.to_numpy(dtype=str)} if problem else {}
+    attributes = {CELLS: words.to_numpy(dtype=str)} if problem or is_doubtful.any() else {}
     return Array(numbers.shape, numbers.dtype, read_numbers, attributes=attributes)

@@ -11,6 +11,7 @@ from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
 from multiop.data.formats.table.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
 from multiop.data.formats.table.headings import Header, attach_units, find_header, mismatch
 from multiop.data.formats.table.numbers import is_word, to_number
+from multiop.data.formats.table.remarks import without_remarks
 from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.solvers import fortran
 from multiop.data.formats.table.text_file import TextFile
@@ -32,6 +33,8 @@ MOST_LINES_IN_A_CELL = 20
 
 
 def read(file: TextFile, separator: str | None = None) -> Variables:
+    if separator is None:
+        file = without_remarks(file)
     file = replace(file, lines=_tidied(file.lines))
     if separator is None:
         file = replace(file, lines=fortran.as_plain_rows(file.lines, file.origin))
@@ -82,6 +85,7 @@ def _is_one_column_with_decimal_commas(file: TextFile) -> bool:
 
 def _without_headings(file: TextFile, rows: list[int], body: Body, dialect: Dialect, title: str) -> Variables:
     _check_is_no_grid(split(file.lines[rows[0]], body.separator), file.origin)
+    _announce_doubtful_first_row(file, rows, body)
     width = body.width
     if len(split(body.lines[0], body.separator)) > width and body.separator != WHITESPACE:
         # The later rows end in empty cells, which the earlier ones may fill.
@@ -129,4 +133,21 @@ def _check_is_no_grid(row: list[str], origin: str) -> None:
         raise MultiopError(
             f"The first row of {origin} is evenly spaced numbers, which could be a header of coordinates or a "
             "row of data. Give the columns names, such as y_0.1, y_0.2, …"
+        )
+
+
+def _announce_doubtful_first_row(file: TextFile, rows: list[int], body: Body) -> None:
+    """Above rows that start with labels, `speed,100,200,400` and `Run 5` look like rows themselves."""
+    first = split(file.lines[rows[0]], body.separator)
+    numbers = [to_number(cell.replace(",", ".")).real for cell in body.numeric_cells(first)]
+    if body.is_numeric[0] or not is_word(first[0]) or not numbers:
+        return
+    steps = np.diff(numbers)
+    is_ordered = (steps > 0).all() or (len(steps) > 1 and (steps < 0).all())
+    label, *others = (re.sub(r"\d+", "0", split(file.lines[number], body.separator)[0]) for number in rows)
+    if is_ordered and others and label not in others:
+        warn(
+            f"{file.origin} seems to have no headings, so {file.quote(rows[0])} is read as a row of data. If it is a "
+            "title, start it with #. If it holds headings, write them as words, such as y_100. If it is data, put "
+            "headings above it."
         )

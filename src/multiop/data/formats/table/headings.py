@@ -50,6 +50,9 @@ def find_header(file: TextFile, body: Body) -> Header:
             found_units = units.units_in_row(stated) if is_placed else []
             heading_line = number
             continue
+        if names is None and comment is None and _is_numbered_title(file, body, number):
+            file.announce_left_out([number], "a title, because the next line holds headings")
+            continue
         if comment is None and not words and (names is not None or body.is_data(row)):
             break
         if names is None:
@@ -75,10 +78,30 @@ def find_header(file: TextFile, body: Body) -> Header:
     if unmatched:
         _check_is_title(file, body, unmatched[-1], is_named=names is not None)
     if names is not None:
+        _announce_doubtful_heading(file, body, names, heading_line)
         return Header(names, found_units, heading_line + 1)
     short_rows = [n for n in unmatched if not any(map(is_word, split(file.lines[n], body.separator)))]
     file.announce_left_out(short_rows, "a title, because it is shorter than the rows")
     return Header(None, [], number, HASH.sub("", file.lines[unmatched[-1]], count=1) if unmatched else "")
+
+
+def _is_numbered_title(file: TextFile, body: Body, number: int) -> bool:
+    """`Run 5` looks like a row where the first column holds labels, but no row stands above the headings."""
+    if body.is_numeric[0] or not body.is_data(split(file.lines[number], body.separator)):
+        return False
+    below = next((line for line in file.lines[number + 1 : SEARCHED_LINES] if line.strip()), "")
+    names = _match(below, body) if body.uncommented(below) is None else None
+    return names is not None and all(map(is_word, names)) and len(set(names)) == len(names)
+
+
+def _announce_doubtful_heading(file: TextFile, body: Body, names: list[str], number: int) -> None:
+    """One cell above labels and numbers is R's heading for the numbers, or else a title."""
+    is_one_cell = len(names) == 2 and split(file.lines[number], body.separator) == names[1:]
+    if is_one_cell and not body.is_numeric[0] and not file.lines[number].lstrip().startswith('"'):
+        warn(
+            f"{file.origin} has 2 columns, and {file.quote(number)} is read as the heading of the second. The first "
+            "is left out as an index. If that line is a title, start it with #, or give each column a heading."
+        )
 
 
 def _is_plain(file: TextFile, body: Body, number: int) -> bool:

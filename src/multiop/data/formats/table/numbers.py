@@ -9,13 +9,15 @@ PLAIN = re.compile(r"[+-]?(?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?|[iI]nf(?:ini
 # Fortran marks double precision with a D, and drops the letter to make room for an exponent of three digits.
 LETTER_EXPONENT = re.compile(r"([+-]?(?:\d+\.\d*|\.\d+|\d+(?=.[+-])))[dDqQ]([+-]?\d+)")
 BARE_EXPONENT = re.compile(r"([+-]?\d?\.\d{2,})([+-][1-3]\d\d)")
+SHORT_EXPONENT = re.compile(r"([+-]?\d+(?=[dD]\d)|[+-]?\d?\.\d(?=[+-][1-3]\d\d$))[dD]?([+-]?\d{1,3})")
+"""`1D0` and `1.0-100`, which could also be a label and a range."""
 _PART = r"(?:(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d+)?|[nN]a[nN]|[iI]nf)"
 COMPLEX = re.compile(rf"\(?[+-]?(?:{_PART} ?[+-]-? ?)?{_PART}[ij]\)?")
 NUMBER = re.compile("|".join(form.pattern for form in (PLAIN, LETTER_EXPONENT, BARE_EXPONENT, COMPLEX)))
 OVERFLOW = re.compile(r"\*{3,}")
 """What Fortran writes for a number that is too long for its field."""
 SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|NAME\?|[A-Z]{3,}!)")
-_NO_WORD = re.compile("|".join(form.pattern for form in (NUMBER, OVERFLOW, SPREADSHEET_ERROR)))
+_NO_WORD = re.compile("|".join(form.pattern for form in (NUMBER, SHORT_EXPONENT, OVERFLOW, SPREADSHEET_ERROR)))
 
 
 def is_word(cell: str) -> bool:
@@ -30,7 +32,7 @@ def starts_with_number(line: str) -> bool:
 
 def to_number(cell: str) -> float | complex:
     """The value of a cell that has a decimal point and no thousands separators, or NaN if it holds no number."""
-    if match := LETTER_EXPONENT.fullmatch(cell) or BARE_EXPONENT.fullmatch(cell):
+    if match := LETTER_EXPONENT.fullmatch(cell) or BARE_EXPONENT.fullmatch(cell) or SHORT_EXPONENT.fullmatch(cell):
         return float(f"{match[1]}e{match[2]}")
     try:
         if COMPLEX.fullmatch(cell):

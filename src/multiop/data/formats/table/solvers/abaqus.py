@@ -4,13 +4,15 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
+
+import numpy as np
 
 from multiop.data.formats.table.blocks import Block, combine
 from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
 from multiop.data.formats.table.dialect import cut_at, word_ends
-from multiop.data.formats.table.numbers import starts_with_number, to_number
+from multiop.data.formats.table.numbers import is_word, starts_with_number, to_number
 from multiop.data.formats.table.rows import without_ending
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, vector_of, with_families
@@ -23,6 +25,7 @@ REGION = re.compile(r"\s*Field Output reported .* for (?:part|region): *(.*\S)")
 STEP = re.compile(r"\s*Step: *(.*\S)")
 FRAME = re.compile(r"\s*Frame: *(.*\S)")
 STEP_TIME = re.compile(r"Step Time *= *(\S+)")
+SUMMARY = re.compile(r"\s*(?:minimum|maximum|total)\b", re.IGNORECASE)
 LOCATION = re.compile(r" ?@Loc \d+")
 FRAGMENT = re.compile(r"\S+(?: \S+)*")
 # A heading that fills its column, such as S.Max. Principal, stands one space from the one before it.
@@ -71,7 +74,7 @@ def read(file: TextFile) -> Variables:
         blocks.append(Block(table.region, columns, table.tags))
     if is_field:
         return _with_vectors(combine(blocks, "part"))
-    return with_families(combine(blocks, "table"))
+    return with_families(combine(_with_wrapped_columns_joined(blocks, file.origin), "table"))
 
 
 def _paragraph_above(file: TextFile, end: int) -> list[int]:
@@ -111,20 +114,51 @@ def _field_tables(file: TextFile) -> list[_Table]:
 
 def _xy_tables(file: TextFile) -> list[_Table]:
     tables: list[_Table] = []
-    paragraph: list[int] = []
-    for number, line in enumerate([*file.lines, ""]):
-        if line.strip():
-            paragraph.append(number)
-            continue
-        if any(X_HEADING.match(file.lines[n]) for n in paragraph):
+    runs = groupby(range(len(file.lines)), key=lambda number: bool(file.lines[number].strip()))
+    paragraphs = [list(numbers) for is_filled, numbers in runs if is_filled]
+    for paragraph, following in pairwise([*paragraphs, []]):
+        has_x = any(X_HEADING.match(file.lines[n]) for n in paragraph)
+        if has_x or (tables and _heads_further_columns(file, paragraph, following)):
             tables.append(_Table(paragraph, f"table {len(tables) + 1}", {}))
         elif tables:
             rows = [n for n in paragraph if starts_with_number(file.lines[n])]
             others = [n for n in paragraph if not starts_with_number(file.lines[n])]
             file.announce_left_out(others, "a summary")
             tables[-1].rows += rows
-        paragraph = []
     return tables
+
+
+def _heads_further_columns(file: TextFile, paragraph: list[int], following: list[int]) -> bool:
+    def is_row(number: int) -> bool:
+        return not any(map(is_word, file.lines[number].split()))
+
+    if not following or not is_row(following[0]) or SUMMARY.match(file.lines[paragraph[0]]):
+        return False
+    return not any(map(is_row, paragraph))
+
+
+def _with_wrapped_columns_joined(blocks: list[Block], origin: str) -> list[Block]:
+    """Columns past the page's width follow in a further block, which may repeat X."""
+    joined: list[Block] = []
+    for block in blocks:
+        if joined and _continues(block.columns, joined[-1].columns):
+            joined[-1].columns.update(block.columns)
+        elif joined and "X" not in block.columns:
+            raise MultiopError(
+                f"The columns from '{next(iter(block.columns))}' on in {origin} have no X, and do not fit the rows "
+                "above them. Write the report again, with no limit on its page width."
+            )
+        else:
+            joined.append(block)
+    return joined
+
+
+def _continues(later: Variables, earlier: Variables) -> bool:
+    if "X" not in earlier or any(name in earlier for name in later if name != "X"):
+        return False
+    if "X" in later:
+        return np.array_equal(later["X"].read(()), earlier["X"].read(()))
+    return all(column.shape == earlier["X"].shape for column in later.values())
 
 
 def _headings(file: TextFile, table: _Table, is_field: bool) -> list[str]:

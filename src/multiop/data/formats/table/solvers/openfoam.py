@@ -33,6 +33,7 @@ SURFACE = re.compile(r"#\s*\S+\s+(?:POINT|FACE)_DATA\s+(\d+)")
 VALUE = re.compile(r"\(([^()]*)\)|[^\s()]+(?:\([^\s()]*\))?")
 HEADING = re.compile(r"\([^()]*\)|[^\s()]+(?:\((?:[^()]|\([^()]*\))*\)\S*)?")
 FORCE_PARTS = re.compile(r"(\w+)\((pressure[\w\s,]*)\)")
+LOAD_TITLE = re.compile(r"#\s*(Force|Moment)s?\s*")
 COMPONENTS = {
     3: ("x", "y", "z"),
     6: ("xx", "xy", "xz", "yy", "yz", "zz"),
@@ -57,7 +58,7 @@ def read(file: TextFile) -> Variables:
     if any(PROBE.match(line) for line in comments) or _has_old_probe_positions(comments):
         return _read_probes(file, comments, first_row)
     if comments and re.search(r"\s\(+[-+\d.]+[^\s,]* ", first_row):
-        return _with_vectors(_read_brackets(file, len(comments), first_row))
+        return _named_by_load(_with_vectors(_read_brackets(file, len(comments), first_row)), comments)
     if any(re.search(r"_x \w+_y ", line) for line in comments):
         # Tabs part the vectors, and spaces their components.
         file = replace(file, lines=[line.replace("\t", " ") for line in file.lines])
@@ -68,7 +69,16 @@ def read(file: TextFile) -> Variables:
             warn(f"{file.origin} declares {declared[1]} points, but has {rows} rows. It may have been cut short.")
     if file.suffix == ".xy" and "column_0" in variables:
         variables |= _named_by_file(file.stem, variables)
-    return _with_vectors(variables)
+    return _named_by_load(_with_vectors(variables), comments)
+
+
+def _named_by_load(variables: Variables, comments: list[str]) -> Variables:
+    """Forces and moments have the same headings, so `total_x` is also `force_total_x` or `moment_total_x`."""
+    title = LOAD_TITLE.fullmatch(comments[0]) if comments else None
+    if title is None or "total" not in variables:
+        return variables
+    loads = {name: array for name, array in variables.items() if name != "Time"}
+    return variables | {f"{title[1].lower()}_{name}": unlisted(array) for name, array in loads.items()}
 
 
 def _comments(file: TextFile) -> list[str]:
