@@ -1,3 +1,4 @@
+import argparse
 import collections
 import gzip
 import json
@@ -362,3 +363,17 @@ def test_inspect_goes_past_a_virtual_dataset(run, tmp_path):
         file.create_virtual_dataset("elsewhere", layout)
     assert "from other files" in problem_of(tmp_path / "a.h5", "elsewhere")
     assert "--param k --output u" in run("inspect", "a.h5").out
+
+
+def test_a_scripts_settings_beside_its_tensors(tmp_path):
+    settings = argparse.Namespace(rate=0.5, folder=Path("runs/a"), device=torch.device("cpu"), resume=None)
+    torch.save({"u": torch.tensor(U), "args": settings}, tmp_path / "data.pt")
+    contents = open_file(tmp_path / "data.pt")
+    np.testing.assert_array_equal(contents.load("u"), U)
+    assert contents.load("args/rate") == 0.5
+
+
+def test_the_type_of_labels_of_any_length(tmp_path):
+    labels = xr.Dataset({"material": ("sample", np.array(["steel", "wood"], dtype=object))})
+    labels.to_netcdf(tmp_path / "labels.nc")
+    assert [variable["dtype"] for variable in variables_of(open_file(tmp_path / "labels.nc"))] == ["text"]

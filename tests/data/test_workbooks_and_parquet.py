@@ -118,3 +118,23 @@ def test_a_truncated_file_is_called_damaged(tmp_path):
         path.write_bytes(path.read_bytes()[:-40])
         with pytest.raises(MultiopError, match=f"damaged or not a {kind}"):
             open_file(path)
+
+
+def test_a_partitioned_parquet_folder(tmp_path):
+    table = {"speed": [2, 2, 10], "gap": [0.5, 1.5, 0.5], "p": [1.5, 2.5, 3.5]}
+    pd.DataFrame(table).to_parquet(tmp_path / "runs.parquet", partition_cols=["speed", "gap"])
+    assert_holds(open_file(tmp_path / "runs.parquet"), table)
+
+
+def test_parquet_parts_join_in_natural_order(tmp_path):
+    folder = tmp_path / "runs.parquet"
+    folder.mkdir()
+    (folder / "_SUCCESS").touch()
+    with pytest.raises(MultiopError, match="holds no Parquet files"):
+        open_file(folder)
+    for number, value in [(1, 1), (2, None), (10, 2.5)]:
+        pq.write_table(pa.table({"p": [value]}), folder / f"part.{number}.parquet")
+    assert_holds(open_file(folder), {"p": [1, np.nan, 2.5]})
+    pq.write_table(pa.table({"p": [1], "q": [2]}), folder / "part.11.parquet")
+    with pytest.raises(MultiopError, match="only one of them has 'q'"):
+        open_file(folder)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, PositiveFloat
 
 from multiop.data.deriving import parse_index
 from multiop.data.description import Record
+from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.recipe import Recipe, Source
 from multiop.data.roles import LISTS, Roles, spelled
@@ -151,5 +152,5 @@ def matching(pattern: str, folder: Path) -> list[Path]:
         check_limit(f"The number of files that match '{pattern}'", len(found), MOST_FILES)
     if not found:
         raise MultiopError(f"No file matches '{folder / pattern}'. Check the pattern and the folder.")
-    found.sort(key=lambda name: [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))])
+    found.sort(key=natural_order)
     return [folder / name for name in found]

@@ -21,7 +21,8 @@ def summary(name: str, array: Array) -> dict[str, Any]:
         "name": name,
         "shape": list(array.shape),
         "dims": array.dims,
-        "dtype": str(array.dtype),
+        # Text of any length has a type of no size, which NumPy calls <U0.
+        "dtype": str(array.dtype) if array.dtype.itemsize else "text",
         "units": array.units,
     }
     if not array.size:

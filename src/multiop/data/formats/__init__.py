@@ -12,7 +12,9 @@ from multiop.atomic import check_writable, replacing
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats import matlab, netcdf, numpy_files, pytorch, signatures, table, zarr_stores
 from multiop.data.formats.failures import FileContents, blaming
+from multiop.data.formats.folders import usual_pattern
 from multiop.data.formats.open_files import kept_open
+from multiop.data.formats.table import parquet
 from multiop.data.roles import Roles
 from multiop.errors import MultiopError, listing
 
@@ -45,7 +47,9 @@ def check_readable(path: Path) -> None:
     if not os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
         raise MultiopError(f"The file '{path}' does not exist. Check the name and the folder.")
     if not path.is_file():
-        raise MultiopError(f"'{path}' is not a file. For the files in a folder, write '{path / '*.nc'}'.")
+        pattern = usual_pattern(path)
+        fix = f"For the files in this folder, write '{pattern}'" if pattern else "It holds no files either"
+        raise MultiopError(f"'{path}' is not a file. {fix}.")
     if not os.access(path, os.R_OK):
         raise MultiopError(f"'{path}' cannot be read: permission denied. Check its permissions.")
     if path.stat().st_size == 0:
@@ -74,7 +78,8 @@ def format_of(path: Path) -> Format:
 
 
 def open_file(path: Path) -> Contents:
-    if not (zarr_stores.is_zarr_folder(path) or (path.suffix.lower() == ".zarr" and os.path.isdir(path))):  # noqa: PTH112
+    is_store = zarr_stores.is_zarr_folder(path) or (path.suffix.lower() == ".zarr" and os.path.isdir(path))  # noqa: PTH112
+    if not (is_store or parquet.is_folder(path)):
         check_readable(path)
     kind = format_of(path)
     is_binary = kind.read is not table.read

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import posixpath
 import re
 import zipfile
 from pathlib import Path
@@ -20,12 +21,35 @@ from multiop.errors import MultiopError
 LONGEST_TUPLE = 8
 
 
+class _Settings(dict):
+    """Stands for `argparse.Namespace`, which training scripts save beside their tensors."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.update(state)
+
+
+def _path_as_text(*parts: str) -> str:
+    """Stands for a path among such settings."""
+    return posixpath.join("", *parts)
+
+
+SETTINGS_NAMES: dict[str, Any] = {
+    "argparse.Namespace": _Settings,
+    "types.SimpleNamespace": _Settings,
+    **{
+        f"{module}.{kind}Path": _path_as_text
+        for module in ("pathlib", "pathlib._local")
+        for kind in ("Posix", "Windows")
+    },
+}
+
+
 def _load(path: Path) -> Any:
     import torch
 
     # PyTorch sets the state only of types that it allows. No pickle can name them, as its names end at a newline.
     types = [np.ndarray, *{type(np.dtype(code)) for code in np.typecodes["All"]}]
-    allowed: list[Any] = [(value, name) for name, value in SHARED_NAMES.items()] + [
+    allowed: list[Any] = [(value, name) for name, value in (SHARED_NAMES | SETTINGS_NAMES).items()] + [
         (kind, f"\n{kind}") for kind in types
     ]
     try:

@@ -30,7 +30,8 @@ SAFE_CODECS = {
 
 
 def is_zarr_folder(path: Path) -> bool:
-    return any(os.path.isfile(path / name) for name in METADATA)  # noqa: PTH113 - unlike Path.is_file, it never raises
+    # Unlike the methods of Path, these never raise.
+    return os.path.isdir(path) and any(os.path.isfile(path / name) for name in METADATA)  # noqa: PTH112, PTH113
 
 
 def _open(path: Path) -> Any:

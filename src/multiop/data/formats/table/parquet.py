@@ -1,5 +1,6 @@
 """Parquet files, which give the variables that the same table gives as CSV."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from multiop.data.contents import CELLS, Array, check_fits
+from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import DEEPEST_NESTING, MOST_COLUMNS, check_limit
 from multiop.data.formats.table.columns import column_of_cells
 from multiop.data.formats.table.dialect import Dialect
@@ -15,10 +17,16 @@ from multiop.errors import MultiopError, listing, warn
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    import pyarrow.parquet as pq
 
 SUFFIXES = (".parquet", ".pq")
 SIGNATURE = b"PAR1"
 UNNAMED_INDEX = "__index_level_"
+
+
+def is_folder(path: Path) -> bool:
+    """Spark, Dask and pandas write a large table as a folder of parts."""
+    return path.suffix.lower() in SUFFIXES and os.path.isdir(path)  # noqa: PTH112 - unlike Path.is_dir, it never raises
 
 
 def read(path: Path) -> Variables:
@@ -53,11 +61,10 @@ def _load(path: Path) -> "pa.Table":
     import pyarrow.parquet as pq
 
     try:
+        if is_folder(path):
+            return _load_parts(path)
         with pq.ParquetFile(path) as file:
-            check_limit(f"The number of columns in '{path}'", file.metadata.num_columns, MOST_COLUMNS)
-            groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
-            values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
-            check_fits(f"Reading '{path}'", max(16 * values, 2 * sum(group.total_byte_size for group in groups)))
+            _check_size(path, [file.metadata])
             return file.read()
     except pa.ArrowNotImplementedError as error:
         raise MultiopError(f"'{path}' uses a part of Parquet that cannot be read ({error}). Save it again.") from error
@@ -66,6 +73,34 @@ def _load(path: Path) -> "pa.Table":
         raise MultiopError(
             f"'{path}' is truncated, damaged or not a Parquet file ({cause}). Create or copy it again."
         ) from error
+
+
+def _check_size(path: Path, parts: list["pq.FileMetaData"]) -> None:
+    check_limit(f"The number of columns in '{path}'", max(part.num_columns for part in parts), MOST_COLUMNS)
+    groups = [part.row_group(number) for part in parts for number in range(part.num_row_groups)]
+    values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
+    check_fits(f"Reading '{path}'", max(16 * values, 2 * sum(group.total_byte_size for group in groups)))
+
+
+def _load_parts(folder: Path) -> "pa.Table":
+    """Folders such as `speed=10` give a column."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    dataset = ds.dataset(folder.resolve(), format="parquet", partitioning="hive")
+    parts = sorted(dataset.get_fragments(), key=lambda part: natural_order(part.path))
+    if not parts:
+        raise MultiopError(f"The folder '{folder}' holds no Parquet files. Create or copy it again.")
+    _check_size(folder, [part.metadata for part in parts])
+    for part in parts:
+        if differing := set(part.physical_schema.names) ^ set(parts[0].physical_schema.names):
+            raise MultiopError(
+                f"'{parts[0].path}' and '{part.path}' are parts of one table, but only one of them has "
+                f"{listing(sorted(differing))}. Write the folder again."
+            )
+    # A column may hold whole numbers, or nothing, in one part alone.
+    schema = pa.unify_schemas([dataset.schema, *(part.physical_schema for part in parts)], promote_options="permissive")
+    return ds.FileSystemDataset(parts, schema, dataset.format, dataset.filesystem).to_table()
 
 
 def _flattened(table: "pa.Table", path: Path) -> "pa.Table":

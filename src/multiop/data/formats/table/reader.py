@@ -33,6 +33,8 @@ def read(path: Path) -> Contents:
 
 
 def _variables(path: Path, keeps_cells: bool) -> Variables:
+    if parquet.is_folder(path):
+        return parquet.read(path)
     with path.open("rb") as stream:
         start = stream.read(INSPECTED_BYTES)
     suffix = path.suffix.lower()
