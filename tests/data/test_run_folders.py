@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import multiop
+from multiop.data.formats import open_file
 
 T = np.arange(1, 9) / 10
 
@@ -263,3 +264,55 @@ def test_a_heading_of_another_quantity_is_not_taken(name):
     write("runs/run_0.csv", {"t": T, "p (kPa)": T})
     with pytest.raises(multiop.MultiopError, match="no variable"):
         study("runs/*.csv", COUNTS, outputs=f'"{name}"')
+
+
+@pytest.mark.parametrize("vector", ["{} 0 0", "({} 0 0)"])
+def test_forces_and_moments_of_one_run(vector):
+    headings = "\t".join(vector.replace("{} 0 0", "{0}_x {0}_y {0}_z").format(part) for part in ("total", "pressure"))
+    for run in range(3):
+        for title, sign in [("Force", 1), ("Moment", -1)]:
+            path = Path(f"case_{run}/postProcessing/forces/0/{title.lower()}.dat")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            rows = "".join(f"{t}\t{vector.format(sign * (run + t))}\t{vector.format(1)}\n" for t in T)
+            path.write_text(f"# {title}  \n# CofR : (0 0 0)\n#\n# Time\t{headings}\n{rows}", encoding="utf-8")
+    files = "case_*/postProcessing/forces/0/*.dat"
+    found = study(files, range(3), coords='"Time"', outputs='["force_total_x", "moment_total_x"]')
+    np.testing.assert_allclose(found["force_total_x"], np.arange(3)[:, None] + T)
+    np.testing.assert_allclose(found["moment_total_x"], -found["force_total_x"])
+    with pytest.raises(multiop.MultiopError, match=r"force_total_x.*moment_total_x"):
+        study(files, range(3), coords='"Time"', outputs='"total_x"')
+
+
+@pytest.mark.parametrize("values", [("1", "2"), ("steel", "wood")])
+def test_a_blank_parameter_is_reported_by_its_run(values):
+    for run in "abc":
+        write(f"{run}.txt", {"t": T, "p": T})
+    study("*.txt", "abc")
+    Path("table.csv").write_text("run,k\na,{}\nb,\nc,{}\n".format(*values), encoding="utf-8")
+    with pytest.raises(multiop.MultiopError, match=r"no value of 'k' for 'b\.txt', in the row whose 'run' is 'b'"):
+        multiop.read("runs.toml")
+    with Path("runs.toml").open("a", encoding="utf-8") as description:
+        description.write("samples.train = [0, 2]\n")
+    assert len(multiop.read("runs.toml")) == 2
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("run_{}.csv", "*.csv"), ("case_{}/p.dat", "*/*.dat")])
+def test_the_advice_for_a_folder_names_its_files(name, pattern):
+    for run in range(2):
+        write(f"runs/{name.format(run)}", {"t": T, "p": T})
+    Path("runs/notes.md").touch()
+    with pytest.raises(multiop.MultiopError) as refusal:
+        multiop.read("runs", params="t", outputs="p")
+    assert f"'{Path('runs', pattern)}'" in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("error::xarray.SerializationWarning")
+@pytest.mark.parametrize("name", ["Time", "x (m)"])
+def test_predictions_carry_the_runs_coordinate(name):
+    for run in range(8):
+        write(f"run_{run}.txt", {name: T, "p": 1 + run * T})
+    study("*.txt", range(8), coords=f'"{name}"')
+    surrogate = multiop.fit(multiop.read("runs.toml"), model="ridge")
+    for path in ("predicted.nc", "predicted.csv"):
+        surrogate.predict_to(path, "runs.toml")
+        np.testing.assert_allclose(open_file(Path(path)).load(name)[: len(T)], T)

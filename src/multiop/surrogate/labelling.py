@@ -12,6 +12,7 @@ from multiop.data.contents import Contents, check_fits
 from multiop.data.description import SAMPLE
 from multiop.data.layout import Layout
 from multiop.data.queries import Query
+from multiop.data.rows import POINT
 from multiop.surrogate.prediction import Arrays, Predictor
 
 
@@ -76,6 +77,10 @@ def _coordinates(layout: Layout, given: Arrays, query: Query) -> dict[str, tuple
             else:
                 coords[coord.name] = (coord.dims, layout.coordinates[coord.name])
     units = described.grid_units | {coord.name: coord.units for coord in described.coords if coord.units}
+    # A run's rows lie along `point`, so their coordinate is also given under its column's name.
+    if POINT in coords and (column := described.gridded.get(POINT)):
+        coords.setdefault(column, coords[POINT])
+        units |= {column: units[POINT]} if POINT in units else {}
     # Times stay plain numbers, because the dates of the training runs are not those of new ones.
     attributes = {name: {"units": text} for name, text in units.items() if not DATED.fullmatch(text)}
     return {name: (*coord, attributes.get(name, {})) for name, coord in coords.items()}

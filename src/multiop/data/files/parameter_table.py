@@ -1,11 +1,12 @@
 """Joining each run's file to its row in a table of parameters."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from multiop.data.build.views import holding
-from multiop.data.contents import Contents
+from multiop.data.contents import Array, Contents, Index
 from multiop.data.deriving import derived, lookup, source_name
 from multiop.data.description_file import Job, ParameterTable
 from multiop.data.files.failed_runs import series_of
@@ -14,7 +15,7 @@ from multiop.data.formats import open_file
 from multiop.data.recipe import Recipe
 from multiop.data.roles import Roles, names_in
 from multiop.data.values import as_text
-from multiop.errors import listing, warn
+from multiop.errors import MultiopError, listing, warn
 
 
 def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tuple[list[Contents], list[int]]:
@@ -34,6 +35,7 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
         _announce_rows_without_files(rows, keys)
 
     params = [name for name in _stored_names(roles.params, job.recipe) if name in columns and columns[name].ndim == 1]
+    is_blank = {name: as_text(columns[name]) == "" for name in params}
     joined, overruled = [], set()
     for file, row in zip(files, rows, strict=True):
         fields = {name for name in params if job.recipe.one_sample_per_file and _is_field(file, name)}
@@ -43,12 +45,27 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
             for name, values in columns.items()
             if name not in file.arrays or name in fields
         }
+        for name in arrays.keys() & params:
+            if is_blank[name][row]:
+                arrays[name] = _refusing_blank(arrays[name], name, file, keys, row)
         joined.append(file.adding(arrays))
     if overruled:
         warn(
             f"The runs' files also have a column {listing(sorted(overruled))}. The parameter is that of {table.origin}."
         )
     return joined, rows
+
+
+def _refusing_blank(array: Array, name: str, file: Contents, keys: Keys, row: int) -> Array:
+    """A blank cell matters only once its run is used."""
+
+    def read(index: Index) -> np.ndarray:
+        raise MultiopError(
+            f"'{keys.table}' has no value of '{name}' for {file.origin}, in the row whose '{keys.column}' is "
+            f"'{keys.names[row]}'. Fill it in, or leave that run out."
+        )
+
+    return replace(array, read=read)
 
 
 def _stored_names(specs: tuple[str, ...], recipe: Recipe) -> list[str]:

@@ -63,6 +63,8 @@ def _write_groups(dataset: xr.Dataset, path: Path, roles: Roles | None, *, can_g
         dataset = dataset.assign(
             {n: v.astype(complex) for n, v in dataset.variables.items() if v.dtype == np.complex64}
         )
+    # NetCDF lists a variable's coordinates with spaces between them, so one with a space is stored as plain data.
+    dataset = dataset.reset_coords([n for n in dataset.coords if " " in str(n) and n not in dataset.dims])
     nested = [str(name) for name in dataset.data_vars if "/" in str(name)]
     groups = {"": dataset.drop_vars(nested)}
     for name in nested:
