@@ -49,7 +49,8 @@ def sampled(lines: list[str]) -> list[str]:
 def find_separator(lines: list[str]) -> tuple[str, int]:
     """The separator of these rows, and their usual number of cells. Commas come late, as they may mark decimals."""
     lines = lines[:LINES_FOR_SEPARATOR]
-    for separator in ("\t", ";", "|", ",", WHITESPACE):
+    text = "".join(lines)
+    for separator in (*(mark for mark in "\t;|," if mark in text), WHITESPACE):
         width, count = Counter(len(split(line, separator)) for line in lines).most_common(1)[0]
         if width > 1 and 2 * count >= len(lines):
             return separator, width

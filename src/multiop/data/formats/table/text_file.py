@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from multiop.errors import warn
@@ -29,6 +30,10 @@ class TextFile:
 
     def head(self) -> list[str]:
         """The first lines that are not blank, by which a solver's export is recognised."""
+        return self._head
+
+    @cached_property
+    def _head(self) -> list[str]:
         return list(islice((line for line in self.lines if line.strip(BLANK)), MOST_LEADING_LINES))
 
     def quote(self, number: int) -> str:
