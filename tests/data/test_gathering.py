@@ -26,7 +26,12 @@ def test_origins_name_the_file_and_the_place_in_it():
         for origin, count in (("a", 3), ("b", 1), ("c", 2))
     ]
     gathering = gathered(files, Recipe(roles=Roles.given(params="k", outputs="y")), test=(1, 4))
-    assert gathering.origins() == [("a", 0), ("a", 2), ("b", None), ("c", 1)]
+    assert [(origin.file, origin.place) for origin in gathering.origins()] == [
+        ("a", 0),
+        ("a", 2),
+        ("b", None),
+        ("c", 1),
+    ]
 
 
 @pytest.mark.parametrize("keys", [{}, {"one_sample_per_file": True}, {"sample_dims": ("run",)}])

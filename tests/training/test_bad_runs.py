@@ -1,5 +1,7 @@
 """Failed runs and duplicates are named and left out, and sound runs are kept."""
 
+from pathlib import Path
+
 import numpy as np
 import problems
 import pytest
@@ -35,6 +37,9 @@ FAILURES = {
     "never written": lambda y: 0 * y,
     "all sentinel": lambda y: np.full_like(y, -9999),
     "one sentinel": lambda y: np.where(X == 0, -999, y),
+    "the least 16-bit integer": lambda y: np.where(X > 0.5, -32768, y),
+    "grows a little, then NaN": lambda y: np.where(X < 0.6, y + 50 * X, np.nan),
+    "never written, in another unit": lambda y: np.full_like(y, 27.0),
     "NetCDF's fill value": lambda y: np.where(X > 0.5, 9.96921e36, y),
 }
 
@@ -60,6 +65,9 @@ SOUND = {
     "an ignition": lambda a: np.where(a[:, :1] > 1.75, 2000, 1) * np.sin(a[:, 1:] * X),
     "yield in a few runs": lambda a: np.maximum(a[:, :1] - 1.9, 0) * X,
     "a shock": lambda a: a[:, :1] * (a[:, 1:] - 1 > X),
+    "a plume at three sensors": lambda a: np.exp(-((a[:, :1] - [1.2, 1.5, 1.8]) ** 2 + (a[:, 1:] - 1.5) ** 2) / 0.01),
+    "a threshold across two parameters": lambda a: a[:, 1:] * X + 500 * X * (a[:, :1] * a[:, 1:] > 3.1),
+    "a sweep of the frequency": lambda a: np.sin(2 * np.pi * X * (1 + 17 * (a[:, :1] - 1))),
     "one number": lambda a: a[:, 0] * a[:, 1],
     "no load in some runs": lambda a: np.maximum(a[:, :1] - 1.1, 0) * np.sin(a[:, 1:] * X),
 }
@@ -79,6 +87,105 @@ def test_an_extreme_run_that_its_parameter_explains_is_kept_and_named(value, law
     assert (found(arrays, "failed"), found(arrays, "extreme")) == ([], [60])
 
 
+def test_a_regime_is_kept_among_idle_parameters_and_a_crash_beside_it_is_not():
+    a = np.random.default_rng(0).uniform(0, 1, (100, 5))
+    arrays, ignited = {"a": a, "y": 300 + 10 * a[:, 1:2] * X + 1500 * X * (a[:, :1] > 0.85)}, a[:, 0] > 0.85
+    crashed = int(np.abs(a[:, 0] - 0.4).argmin())
+    arrays["y"][crashed] *= 1e12
+    assert (found(arrays, "failed"), found(arrays, "extreme")) == ([crashed], np.flatnonzero(ignited).tolist())
+
+
+@pytest.mark.parametrize(
+    "growth", [lambda past: 10 ** (3 + 8 * past) * (-1) ** np.arange(40), lambda past: 10 ** (2 + 200 * past) * X]
+)
+def test_a_limit_of_stability_is_no_regime(growth):
+    arrays = study()
+    unstable = arrays["a"][:, 0] > 1.88
+    arrays["y"][unstable] += growth(arrays["a"][unstable, :1] - 1.88)
+    assert found(arrays, "failed") == np.flatnonzero(unstable).tolist()
+
+
+def test_an_output_on_a_log_scale_loses_no_run_however_many_decades_it_spans():
+    for seed in range(10):
+        a = study(30, seed)["a"]
+        assert found({"a": a, "y": 10 ** (17 * a[:, 0] + a[:, 1])}, "failed", roles=ROLES | {"log": "y"}) == []
+
+
+@pytest.mark.parametrize("number", [-1e30, -32768, 1e10, -99])
+def test_a_sentinel_in_a_parameter_is_found(number):
+    arrays = study()
+    arrays["a"][[4, 50], 1] = number
+    assert found(arrays, "failed") == [4, 50]
+
+
+def test_round_numbers_in_a_sweep_are_no_sentinels():
+    a = np.array([1e8, 1e9, 5e9, 1e10, 2e10, 7e10])
+    assert found({"a": a, "y": 1e10 / a[:, None] * X}, "failed", "copy", "conflict") == []
+
+
+def test_a_run_of_zeros_has_failed_unless_it_has_no_load():
+    a = np.random.default_rng(0).uniform(1, 2, (60, 2))
+    a[[3, 9]] = [1.5, 1.4], [1.3, 1.7]
+    a[20, 0] = 0
+    y = a[:, :1] * np.sin(6 * a[:, 1:] * X)
+    y[[3, 9]] = 0
+    assert found({"a": a, "y": y}, "failed") == [3, 9]
+
+
+@pytest.mark.parametrize("blank", [np.nan, np.inf])
+def test_a_failed_run_may_lack_its_inputs_and_points_too(blank):
+    for arrays, roles in (
+        (problems.advection_arrays(30), problems.ADVECTION),
+        (problems.ragged_arrays(30), problems.RAGGED),
+    ):
+        for values in arrays.values():
+            if len(values) == 30:
+                values[7] = blank if values is arrays["y"] else np.nan
+        with pytest.warns(multiop.MultiopWarning, match="1 of 30 runs failed"):
+            surrogate = problems.fit(multiop.OperatorData(arrays, **roles), steps=2, holdout=0.2)
+            result = surrogate.evaluate(arrays)
+        assert result["samples"] == 6 and np.isfinite(result["variation_error"])
+
+
+def test_a_run_of_a_long_table_is_named_by_its_id(run):
+    arrays = study(12)
+    arrays["y"][5] *= 1e9
+    rows = [
+        f"run{112 + number},{a},{b},{x},{value}"
+        for number, ((a, b), y) in enumerate(zip(*arrays.values(), strict=True))
+        for x, value in zip(X, y, strict=True)
+    ]
+    Path("long.csv").write_text("\n".join(["case,a,b,x,y", *rows]))
+    flags = "--param", "a", "--param", "b", "--coord", "x", "--output", "y", "--sample-id", "case", "--model", "ridge"
+    assert "sample 5 (case = run117 in 'long.csv')" in run("train", "long.csv", *flags, "-o", "m.safetensors").err
+
+
+def test_evaluate_scores_a_regime_that_is_rare_in_its_data():
+    def arrays(a):
+        return {"a": a, "y": 300 + 10 * a[:, 1:] * X + 1500 * X * (a[:, :1] > 1.6) * (a[:, 1:] > 1.2)}
+
+    with pytest.warns(multiop.MultiopWarning, match="extreme"):
+        surrogate = problems.fit(multiop.OperatorData(arrays(study(100)["a"]), **ROLES), "kernel")
+    test = study(20, 1)["a"]
+    test[:, 0], test[10:, 1] = np.r_[np.linspace(1, 1.5, 10), np.linspace(1.6, 2, 10)], np.linspace(1, 1.15, 10)
+    test[14, 1] = 1.5
+    assert surrogate.evaluate(arrays(test))["samples"] == 20
+
+
+def test_rounded_copies_of_training_runs_are_not_scored_as_held_out():
+    twice = {name: np.concatenate([values, values.round(4)]) for name, values in study(50).items()}
+    with pytest.warns(multiop.MultiopWarning, match="50 of 100 runs are duplicates"):
+        surrogate = problems.fit(multiop.OperatorData(twice, **ROLES), "kernel", holdout=0.2)
+    assert surrogate.evaluate(twice)["samples"] == 10
+
+
+def test_a_copy_with_its_own_points_in_another_order_is_found():
+    arrays = {name: np.concatenate([values, values[:1]]) for name, values in problems.ragged_arrays(20).items()}
+    for name in "xy":
+        arrays[name][20, :6] = arrays[name][20, 5::-1]
+    assert found(arrays, "copy", roles=problems.RAGGED) == [20]
+
+
 def test_an_extreme_input_function_or_label_explains_a_run():
     arrays = problems.linear_arrays()
     arrays["u"][5] *= 1e4
@@ -89,9 +196,10 @@ def test_an_extreme_input_function_or_label_explains_a_run():
     assert found(arrays, "failed", roles={"params": ["a", "material"], "outputs": "y"}) == []
 
 
-def test_a_failure_in_a_small_channel_is_found():
+@pytest.mark.parametrize("channels", [2, 8])
+def test_a_failure_in_a_small_channel_is_found(channels):
     arrays = study()
-    arrays["y"] = np.stack([1e5 * arrays["y"], 1e-3 * (arrays["y"] - 300)], axis=-1)
+    arrays["y"] = np.stack([1e5 * arrays["y"], *[1e-3 * (arrays["y"] - 300)] * (channels - 1)], axis=-1)
     arrays["y"][11, :, 1] *= 1e4
     assert found(arrays, "failed") == [11]
 
@@ -168,7 +276,7 @@ def test_too_few_runs_left_is_an_error_that_names_the_others():
 
 
 @pytest.mark.parametrize(
-    "copied", [lambda values: values, lambda values: values.astype(np.float32), lambda values: values.round(6)]
+    "copied", [lambda values: values, lambda values: values.astype(np.float32), lambda values: values.round(3)]
 )
 def test_duplicates_do_not_flatter_the_error(copied):
     u = np.random.default_rng(0).normal(size=(200, 12))

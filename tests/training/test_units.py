@@ -223,3 +223,40 @@ def test_a_plot_ranks_and_heads_by_the_variation_where_the_relative_error_flatte
     heading = multiop.plot(surrogate, test, sample="worst").get_suptitle()
     assert heading.startswith(f"Sample {surrogate.evaluate(test)['variation_worst_sample']} ")
     assert heading.index("variation") < heading.index("L2")
+
+
+@pytest.mark.parametrize("units", [np.append(1e7, np.ones(15)), 10 ** np.random.default_rng(0).uniform(-4, 4, 20)])
+def test_a_long_list_of_numbers_in_mixed_units_is_a_list_of_channels(units):
+    def arrays(seed):
+        a = np.random.default_rng(seed).uniform(1, 2, (60, 1))
+        return {"a": a, "y": np.sin(3 * a + np.arange(len(units))) * units}
+
+    surrogate = problems.fit(multiop.OperatorData(arrays(0), params="a", outputs="y"), "kernel")
+    assert (np.abs(surrogate.predict(arrays(1)).y.values - arrays(1)["y"]).mean(axis=0) < 1e-3 * units).all()
+    assert len(surrogate.evaluate(arrays(1))["outputs"]["y"]["variation_by_channel"]) == len(units)
+
+
+def test_the_tail_of_a_plume_is_no_list_of_channels():
+    def arrays(seed):
+        a = np.random.default_rng(seed).uniform(1, 2, (40, 1))
+        return {"a": a, "y": np.exp(-((np.arange(32) / a / 3) ** 2))}
+
+    surrogate = problems.fit(multiop.OperatorData(arrays(0), params="a", outputs="y"), "kernel")
+    assert len(surrogate.evaluate(arrays(1))["outputs"]["y"]["variation_by_channel"]) == 1
+
+
+def test_a_tiny_input_channel_of_unrelated_values_is_not_taken_for_noise():
+    def arrays(seed):
+        u = np.random.default_rng(seed).normal(size=(60, 2, 16))
+        return {"u": u * [[1], [1e-11]], "y": u[:, 0] + u[:, 1].cumsum(axis=1)}
+
+    surrogate = problems.fit(multiop.OperatorData(arrays(0), inputs="u:sample,c,x", outputs="y:sample,x"), "ridge")
+    assert surrogate.evaluate(arrays(1))["variation_error"] < 1e-6
+
+
+def test_a_channel_that_varies_only_in_the_test_data_is_scored():
+    def arrays(a):
+        return {"a": a, "y": np.column_stack([a, np.maximum(a - 1, 0)])}
+
+    surrogate = problems.fit(multiop.OperatorData(arrays(np.linspace(0, 1, 20)), params="a", outputs="y"), "ridge")
+    assert surrogate.evaluate(arrays(np.linspace(0.01, 2, 20)))["outputs"]["y"]["variation_error"] > 0.5

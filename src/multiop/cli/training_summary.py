@@ -43,7 +43,7 @@ def _show_preparation(facts: dict[str, Any]) -> None:
         for entry in variable.get("log_entries", ())
     ]
     if logarithmic:
-        show(f"On a log scale, which validated better: {', '.join(logarithmic)}.")
+        show(f"On a log scale, chosen by cross-validation: {', '.join(logarithmic)}.")
 
 
 def _show_errors(model: str, training: dict[str, Any]) -> None:

@@ -37,6 +37,10 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
     for variable in named:
         described, arrays[variable.name] = _variable(contents, variable, sizes, count, roles)
         variables.append(described)
+    has_failed = checks.have_failed([arrays[v.name].values for v in variables if v.role == "output"], count)
+    for described in variables:
+        if described.role != "output" and described.per_sample and not described.categories:
+            _check_given(described, arrays[described.name].values, has_failed)
     grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
     gridded = {dim: dim for dim in grid}
     for coord in [v for v in variables if v.role == "coord" and _is_grid_axis(v, arrays[v.name].values)]:
@@ -61,7 +65,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         vectors=_vectors(contents, fields, roles),
     )
     values = {name: array.values for name, array in arrays.items()}
-    description = with_own_spaces(Layout(description, values | points), values)
+    description = with_own_spaces(Layout(description, values | points), values, has_failed)
     units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
     coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
     dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})
@@ -87,12 +91,11 @@ def _variable(
         categories = _categories(named.name, values, is_declared=named.name in roles.labels)
     else:
         values = checks.as_numbers(named.name, values)
-        # A failed run is no fault of the file. Training and evaluation name it, and leave it out.
-        if named.role != "output":
+        if not per_sample:
             checks.check_finite(named.name, values)
         if not per_sample and np.isnan(values).any():
             raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
-        if log and named.role != "output":
+        if log and not per_sample:
             checks.check_not_negative(named.name, values)
     units, stored = contents[named.name].units, contents[named.name].dims
     described = Variable(
@@ -115,6 +118,15 @@ def _variable(
     if len(values) < count:
         values = np.broadcast_to(values, (count, *values.shape[1:]))
     return described, xr.Variable([SAMPLE, *dims], values, attrs)
+
+
+def _check_given(variable: Variable, values: np.ndarray, has_failed: np.ndarray) -> None:
+    """A failed run is no fault of the file, whatever it holds. Training and evaluation name it, and leave it out."""
+    if has_failed.any():
+        values = np.where(has_failed.reshape(-1, *[1] * (values.ndim - 1)), 1, values)
+    checks.check_finite(variable.name, values)
+    if variable.log:
+        checks.check_not_negative(variable.name, values)
 
 
 def _vectors(contents: Contents, fields: list[Named], roles: Roles) -> tuple[tuple[str, ...], ...]:

@@ -18,6 +18,17 @@ CELLS = "cells as text"
 
 
 @dataclass(frozen=True)
+class SampleOrigin:
+    """Where a sample came from. Data that was made in memory has none of these."""
+
+    file: str | None = None
+    place: int | None = None
+    """Its index in the file, if that holds several samples."""
+    name: str | None = None
+    """Such as `case = run117`, where one column of a long table tells the samples apart."""
+
+
+@dataclass(frozen=True)
 class Array:
     shape: tuple[int, ...]
     dtype: np.dtype

@@ -12,7 +12,7 @@ import numpy as np
 from multiop.data.align.between_files import Part, in_common_units, on_common_points
 from multiop.data.align.time_steps import warn_of_uneven_pairs
 from multiop.data.arranging import arranged
-from multiop.data.contents import Contents
+from multiop.data.contents import Contents, SampleOrigin
 from multiop.data.conventions import on_common_clock, recognised
 from multiop.data.deriving import derived, explicit, source_name
 from multiop.data.description import SAMPLE
@@ -151,12 +151,16 @@ class Gathering:
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
-    def origins(self) -> list[tuple[str, int | None]]:
-        """For each selected sample, its files and its index in them, which is None where they hold one sample."""
-        origins: list[tuple[str, int | None]] = []
+    def origins(self) -> list[SampleOrigin]:
+        """Where each selected sample came from."""
+        origins, tags = [], self._first.tags
         for part, rows in zip(self._parts, self._rows, strict=True):
-            is_one_sample = sample_count(part) == 1
-            origins += [(part[0].origin, None if is_one_sample else row) for row in rows.tolist()]
+            (file, arrays), is_one_sample = part, sample_count(part) == 1
+            has_names = len(tags) == 1 and not is_one_sample and arrays[tags[0]].size == sample_count(part)
+            names = as_text(arrays[tags[0]].read(())).ravel() if has_names else None
+            for row in rows.tolist():
+                name = None if names is None else f"{tags[0]} = {names[row]}"
+                origins.append(SampleOrigin(file.origin, None if is_one_sample else row, name))
         return origins
 
     @cached_property

@@ -68,6 +68,11 @@ class Layout:
         placed = dim in described.gridded or self.axis(dim).period is not None
         return not placed and len(self.axis(dim)) < SHORTEST_GRID
 
+    def is_unplaced(self, dim: str) -> bool:
+        """Whether nothing that was declared, such as a coordinate or a period, makes this dimension a grid."""
+        described = self.description
+        return dim not in described.gridded and dim not in described.along and self.axis(dim).period is None
+
     def may_be_channel(self, dim: str) -> bool:
         """Whether it lies beside a mesh and has no coordinate, as a tensor's components do, or unnamed times."""
         is_placed = dim in self.description.gridded or self.axis(dim).period is not None

@@ -11,7 +11,7 @@ import xarray as xr
 
 from multiop.data.arranging import arranged
 from multiop.data.assembly import assemble
-from multiop.data.contents import Contents, from_memory
+from multiop.data.contents import Contents, SampleOrigin, from_memory
 from multiop.data.deriving import derived
 from multiop.data.description import SAMPLE, Description
 from multiop.data.formats import write_file
@@ -39,8 +39,8 @@ class OperatorData:
     dataset: xr.Dataset
     _description: Description
     _recipe: Recipe
-    _origins: Sequence[tuple[str, int | None]] = ()
-    """For data from files: each sample's file, and its place there if the file holds several."""
+    _origins: Sequence[SampleOrigin] = ()
+    """Empty for data that was made in memory."""
 
     def __init__(
         self,
@@ -119,9 +119,9 @@ def require_task(roles: Roles, contents: Contents) -> None:
         )
 
 
-def origin_of(data: OperatorData, row: int) -> tuple[str, int | None] | None:
-    """The file that a sample came from, and its place there. Data that was made in memory has none."""
-    return data._origins[row] if data._origins else None
+def origin_of(data: OperatorData, row: int) -> SampleOrigin:
+    """Where this sample came from."""
+    return data._origins[row] if data._origins else SampleOrigin()
 
 
 def recipe_of(data: OperatorData) -> Recipe:

@@ -30,12 +30,12 @@ def known_by_label(values: np.ndarray, labels: np.ndarray, categories: Collectio
     return np.stack([known[labels.ravel() == category].any(axis=0) for category in categories])
 
 
-def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray]) -> Description:
+def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray], has_failed: np.ndarray) -> Description:
     """Check the gaps in inputs and parameters, and note what differs between operators."""
     description, label = layout.description, label_of(layout.description)
     labels = arrays[label.name].ravel() if label else None
     has_own = [
-        _has_own_sensors(variable, arrays[variable.name], labels)
+        _has_own_sensors(variable, arrays[variable.name], labels, has_failed)
         for variable in description.with_role("input", "param")
         if not variable.categories
     ]
@@ -58,16 +58,16 @@ def _has_own_points(values: np.ndarray, labels: np.ndarray) -> bool:
     return bool((known != known[:1]).any())
 
 
-def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray | None) -> bool:
+def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray | None, has_failed: np.ndarray) -> bool:
     if not np.isnan(values.min()):
         return False
     missing = np.isnan(values.reshape(len(values), -1))
-    stray = (missing & ~missing.all(axis=0)).any(axis=1)
+    stray = (missing & ~missing[~has_failed].all(axis=0)).any(axis=1) & ~has_failed
     if not stray.any():
         return False
     if labels is not None and variable.role == "input":
         categories, numbers = np.unique(labels, return_inverse=True)
-        stray = (missing & known_by_label(values, labels, categories)[numbers]).any(axis=1)
+        stray = (missing & known_by_label(values, labels, categories)[numbers]).any(axis=1) & ~has_failed
     if stray.any():
         raise MultiopError(
             f"'{variable.name}' has a missing value (NaN) in sample {stray.argmax()} ({stray.sum()} of {len(values)} "

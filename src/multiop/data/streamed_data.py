@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from multiop.data.assembly import assemble
+from multiop.data.contents import SampleOrigin
 from multiop.data.description import SAMPLE, Description
 from multiop.data.gathering import Gathering
 from multiop.data.operator_data import OperatorData, described
@@ -43,7 +44,7 @@ class StreamedData(OperatorData):
         return data
 
     @cached_property
-    def _origins(self) -> Sequence[tuple[str, int | None]]:  # type: ignore[override]
+    def _origins(self) -> Sequence[SampleOrigin]:  # type: ignore[override]
         return self._gathering.origins()
 
     @cached_property

@@ -69,6 +69,16 @@ def check_finite(name: str, values: np.ndarray) -> None:
         )
 
 
+def have_failed(outputs: list[np.ndarray], count: int) -> np.ndarray:
+    """The samples in which an output is infinite, or missing throughout."""
+    has_failed = np.zeros(count, dtype=bool)
+    for values in outputs:
+        if not (float(values.min()) > -LARGEST and float(values.max()) < LARGEST):
+            sizes = np.fmax.reduce(np.abs(values.reshape(count, -1)), axis=1)
+            has_failed |= ~(sizes < np.float64(LARGEST))
+    return has_failed
+
+
 def check_not_negative(name: str, values: np.ndarray) -> None:
     if (values < 0).any():
         raise MultiopError(

@@ -25,7 +25,7 @@ LISTED_PARAMETER_VALUES = 8
 LARGEST_USEFUL_RESIDUAL = 0.3
 
 # A sample whose norm is this share of the median one is zero, and no error can be relative to it.
-ZERO_NORM = 1e-6
+ZERO_NORM = 1e-12
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,17 @@ import numpy as np
 
 from multiop.data.matching import Matched
 from multiop.data.operator_data import described, layout_of
-from multiop.data.quality.screening import Screening, as_facts, listed
+from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.evaluation import Scored
 from multiop.surrogate.prediction import Predictor
 from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.scaling.variable import with_gaps
 from multiop.surrogate.surrogate_file import Parts
+
+# A run within this many widths of the training range is scored, however it compares with the others.
+NEAR_RANGE = 3.0
 
 
 def scored_samples(parts: Parts, predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
@@ -23,11 +27,13 @@ def scored_samples(parts: Parts, predictor: Predictor, matched: Matched, *, keep
     is_holdout = not is_scored.all()
 
     outputs = {output.name for output in predictor.layout.description.outputs}
-    failed = [
-        finding
-        for finding in screening.of_kind("failed")
-        if is_scored[finding.sample] and not (finding.is_usable and (keep_failed or seen[finding.sample]))
-    ]
+
+    def is_kept(finding: Finding) -> bool:
+        # A regime that is rare in this data may have been common in training.
+        is_familiar = finding.is_outlier and _is_near_training_range(parts.scaling, matched, finding.sample)
+        return finding.is_usable and (keep_failed or seen[finding.sample] or is_familiar)
+
+    failed = [finding for finding in screening.of_kind("failed") if is_scored[finding.sample] and not is_kept(finding)]
     facts = as_facts(failed, matched.data)
     is_scored[[finding.sample for finding in failed]] = False
     if not is_scored.any():
@@ -41,6 +47,16 @@ def scored_samples(parts: Parts, predictor: Predictor, matched: Matched, *, keep
         warn(f"'{name}' holds {numbers[0]:g} in many runs. It is read as a missing value, and not scored.")
     rows = np.flatnonzero(is_scored)
     return Scored(predictor, _with_gaps(matched, sentinels), rows, int(seen[rows].sum()), is_holdout, tuple(facts))
+
+
+def _is_near_training_range(scaling: Scaling, matched: Matched, row: int) -> bool:
+    for of in scaling.outputs:
+        values = matched.data.dataset[of.variable.name].values[row]
+        lowest, highest = np.nanmin(of.lowest.numpy()), np.nanmax(of.highest.numpy())
+        margin = NEAR_RANGE * (highest - lowest)
+        if ((values < lowest - margin) | (values > highest + margin)).any():
+            return False
+    return True
 
 
 def _with_gaps(matched: Matched, sentinels: dict[str, list[float]]) -> Matched:

@@ -58,10 +58,11 @@ class VariationErrors:
             variation = variation[:1] if vector else variation
             if len(variation) != error.squares.shape[1]:
                 variation = np.zeros(error.squares.shape[1])
-            if of_mean is not None and not variation.any():
-                spread = _pooled(of_mean, vector) if vector else of_mean[name]
-                variation = np.sqrt(spread.squares.sum(axis=0) / spread.points.sum(axis=0))
-                variation *= variation > ROUNDING * np.nanmax(np.abs(scaling.of[name].centre.numpy()))
+            if of_mean is not None and not variation.all():
+                sums = _pooled(of_mean, vector) if vector else of_mean[name]
+                spread = np.sqrt(sums.squares.sum(axis=0) / sums.points.sum(axis=0))
+                size = np.abs(scaling.of[name].centre.numpy()).max() + variation.max()
+                variation = np.where(variation > 0, variation, spread * (spread > ROUNDING * size))
             # A prediction that is no number is infinitely wrong, where a missing truth says nothing.
             relative = np.nan_to_num(np.sqrt(error.squares / error.points) / variation, nan=np.inf, posinf=np.inf)
             channels[name] = counted[vector or name] = np.where((error.points > 0) & (variation > 0), relative, np.nan)

@@ -190,8 +190,10 @@ def fit(
     if outcome.entry is None and len(workshop.supply.windows) > 1:
         warn(f"This closed form saw at most {plan.window:,} of the samples, which is what --memory holds.")
     seen = np.unique(survey.marks[np.concatenate([plan.training, plan.validation])])
-    seen = seen if earlier is None else np.union1d(seen, earlier.seen)
     held_out = np.unique(survey.marks[plan.held_out])
+    # A rounded copy has another fingerprint, and `evaluate` must not take it for a new sample.
+    seen = np.union1d(seen, np.setdiff1d(survey.marks[list(usable.copies)], held_out))
+    seen = seen if earlier is None else np.union1d(seen, earlier.seen)
     return Surrogate(Parts(outcome.model, scaling, familiarity, band, recipe_of(data), training, seen, held_out))
 
 

@@ -26,6 +26,8 @@ class UsableRuns:
     """What the surrogate records of the runs that were named."""
     is_screened: bool = False
     """False for a fit that goes on from a checkpoint of format version 1, whose split has to stay as it was."""
+    copies: tuple[int, ...] = ()
+    """The rows that are left out because they repeat another."""
 
     @classmethod
     def of(cls, data: OperatorData, layout: Layout, survey: Survey, *, keep_failed: bool) -> Self:
@@ -66,6 +68,7 @@ class UsableRuns:
             _sentinels_as_gaps(screening, layout, keep_failed),
             tuple(fact | {"left_out": fact["sample"] in dropped} for fact in as_facts(named[:MOST_RECORDED], data)),
             is_screened=True,
+            copies=tuple(finding.sample for finding in copies),
         )
 
 

@@ -1,33 +1,37 @@
 """Telling a run that diverged from one that is extreme but sound."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from multiop.data.description import Description
-from multiop.data.quality.run_statistics import RunStatistics
+from multiop.data.description import Description, Variable
+from multiop.data.quality.causes import Causes
+from multiop.data.quality.run_statistics import RunStatistics, reach
 
 FEWEST_RUNS = 5
 # Runs stand out if they are this many times the largest of the rest, and have failed at the second factor.
 STANDS_OUT, FAILS = 10.0, 30.0
+# A run with gaps that few others have has failed at this factor already.
+FAILS_WITH_GAPS = 2.0
 # In a long tail, such as a resonance has, a gap must also be this many times the typical one, in logarithms.
 RARE_GAP, TAIL_RUNS = 7.0, 10
 # An oscillation must be this share of the typical run's size.
 VISIBLE_ZIGZAG = 0.02
 # An input or parameter g times the largest of the rest explains an output up to STANDS_OUT · g^POWER times theirs.
 EXTREME_CAUSE, POWER = 1.5, 4
-# Runs that are each other's neighbours and agree in size are another regime, up to this factor above the rest.
-FEWEST_IN_REGIME, FARTHEST_REGIME = 3, 1e6
-# So is this share of the runs if all agree in size, even where neighbours say little, as among input functions.
-LARGE_SHARE = 0.2
-# Nearest neighbours are looked up for at most this many runs.
-MOST_NEIGHBOURS = 500
+# Runs that lie together in their parameters are another regime, up to this factor above the rest.
+FARTHEST_REGIME = 1e5
+# They lie together if chance would do the same this rarely. The lenient limit is for one or two runs that stand out
+# little, which could lie nowhere less likely than at an end of a range.
+STRICT_CHANCE, LENIENT_CHANCE = 0.02, 0.3
+# Input functions may hide a regime. So many runs of one moderate size count as one, wherever they lie.
+LARGE_SHARE, MODERATE_EXCESS = 0.2, 1e3
 
 
 @dataclass(frozen=True)
 class Outlier:
-    """A run that stands out in one channel of an output."""
+    """A run that stands out in an output."""
 
     row: int
     has_failed: bool
@@ -38,58 +42,132 @@ def outliers(statistics: Mapping[str, RunStatistics], described: Description, ro
     """Among these rows. A run is named once, for its worst output."""
     if len(rows) < FEWEST_RUNS:
         return []
-    causes, found = _Causes(statistics, described, rows), dict[int, Outlier]()
+    causes, found = Causes(statistics, described, rows), list[Outlier]()
+    outputs = {output.name: statistics[output.name] for output in described.outputs}
     for output in described.outputs:
-        of = statistics[output.name]
-        for channel in range(of.lowest.shape[1]):
-            ends = of.lowest[rows, channel], of.highest[rows, channel]
-            for outlier in _in_channel(output.name, *ends, of.zigzag[rows, channel], causes):
-                if outlier.row not in found or (outlier.has_failed and not found[outlier.row].has_failed):
-                    found[outlier.row] = outlier
-    return [found[row] for row in sorted(found)]
+        of = outputs[output.name]
+        for number in range(of.lowest.shape[1]):
+            figures = (part[rows, number] for part in (of.lowest, of.highest, of.zigzag, of.has_gaps))
+            found += _Channel(output, causes, *figures).outliers()
+    found += _never_written(outputs, causes)
+    worst: dict[int, Outlier] = {}
+    for outlier in sorted(found, key=lambda outlier: not outlier.has_failed):
+        worst.setdefault(outlier.row, outlier)
+    return [worst[row] for row in sorted(worst)]
 
 
-def _in_channel(
-    name: str, lowest: np.ndarray, highest: np.ndarray, zigzag: np.ndarray, causes: "_Causes"
-) -> list[Outlier]:
-    sizes = _sizes(lowest, highest)
-    is_large, typical = _beyond_gap(sizes, STANDS_OUT), np.median(sizes)
-    # Below that floor every run counts as smooth, so that a tail of rounding noise hides nothing.
-    is_rough = _beyond_gap(np.maximum(zigzag, VISIBLE_ZIGZAG * typical / STANDS_OUT), STANDS_OUT)
-    excess = sizes / (sizes[~is_large].max() or np.inf)
-    is_zero = (lowest == 0) & (highest == 0) & _beyond_gap(sizes, STANDS_OUT**0.5)
-    stands_out = is_large | is_rough | is_zero
-    if not stands_out.any():
+class _Channel:
+    """One channel of an output, in which each run's size is how far it reaches from the usual level."""
+
+    def __init__(
+        self,
+        output: Variable,
+        causes: Causes,
+        lowest: np.ndarray,
+        highest: np.ndarray,
+        zigzag: np.ndarray,
+        has_gaps: np.ndarray,
+    ) -> None:
+        self.output, self.causes, self.lowest, self.highest = output, causes, lowest, highest
+        self.sizes, self.has_gaps = reach(lowest, highest), has_gaps
+        self.is_large = self._beyond_gap(STANDS_OUT)
+        # Below this floor every run counts as smooth, so that a tail of rounding noise hides nothing.
+        floor = VISIBLE_ZIGZAG * np.median(self.sizes) / STANDS_OUT
+        self.is_rough = next(_splits_at_gaps(np.maximum(zigzag, floor), STANDS_OUT), np.zeros(len(zigzag), dtype=bool))
+        self.excess = self.sizes / (self.sizes[~self.is_large].max() or np.inf)
+
+    def outliers(self) -> Iterator[Outlier]:
+        is_blank, broke_off = self._are_blank(), self._broke_off()
+        stands_out = self.is_large | self.is_rough | is_blank | broke_off
+        if not stands_out.any():
+            return
+        extremeness = self.causes.extremeness(stands_out)
+        is_explained = (extremeness >= EXTREME_CAUSE) & (self.excess <= STANDS_OUT * extremeness**POWER)
+        is_explained |= self._form_a_regime(stands_out) & ~broke_off & ~(self.is_rough & self.is_large)
+        is_wrong = (is_blank | self.is_rough | broke_off | (self.excess >= FAILS)) & ~is_explained
+        for place in np.flatnonzero(stands_out):
+            peak = max(self.lowest[place], self.highest[place], key=abs)
+            if is_blank[place] and self.lowest[place] == self.highest[place]:
+                cause = f"is {peak:g} throughout, far from its values in the other runs"
+            elif is_blank[place]:
+                cause = "drops to exactly 0, far from its values in the other runs"
+            elif self.is_large[place]:
+                cause = f"reaches {peak:.3g}, which is {self.excess[place]:.3g} times as far out as in an ordinary run"
+            elif broke_off[place]:
+                cause = f"reaches {peak:.3g}, beyond every complete run, and is missing (NaN) in part"
+            else:
+                cause = "oscillates from point to point, as no ordinary run does"
+            yield Outlier(int(self.causes.rows[place]), bool(is_wrong[place]), f"'{self.output.name}' {cause}")
+
+    def _beyond_gap(self, factor: float) -> np.ndarray:
+        """The largest minority of runs that a gap parts from the rest, unless the rest span as many decades."""
+        for is_beyond in _splits_at_gaps(self.sizes, factor):
+            rest = ~is_beyond & ~np.isnan(self.lowest)
+            lowest, highest = self.lowest[rest], self.highest[rest]
+            spread = max(_span(highest - lowest.min(), 0.25), _span(highest.max() - lowest, 0.25))
+            if self.output.log:
+                spread = max(spread, _span(highest, 0))
+            if self.sizes[is_beyond].min() >= spread * self.sizes[rest].max():
+                return is_beyond
+        return np.zeros(len(self.sizes), dtype=bool)
+
+    def _are_blank(self) -> np.ndarray:
+        """The runs that lie far from the others, and are flat where those vary, or drop to exactly zero."""
+        is_flat = self.lowest == self.highest
+        is_flat &= is_flat.mean() < LARGE_SHARE
+        level = np.median(np.nan_to_num(self.lowest + self.highest)) / 2
+        drops = np.where(self.highest - level > level - self.lowest, self.highest, self.lowest) == 0
+        return (is_flat | drops) & self._beyond_gap(STANDS_OUT**0.5)
+
+    def _broke_off(self) -> np.ndarray:
+        """The runs that grew until they turned to NaN."""
+        if self.has_gaps.mean() > LARGE_SHARE:
+            return np.zeros(len(self.sizes), dtype=bool)
+        complete = self.sizes[~self.has_gaps & ~self.is_large]
+        return self.has_gaps & (self.sizes > FAILS_WITH_GAPS * (complete.max(initial=0) or np.inf))
+
+    def _form_a_regime(self, stands_out: np.ndarray) -> np.ndarray:
+        """The runs that stand out together, as past an ignition. A solver's limit of stability is no regime."""
+        moderate, nobody = stands_out & (self.excess < FARTHEST_REGIME), np.zeros(len(stands_out), dtype=bool)
+        if not moderate.any():
+            return nobody
+        chance = self.causes.chance_of_clustering(moderate, ~stands_out, self.sizes)
+        if self.causes.chance_of_clustering(stands_out, ~stands_out, self.sizes) < min(chance, STRICT_CHANCE):
+            # Runs that blew up outright lie among them.
+            return nobody
+        excess = self.excess[moderate]
+        if moderate.mean() > LARGE_SHARE and excess.max() < min(MODERATE_EXCESS, STANDS_OUT * excess.min()):
+            return moderate
+        lenient = min(STANDS_OUT**2 / max(excess.min(), 1), self.causes.chance_at_an_end(moderate), LENIENT_CHANCE)
+        return moderate if chance <= max(STRICT_CHANCE, lenient) else nobody
+
+
+def _never_written(outputs: Mapping[str, RunStatistics], causes: Causes) -> list[Outlier]:
+    """Runs whose fields are all zero although they have a load, as a crash leaves an array that was made of zeros."""
+    lowest = np.hstack([of.lowest[causes.rows] for of in outputs.values()])
+    highest = np.hstack([of.highest[causes.rows] for of in outputs.values()])
+    is_zero, widths = ((lowest == 0) & (highest == 0)).all(axis=1), np.nan_to_num(highest - lowest).max(axis=1)
+    is_suspect = is_zero & ~causes.are_unloaded()
+    if not is_suspect.any() or is_zero.mean() > LARGE_SHARE:
         return []
-
-    extremeness = causes.extremeness(stands_out)
-    is_explained = (extremeness >= EXTREME_CAUSE) & (excess <= STANDS_OUT * extremeness**POWER)
-    is_explained |= causes.form_a_regime(stands_out, sizes) & (excess < FARTHEST_REGIME)
-    found = []
-    for place in np.flatnonzero(stands_out):
-        peak = max(lowest[place], highest[place], key=abs)
-        if is_zero[place]:
-            cause = f"'{name}' is zero throughout, far from its values in the other runs"
-        elif is_large[place]:
-            cause = f"'{name}' reaches {peak:.3g}, which is {excess[place]:.3g} times as far out as in an ordinary run"
-        else:
-            cause = f"'{name}' oscillates from point to point, as no ordinary run does"
-        is_wrong = is_zero[place] or is_rough[place] or excess[place] >= FAILS
-        found.append(Outlier(int(causes.rows[place]), bool(is_wrong and not is_explained[place]), cause))
-    return found
+    # Where other runs come near to zero, so may these.
+    if np.quantile(widths[~is_zero], 0.05) * STANDS_OUT <= np.median(widths):
+        return []
+    limit = max(STRICT_CHANCE, min(causes.chance_at_an_end(is_suspect), LENIENT_CHANCE))
+    if causes.chance_of_clustering(is_suspect, ~is_zero, widths) <= limit:
+        return []
+    cause = f"'{next(iter(outputs))}' is zero throughout, although runs with similar inputs and parameters are not"
+    return [Outlier(int(row), True, cause) for row in causes.rows[is_suspect]]
 
 
-def _sizes(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    """How far each run reaches from the usual level, which no choice of a zero changes."""
-    middles = (lowest + highest) / 2
-    if np.isnan(middles).all():
-        return np.zeros(len(middles))
-    level = np.nanmedian(middles)
-    return np.nan_to_num(np.maximum(highest - level, level - lowest))
+def _span(values: np.ndarray, quantile: float) -> float:
+    """The largest of the positive values over this quantile of them."""
+    positive = values[values > 0]
+    return float(positive.max() / np.quantile(positive, quantile)) if positive.size else 1.0
 
 
-def _beyond_gap(sizes: np.ndarray, factor: float) -> np.ndarray:
-    """The minority of runs, if any, that a gap of this factor parts from the rest."""
+def _splits_at_gaps(sizes: np.ndarray, factor: float) -> Iterator[np.ndarray]:
+    """Each minority of runs that a gap of this factor parts from the rest, the largest minority first."""
     ranked = np.sort(sizes[sizes > 0])[::-1]
     gaps = -np.diff(np.log(ranked))
     # In a power-law tail the kth gap is about 1/k of the first (Hill, 1975).
@@ -99,47 +177,4 @@ def _beyond_gap(sizes: np.ndarray, factor: float) -> np.ndarray:
         rest = ranked[count : count + min(TAIL_RUNS, (len(ranked) - count) // 2) + 1]
         tail = np.log(rest[:-1] / rest[-1]).mean()
         if spacings[count - 1] >= RARE_GAP * tail and gaps[count - 1] >= RARE_GAP * tail / count**0.5:
-            return sizes >= ranked[count - 1]
-    return np.zeros(len(sizes), dtype=bool)
-
-
-class _Causes:
-    """What the inputs and parameters say of runs whose outputs stand out."""
-
-    def __init__(self, statistics: Mapping[str, RunStatistics], described: Description, rows: np.ndarray) -> None:
-        self.rows = rows
-        self.given = [(variable, statistics[variable.name]) for variable in described.with_role("input", "param")]
-
-    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def extremeness(self, stands_out: np.ndarray) -> np.ndarray:
-        """How many times further out than any ordinary run's a run's most extreme input or parameter lies."""
-        ratios = [np.ones(len(self.rows))]
-        for variable, of in self.given:
-            for lowest, highest in zip(of.lowest[self.rows].T, of.highest[self.rows].T, strict=True):
-                if variable.categories:
-                    ratios.append(np.where(np.isin(lowest, lowest[~stands_out]), 1.0, FARTHEST_REGIME ** (1 / POWER)))
-                    continue
-                sizes = _sizes(lowest, highest)
-                ratios.append(sizes / sizes[~stands_out].max())
-                if (lowest[~stands_out] > 0).all():
-                    # A response often goes as the inverse of a small stiffness or viscosity.
-                    ratios.append(lowest[~stands_out].min() / np.abs(lowest))
-        return np.fmax.reduce(ratios).clip(max=1e30)
-
-    def form_a_regime(self, stands_out: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Whether a run's nearest neighbour stands out too, and about as far, as past an ignition or a buckling."""
-        places, in_regime = np.flatnonzero(stands_out)[:MOST_NEIGHBOURS], np.zeros(len(sizes), dtype=bool)
-        figures = [np.dstack([of.lowest, of.highest, of.projections])[self.rows] for _, of in self.given]
-        features = np.nan_to_num(np.hstack([part.reshape(len(self.rows), -1) for part in figures]))
-        features = features / np.where(features.std(axis=0) > 0, features.std(axis=0), 1)
-        for place in places:
-            distances = np.square(features - features[place]).sum(axis=1)
-            distances[place] = np.inf
-            nearest = distances.argmin()
-            in_regime[place] = stands_out[nearest] and 1 / STANDS_OUT < sizes[nearest] / sizes[place] < STANDS_OUT
-        if stands_out.mean() > LARGE_SHARE and sizes[places].max() < STANDS_OUT * sizes[places].min():
-            in_regime = stands_out
-        if in_regime.sum() < max(FEWEST_IN_REGIME, len(places) / 2):
-            return np.zeros(len(sizes), dtype=bool)
-        alike = sizes[in_regime]
-        return stands_out & (sizes > alike.min() / STANDS_OUT) & (sizes < alike.max() * STANDS_OUT)
+            yield sizes >= ranked[count - 1]

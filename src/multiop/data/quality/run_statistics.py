@@ -13,11 +13,14 @@ from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
 from multiop.data.values import LARGEST
 
-NINES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, 9999, 9999.9, 99999, 999999)
-# Fill values, among which is NetCDF's own. A parameter such as a density of charges may well have one of them.
-FILL_VALUES = tuple(sign * size for size in (1e20, 1e30, 1e34, 1e35, 9.96921e36, 1e38) for sign in (1, -1))
+NINES = (-99, -99.9, -99.99, -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -8888)
+POSITIVE_NINES = (9999, 9999.9, 99999, 999999)
+INTEGER_LIMITS = (-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1)
+# NetCDF's own is among them.
+FILL_VALUES = tuple(sign * size for size in (1e9, 1e10, 1e20, 1e30, 1e34, 1e35, 9.96921e36, 1e38) for sign in (1, -1))
+SENTINELS = np.array(NINES + POSITIVE_NINES + INTEGER_LIMITS + FILL_VALUES, dtype=np.float32)
 # A longer parameter vector is summarised as a whole, like a function.
-MOST_ENTRIES = 16
+MOST_ENTRIES, MOST_UNSURE_CHANNELS = 16, 12
 PROJECTIONS = 3
 # Fewer steps that go up and down in turn could be a narrow peak beside a jump.
 ZIGZAG_STEPS = 5
@@ -36,6 +39,7 @@ class RunStatistics:
     sentinel: np.ndarray
     """A number such as −9999 that is the least or the greatest value, or else NaN."""
     is_infinite: np.ndarray
+    has_gaps: np.ndarray
     zigzag: np.ndarray
     """The mean size of steps that go up and down in turn. It is 0 for a smooth field, and for a shock."""
     projections: np.ndarray
@@ -52,11 +56,11 @@ class RunStatistics:
         rows = channels.reshape(*channels.shape[:2], -1)
         lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
         is_infinite = np.fmax(-lowest, highest) >= np.float64(LARGEST)
+        has_gaps = np.isnan(rows.sum(axis=2))
         sentinel = np.full(lowest.shape, np.nan)
         if not variable.categories and variable.role != "coord":
-            marks = np.array(NINES if variable.role == "param" else NINES + FILL_VALUES, dtype=np.float32)
             for end in (highest, lowest):
-                sentinel = np.where(np.isin(end.astype(np.float32), marks), end, sentinel)
+                sentinel = np.where(np.isin(end.astype(np.float32), SENTINELS), end, sentinel)
         if is_infinite.any() or not np.isnan(sentinel).all():
             rows = np.where((rows == sentinel[..., None]) | (np.abs(rows) >= np.float64(LARGEST)), np.nan, rows)
             lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
@@ -68,7 +72,19 @@ class RunStatistics:
             and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG
         ):
             zigzag = _zigzag(rows.reshape(channels.shape))
-        return cls(lowest.astype(float), highest.astype(float), sentinel, is_infinite, zigzag, _projections(rows))
+        if layout.is_ragged and variable.role in ("output", "coord"):
+            rows = np.sort(rows, axis=2)
+        ends = lowest.astype(float), highest.astype(float)
+        return cls(*ends, sentinel, is_infinite, has_gaps, zigzag, _projections(rows))
+
+
+def reach(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """How far each run reaches from the usual level, which no choice of a zero changes."""
+    middles = (lowest + highest) / 2
+    if np.isnan(middles).all():
+        return np.zeros(len(middles))
+    level = np.nanmedian(middles)
+    return np.nan_to_num(np.maximum(highest - level, level - lowest))
 
 
 def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> np.ndarray:
@@ -77,7 +93,13 @@ def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> n
         return values[:, None]
     if variable.role == "param" and variable.size <= MOST_ENTRIES:
         return values.reshape(len(values), -1)
-    axes = [variable.dims.index(dim) + 1 for dim in layout.plain_dims(variable) if layout.is_channel(dim)]
+    dims = [dim for dim in layout.plain_dims(variable) if layout.is_channel(dim)]
+    # Only the values could tell whether a short axis with no coordinate holds channels, so it is taken to.
+    unplaced = [dim for dim in layout.plain_dims(variable) if dim in dims or layout.is_unplaced(dim)]
+    short = [dim for dim in unplaced if dim in dims or layout.description.sizes[dim] <= MOST_UNSURE_CHANNELS]
+    if math.prod(layout.description.sizes[dim] for dim in short) <= MOST_ENTRIES:
+        dims = short
+    axes = [variable.dims.index(dim) + 1 for dim in dims]
     moved = np.moveaxis(values, axes, range(1, len(axes) + 1))
     return moved.reshape(len(values), -1, *moved.shape[len(axes) + 1 :])
 

@@ -11,7 +11,7 @@ from multiop.data.operator_data import OperatorData, layout_of, origin_of
 from multiop.data.quality.duplicates import first_equal
 from multiop.data.quality.outliers import outliers
 from multiop.data.quality.run_statistics import RunStatistics, concatenated, statistics_of
-from multiop.data.quality.sentinels import holds_sentinel
+from multiop.data.quality.sentinels import with_true_ranges
 from multiop.data.streamed_data import BYTES_PER_PART
 
 # A sentinel in more than this share of the runs marks missing points, not failed runs.
@@ -30,6 +30,10 @@ class Finding:
     cause: str
     is_usable: bool = True
     """False for a run that cannot be kept, because it has no numbers to learn from."""
+    is_outlier: bool = False
+    """Whether the verdict rests on a comparison with the other runs."""
+    other: int | None = None
+    """The run that this one repeats, whose name ends the `cause`."""
 
 
 @dataclass
@@ -43,11 +47,12 @@ class Screening:
     @classmethod
     def of(cls, statistics: Mapping[str, RunStatistics], described: Description) -> Self:
         screening, count = cls(), len(next(iter(statistics.values())).lowest)
+        params = {param.name for param in described.params}
+        statistics = {name: with_true_ranges(of, name in params) for name, of in statistics.items()}
         screening._find_missing_values(statistics, described)
         for outlier in outliers(statistics, described, screening.rows_without(count, "failed")):
-            screening.findings.append(
-                Finding(outlier.row, "failed" if outlier.has_failed else "extreme", outlier.cause)
-            )
+            kind: Kind = "failed" if outlier.has_failed else "extreme"
+            screening.findings.append(Finding(outlier.row, kind, outlier.cause, is_outlier=True))
         screening._find_duplicates(statistics, described, count)
         screening.findings.sort(key=lambda finding: finding.sample)
         return screening
@@ -69,8 +74,7 @@ class Screening:
         failed: dict[int, Finding] = {}
         for variable in described.with_role("output", "input", "param"):
             of, name = statistics[variable.name], variable.name
-            is_marked = holds_sentinel(of, variable.role == "param")
-            has_values = ~np.isnan(of.lowest) | (~np.isnan(of.sentinel) & ~is_marked)
+            is_marked, has_values = ~np.isnan(of.sentinel), ~np.isnan(of.lowest)
             is_empty, is_infinite = has_values.sum(axis=1) == 0, of.is_infinite.sum(axis=1) > 0
             is_partly_marked = is_marked.any(axis=1) & ~is_empty
             is_mask = is_partly_marked.mean() > SHARE_OF_A_MASK
@@ -94,38 +98,46 @@ class Screening:
         given = [of for name, of in statistics.items() if name not in outputs]
         if len(rows) < 2 or not given:
             return
+        originals = rows[first_equal(list(statistics.values()), rows, as_written=True)]
         self.same_inputs[rows] = rows[first_equal(given, rows)]
-        if (self.same_inputs == np.arange(count)).all():
-            return
-        originals = rows[first_equal(list(statistics.values()), rows)]
-        for row, original in zip(rows.tolist(), originals.tolist(), strict=True):
+        self.same_inputs[rows] = self.same_inputs[originals]
+        for place in np.flatnonzero(self.same_inputs[rows] != rows):
+            row, original = int(rows[place]), int(originals[place])
             if original != row:
-                self.findings.append(Finding(row, "copy", f"it repeats sample {original}"))
-            elif (first := self.same_inputs[row]) != row:
-                cause = f"it has the inputs and parameters of sample {first}, but other outputs"
-                self.findings.append(Finding(row, "conflict", cause))
+                self.findings.append(Finding(row, "copy", "it repeats", other=original))
+            else:
+                cause = "only its outputs differ from those of"
+                self.findings.append(Finding(row, "conflict", cause, other=int(self.same_inputs[row])))
 
 
 def as_facts(findings: list[Finding], data: OperatorData) -> list[dict[str, Any]]:
     """For `--json`: each run's number, its file and its place there, and what is wrong."""
     facts = []
     for finding in findings:
-        file, place = origin_of(data, finding.sample) or (None, None)
-        where = {"sample": finding.sample, "file": file and file.replace("'", ""), "place_in_file": place}
-        facts.append(where | {"kind": finding.kind, "cause": finding.cause})
+        other = "" if finding.other is None else f" {_name_of(_whereabouts(data, finding.other))}"
+        facts.append(_whereabouts(data, finding.sample) | {"kind": finding.kind, "cause": finding.cause + other})
     return facts
+
+
+def _whereabouts(data: OperatorData, sample: int) -> dict[str, Any]:
+    origin = origin_of(data, sample)
+    file = origin.file and origin.file.replace("'", "")
+    return {"sample": sample, "file": file, "place_in_file": origin.place, "name": origin.name}
+
+
+def _name_of(run: dict[str, Any]) -> str:
+    if not run["file"]:
+        return f"sample {run['sample']}"
+    if run["name"]:
+        return f"sample {run['sample']} ({run['name']} in '{run['file']}')"
+    if run["place_in_file"] in (None, run["sample"]):
+        return f"sample {run['sample']} ('{run['file']}')"
+    return f"sample {run['sample']} (sample {run['place_in_file']} of '{run['file']}')"
 
 
 def listed(facts: list[dict[str, Any]]) -> str:
     """One indented line for each of the first runs."""
-    lines = []
-    for fact in facts[:LISTED_RUNS]:
-        name = f"sample {fact['sample']}"
-        if fact["file"] and fact["place_in_file"] in (None, fact["sample"]):
-            name += f" ('{fact['file']}')"
-        elif fact["file"]:
-            name += f" (sample {fact['place_in_file']} of '{fact['file']}')"
-        lines.append(f"\n  {name}: {fact['cause']}")
+    lines = [f"\n  {_name_of(fact)}: {fact['cause']}" for fact in facts[:LISTED_RUNS]]
     if len(facts) > LISTED_RUNS:
         lines.append(f"\n  and {len(facts) - LISTED_RUNS:,} more, which --json lists")
     return "".join(lines)

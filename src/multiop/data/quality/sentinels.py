@@ -1,14 +1,20 @@
 """Numbers such as −9999 that a program wrote in place of a missing value."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from multiop.data.quality.run_statistics import RunStatistics
 
-# A sentinel lies beyond all other values, by this share of their range. A fill value is this many times their size.
-CLEAR_GAP, FILL_VALUE_RATIO = 0.25, 1e6
+# A sentinel lies beyond all other values, by this share of their range.
+CLEAR_GAP = 0.25
+# A positive one in a parameter is this many times their size.
+SWEEP_RATIO = 100
+# From each size on, a sentinel is so many times their size. A modulus or a density of charges can be as large.
+FILL_VALUE_RATIOS = (1e9, 1e3), (1e15, 1e6)
 
 
-def holds_sentinel(of: RunStatistics, is_parameter: bool) -> np.ndarray:
+def _holds_sentinel(of: RunStatistics, is_parameter: bool) -> np.ndarray:
     """(sample, channel): where the number that looks like a sentinel is far from every other value."""
     found = ~np.isnan(of.sentinel)
     for channel in np.flatnonzero(found.any(axis=0)):
@@ -21,9 +27,23 @@ def holds_sentinel(of: RunStatistics, is_parameter: bool) -> np.ndarray:
         # The quantiles keep a diverged run from hiding a sentinel.
         low, high = np.quantile(lowest, 0.1), np.quantile(highest, 0.9)
         gap = np.maximum(low - number, number - high)
-        needed = np.where(np.abs(number) > 1e15, FILL_VALUE_RATIO * max(-low, high), CLEAR_GAP * (high - low))
+        needed = np.full(len(number), CLEAR_GAP * (high - low))
         if is_parameter:
-            # A sweep may well end at 9999 or 99999.
-            needed = np.where(number > 0, 100 * max(-low, high), needed)
+            # A sweep may well end at 9999 or 65535.
+            needed[number > 0] = SWEEP_RATIO * max(-low, high)
+        for smallest, ratio in FILL_VALUE_RATIOS:
+            needed[np.abs(number) >= smallest] = ratio * max(-low, high)
         found[:, channel] = gap > needed
     return found
+
+
+def with_true_ranges(of: RunStatistics, is_parameter: bool) -> RunStatistics:
+    """With the numbers that only look like sentinels back in the ranges."""
+    is_sentinel = _holds_sentinel(of, is_parameter)
+    numbers = np.where(is_sentinel, np.nan, of.sentinel)
+    return replace(
+        of,
+        lowest=np.fmin(of.lowest, numbers),
+        highest=np.fmax(of.highest, numbers),
+        sentinel=np.where(is_sentinel, of.sentinel, np.nan),
+    )

@@ -1,5 +1,7 @@
 """Which axes of a variable run over different quantities, each of which may have a unit and a zero of its own."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,9 +10,12 @@ from multiop.data.layout import Layout
 from multiop.models.time_axis import is_named_time
 
 # An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.
-MOST_UNNAMED_CHANNELS, ABRUPT = 12, 8.0
+SHORT_AXIS, ABRUPT = 12, 8.0
+# A longer one needs more evidence: sizes with no order, or this share of its entries far smaller than all the rest.
+MOST_UNNAMED_CHANNELS, SMALL_SHARE, FAR_SMALLER = 64, 0.25, 100.0
 # Beside a channel this many times larger, noise is taken for what a solver leaves of an exact zero.
-ROUNDING_BESIDE = 1e10
+# The factor is larger for an input, whose loss would cost more than its noise does.
+ROUNDING_BESIDE = {"output": 1e10, "input": 1e14, "param": 1e14}
 FEWEST_SAMPLES_TO_SEE_NOISE = 8
 
 
@@ -33,10 +38,9 @@ def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[in
 
 
 def _may_be_channels(layout: Layout, variable: Variable, dim: str) -> bool:
-    described, length = layout.description, layout.description.sizes[dim]
-    is_placed = dim in described.gridded or dim in described.along or layout.axis(dim).period is not None
+    length = layout.description.sizes[dim]
     is_needed_as_grid = dim in layout.shared_grid() and length == max(variable.shape)
-    return length <= MOST_UNNAMED_CHANNELS and not is_placed and not is_needed_as_grid
+    return length <= MOST_UNNAMED_CHANNELS and layout.is_unplaced(dim) and not is_needed_as_grid
 
 
 def _jumps_along(levels: Tensor, axis: int) -> bool:
@@ -46,17 +50,31 @@ def _jumps_along(levels: Tensor, axis: int) -> bool:
     centres = centres.flatten()
     varies = spreads > 1e-13 * torch.maximum(centres.abs(), spreads.median())
     centres, spreads = centres[varies], spreads[varies]
+    if len(varies) > SHORT_AXIS:
+        return len(spreads) > SHORT_AXIS // 2 and _are_unrelated_sizes(spreads.log())
     larger, smaller = torch.maximum(spreads[1:], spreads[:-1]), torch.minimum(spreads[1:], spreads[:-1])
     return bool(((larger > ABRUPT * smaller) | (centres.diff().abs() > ABRUPT * larger)).any())
 
 
-def is_rounding_noise(levels: Tensor, axes: tuple[int, ...]) -> Tensor:
+def _are_unrelated_sizes(logarithms: Tensor) -> bool:
+    """The tail of a plume falls steeply too, but smoothly, and ever faster."""
+    if logarithms.diff(n=2).abs().median() > math.log(ABRUPT):
+        return True
+    gaps = logarithms.sort().values.diff()
+    below = int(gaps.argmax())
+    if below + 1 < SMALL_SHARE * len(logarithms):
+        return False
+    return bool(gaps[below] > math.log(FAR_SMALLER) and gaps[:below].median() < math.log(ABRUPT) / 2)
+
+
+def is_rounding_noise(variable: Variable, levels: Tensor, axes: tuple[int, ...]) -> Tensor:
     """For each channel, whether it is noise about zero, as the third velocity of a two-dimensional run often is.
 
     Its smallness could be its unit's, so its neighbouring points must be unrelated too.
     """
     sizes = mean_over(levels.square(), axes).sqrt()
-    is_noise = (sizes > 0) & (ROUNDING_BESIDE * sizes < sizes.max())
+    is_noise = (sizes > 0) & (ROUNDING_BESIDE[variable.role] * sizes < sizes.max())
+    is_noise &= mean_over(levels, axes).abs() < sizes / 2
     for place in is_noise.nonzero().tolist():
         channel = levels[(slice(None), *(index if axis in axes else slice(None) for axis, index in enumerate(place)))]
         is_noise[tuple(place)] = _is_uncorrelated(channel.reshape(len(levels), -1))

@@ -54,7 +54,7 @@ class ChannelStatistics:
         resolution = RESOLUTION[values.dtype.itemsize]
         spread = spread.where(spread > resolution * centre.abs(), _spread_of_range(scaling, axes, resolution))
         if not scaling.by_entry:
-            is_signal = ~is_rounding_noise(levels, axes)
+            is_signal = ~is_rounding_noise(variable, levels, axes)
             centre, spread = centre * is_signal, spread * is_signal
         variation = spread
         if variable.role == "output" and layout.has_common_nodes:
