@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from multiop.analysis.calibration import calibrate
     from multiop.analysis.plots import plot
     from multiop.analysis.reports import report
+    from multiop.data.files.read import read
     from multiop.data.operator_data import OperatorData
-    from multiop.data.reading import read
     from multiop.equations.generation import generate
     from multiop.surrogate.surrogate import Surrogate, load
     from multiop.training.fitting import fit
@@ -39,7 +39,7 @@ _HOMES = {
     "generate": "equations.generation",
     "load": "surrogate.surrogate",
     "plot": "analysis.plots",
-    "read": "data.reading",
+    "read": "data.files.read",
     "report": "analysis.reports",
 }
 

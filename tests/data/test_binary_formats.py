@@ -21,7 +21,7 @@ import zarr
 
 import multiop
 from multiop.data.formats import open_file
-from multiop.data.inspection import variables_of
+from multiop.data.inspect.summary import variables_of
 
 U = np.random.default_rng(0).normal(size=(5, 6))
 RECORDS = np.zeros(

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from multiop.data.build.axis_names import name_axes
 from multiop.data.contents import Array, Contents
-from multiop.data.description_file import Job, Selection
-from multiop.data.gathering import Gathering
-from multiop.data.naming import name_axes
-from multiop.data.recipe import Recipe
-from multiop.data.roles import Roles
+from multiop.data.files.file_set import Gathering
+from multiop.data.files.toml_spec import Job, Selection
+from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.roles import Roles
 
 
 def gathered(files, recipe, **selection):

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import multiop
-from multiop.data.advice import advice
+from multiop.data.inspect.hints import advice
 
 X = np.linspace(0, 1, 8)
 K = np.linspace(1, 2, 12)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import multiop
-from multiop.data.advice import advice
-from multiop.data.axis import Axis
 from multiop.data.contents import Array
-from multiop.data.interpolation import along_axis
+from multiop.data.geometry.interpolation import along_axis
+from multiop.data.inspect.hints import advice
 from multiop.data.operator_data import layout_of
+from multiop.data.schema.axis import Axis
 
 
 def zeros(**shapes):

@@ -8,7 +8,7 @@ from table_files import assert_holds, opened
 import multiop
 from multiop import MultiopError, MultiopWarning
 from multiop.data.formats import open_file, write_file
-from multiop.data.roles import Roles
+from multiop.data.schema.roles import Roles
 
 NAN = np.nan
 ROWS = "1 2.5 3\n4 5.5 6\n7 8.5 9\n"

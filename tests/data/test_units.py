@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import multiop
-from multiop.data.align.converting import Target
+from multiop.data.align.unit_conversion import Target
 from multiop.data.align.units import conversion
 from multiop.data.contents import Array
 

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import multiop
-from multiop.data import joining
+from multiop.data.files import concatenate
 from multiop.equations.family import Family
 from multiop.surrogate import answering
 from multiop.surrogate import surrogate as surrogates
@@ -21,7 +21,7 @@ from multiop.training.supply import Supply, windows_of
 WATCHED = """
 import atexit, json, os, pathlib
 from multiop.cli import main
-from multiop.data.gathering import Gathering
+from multiop.data.files.file_set import Gathering
 
 rows, some = set(), Gathering.some
 Gathering.some = lambda self, wanted, *rest: rows.update(wanted.tolist()) or some(self, wanted, *rest)
@@ -88,8 +88,8 @@ def test_a_streamed_fit_sees_everything_holds_little_and_resumes(tmp_path, monke
     for number, rows in enumerate(np.split(order, [500])):
         with h5py.File(tmp_path / f"part{number}.h5", "w") as file:
             file.update({name: values if name in "xt" else values[rows] for name, values in arrays.items()})
-    sizes, read, turns = [], joining._rows_of, set()
-    monkeypatch.setattr(joining, "_rows_of", lambda *given: sizes.append(len(given[3])) or read(*given))
+    sizes, read, turns = [], concatenate._rows_of, set()
+    monkeypatch.setattr(concatenate, "_rows_of", lambda *given: sizes.append(len(given[3])) or read(*given))
     monkeypatch.setattr(Supply, "window", lambda self, turn=0, own=Supply.window: turns.add(turn) or own(self, turn))
     monkeypatch.setattr("multiop.training.survey.BYTES_PER_PART", 100_000)
     monkeypatch.setattr(contest, "STEPS_PER_TURN", (10, 100))

@@ -17,10 +17,10 @@ from multiop.analysis.inverse_problem import (
     InverseProblem,
     Unknown,
 )
+from multiop.data.align.observations import Observations, by_sample, observations_in
 from multiop.data.contents import Array, Contents
-from multiop.data.description import SAMPLE, Variable
-from multiop.data.observations import Observations, by_sample, observations_in
-from multiop.data.roles import Names
+from multiop.data.schema.description import SAMPLE, Variable
+from multiop.data.schema.roles import Names
 from multiop.errors import MultiopError, listing, unknown, warn
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.labelling import tagged, tags_of

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from multiop.analysis import least_squares
-from multiop.data.description import Variable
-from multiop.data.observations import Observations
+from multiop.data.align.observations import Observations
+from multiop.data.schema.description import Variable
 from multiop.surrogate.evaluation import relative
 from multiop.surrogate.familiarity import Familiarity
 from multiop.surrogate.prediction import LOWER, UPPER, Predictor

@@ -13,8 +13,8 @@ from matplotlib.ticker import LogLocator
 from matplotlib.tri import Triangulation
 from scipy.spatial import KDTree
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.terminal import printable
 
 MOST_VIEWS = 8

@@ -59,21 +59,22 @@ def _may_be_surrogate(path: Path) -> bool:
 def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     from dataclasses import replace
 
-    from multiop.data import gathering, inspection, proposing
     from multiop.data.contents import from_memory
+    from multiop.data.files import file_set
+    from multiop.data.inspect import guess_roles, summary
+    from multiop.data.inspect.bad_runs import check_runs
     from multiop.data.operator_data import layout_of
-    from multiop.data.quality.inspection import check_runs
-    from multiop.data.recipe import Recipe
-    from multiop.data.roles import Roles
+    from multiop.data.schema.read_spec import Recipe
+    from multiop.data.schema.roles import Roles
 
-    job, data = gathering.job_for(files, Recipe(), "train"), None
+    job, data = file_set.job_for(files, Recipe(), "train"), None
     if files[0].suffix.lower() == ".toml":
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
     else:
-        opened = gathering.opened(job, "train")
+        opened = file_set.opened(job, "train")
         contents = replace(opened[0], arrays={n: a for file in opened for n, a in file.arrays.items()})
-    variables, proposal = inspection.variables_of(contents), proposing.propose(contents)
+    variables, proposal = summary.variables_of(contents), guess_roles.propose(contents)
     flags = "" if contents.roles else f" {proposal.flags()}"
     # A proposal that needs a description cannot be read by its roles alone.
     roles = Roles() if proposal.keys else proposal.roles

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import numpy as np
 
     from multiop.data.contents import Contents
-    from multiop.data.description import Variable
-    from multiop.data.layout import Layout
+    from multiop.data.schema.description import Variable
+    from multiop.data.schema.layout import Layout
 
 SET_HELP = "A parameter or input for every sample: 1,1,0.9. START:STOP:COUNT in place of a number sweeps it."
 INTERVAL_HELP = "Add NAME_lower and NAME_upper, which hold this share of the true values, such as 0.9."
@@ -37,9 +37,9 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
+    from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
-    from multiop.data.sweeps import with_values
 
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
@@ -63,10 +63,10 @@ def predict(
 
 def _points(path: Path, trained: "Layout") -> "Contents":
     """In a table, each row is one point."""
-    from multiop.data.deriving import lookup
-    from multiop.data.description import SAMPLE
+    from multiop.data.build.long_table import POINT
+    from multiop.data.build.variables import lookup
     from multiop.data.formats import open_file
-    from multiop.data.rows import POINT
+    from multiop.data.schema.description import SAMPLE
 
     contents = open_file(path)
     if not contents.is_table:

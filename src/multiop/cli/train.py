@@ -147,7 +147,7 @@ def _check_destination(save: Path, data: list[Path], init: Path | None) -> None:
 
 def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None") -> "OperatorData":
     """With no flags, the files are read as those of the model to start from were."""
-    from multiop.data.reading import read_like
+    from multiop.data.files.read import read_like
 
     if earlier is None or roles:
         return multiop.read(paths, **roles, stream=True)
@@ -155,8 +155,8 @@ def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None")
 
 
 def _announced(data: "OperatorData", memory: float, *, is_shared: bool) -> "OperatorData":
-    from multiop.data.advice import advice
-    from multiop.data.streamed_data import StreamedData
+    from multiop.data.files.streamed import StreamedData
+    from multiop.data.inspect.hints import advice
 
     if isinstance(data, StreamedData) and data.fits_in(memory) and not is_shared:
         data = data.loaded()

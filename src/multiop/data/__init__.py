@@ -1,0 +1,1 @@
+"""From files and arrays to checked samples, in which every variable has a role."""

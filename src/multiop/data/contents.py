@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from multiop.data.roles import Roles
-from multiop.data.values import as_text
+from multiop.data.schema.checks import as_text
+from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError, unknown
 from multiop.memory import memory_limit
 

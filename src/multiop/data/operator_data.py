@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from multiop.data.arranging import arranged
-from multiop.data.assembly import assemble
+from multiop.data.build.dataset import assemble
+from multiop.data.build.sample_axis import arranged
+from multiop.data.build.variables import derived
 from multiop.data.contents import Contents, SampleOrigin, from_memory
-from multiop.data.deriving import derived
-from multiop.data.description import SAMPLE, Description
 from multiop.data.formats import write_file
-from multiop.data.layout import Layout
-from multiop.data.recipe import Recipe
-from multiop.data.roles import Names, Periodic, Roles
+from multiop.data.schema.description import SAMPLE, Description
+from multiop.data.schema.layout import Layout
+from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.roles import Names, Periodic, Roles
 from multiop.errors import MultiopError, listing
 
 

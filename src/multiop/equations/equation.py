@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Complex, Float
 from torch import Tensor
 
-from multiop.data.description import SAMPLE
+from multiop.data.schema.description import SAMPLE
 from multiop.equations.family import Arrays, Family
 from multiop.equations.random_functions import FINE_POINTS, InitialConditions
 

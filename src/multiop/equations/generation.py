@@ -9,12 +9,12 @@ import torch
 import xarray as xr
 
 from multiop import terminal
-from multiop.data.description import SAMPLE
+from multiop.data.files.read import read
 from multiop.data.formats import check_output
+from multiop.data.formats.chunked import joined_parts, write_parts
 from multiop.data.operator_data import OperatorData, layout_of
-from multiop.data.parts import joined_parts, write_parts
-from multiop.data.reading import read
-from multiop.data.roles import Roles
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 from multiop.devices import checked_device
 from multiop.equations import FAMILIES, OwnEquation, family_for
 from multiop.equations.family import Arrays, Family

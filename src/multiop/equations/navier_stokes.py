@@ -8,7 +8,7 @@ import xarray as xr
 from jaxtyping import Float
 from torch import Tensor
 
-from multiop.data.description import SAMPLE
+from multiop.data.schema.description import SAMPLE
 from multiop.equations.family import Arrays, Family
 from multiop.equations.integrators import ExponentialRK4
 from multiop.equations.periodic_grid import PeriodicGrid

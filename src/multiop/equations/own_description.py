@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.equations.periodic_grid import PeriodicGrid
 
 MOST_BUMPS, SINES = 3, 4

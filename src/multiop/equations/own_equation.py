@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import xarray as xr
 
-from multiop.data.description import SAMPLE
-from multiop.data.toml_files import read_toml, validated
+from multiop.data.formats.toml import read_toml, validated
+from multiop.data.schema.description import SAMPLE
 from multiop.equations.expression import ARGUMENT_COUNTS, Node, Parser, parse_system
 from multiop.equations.family import Arrays, Family
 from multiop.equations.own_description import OwnDescription, Quantity

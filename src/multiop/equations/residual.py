@@ -7,8 +7,8 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from multiop.data.axis import Axis
-from multiop.data.description import SAMPLE
+from multiop.data.schema.axis import Axis
+from multiop.data.schema.description import SAMPLE
 from multiop.equations.expression import parse_system
 from multiop.equations.family import Family
 from multiop.equations.formulas import Formulas

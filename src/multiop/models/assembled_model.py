@@ -9,8 +9,8 @@ from pydantic import create_model
 from torch import nn
 
 from multiop.data.contents import check_fits
-from multiop.data.description import Record
-from multiop.data.layout import Layout, columns
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, columns
 from multiop.models.bases import Components, principal_components
 from multiop.models.coordinate_network import CoordinateNetwork
 from multiop.models.factors import DeepOptions, Factors, Whitening

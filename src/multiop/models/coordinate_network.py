@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.models.batches import row_draw
 from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
 from multiop.models.published.separable import Coordinates

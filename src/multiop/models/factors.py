@@ -9,8 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from multiop.data.description import Record, Variable
-from multiop.data.layout import Layout, total_width
+from multiop.data.schema.description import Record, Variable
+from multiop.data.schema.layout import Layout, total_width
 from multiop.models.bases import Components, Encoder
 from multiop.models.layers import Features, harmonics, linear
 from multiop.models.model import Depth, Size

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from multiop.data.description import Variable
-from multiop.data.interpolation import along_axis
-from multiop.data.layout import Layout, width
+from multiop.data.geometry.interpolation import along_axis
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout, width
 from multiop.models.samples import Inputs, Outputs, Params
 
 OnGrid = Float[Tensor, "sample *grid channel"]

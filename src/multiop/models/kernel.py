@@ -7,8 +7,8 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout, total_width
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width
 from multiop.models.cross_validation import CrossValidation, Penalty, solve_for
 from multiop.models.model import ClosedForm, Count
 from multiop.models.relevance import relevances

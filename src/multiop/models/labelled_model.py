@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from multiop.data.layout import Layout
+from multiop.data.schema.layout import Layout
 from multiop.models.assembled_model import AssembledModel, adopt_components, components_of
 from multiop.models.bases import Components
 from multiop.models.factors import DeepOptions, Factors

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers import ConditionedBranch, harmonics

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 
 Size = Annotated[int, Field(ge=1, le=4096)]

@@ -7,8 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout, total_width
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width
 from multiop.errors import MultiopError
 from multiop.models.coordinate_network import CoordinateNetwork
 from multiop.models.samples import Points, Samples

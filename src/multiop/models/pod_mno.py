@@ -3,8 +3,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout, total_width, width
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width, width
 from multiop.models.bases import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.layers import ConditionedBranch, linear
 from multiop.models.model import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from multiop.data.description import Description, Role, Variable
-from multiop.data.layout import Layout, total_width
+from multiop.data.schema.description import Description, Role, Variable
+from multiop.data.schema.layout import Layout, total_width
 from multiop.models.kernel import Kernel
 from multiop.models.model import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
 from multiop.models.pod_mno import PodMNO

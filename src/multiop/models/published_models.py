@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout, total_width, width
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width, width
 from multiop.models.assembled_model import AssembledModel
 from multiop.models.factors import DeepOptions, Factors
 from multiop.models.model import OWN_POINTS, Proposal, Recipe, Size

@@ -4,8 +4,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout, total_width
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width
 from multiop.models.cross_validation import CrossValidation, Penalty, penalty_of_columns, solve_for
 from multiop.models.model import ClosedForm, Count
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples

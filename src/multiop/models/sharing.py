@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from multiop.data.layout import Layout
+from multiop.data.schema.layout import Layout
 
 Sharing = Literal["both", "trunk", "branch", "none"]
 """From the most to the least."""

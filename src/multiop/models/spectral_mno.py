@@ -5,8 +5,8 @@ from jaxtyping import Complex
 from torch import Tensor, nn
 from torch.nn import functional
 
-from multiop.data.description import Record
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout
 from multiop.models.bases import Encoder, side_by_side
 from multiop.models.fourier import fields_of, spectra_of
 from multiop.models.grid_view import GridView, OnGrid

@@ -6,8 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout, columns
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError
 from multiop.models.grid_mno import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe

@@ -5,7 +5,7 @@ import re
 from jaxtyping import Float
 from torch import Tensor
 
-from multiop.data.layout import Layout
+from multiop.data.schema.layout import Layout
 
 State = Float[Tensor, "sample point"]
 

@@ -7,7 +7,7 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 from torch.nn import functional
 
-from multiop.data.axis import Axis
+from multiop.data.schema.axis import Axis
 
 SAMPLES = 96
 FITTED_MODES = 48

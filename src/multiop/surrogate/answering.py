@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from multiop import terminal
+from multiop.data.align.query import Query
+from multiop.data.align.resample import Matched, match, warn_of_unused_points
 from multiop.data.build.complex_parts import with_complex_values
 from multiop.data.contents import Contents
-from multiop.data.description import SAMPLE
-from multiop.data.matching import Matched, match, warn_of_unused_points
-from multiop.data.queries import Query
+from multiop.data.schema.description import SAMPLE
 from multiop.surrogate import labelling
 from multiop.surrogate.familiarity import Doubts
 from multiop.surrogate.prediction import Predictor

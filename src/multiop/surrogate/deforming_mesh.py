@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.description import Variable
+from multiop.data.align.query import Query
 from multiop.data.geometry.deformation import MOST_COMPONENTS, MOST_REVERSED, distance_from, reversed_shares
-from multiop.data.layout import MOST_DISPLACEMENT, Layout
-from multiop.data.queries import Query
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import MOST_DISPLACEMENT, Layout
 from multiop.errors import MultiopError, listing, warn
 
 Meshes = Mapping[str, np.ndarray]

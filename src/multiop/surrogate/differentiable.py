@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiop.data.description import Variable
-from multiop.data.layout import levels_of
-from multiop.data.own_spaces import label_of
-from multiop.data.values import as_text
+from multiop.data.geometry.per_operator import label_of
+from multiop.data.schema.checks import as_text
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import levels_of
 from multiop.errors import MultiopError, listing
 from multiop.models.model import Model
 from multiop.surrogate.extrapolation import Extrapolation

@@ -10,7 +10,7 @@ import torch
 import xarray as xr
 
 from multiop import terminal
-from multiop.data.matching import Matched
+from multiop.data.align.resample import Matched
 from multiop.data.operator_data import layout_of, operator_keys, operators_of
 from multiop.equations.family import Family
 from multiop.equations.residual import residuals

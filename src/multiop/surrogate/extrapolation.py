@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from multiop.data.layout import width
+from multiop.data.schema.layout import width
 from multiop.models.model import Model
 from multiop.models.samples import Inputs, Outputs, Params, Points
 from multiop.surrogate.scaling import Scaling

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.description import Variable
-from multiop.data.layout import columns
-from multiop.data.queries import beyond_bounds
+from multiop.data.align.query import beyond_bounds
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import columns
 from multiop.errors import warn
 from multiop.models.bases import Components, principal_components
 from multiop.models.samples import Inputs, Params, Samples

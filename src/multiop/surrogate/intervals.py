@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 from multiop.surrogate.familiarity import Familiarity

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 import xarray as xr
 
-from multiop.data.align.converting import DATED
+from multiop.data.align.query import Query
+from multiop.data.align.unit_conversion import DATED
+from multiop.data.build.long_table import POINT
 from multiop.data.contents import Contents, check_fits
-from multiop.data.description import SAMPLE
-from multiop.data.layout import Layout
-from multiop.data.queries import Query
-from multiop.data.rows import POINT
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.layout import Layout
 from multiop.surrogate.prediction import Arrays, Predictor
 
 

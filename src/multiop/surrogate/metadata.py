@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from multiop.data.description import Description, Record, omitted_when
-from multiop.data.recipe import Recipe
+from multiop.data.schema.description import Description, Record, omitted_when
+from multiop.data.schema.read_spec import Recipe
 
 
 class Contender(Record):

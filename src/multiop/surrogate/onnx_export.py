@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from multiop import __version__
 from multiop.atomic import check_writable, replacing
-from multiop.data.description import SAMPLE, Variable
+from multiop.data.schema.description import SAMPLE, Variable
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.differentiable import Differentiable
 from multiop.surrogate.familiarity import Familiarity

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
-from multiop.data.queries import Query
+from multiop.data.align.query import Query
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 
 
 def carried_from_own_points(query: Query, output: Variable, values: np.ndarray, absent: np.ndarray) -> np.ndarray:

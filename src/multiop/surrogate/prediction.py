@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.queries import Query
+from multiop.data.align.query import Query
 from multiop.devices import checked_device
 from multiop.errors import warn
 from multiop.models.model import Model

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from multiop.data.axis import Axis
-from multiop.data.layout import Layout, columns
+from multiop.data.schema.axis import Axis
+from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError, warn
 from multiop.models import name_of
 from multiop.models.model import Model

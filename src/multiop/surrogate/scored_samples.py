@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.matching import Matched
+from multiop.data.align.resample import Matched
 from multiop.data.operator_data import described, layout_of
 from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.errors import MultiopError, warn

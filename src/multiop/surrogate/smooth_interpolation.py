@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from multiop.data import interpolation
-from multiop.data.axis import Axis
-from multiop.data.description import Variable
-from multiop.data.layout import Layout, levels_of
-from multiop.data.values import LARGEST
+from multiop.data.geometry import interpolation
+from multiop.data.schema.axis import Axis
+from multiop.data.schema.checks import LARGEST
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout, levels_of
 from multiop.errors import MultiopError
 
 Stencil = tuple[Tensor, Tensor]

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 import xarray as xr
 
+from multiop.data.align.query import query_from
+from multiop.data.align.resample import Matched, match
 from multiop.data.contents import Contents, from_memory
-from multiop.data.description import Variable
-from multiop.data.gathering import Gathering, Paths
-from multiop.data.matching import Matched, match
+from multiop.data.files.file_set import Gathering, Paths
+from multiop.data.files.read_as_trained import read_for
+from multiop.data.files.streamed import BYTES_PER_PART
+from multiop.data.formats.chunked import joined_parts, write_parts
 from multiop.data.operator_data import OperatorData, variable_lines
-from multiop.data.parts import joined_parts, write_parts
-from multiop.data.queries import query_from
-from multiop.data.rereading import read_for
-from multiop.data.streamed_data import BYTES_PER_PART
+from multiop.data.schema.description import Variable
 from multiop.equations import OwnEquation, family_for
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import name_of

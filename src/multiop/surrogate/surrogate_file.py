@@ -10,9 +10,9 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from multiop.data.description import Description
-from multiop.data.layout import Layout
-from multiop.data.recipe import Recipe
+from multiop.data.schema.description import Description
+from multiop.data.schema.layout import Layout
+from multiop.data.schema.read_spec import Recipe
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
 from multiop.models.model import Model

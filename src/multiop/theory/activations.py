@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.models.published.subnetworks import ACTIVATIONS
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from gmpy2 import mpq
 
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.theory.checks import as_array
 

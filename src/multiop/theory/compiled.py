@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.theory import checks, compiled_file
 from multiop.theory.box import Box, Truncation

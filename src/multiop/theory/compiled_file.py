@@ -9,7 +9,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.surrogate import storage
 from multiop.theory.activations import Activation

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from multiop.data.description import Variable
-from multiop.data.layout import width
-from multiop.data.values import check_positive
+from multiop.data.schema.checks import check_positive
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import width
 from multiop.errors import MultiopError, listing, unknown
 from multiop.models import name_of
 from multiop.models.coordinate_network import CoordinateNetwork, Frame

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiop.data.matching import match
+from multiop.data.align.resample import match
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.assembled_model import AssembledModel

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from torch import nn
 
-from multiop.data.layout import Layout
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, listing, unknown
 from multiop.models import MODEL_NAMES, MODELS, name_of
 from multiop.models.model import Network

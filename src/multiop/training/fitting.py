@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from multiop import terminal
+from multiop.data.files.streamed import StreamedData
 from multiop.data.operator_data import OperatorData, layout_of, recipe_of
-from multiop.data.roles import Roles
-from multiop.data.streamed_data import StreamedData
+from multiop.data.schema.roles import Roles
 from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS

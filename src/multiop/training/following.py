@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from multiop import signals
-from multiop.data.description import Description
-from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
+from multiop.data.schema.description import Description
+from multiop.data.schema.layout import Layout
 from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError
 from multiop.models import name_of

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.layout import columns
 from multiop.data.operator_data import OperatorData
+from multiop.data.schema.layout import columns
 from multiop.models import MODELS
 from multiop.models.model import ClosedForm
 from multiop.models.samples import Samples

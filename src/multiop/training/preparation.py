@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from multiop.data.description import Description
-from multiop.data.layout import Layout
+from multiop.data.files.streamed import BYTES_PER_PART, StreamedData
 from multiop.data.operator_data import OperatorData, layout_of, operators_of
-from multiop.data.streamed_data import BYTES_PER_PART, StreamedData
+from multiop.data.schema.description import Description
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.scaling import Scaling, ScalingRules
 from multiop.surrogate.surrogate_file import Parts

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.layout import Layout
+from multiop.data.files.streamed import BYTES_PER_PART
 from multiop.data.operator_data import OperatorData, operator_keys
 from multiop.data.quality.run_statistics import RunStatistics, statistics_of, summarised_variables
-from multiop.data.streamed_data import BYTES_PER_PART
+from multiop.data.schema.layout import Layout
 from multiop.surrogate.provenance import fingerprints
 from multiop.surrogate.scaling import Extents, Scaling, united
 from multiop.surrogate.storage import flattened, part_of

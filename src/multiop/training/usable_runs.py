@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
 from multiop.data.quality.screening import Finding, Screening, as_facts, listed
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.training import split
 from multiop.training.survey import Survey

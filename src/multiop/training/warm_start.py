@@ -2,9 +2,9 @@
 
 import copy
 
-from multiop.data.description import Role, Variable
 from multiop.data.geometry.rounding import are_same_points
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Role, Variable
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.model import Network

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from multiop.data.layout import Layout
+from multiop.data.schema.layout import Layout
 from multiop.models.model import Model
 from multiop.models.samples import Outputs, Samples
 from multiop.terminal import Report

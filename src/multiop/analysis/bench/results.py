@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from multiop.atomic import replacing
-from multiop.data.description import Record
+from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.terminal import percent
 

@@ -11,8 +11,8 @@ from multiop.analysis.bench.contenders import Contender
 from multiop.analysis.bench.results import Protocol, Result, Results
 from multiop.analysis.plots import plot_errors
 from multiop.atomic import save_or_rescue
+from multiop.data.files.read import read
 from multiop.data.operator_data import OperatorData, layout_of
-from multiop.data.reading import read
 from multiop.devices import checked_device
 from multiop.equations import FAMILIES
 from multiop.equations.generation import generate

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multiop.data.align.converting import DATED, Target, calendar_of, name_some, units_of
 from multiop.data.align.points import PointSet, as_rows
+from multiop.data.align.unit_conversion import DATED, Target, calendar_of, name_some, units_of
 from multiop.data.build.views import placed_along
 from multiop.data.contents import Array, Contents
-from multiop.data.description import SAMPLE
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, listing, warn
 
 LONGITUDE = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")

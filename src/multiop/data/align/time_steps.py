@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from multiop.data.align.converting import DATED, units_of
 from multiop.data.align.points import as_rows
+from multiop.data.align.unit_conversion import DATED, units_of
 from multiop.data.align.units import conversion
 from multiop.data.contents import Contents
 from multiop.errors import warn

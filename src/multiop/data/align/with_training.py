@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from multiop.data.align.converting import Target
 from multiop.data.align.points import PointSet
+from multiop.data.align.unit_conversion import Target
 from multiop.data.contents import Contents
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData, described, layout_of
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, listing
 
 TRAINING = "the training data"

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from multiop.data.build.axis_names import Named
 from multiop.data.build.views import derived_from
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.description import PART, Variable
-from multiop.data.naming import Named
+from multiop.data.schema.description import PART, Variable
 from multiop.errors import MultiopError
 
 PART_LABELS = ("real", "imag")

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from multiop.data.values import as_text, is_text
+from multiop.data.schema.checks import as_text, is_text
 from multiop.errors import listing
 
 

@@ -8,8 +8,8 @@ import itertools
 import re
 
 from multiop.data.contents import Array, Contents
-from multiop.data.description import SAMPLE
-from multiop.data.roles import Roles
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 
 FIRST_PART = re.compile(r"X(_\w+?)?(?:\[0\]|0)|branch1?(_\w+)?")
 

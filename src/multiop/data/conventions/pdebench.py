@@ -9,11 +9,11 @@ import yaml
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import STORED_TIME, first_and_later, time_axes, with_times
-from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import LARGEST_DESCRIPTION
 from multiop.data.formats.views import stacked
-from multiop.data.roles import Roles
-from multiop.data.values import reads_as_number
+from multiop.data.schema.checks import reads_as_number
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError, warn
 
 FIELDS = ("tensor", "data", "density", "pressure", "Vx", "Vy", "Vz")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from multiop.data.contents import Contents
-from multiop.data.formats.groups import SPLIT
+from multiop.data.formats.hierarchical.groups import SPLIT
 
 PREFERENCES = {"train": ("train", "validation", "test"), "test": ("test", "validation", "train")}
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import LATER_TIME, STORED_TIME, first_and_later, with_times
-from multiop.data.description import SAMPLE
 from multiop.data.formats.views import stacked, with_last_axes
-from multiop.data.roles import Roles
-from multiop.data.values import as_text
+from multiop.data.schema.checks import as_text
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 from multiop.errors import warn
 
 COMPONENTS = {"scalars": (), "t0_fields": (), "t1_fields": ("component",), "t2_fields": ("row", "column")}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.contents import Array, Contents
-from multiop.data.description import SAMPLE
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError
 
 STORED_TIME, LATER_TIME = "time", "t"

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.align.converting import name_some
+from multiop.data.align.unit_conversion import name_some
+from multiop.data.build.variables import derived
 from multiop.data.build.views import holding
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
-from multiop.data.deriving import derived
-from multiop.data.description_file import Job
+from multiop.data.files.toml_spec import Job
 from multiop.data.formats import open_file
-from multiop.data.roles import names_in
+from multiop.data.schema.roles import names_in
 from multiop.errors import MultiopError, warn
 
 LONGEST_HEADING = 2**16

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from multiop.data.build.variables import derived, lookup, source_name
 from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.deriving import derived, lookup, source_name
-from multiop.data.description_file import Job, ParameterTable
 from multiop.data.files.failed_runs import series_of
 from multiop.data.files.run_rows import Keys, rows_by_name, rows_by_path
+from multiop.data.files.toml_spec import Job, ParameterTable
 from multiop.data.formats import open_file
-from multiop.data.recipe import Recipe
-from multiop.data.roles import Roles, names_in
-from multiop.data.values import as_text
+from multiop.data.schema.checks import as_text
+from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.roles import Roles, names_in
 from multiop.errors import MultiopError, listing, warn
 
 

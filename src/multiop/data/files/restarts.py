@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.align.converting import name_some
+from multiop.data.align.unit_conversion import name_some
+from multiop.data.build.variables import NUMBER
 from multiop.data.build.views import derived_from
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.deriving import NUMBER
-from multiop.data.description import SAMPLE
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import warn
 
 TIME = "Time"

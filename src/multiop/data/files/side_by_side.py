@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from multiop.data.align.converting import Target, calendar_of, units_of
 from multiop.data.align.points import PointSet
+from multiop.data.align.unit_conversion import Target, calendar_of, units_of
 from multiop.data.build.views import placed_along
 from multiop.data.contents import Array, Contents
 from multiop.errors import MultiopError, listing

@@ -10,12 +10,14 @@ import xarray as xr
 
 from multiop.atomic import check_writable, replacing
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.formats import matlab, netcdf, numpy_files, pytorch, signatures, table, zarr_stores
+from multiop.data.formats import matlab, netcdf, signatures, table
 from multiop.data.formats.failures import FileContents, blaming
 from multiop.data.formats.folders import usual_pattern
-from multiop.data.formats.open_files import kept_open
+from multiop.data.formats.hierarchical import zarr_stores
+from multiop.data.formats.hierarchical.open_files import kept_open
+from multiop.data.formats.python import numpy_files, pytorch
 from multiop.data.formats.table import parquet
-from multiop.data.roles import Roles
+from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError, listing
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from multiop.data.contents import Contents
 from multiop.data.formats.limits import ROLES_KEY
-from multiop.data.roles import Roles
+from multiop.data.schema.roles import Roles
 
 NAMES_KEY = "multiop_names"
 """The attribute or variable that maps each substitute to the true name, as JSON."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import h5py
 
-from multiop.data.formats import zarr_stores
+from multiop.data.formats.hierarchical import zarr_stores
 from multiop.errors import MultiopError
 
 HEAD_BYTES = 512

@@ -1,1 +1,1 @@
-"""Meshes that are known by their nodes alone: their shape, their gaps and how they deform."""
+"""Where values lie: interpolation on grids, and meshes that are known by their nodes alone."""

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
+from multiop.data.build.long_table import POINT
 from multiop.data.contents import Contents
-from multiop.data.description import SAMPLE
-from multiop.data.roles import Roles
-from multiop.data.rows import POINT
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
 ROWS_LOOKED_AT = 10_000

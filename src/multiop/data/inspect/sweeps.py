@@ -1,8 +1,8 @@
 """A guess at the roles in a table that has a column for each solution of a sweep, as COMSOL writes it."""
 
 from multiop.data.contents import Contents
-from multiop.data.description import SAMPLE
-from multiop.data.roles import Roles
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 
 COORDINATES = ("x", "y", "z", "r")
 TIMES = ("t", "time")

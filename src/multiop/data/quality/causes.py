@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from multiop.data.description import Description
 from multiop.data.quality.run_statistics import RunStatistics, reach
+from multiop.data.schema.description import Description
 
 # How extreme a label counts as that no ordinary run has.
 NEW_LABEL = 30.0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multiop.data.description import Description, Variable
 from multiop.data.quality.causes import Causes
 from multiop.data.quality.run_statistics import RunStatistics, reach
+from multiop.data.schema.description import Description, Variable
 
 FEWEST_RUNS = 5
 # Runs stand out if they are this many times the largest of the rest, and have failed at the second factor.

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
 from multiop.data.operator_data import OperatorData
-from multiop.data.values import LARGEST
+from multiop.data.schema.checks import LARGEST
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 
 NINES = (-99, -99.9, -99.99, -999, -999.25, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -8888)
 POSITIVE_NINES = (9999, 9999.9, 99999, 999999)

@@ -6,13 +6,13 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from multiop.data.description import Description
+from multiop.data.files.streamed import BYTES_PER_PART
 from multiop.data.operator_data import OperatorData, layout_of, origin_of
 from multiop.data.quality.duplicates import first_equal
 from multiop.data.quality.outliers import outliers
 from multiop.data.quality.run_statistics import RunStatistics, concatenated, statistics_of
 from multiop.data.quality.sentinels import with_true_ranges
-from multiop.data.streamed_data import BYTES_PER_PART
+from multiop.data.schema.description import Description
 
 # A sentinel in more than this share of the runs marks missing points, not failed runs.
 SHARE_OF_A_MASK = 0.25

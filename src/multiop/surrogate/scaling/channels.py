@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.models.time_axis import is_named_time
 
 # An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.

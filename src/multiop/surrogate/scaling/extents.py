@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from multiop.data.geometry.per_operator import known_by_label, label_of
 from multiop.data.operator_data import OperatorData
-from multiop.data.own_spaces import known_by_label, label_of
 from multiop.surrogate.scaling.variable import VariableScaling
 
 Extents = dict[str, np.ndarray]

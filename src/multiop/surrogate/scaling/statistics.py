@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiop.data.description import Description
+from multiop.data.schema.description import Description
 from multiop.surrogate.scaling.channels import channel_axes, is_rounding_noise, mean_over
 from multiop.surrogate.scaling.variable import VariableScaling
 

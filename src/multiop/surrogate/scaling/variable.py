@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from multiop.data.description import Variable
-from multiop.data.layout import Layout
-from multiop.data.own_spaces import label_of
+from multiop.data.geometry.per_operator import label_of
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout
 from multiop.errors import unknown
 from multiop.surrogate.scaling.log_scale import LogScale
 

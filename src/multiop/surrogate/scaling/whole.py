@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from multiop.data.layout import Layout
+from multiop.data.geometry.per_operator import label_of
 from multiop.data.operator_data import OperatorData, layout_of
-from multiop.data.own_spaces import label_of
-from multiop.data.values import check_not_negative, check_positive
+from multiop.data.schema.checks import check_not_negative, check_positive
+from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
 from multiop.surrogate.scaling import statistics, version_1

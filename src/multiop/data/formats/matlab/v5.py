@@ -15,8 +15,8 @@ from multiop.data.contents import Array, check_fits
 from multiop.data.formats.matlab.classes import from_cells, from_object, from_sparse, from_values
 from multiop.data.formats.names import substitutes
 from multiop.data.formats.nesting import leaves
-from multiop.data.formats.numpy_files import plain_arrays
-from multiop.data.roles import Roles
+from multiop.data.formats.python.numpy_files import plain_arrays
+from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
 LARGEST_VARIABLE = 2**31

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from multiop.data.contents import Contents
-from multiop.data.formats import cf, hdf5
+from multiop.data.formats.hierarchical import cf, hdf5
+from multiop.data.formats.hierarchical.open_files import kept_open
 from multiop.data.formats.netcdf import classic, version4
 from multiop.data.formats.netcdf.writer import write, write_parts
-from multiop.data.formats.open_files import kept_open
 
 __all__ = ["SUFFIXES", "kept_open", "read", "write", "write_parts"]
 

@@ -7,8 +7,8 @@ from typing import IO, Any
 import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
+from multiop.data.formats.hierarchical.open_files import opened
 from multiop.data.formats.limits import MOST_ENTRIES, check_limit
-from multiop.data.formats.open_files import opened
 from multiop.data.formats.views import full_index
 
 # The bytes in a value, by the number of its type.

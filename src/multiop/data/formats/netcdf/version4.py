@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from multiop.data.contents import Array, Contents
-from multiop.data.formats import cf
-from multiop.data.formats.hdf5 import SCALES
+from multiop.data.formats.hierarchical import cf
+from multiop.data.formats.hierarchical.hdf5 import SCALES
 from multiop.data.formats.views import padded
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from multiop.data.description import SAMPLE
 from multiop.data.formats.names import own_description, substitutes
-from multiop.data.roles import Roles
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles
 
 BYTES_PER_CHUNK = 2**16
 LONGEST_NAME = 240

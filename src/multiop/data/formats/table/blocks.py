@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from multiop.data.contents import Array, Index
-from multiop.data.description import SAMPLE
 from multiop.data.formats.limits import MOST_COLUMNS
 from multiop.data.formats.table.variables import Variables, unlisted
+from multiop.data.schema.description import SAMPLE
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from multiop.data.contents import CELLS, Array, Contents
-from multiop.data.values import as_text
+from multiop.data.schema.checks import as_text
 from multiop.errors import MultiopWarning, warn
 
 # A program chose these spellings, so `2.0`, `2.000000` and `2e+00` are all the label `2`.

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.description import SAMPLE
 from multiop.data.formats.table.units import unit_in_heading
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, warn
 
 Variables = dict[str, Array]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from multiop.data.description import SAMPLE
-from multiop.data.roles import Roles, split_spec
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import Roles, split_spec
 
 ROWS_PER_CHUNK = 100_000
 

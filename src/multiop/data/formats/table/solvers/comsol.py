@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.description import SAMPLE
 from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
 from multiop.data.formats.table.dialect import WHITESPACE, cut_at, find_dialect, split, without_empty_end
@@ -24,6 +23,7 @@ from multiop.data.formats.table.variables import (
     unlisted,
     with_families,
 )
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, warn
 
 MARK = re.compile(r'("?)% *')

@@ -7,7 +7,6 @@ from itertools import takewhile
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.description import SAMPLE
 from multiop.data.formats.table import delimited
 from multiop.data.formats.table.body import Body
 from multiop.data.formats.table.columns import parse_columns
@@ -24,6 +23,7 @@ from multiop.data.formats.table.variables import (
     unlisted,
     vector_of,
 )
+from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, warn
 
 PROBE = re.compile(r"#\s*Probe\s+(\d+)\s+\(([^)]*)\)(.*)")

@@ -1,0 +1,155 @@
+"""Measured outputs for a model: on a grid or at scattered probes, for many samples or just one."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from multiop.data.align.query import Query, query_from
+from multiop.data.align.resample import match
+from multiop.data.align.with_training import in_trained_units
+from multiop.data.build.complex_parts import as_given, parts_of
+from multiop.data.build.long_table import POINT, grouped
+from multiop.data.build.views import holding
+from multiop.data.contents import Array, Contents
+from multiop.data.schema.checks import as_numbers, check_finite
+from multiop.data.schema.description import PART, SAMPLE, Variable
+from multiop.data.schema.layout import Layout
+from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.roles import Roles
+from multiop.errors import MultiopError, listing
+
+
+@dataclass(frozen=True)
+class Observations:
+    given: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    """(sample, point), at the query's points, and NaN where nothing was measured."""
+    query: Query
+
+    def __len__(self) -> int:
+        return len(next(iter(self.outputs.values())))
+
+    def __getitem__(self, rows: slice) -> "Observations":
+        given, outputs = ({name: values[rows] for name, values in side.items()} for side in (self.given, self.outputs))
+        return Observations(given, outputs, self.query)
+
+
+def observations_in(layout: Layout, contents: Contents) -> Observations:
+    """`contents` has every input and parameter, and any of the outputs."""
+    outputs = [output for output in layout.description.outputs if output.name in contents.arrays]
+    if not outputs:
+        raise MultiopError(
+            f"The observations need {listing(v.name for v in layout.description.outputs)}, but {contents.origin} has "
+            f"only {listing(contents.arrays)}."
+        )
+    contents = in_trained_units(layout, contents)
+    probes = _probes(layout, contents, outputs[0])
+    if probes is None:
+        for output in outputs:
+            contents = _with_scalar_axes(layout, contents, output)
+        own_points = [
+            coord for coord in layout.description.coords if coord.per_sample and coord.name in contents.arrays
+        ]
+        single = {
+            v.name: _with_sample_axis(contents[v.name])
+            for v in (*outputs, *own_points)
+            if _is_one_sample(contents[v.name], v)
+        }
+        matched = match(layout, contents.adding(single), with_outputs=True, outputs=outputs)
+        values = {v.name: matched.data.dataset[v.name].values.reshape(len(matched.data), -1) for v in outputs}
+        return Observations(matched.given, values, matched.query)
+
+    query = query_from(layout, Contents(probes))
+    query.warn_outside()
+    rest = replace(contents, arrays={name: array for name, array in contents.arrays.items() if name not in probes})
+    given = match(layout, rest, with_outputs=False).given
+    values = {output.name: _at_probes(contents, output, query) for output in outputs}
+    counts = {name: len(array) for name, array in (given | values).items()}
+    if len(set(counts.values()) - {1}) > 1:
+        raise MultiopError(f"The numbers of samples in {contents.origin} differ: {counts}. Give each the same.")
+    given, values = (
+        {name: np.broadcast_to(array, (max(counts.values()), *array.shape[1:])) for name, array in side.items()}
+        for side in (given, values)
+    )
+    return Observations(given, values, query)
+
+
+def by_sample(layout: Layout, contents: Contents) -> Contents:
+    """A table with a row for each probe, grouped by its `sample` column or else by its parameters."""
+    described, outputs = layout.description, [v.name for v in layout.description.outputs if v.name in contents.arrays]
+    names = [*_axis_names(layout, described.outputs[0]), *(c.name for c in layout.mesh_of(described.outputs[0]))]
+    if not (contents.is_table and outputs) or contents[outputs[0]].dims is not None:
+        return contents
+    rows = contents[outputs[0]].shape
+
+    def is_column(name: str) -> bool:
+        return name in contents.arrays and contents[name].dims is None and contents[name].shape[:1] == rows
+
+    if not names or not all(map(is_column, names)):
+        return contents
+    params = tuple(param.name for param in described.params if is_column(param.name))
+    roles = Roles(params=params, outputs=tuple(outputs), coords=tuple(names))
+    return grouped(contents, Recipe(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.is_ragged)[0]
+
+
+def _axis_names(layout: Layout, output: Variable) -> list[str]:
+    return [layout.description.gridded.get(d, d) for d in layout.plain_dims(output) if not layout.is_channel(d)]
+
+
+def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, Array] | None:
+    """The coordinates, where several of them list the same scattered points."""
+    names = [*_axis_names(layout, output), *(coord.name for coord in layout.mesh_of(output))]
+    if len(names) < 2 or layout.is_ragged or any(name not in contents.arrays for name in names):
+        return None
+    if any(not contents[name].shape for name in names):
+        return None
+    arrays, measured = {name: contents[name].squeezed(1) for name in names}, contents[output.name]
+    shapes, dims = (
+        {getattr(array, part)[:1] for array in arrays.values() if getattr(array, part)} for part in ("shape", "dims")
+    )
+    is_listed = len(dims) == 1 if dims else measured.shape[-1:] in shapes and measured.shape[-2:-1] not in shapes
+    if len(shapes) > 1 or not is_listed:
+        return None
+    return {name: array.named(*(POINT, "component")[: len(array.shape)]) for name, array in arrays.items()}
+
+
+def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray:
+    array, sizes = contents[output.name], query.sizes(output)
+    values = contents.load(output.name)
+    if output.is_complex and PART not in array.sizes and values.dtype.kind in "biufc":
+        array = holding(array, parts_of(values.astype(np.complex128)), array.dims and (*array.dims, PART))
+        values = array.read(())
+    values = as_numbers(output.name, values)
+    if array.dims is not None:
+        order = [SAMPLE, *sizes]
+        known = [dim if dim in order else POINT if n == sizes[POINT] else SAMPLE for dim, n in array.sizes.items()]
+        values = values.transpose(np.argsort([order.index(dim) for dim in known], kind="stable"))
+    if values.shape[-len(sizes) :] != tuple(sizes.values()) or values.ndim > len(sizes) + 1:
+        raise MultiopError(
+            f"'{output.name}' has the shape {array.shape}, but at these probes it needs "
+            f"({', '.join([SAMPLE, *map(str, sizes.values())])})."
+        )
+    values = values.reshape(-1, math.prod(sizes.values()))
+    check_finite(output.name, values)
+    return values
+
+
+def _with_scalar_axes(layout: Layout, contents: Contents, output: Variable) -> Contents:
+    """One time, as `isel(t=-1)` leaves it, is an axis of length 1."""
+    for place, dim in enumerate(output.dims):
+        name, array = layout.description.gridded.get(dim, ""), contents[output.name]
+        if name in contents.arrays and not contents[name].shape:
+            axis = 0 if array.dims else place - len(as_given(output, array, array.dims).dims)
+            wider = holding(array, np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims))
+            contents = contents.adding({output.name: wider, name: Array.of(contents.load(name)[None], (dim,))})
+    return contents
+
+
+def _is_one_sample(array: Array, output: Variable) -> bool:
+    output = as_given(output, array, array.dims)
+    return len(array.shape) == len(output.dims) and not {SAMPLE, output.stored_sample} & set(array.sizes)
+
+
+def _with_sample_axis(array: Array) -> Array:
+    return holding(array, array.read(())[None], array.dims and (SAMPLE, *array.dims))

@@ -1,0 +1,156 @@
+"""The TOML description, which stands in place of data files and says how to read them."""
+
+import glob
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, PositiveFloat
+
+from multiop.data.build.variables import parse_index
+from multiop.data.formats.folders import natural_order
+from multiop.data.formats.limits import MOST_FILES, check_limit
+from multiop.data.formats.toml import read_toml, validated
+from multiop.data.schema.description import Record
+from multiop.data.schema.read_spec import Recipe, Source
+from multiop.data.schema.roles import LISTS, Roles, spelled
+from multiop.errors import MultiopError
+
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Entry(Source):
+    dims: Words | None = None
+    log: bool = False
+    label: bool = False
+
+
+def _as_entries(value: Any) -> Any:
+    """Each `NAME:dim,dim` of a list stays whole, since only the files can say whether a colon is part of a name."""
+    specs = [value] if isinstance(value, str) else value
+    if not isinstance(specs, list) or not all(isinstance(spec, str) for spec in specs):
+        return value
+    return {spec: {} for spec in specs}
+
+
+Entries = Annotated[dict[str, Entry], BeforeValidator(_as_entries)]
+
+
+class ParameterTable(Record):
+    file: str
+    key: str
+    """The column that names each run's file, or its number."""
+    id: str | None = None
+    """A variable or attribute of each run to match with the key, in place of its file's name."""
+
+
+class Selection(Record):
+    """Either side defaults to all that the other leaves."""
+
+    train: str | tuple[int, ...] | None = None
+    test: str | tuple[int, ...] | None = None
+    per_file: bool = False
+
+    def rows(self, counts: list[int], split: str) -> list[np.ndarray]:
+        if self.per_file:
+            return [self._among(count, split) for count in counts]
+        rows, ends = self._among(sum(counts), split), np.cumsum(counts)
+        parts = np.split(rows, np.searchsorted(rows, ends[:-1]))
+        return [part - start for part, start in zip(parts, ends - counts, strict=True)]
+
+    def _among(self, count: int, split: str) -> np.ndarray:
+        own, other = (self.train, self.test) if split == "train" else (self.test, self.train)
+        chosen = np.zeros(count, dtype=bool)
+        stated = other if own is None else own
+        for part in stated.split(",") if isinstance(stated, str) else map(str, stated or ()):
+            chosen[parse_index(part, (count,), f"[samples] {stated}")] = True
+        rows = np.flatnonzero(~chosen if own is None else chosen)
+        if not len(rows):
+            raise MultiopError(f"[samples] leaves none of the {count} samples for the {split} split. Change it.")
+        return rows
+
+
+class DescriptionFile(Record):
+    files: Words
+    test_files: Words = ()
+    inputs: Entries = {}
+    params: Entries = {}
+    outputs: Entries = {}
+    coords: Entries = {}
+    extras: Entries = {}
+    """Variables with no role of their own, such as the group."""
+    periodic: Words | dict[str, PositiveFloat] = ()
+    along: dict[str, str] = {}
+    group: str | None = None
+    vectors: Words = ()
+    sample_dims: Words = ()
+    pairs: str | None = None
+    sample_id: str | None = None
+    one_sample_per_file: bool = False
+    table: ParameterTable | None = None
+    samples: Selection = Selection()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Files to read, and how."""
+
+    paths: list[Path]
+    recipe: Recipe
+    selection: Selection = field(default_factory=Selection)
+    table: ParameterTable | None = None
+    has_other_split: bool = False
+    """Whether the description has further files for its other split, which the table lists too."""
+
+
+def read_description(path: Path, split: str) -> Job:
+    tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
+    stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], Entry))
+    entries = {name: entry for key in (*LISTS, "extras") for name, entry in getattr(stated, key).items()}
+    roles = Roles.given(
+        **{key: [spelled(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},
+        periodic=stated.periodic,
+        along=stated.along,
+        group=stated.group,
+        vectors=stated.vectors,
+        log=[name for name, entry in entries.items() if entry.log],
+        labels=[name for name, entry in entries.items() if entry.label],
+    )
+    sources = {name: Source(**entry.model_dump(include=set(Source.model_fields))) for name, entry in entries.items()}
+    recipe = Recipe(
+        roles=roles,
+        sources={name: source for name, source in sources.items() if source != Source()},
+        **stated.model_dump(include={"sample_dims", "pairs", "sample_id", "one_sample_per_file"}),
+    )
+    # Without a selection of their own, separate test files are taken whole.
+    has_own_files = split == "test" and bool(stated.test_files)
+    patterns = stated.test_files if has_own_files else stated.files
+    table = stated.table and stated.table.model_copy(
+        update={"file": str(path.parent / stated.table.file.replace("\\", "/"))}
+    )
+    paths = [found for pattern in patterns for found in matching(pattern.replace("\\", "/"), path.parent)]
+    paths = [found for found in paths if found != path and not (table and found == Path(table.file))]
+    if not paths:
+        raise MultiopError(
+            f'\'{path}\' lists no data files. Set files = ["data.npz"], or a pattern such as "runs/*.nc".'
+        )
+    selection = Selection() if has_own_files and stated.samples.test is None else stated.samples
+    return Job(paths, recipe, selection, table, has_other_split=bool(stated.test_files))
+
+
+def matching(pattern: str, folder: Path) -> list[Path]:
+    """In natural order, so that run_10 follows run_9."""
+    if not re.search(r"[*?[]", pattern) or (folder / pattern).exists():
+        return [folder / pattern]
+    found = []
+    for name in glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 - Path.glob takes no absolute pattern
+        # Excel keeps ~$NAME beside a workbook while that is open.
+        if not Path(name).name.startswith("~$"):
+            found.append(name)
+        check_limit(f"The number of files that match '{pattern}'", len(found), MOST_FILES)
+    if not found:
+        raise MultiopError(f"No file matches '{folder / pattern}'. Check the pattern and the folder.")
+    found.sort(key=natural_order)
+    return [folder / name for name in found]

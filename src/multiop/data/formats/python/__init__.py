@@ -1,0 +1,1 @@
+"""The files of NumPy and PyTorch, read without executing anything in them."""

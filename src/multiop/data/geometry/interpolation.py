@@ -1,0 +1,99 @@
+"""Sparse matrices that carry values from a grid or a mesh to other points."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from multiop.data.geometry.mesh import Stencils
+from multiop.data.schema.axis import Axis
+
+EVEN_STENCIL = 6
+UNEVEN_STENCIL = 4
+# Beyond the last point a high degree amplifies errors more than it gains.
+OUTER_STENCIL = 3
+DUST = 1e-12
+
+
+def neighbourhoods(axis: Axis, queries: np.ndarray) -> tuple[np.ndarray, list[tuple[np.ndarray, ...]]]:
+    """The queries within the axis's reach, and groups of them with the numbers and places of their nodes.
+
+    They wrap round a period. A bounded axis is extended by one step at each end, and held constant beyond that.
+    """
+    queries = np.asarray(queries, dtype=np.float64)
+    order = np.argsort(axis.points)
+    nodes = axis.points[order]
+    stencil = EVEN_STENCIL if axis.is_even else UNEVEN_STENCIL
+    if axis.period is not None:
+        distinct = nodes < nodes[0] + axis.period - 1e-2 * abs(axis.spacing)
+        queries = nodes[0] + (queries - nodes[0]) % axis.period
+        nodes = np.concatenate([nodes[distinct] + turn * axis.period for turn in (-1, 0, 1)])
+        order = np.tile(order[distinct], 3)
+    elif len(nodes) > 1:
+        queries = queries.clip(2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2])
+
+    outside, groups = (queries < nodes[0]) | (queries > nodes[-1]), list[tuple[np.ndarray, ...]]()
+    for chosen, count in ((~outside, stencil), (outside, OUTER_STENCIL)):
+        near = _around(nodes, queries[chosen], min(count, len(nodes)))
+        groups.append((np.flatnonzero(chosen), order[near], nodes[near]))
+    return queries, groups
+
+
+def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
+    """(query, point) weights of local polynomials."""
+    queries, groups = neighbourhoods(axis, queries)
+    weights = np.concatenate([np.stack(lagrange_weights(at, queries[rows]), axis=1).ravel() for rows, _, at in groups])
+    rows = np.concatenate([np.repeat(rows, near.shape[1]) for rows, near, _ in groups])
+    cols = np.concatenate([near.ravel() for _, near, _ in groups])
+    return _without_dust(sparse.csr_array((weights, (rows, cols)), shape=(len(queries), len(axis))))
+
+
+def _around(nodes: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    return (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)[:, None] + np.arange(count)
+
+
+def lagrange_weights(places: Any, queries: Any) -> list[Any]:
+    """For each of the nodes in the columns of `places`. They may be arrays or tensors."""
+    count = places.shape[1]
+    return [
+        math.prod(
+            ((queries - places[:, j]) / (places[:, i] - places[:, j]) for j in range(count) if j != i),
+            start=1 + 0 * queries,
+        )
+        for i in range(count)
+    ]
+
+
+def on_mesh(stencils: Stencils, nodes: int) -> sparse.csr_array:
+    """(query, node) weights."""
+    queries, corners = stencils.corners.shape
+    cells = np.repeat(np.arange(queries), corners), stencils.corners.ravel()
+    return _without_dust(sparse.csr_array((stencils.weights.ravel(), cells), shape=(queries, nodes)))
+
+
+def row_products(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
+    """Weights on a product grid, from each axis's weights for the same scattered queries."""
+    product = factors[0]
+    for factor in factors[1:]:
+        left = product.tocoo()
+        right = factor[left.row].tocoo()
+        cols = left.col[right.row].astype(np.int64) * factor.shape[1] + right.col
+        entries = left.data[right.row] * right.data, (left.row[right.row], cols)
+        product = sparse.csr_array(entries, shape=(product.shape[0], product.shape[1] * factor.shape[1]))
+    return product
+
+
+def apply(weights: sparse.csr_array, values: np.ndarray, axis: int) -> np.ndarray:
+    """Carry one axis of `values` to the queries."""
+    moved = np.moveaxis(values, axis, 0)
+    carried = weights @ moved.reshape(len(moved), -1)
+    return np.moveaxis(carried.reshape(-1, *moved.shape[1:]), 0, axis)
+
+
+def _without_dust(weights: sparse.csr_array) -> sparse.csr_array:
+    # A query on a node must not inherit NaN from a masked neighbour.
+    weights.data[np.abs(weights.data) < DUST] = 0
+    weights.eliminate_zeros()
+    return weights

@@ -1,0 +1,191 @@
+"""A guess at the roles of a file's variables, for `multiop inspect` to show."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from multiop.data.contents import Array, Contents
+from multiop.data.formats.table import members_of_families
+from multiop.data.inspect.columns import each_once, roles_of_columns, run_column
+from multiop.data.inspect.sweeps import roles_of_sweep
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import LISTS, Roles, spelled, split_spec
+from multiop.errors import listing
+
+NEEDS_DESCRIPTION = "If the samples lie over several dimensions or files, write a description: see docs/data.md."
+
+
+@dataclass(frozen=True)
+class Proposal:
+    roles: Roles
+    doubts: list[str]
+    """What was guessed, for the user to check."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """What only a description can say."""
+    source: str | None = None
+    sample_id: str | None = None
+    names: Collection[str] = ()
+    """The variables of the file, some of which may have a colon in their names."""
+
+    def flags(self) -> str:
+        options = [(f"--{key[:-1]}", spec) for key in LISTS for spec in getattr(self.roles, key)]
+        if self.sample_id is not None:
+            options.append(("--sample-id", self.sample_id))
+        return shlex.join(word for option in options for word in option)
+
+    def toml(self, files: list[str]) -> str:
+        def quoted(value: object) -> str:
+            return json.dumps(value, ensure_ascii=False)
+
+        lines = [f"# {' '.join(doubt.split())}" for doubt in self.doubts] + [f"files = {quoted(files)}"]
+        lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
+        keys = self.keys | {"sample_id": self.sample_id}
+        lines += [f"{key} = {quoted(value)}" for key, value in keys.items() if value]
+        if self.roles.along:
+            lines += [f"along = {{ {', '.join(f'{quoted(a)} = {quoted(b)}' for a, b in self.roles.along.items())} }}"]
+        for key in LISTS:
+            for name, dims in (split_spec(spec, self.names) for spec in getattr(self.roles, key)):
+                lines += [
+                    "",
+                    f"[{key}.{quoted(name)}]",
+                    *([f"dims = {quoted(dims)}"] if dims is not None else []),
+                    *([f"from = {quoted(self.source)}"] if self.source else []),
+                ]
+        return "\n".join([*lines, "", "# [samples]", '# test = "::5"', ""])
+
+
+def propose(contents: Contents) -> Proposal:
+    """Roles from shapes alone. Every guess is listed among the doubts."""
+    proposal = _guess(contents) if contents.roles is None else Proposal(contents.roles, [])
+    return replace(proposal, names=contents.arrays)
+
+
+def _guess(contents: Contents) -> Proposal:
+    if (of_sweep := roles_of_sweep(contents)) is not None:
+        return Proposal(of_sweep, ["The roles are a guess, with each solution of the sweep as a sample. Check them."])
+    hidden = members_of_families(contents)
+    dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
+    without_role = {*hidden, *dims, SAMPLE, run_column(contents)}
+    arrays = {n: a for n, a in contents.arrays.items() if a.size > 1 and n not in without_role}
+    if contents.is_table and any(len(array.shape) > 1 for array in arrays.values()):
+        arrays = {name: arrays[name] for name in each_once(contents, list(arrays))}
+    if contents.is_table and all(len(array.shape) == 1 for array in arrays.values()) and len(arrays) > 1:
+        of_columns, sample_id, doubt = roles_of_columns(contents, list(arrays))
+        return Proposal(of_columns, [doubt], sample_id=sample_id)
+    # NetCDF gives the edges of a coordinate's cells an axis of length 2.
+    fields = {
+        n: a for n, a in arrays.items() if a.dtype.kind in "biufc" and not (a.dims and n.endswith(("_bnds", "_bounds")))
+    }
+    wide = {n: a for n, a in fields.items() if sum(length > 3 for length in a.shape) > 1}
+    if len(wide) == 1 and len(fields[next(iter(wide))].shape) > 2 and not _firsts(fields, wide):
+        return _for_trajectory(*next(iter(wide.items())))
+    count, last, doubts = _sample_count(wide or fields)
+    doubts = [] if count in _firsts(fields, wide) and not last else doubts
+    chosen = {n: a for n, a in fields.items() if count in (a.shape[-1 if last else 0], _named_count(a))}
+    chosen = {n: a for n, a in chosen.items() if n in wide or not last}
+    if len(chosen) < 2:
+        return Proposal(Roles(), [f"No two variables clearly share a sample axis. {NEEDS_DESCRIPTION}"])
+
+    grids = _grids({n: a for n, a in fields.items() if n not in chosen})
+
+    def spec(name: str) -> str:
+        shape = chosen[name].shape
+        if last:
+            return spelled(name, (*(f"{name}_{axis}" for axis in range(1, len(shape))), SAMPLE))
+        axes = [grids.get(n) for n in shape[1:]]
+        is_placed = not chosen[name].dims and axes and None not in axes and len(set(axes)) == len(axes)
+        return spelled(name, (SAMPLE, *map(str, axes))) if is_placed else name
+
+    # Operators usually smooth, so among fields of about one size the smoothest is the output.
+    largest = max(array.size for array in chosen.values())
+    large = [name for name, array in chosen.items() if 4 * array.size > largest]
+    output = min(reversed(large), key=lambda name: _roughness(chosen[name], last))
+    outputs = [name for name in chosen if chosen[name].shape == chosen[output].shape]
+    outputs = outputs if len(outputs) < len(chosen) and len(large) == len(outputs) else [output]
+    params = [name for name in chosen if name not in outputs and chosen[name].size <= 8 * count]
+    inputs = [name for name in chosen if name not in outputs + params]
+    points = chosen[output].size // count
+    meshes = [n for n, a in fields.items() if n not in chosen and sorted(a.shape) in ([2, points], [3, points])]
+    doubts.append(
+        f"The roles are a guess from sizes and smoothness, with {listing(outputs)} as the output. Check them."
+    )
+    roles = {"inputs": inputs, "params": params, "outputs": outputs}
+    return Proposal(
+        Roles.given(**{key: list(map(spec, names)) for key, names in roles.items()}, coords=meshes[:1]), doubts
+    )
+
+
+def _grids(arrays: dict[str, Array]) -> dict[int, str]:
+    """By its length, each rising vector that no other is as long as. It is probably the coordinate of such an axis."""
+    vectors = {name: array for name, array in arrays.items() if array.size == max(array.shape) and not array.dims}
+    vectors = {name: array for name, array in vectors.items() if array.dtype.kind != "c"}
+    lengths = Counter(array.size for array in vectors.values())
+    return {
+        array.size: name
+        for name, array in vectors.items()
+        if lengths[array.size] == 1 and not set(name) & set(",:") and (np.diff(array.read(()).ravel()) > 0).all()
+    }
+
+
+def _firsts(fields: dict[str, Array], wide: dict[str, Array]) -> set[int]:
+    """The first lengths that a large array shares with another that could be its parameters."""
+    return {a.shape[0] for n, a in fields.items() if n not in wide and not a.dims} & {a.shape[0] for a in wide.values()}
+
+
+def _roughness(array: Array, samples_last: bool) -> float:
+    some = array[(*[slice(None)] * (len(array.shape) - 1) * samples_last, slice(8))]
+    values = some[tuple(slice(256) for _ in some.shape)].read(()).real.astype(np.float64)
+    rows = np.squeeze(values.T if samples_last else values)
+    if rows.ndim < 2 or not np.nanstd(rows) > 0:
+        return np.inf
+    return (
+        float(np.nanmean(np.abs(np.diff(rows, 2))) * rows.shape[-1] ** 2 / np.nanstd(rows))
+        if rows.shape[-1] > 2
+        else np.inf
+    )
+
+
+def _for_trajectory(name: str, array: Array) -> Proposal:
+    """One field on its own: it must be both the input and the output."""
+    dims = array.dims or (SAMPLE, "time", *"xyzuvw"[: len(array.shape) - 2])
+    time = next((dim for dim in dims if dim.lower() in ("t", "time")), next(dim for dim in dims if dim != SAMPLE))
+    others = [dim for dim in dims[: dims.index(time)] if dim != SAMPLE]
+    doubt = (
+        f"'{name}' seems to be both input and output, which needs a description. --draft FILE.toml writes one "
+        f"that pairs consecutive times, taking the axes to be {', '.join(dims)}. Check that."
+    )
+    roles = Roles.given(inputs=spelled("now", dims), outputs=spelled("next", dims))
+    return Proposal(roles, [doubt], {"pairs": time, "sample_dims": others}, name)
+
+
+def _named_count(array: Array) -> int | None:
+    return array.sizes.get(SAMPLE)
+
+
+def _sample_count(arrays: dict[str, Array]) -> tuple[int, bool, list[str]]:
+    """The number of samples, whether they are on the last axis, and any doubt of it."""
+    if not arrays:
+        return 0, False, []
+    if named := next(filter(None, map(_named_count, arrays.values())), None):
+        return named, False, []
+    (first, by_first), (final, by_last) = (
+        Counter(a.shape[axis] for a in arrays.values()).most_common(1)[0] for axis in (0, -1)
+    )
+    if by_last > by_first:
+        return (
+            final,
+            True,
+            [f"The samples seem to be on the last axis, of length {final}, because the first axes differ."],
+        )
+    doubts = []
+    if by_last == by_first > 1 and not any(array.dims for array in arrays.values()):
+        doubts = [
+            f"The sample axis is ambiguous: the variables agree in their first axis ({first}) and in their last "
+            f"({final}). This takes the first. If it is the last, name the axes, as in NAME:x,sample."
+        ]
+    return first, False, doubts

@@ -1,0 +1,85 @@
+"""Doubts about how data was read, and spellings that would allow a better model."""
+
+import shlex
+
+import numpy as np
+
+from multiop.data.build.complex_parts import without_parts
+from multiop.data.build.labels import doubt_of_spellings
+from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.schema.description import SAMPLE
+from multiop.data.schema.roles import spelled
+
+SAMPLES_LOOKED_AT = 64
+
+
+def advice(data: OperatorData) -> list[str]:
+    some = data._overview
+    return _doubts(some, len(data)) + (_shared_axis(some) or _periodic_axes(some))
+
+
+def _doubts(data: OperatorData, count: int) -> list[str]:
+    described = layout_of(data).description
+    fields = [without_parts(variable) for variable in described.with_role("input", "output")]
+    doubts = [
+        f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
+        for param in described.params
+        if param.size == 1
+        and len(data) == count
+        and ((values := data.dataset[param.name].values) == values.flat[0]).all()
+    ]
+    doubts += filter(None, (doubt_of_spellings(param.name, param.categories or ()) for param in described.params))
+    if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == count for v in fields):
+        flag = f"--output {spelled(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
+        doubts.append(
+            f"The first and last axes are equally long, and the samples were taken to be on the first. If they "
+            f"are on the last, name the axes of each variable, as in {flag}."
+        )
+    return doubts
+
+
+def _shared_axis(data: OperatorData) -> list[str]:
+    layout = layout_of(data)
+    described = layout.description
+    if layout.shared_grid() or described.coords or not described.inputs:
+        return []
+    u, y = without_parts(described.inputs[0]), without_parts(described.outputs[0])
+    grid = [dim for dim in u.dims if not layout.is_channel(dim)]
+    # Axes that already have one name need no advice.
+    if all(layout.dim_along(y, dim) for dim in grid):
+        return []
+    # Space usually comes last, after time.
+    partners: dict[str, str] = {}
+    for dim in reversed(grid):
+        equal = [d for d in y.dims if described.sizes[d] == described.sizes[dim] and d not in partners]
+        equal = [dim] if dim in equal else equal
+        partners |= {equal[-1]: dim} if equal else {}
+    if not grid or len(partners) < len(grid):
+        return []
+    taken = {*data.dataset.variables, *described.sizes}
+    fresh = [name for name in ("x", "y", "z", "s", "r", "q", "s1", "s2", "s3") if name not in taken]
+    names = {dim: fresh.pop(0) if dim.startswith("dim_") and fresh else dim for dim in grid}
+    names |= {theirs: names[own] for theirs, own in partners.items()}
+    flags = [
+        word for v in (u, y) for word in (f"--{v.role}", spelled(v.name, (names.get(d, d) for d in v.stored_dims)))
+    ]
+    return [
+        f"'{u.name}' and '{y.name}' have axes of equal length. If they are the same grid, naming it allows more "
+        f"accurate models: {shlex.join(flags)}, and --periodic {names[grid[-1]]} if it wraps round."
+    ]
+
+
+def _periodic_axes(data: OperatorData) -> list[str]:
+    """The step from an axis's end to its start is as small as any other, and the ends are not pinned."""
+    layout = layout_of(data)
+    output = data.dataset[layout.description.outputs[0].name].isel({SAMPLE: slice(SAMPLES_LOOKED_AT)})
+    hints = []
+    for dim in layout.shared_grid():
+        values = np.nan_to_num(np.moveaxis(output.values, output.dims.index(dim), 0))
+        inside, across = np.abs(np.diff(values, axis=0)).mean(), np.abs(values[0] - values[-1]).mean()
+        ends_vary = values[0].std(axis=0).mean() > 0.5 * values.std(axis=1).mean()
+        if layout.axis(dim).period is None and across < 1.5 * inside and ends_vary:
+            hints.append(
+                f"'{dim}' looks periodic. If it is, --periodic {shlex.quote(dim)} gives a more accurate model."
+            )
+    return hints
