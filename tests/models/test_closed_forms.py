@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import multiop
-from multiop.models.bases import principal_components
-from multiop.models.cross_validation import CrossValidation, solve_dual
-from multiop.models.kernel import Kernel
+from multiop.models.closed_form.cross_validation import CrossValidation, solve_dual
+from multiop.models.closed_form.kernel import Kernel
+from multiop.models.layers.pca import principal_components
 
 
 @pytest.mark.parametrize("model", ["ridge", "kernel"])

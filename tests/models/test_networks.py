@@ -5,13 +5,13 @@ import torch
 
 import multiop
 from multiop.models import MODELS
-from multiop.models.grid_mno import GridMNO, from_patches, to_patches
-from multiop.models.grid_view import GridView
-from multiop.models.local_mno import LocalMNO
-from multiop.models.model import Network, Recipe
-from multiop.models.reach import reach_of_influence
-from multiop.models.spectral_mno import SpectralMNO
-from multiop.models.stepping_mno import SteppingMNO
+from multiop.models.base import Network, Recipe
+from multiop.models.layers.grid_view import GridView
+from multiop.models.mno.grid import GridMNO, from_patches, to_patches
+from multiop.models.mno.local import LocalMNO
+from multiop.models.mno.spectral import SpectralMNO
+from multiop.models.mno.stepping import SteppingMNO
+from multiop.models.mno.window_radius import reach_of_influence
 
 LAYOUT, _ = problems.tensors(problems.advection(3))
 NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.obstacle(LAYOUT)]

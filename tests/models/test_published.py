@@ -22,8 +22,8 @@ from multiop.models import (
     MultiDeepONet,
     Net,
 )
-from multiop.models.model import Recipe
-from multiop.models.published.subnetworks import SummedLinear
+from multiop.models.base import Recipe
+from multiop.models.published.modules.subnetworks import SummedLinear
 
 SENSORS, PARAMETERS, COORDINATES = 5, 3, 2
 P, M, N = 2, 3, 4

@@ -5,8 +5,8 @@ import torch
 
 import multiop
 from multiop.data.operator_data import layout_of
-from multiop.models.model import Draw, Recipe
-from multiop.models.stepping_mno import SteppingMNO
+from multiop.models.base import Draw, Recipe
+from multiop.models.mno.stepping import SteppingMNO
 
 LONGER = np.linspace(0.1, 0.8, 8)
 

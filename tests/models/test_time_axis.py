@@ -3,7 +3,7 @@ import problems
 import pytest
 
 import multiop
-from multiop.models.stepping_mno import SteppingMNO
+from multiop.models.mno.stepping import SteppingMNO
 
 
 def forced_rod(time, space):

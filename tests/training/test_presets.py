@@ -7,8 +7,8 @@ import torch
 
 import multiop
 from multiop.models import MODELS
-from multiop.models.batches import row_draw
-from multiop.models.presets import PAPER_RECIPE, PRESETS
+from multiop.models.draws import row_draw
+from multiop.models.published.presets import PAPER_RECIPE, PRESETS
 from multiop.training.loop import Run
 from multiop.training.optimisers import rate_factor
 

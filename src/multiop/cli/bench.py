@@ -31,7 +31,7 @@ def bench(
 ) -> None:
     """Compare models on the built-in families at one budget. Run it again to resume."""
     from multiop.analysis.bench import contenders, paper, results, running
-    from multiop.models.presets import PAPER_STEPS, PRESETS
+    from multiop.models.published.presets import PAPER_STEPS, PRESETS
     from multiop.training import arguments
 
     if follows_paper and models:

@@ -1,22 +1,17 @@
 """The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`."""
 
-from multiop.models.grid_mno import GridMNO
-from multiop.models.kernel import Kernel
-from multiop.models.labelled_model import MultiDeepONetModel
-from multiop.models.local_mno import LocalMNO
-from multiop.models.model import Model
-from multiop.models.own_model import OWN
-from multiop.models.pod_mno import PodMNO
+from multiop.models.base import Model
+from multiop.models.closed_form.kernel import Kernel
+from multiop.models.closed_form.ridge import Ridge
+from multiop.models.custom import OWN
+from multiop.models.mno.grid import GridMNO
+from multiop.models.mno.local import LocalMNO
+from multiop.models.mno.pod import PodMNO
+from multiop.models.mno.spectral import SpectralMNO
+from multiop.models.mno.stepping import SteppingMNO
 from multiop.models.pointwise import PointKernel, PointMNO, PointRidge
-from multiop.models.presets import PRESETS
-from multiop.models.published.deep_narrow import DeepNarrow
-from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
-from multiop.models.published.mionet import MIONet
-from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
-from multiop.models.published.monet import MONet
-from multiop.models.published.multi_deeponet import MultiDeepONet
-from multiop.models.published.subnetworks import MLP
-from multiop.models.published_models import (
+from multiop.models.published.labelled import MultiDeepONetModel
+from multiop.models.published.models import (
     AlternativeMNOModel,
     DeepNarrowModel,
     DeepONetCModel,
@@ -28,9 +23,14 @@ from multiop.models.published_models import (
     NetModel,
     ShallowMONetModel,
 )
-from multiop.models.ridge import Ridge
-from multiop.models.spectral_mno import SpectralMNO
-from multiop.models.stepping_mno import SteppingMNO
+from multiop.models.published.modules.deep_narrow import DeepNarrow
+from multiop.models.published.modules.deeponet import DeepONet, DeepONetC, Net
+from multiop.models.published.modules.mionet import MIONet
+from multiop.models.published.modules.mno import MNO, AlternativeMNO, ExactMNO
+from multiop.models.published.modules.monet import MONet
+from multiop.models.published.modules.multi_deeponet import MultiDeepONet
+from multiop.models.published.modules.subnetworks import MLP
+from multiop.models.published.presets import PRESETS
 
 __all__ = [
     "MLP",

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
-from multiop.models.batches import row_draw
-from multiop.models.model import BatchErrors, Draw, Network, Proposal, Recipe
-from multiop.models.published.separable import Coordinates
-from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import BatchErrors, Draw, Network, Proposal, Recipe
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.draws import row_draw
+from multiop.models.published.modules.separable import Coordinates
 
 SHARED_POINTS_PER_BATCH = 256
 OWN_POINTS_PER_BATCH = 1024

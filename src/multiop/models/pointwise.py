@@ -8,11 +8,11 @@ from torch import Tensor
 
 from multiop.data.schema.description import Description, Role, Variable
 from multiop.data.schema.layout import Layout, total_width
-from multiop.models.kernel import Kernel
-from multiop.models.model import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
-from multiop.models.pod_mno import PodMNO
-from multiop.models.ridge import Ridge
-from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.closed_form.kernel import Kernel
+from multiop.models.closed_form.ridge import Ridge
+from multiop.models.mno.pod import PodMNO
 
 MOST_ROWS = 4096
 MOST_TRAINING_VALUES = 50_000_000

@@ -13,7 +13,7 @@ from multiop.data.schema.checks import as_text
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import levels_of
 from multiop.errors import MultiopError, listing
-from multiop.models.model import Model
+from multiop.models.base import Model
 from multiop.surrogate.extrapolation import Extrapolation
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.smooth_interpolation import carried

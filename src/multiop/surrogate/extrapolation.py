@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from multiop.data.schema.layout import width
-from multiop.models.model import Model
-from multiop.models.samples import Inputs, Outputs, Params, Points
+from multiop.models.base import Model
+from multiop.models.batch import Inputs, Outputs, Params, Points
 from multiop.surrogate.scaling import Scaling
 
 # Between the points that give the trend, as a share of the distance past the edge.

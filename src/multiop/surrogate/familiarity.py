@@ -14,8 +14,8 @@ from multiop.data.align.query import beyond_bounds
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import columns
 from multiop.errors import warn
-from multiop.models.bases import Components, principal_components
-from multiop.models.samples import Inputs, Params, Samples
+from multiop.models.batch import Inputs, Params, Samples
+from multiop.models.layers.pca import Components, principal_components
 from multiop.surrogate.scaling import LISTED_ENTRIES, VALUES_PER_CHUNK, Scaling, VariableScaling
 
 MOST_SAMPLES, MOST_VALUES, MOST_COMPONENTS = 8192, 4_000_000, 48

@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.surrogate.familiarity import Familiarity
 
 MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000

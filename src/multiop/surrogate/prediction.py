@@ -11,8 +11,8 @@ from torch import Tensor
 from multiop.data.align.query import Query
 from multiop.devices import checked_device
 from multiop.errors import warn
-from multiop.models.model import Model
-from multiop.models.samples import Outputs, Points
+from multiop.models.base import Model
+from multiop.models.batch import Outputs, Points
 from multiop.surrogate.deforming_mesh import carried_from_own_meshes, check_nodes_correspond, warn_of_gaps_in_mean_mesh
 from multiop.surrogate.extrapolation import Extrapolation
 from multiop.surrogate.intervals import Band

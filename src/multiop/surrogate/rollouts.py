@@ -11,8 +11,8 @@ from multiop.data.schema.axis import Axis
 from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError, warn
 from multiop.models import name_of
-from multiop.models.model import Model
-from multiop.models.samples import Outputs
+from multiop.models.base import Model
+from multiop.models.batch import Outputs
 from multiop.surrogate.scaling import Scaling
 
 MOST_TIMES = 100_000

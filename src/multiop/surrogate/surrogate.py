@@ -22,7 +22,7 @@ from multiop.data.schema.description import Variable
 from multiop.equations import OwnEquation, family_for
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import name_of
-from multiop.models.model import Model
+from multiop.models.base import Model
 from multiop.surrogate import evaluation, onnx_export, rollouts, storage, surrogate_file
 from multiop.surrogate.answering import Answering
 from multiop.surrogate.differentiable import Differentiable

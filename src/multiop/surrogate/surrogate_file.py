@@ -15,8 +15,8 @@ from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import Recipe
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
-from multiop.models.model import Model
-from multiop.models.own_model import OWN, OwnModel
+from multiop.models.base import Model
+from multiop.models.custom import OWN, OwnModel
 from multiop.surrogate import storage
 from multiop.surrogate.familiarity import Familiarity
 from multiop.surrogate.intervals import Band

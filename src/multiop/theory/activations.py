@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
-from multiop.models.published.subnetworks import ACTIVATIONS
+from multiop.models.published.modules.subnetworks import ACTIVATIONS
 
 HIGHEST_DEGREE = 16
 # GELU and SiLU dip below zero once, and no further than this.

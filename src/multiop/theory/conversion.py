@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError, unknown
-from multiop.models.low_rank import Mixed, fixed_linear
-from multiop.models.published.deeponet import DeepONet, DeepONetC
-from multiop.models.published.mionet import MIONet
-from multiop.models.published.mno import MNO, ExactMNO
-from multiop.models.published.monet import MONet
-from multiop.models.published.multi_deeponet import MultiDeepONet
+from multiop.models.published.low_rank import Mixed, fixed_linear
+from multiop.models.published.modules.deeponet import DeepONet, DeepONetC
+from multiop.models.published.modules.mionet import MIONet
+from multiop.models.published.modules.mno import MNO, ExactMNO
+from multiop.models.published.modules.monet import MONet
+from multiop.models.published.modules.multi_deeponet import MultiDeepONet
 
 FOLDS = ("trunk", "branch")
 

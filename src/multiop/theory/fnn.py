@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from multiop.models.factors import CoordinateFeatures
-from multiop.models.low_rank import Mixed
-from multiop.models.published.deep_narrow import DeepNarrow
-from multiop.models.published.deeponet import DeepONetC
-from multiop.models.published.mionet import MIONet
-from multiop.models.published.multi_deeponet import MultiDeepONet
+from multiop.models.published.builders import CoordinateFeatures
+from multiop.models.published.low_rank import Mixed
+from multiop.models.published.modules.deep_narrow import DeepNarrow
+from multiop.models.published.modules.deeponet import DeepONetC
+from multiop.models.published.modules.mionet import MIONet
+from multiop.models.published.modules.multi_deeponet import MultiDeepONet
 from multiop.theory.box import Box
 from multiop.theory.circuit import Circuit
 from multiop.theory.compiled import CompiledNetwork

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from multiop.errors import MultiopError, listing
-from multiop.models.low_rank import fixed_linear
-from multiop.models.published.mno import ExactMNO
+from multiop.models.published.low_rank import fixed_linear
+from multiop.models.published.modules.mno import ExactMNO
 from multiop.theory import checks
 from multiop.theory.conversion import Ones
 from multiop.theory.hats import Grid, Hats

@@ -13,7 +13,7 @@ from gmpy2 import mpfr, mpq, mpz
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError
-from multiop.models.low_rank import fixed_linear
+from multiop.models.published.low_rank import fixed_linear
 from multiop.theory.activations import Activation
 
 FLOAT64_BITS = 53

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError
-from multiop.models.low_rank import fixed_linear
-from multiop.models.published.monet import MONet
+from multiop.models.published.low_rank import fixed_linear
+from multiop.models.published.modules.monet import MONet
 from multiop.theory.checks import as_array
 from multiop.theory.clipping import clipping_network
 from multiop.theory.conversion import to_mno

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from multiop.data.align.resample import match
 from multiop.errors import MultiopError
 from multiop.models import name_of
-from multiop.models.assembled_model import AssembledModel
-from multiop.models.low_rank import reduced, trunk_coefficients
-from multiop.models.published.separable import Separable
+from multiop.models.published.adapter import AssembledModel
+from multiop.models.published.low_rank import reduced, trunk_coefficients
+from multiop.models.published.modules.separable import Separable
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.theory import checks
 from multiop.theory.conversion import float64_copy

@@ -11,7 +11,7 @@ from gmpy2 import mpq
 from torch import nn
 
 from multiop.errors import MultiopError
-from multiop.models.published.subnetworks import MLP
+from multiop.models.published.modules.subnetworks import MLP
 from multiop.theory import checks
 from multiop.theory.activations import RELU
 from multiop.theory.networks import CONSTANT, PreciseNetwork, Term

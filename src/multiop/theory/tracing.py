@@ -6,16 +6,16 @@ import numpy as np
 from torch import nn
 
 from multiop.errors import MultiopError
-from multiop.models.bases import Encoder
-from multiop.models.factors import CoordinateFeatures, WithSkip
-from multiop.models.low_rank import Mixed
-from multiop.models.published.deep_narrow import DeepNarrow
-from multiop.models.published.deeponet import DeepONet, DeepONetC, Net
-from multiop.models.published.mionet import MIONet
-from multiop.models.published.mno import MNO, AlternativeMNO, ExactMNO
-from multiop.models.published.monet import MONet
-from multiop.models.published.multi_deeponet import MultiDeepONet
-from multiop.models.published.subnetworks import MLP, Residual, SummedLinear, WeightedSums
+from multiop.models.layers.pca import Encoder
+from multiop.models.published.builders import CoordinateFeatures, WithSkip
+from multiop.models.published.low_rank import Mixed
+from multiop.models.published.modules.deep_narrow import DeepNarrow
+from multiop.models.published.modules.deeponet import DeepONet, DeepONetC, Net
+from multiop.models.published.modules.mionet import MIONet
+from multiop.models.published.modules.mno import MNO, AlternativeMNO, ExactMNO
+from multiop.models.published.modules.monet import MONet
+from multiop.models.published.modules.multi_deeponet import MultiDeepONet
+from multiop.models.published.modules.subnetworks import MLP, Residual, SummedLinear, WeightedSums
 from multiop.theory.activations import Activation
 from multiop.theory.checks import as_array
 from multiop.theory.circuit import Circuit, Values, side_by_side

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from multiop.errors import MultiopError
-from multiop.models.published.deeponet import Net
-from multiop.models.published_models import DeepNarrowModel
+from multiop.models.published.models import DeepNarrowModel
+from multiop.models.published.modules.deeponet import Net
 from multiop.surrogate.surrogate import Surrogate
 from multiop.theory.physical import Physical, published_model
 from multiop.theory.register import register_plan

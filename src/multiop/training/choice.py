@@ -10,9 +10,9 @@ from torch import nn
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, listing, unknown
 from multiop.models import MODEL_NAMES, MODELS, name_of
-from multiop.models.model import Network
-from multiop.models.own_model import OWN
-from multiop.models.presets import PRESETS
+from multiop.models.base import Network
+from multiop.models.custom import OWN
+from multiop.models.published.presets import PRESETS
 from multiop.training.warm_start import network_of
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from multiop.models import MODELS
-from multiop.models.model import ClosedForm
-from multiop.models.samples import Outputs, Samples
+from multiop.models.base import ClosedForm
+from multiop.models.batch import Outputs, Samples
 from multiop.training.objective import seeded
 from multiop.training.validation import predicted
 from multiop.training.workshop import Outcome, Workshop

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from multiop.models.model import Network, Proposal, Recipe
+from multiop.models.base import Network, Proposal, Recipe
 from multiop.surrogate.storage import flattened, part_of
 from multiop.terminal import percent
 from multiop.training import following

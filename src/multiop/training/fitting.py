@@ -18,8 +18,8 @@ from multiop.data.schema.roles import Roles
 from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS
-from multiop.models.model import Loss, Model, Optimizer, Preference
-from multiop.models.presets import PAPER_RECIPE, PAPER_STEPS
+from multiop.models.base import Loss, Model, Optimizer, Preference
+from multiop.models.published.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.surrogate import storage
 from multiop.surrogate.familiarity import Familiarity
 from multiop.surrogate.intervals import Band

@@ -17,7 +17,7 @@ from multiop.data.schema.layout import Layout
 from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError
 from multiop.models import name_of
-from multiop.models.model import Draw, Network, Recipe
+from multiop.models.base import Draw, Network, Recipe
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.storage import flattened, part_of
 from multiop.surrogate.surrogate_file import built_in_model, coordinate_tensors, layout_from

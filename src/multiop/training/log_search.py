@@ -9,8 +9,8 @@ from torch import Tensor
 from multiop.data.operator_data import OperatorData
 from multiop.data.schema.layout import columns
 from multiop.models import MODELS
-from multiop.models.model import ClosedForm
-from multiop.models.samples import Samples
+from multiop.models.base import ClosedForm
+from multiop.models.batch import Samples
 from multiop.surrogate.scaling import LISTED_ENTRIES, Scaling
 from multiop.surrogate.scaling.log_scale import LogScale
 from multiop.training.objective import seeded

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiop.models.model import Draw, Model, Network, Recipe
-from multiop.models.samples import Samples
+from multiop.models.base import Draw, Model, Network, Recipe
+from multiop.models.batch import Samples
 from multiop.surrogate.storage import flattened, part_of
 from multiop.training import following
 from multiop.training.budget import Budget

@@ -8,8 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from multiop.models.model import Draw, Network, Recipe
-from multiop.models.samples import Samples
+from multiop.models.base import Draw, Network, Recipe
+from multiop.models.batch import Samples
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from multiop.models.model import Recipe
+from multiop.models.base import Recipe
 from multiop.training.soap import Soap
 
 WARM_UP_STEPS = 30

@@ -11,8 +11,8 @@ from typing import Any
 from torch import Tensor
 
 from multiop.models import MODELS
-from multiop.models.model import Network, Proposal, Recipe
-from multiop.models.own_model import OwnModel
+from multiop.models.base import Network, Proposal, Recipe
+from multiop.models.custom import OwnModel
 from multiop.surrogate.metadata import Contender
 from multiop.surrogate.surrogate_file import built_in_model
 from multiop.terminal import percent

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from multiop.data.operator_data import OperatorData
-from multiop.models.samples import Samples
+from multiop.models.batch import Samples
 from multiop.surrogate.scaling import Scaling
 
 # A window is made of runs of neighbouring samples, each long enough to be read quickly.

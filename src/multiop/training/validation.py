@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from multiop.models.model import Model
-from multiop.models.samples import Outputs, Samples
+from multiop.models.base import Model
+from multiop.models.batch import Outputs, Samples
 from multiop.surrogate.evaluation import mean_relative
 from multiop.surrogate.prediction import batch_size
 from multiop.surrogate.scaling import VALUES_PER_CHUNK, Scaling

@@ -7,7 +7,7 @@ from multiop.data.schema.description import Role, Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError
 from multiop.models import name_of
-from multiop.models.model import Network
+from multiop.models.base import Network
 from multiop.surrogate.deforming_mesh import other_meshes, renumbered
 from multiop.surrogate.surrogate import Surrogate
 

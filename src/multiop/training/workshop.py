@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from multiop.data.schema.layout import Layout
-from multiop.models.model import Model
-from multiop.models.samples import Outputs, Samples
+from multiop.models.base import Model
+from multiop.models.batch import Outputs, Samples
 from multiop.terminal import Report
 from multiop.training.budget import Budget
 from multiop.training.supply import Supply

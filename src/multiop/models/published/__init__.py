@@ -1,1 +1,1 @@
-"""The published architectures as plain modules. They know nothing of data sets, scaling or files."""
+"""The published architectures as models that `fit` can train, and the presets of the paper."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
-from multiop.models.time_axis import is_named_time
+from multiop.models.mno.time_axis import is_named_time
 
 # An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.
 SHORT_AXIS, ABRUPT = 12, 8.0

@@ -14,7 +14,7 @@ from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.checks import check_not_negative, check_positive
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.models.samples import Inputs, Outputs, Params, Points, Samples
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.surrogate.scaling import statistics, version_1
 from multiop.surrogate.scaling.extents import Extents, extents_of
 from multiop.surrogate.scaling.log_scale import LogScale

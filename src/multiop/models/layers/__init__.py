@@ -1,0 +1,1 @@
+"""The building blocks that several architectures share."""

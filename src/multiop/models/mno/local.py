@@ -1,0 +1,205 @@
+import copy
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.layers.blocks import ConditionedBranch, harmonics
+from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
+from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
+from multiop.models.mno.window_radius import reach_of_influence, whole_radius
+
+WINDOW_COMPONENTS = 96
+OUTPUT_COMPONENTS = 64
+MOST_ROWS_PER_SAMPLE = 128
+QUICK_PATCHES = 4
+POSITION_HARMONICS = 4
+POSITION_SCALE = 0.3
+
+
+class LocalOptions(Record):
+    width: Size = 64
+    depth: Depth = 4
+    heads: Size = 8
+    radius: Count | None = None
+    """Points on each side of the window's centre. By default, as far as the data shows influence."""
+    patch: Size | None = None
+    """Neighbouring points predicted at once. By default 1, up to 128 points on the axis."""
+
+
+class LocalSettings(LocalOptions):
+    radius: Count
+    patch: Size
+    window_components: Count
+    constant_components: Count
+    output_components: Count
+
+
+class Windows:
+    """The stretch of each channel around every run of `patch` points."""
+
+    def __init__(self, view: GridView, radius: int, patch: int) -> None:
+        axis = view.axes[0]
+        self.ring, self.radius = axis.ring, radius
+        self.length = min(2 * radius + patch, self.ring or 2 * len(axis) + patch)
+        self.starts = len(axis) - patch + 1
+        self.before = (self.length - patch) // 2
+
+    def __call__(self, fields: OnGrid) -> Float[Tensor, "sample start channel offset"]:
+        """A view, which costs no more memory than the padded fields."""
+        channels = fields.transpose(1, 2)
+        after = self.starts + self.length - 1 - self.before - channels.shape[-1]
+        if self.ring is None:
+            padded = functional.pad(channels, (self.before, after))
+        else:
+            padded = channels[..., torch.arange(-self.before, channels.shape[-1] + after) % self.ring]
+        return padded.unfold(2, self.length, 1).transpose(1, 2)
+
+
+class LocalMNO(Network):
+    """G[α][u](·, x) = Σ_k φ_k(·) Σ_p l_p(α) b_pk(u(x + ·), α): the branch reads a window centred on x.
+
+    The trunk φ is a POD basis over the other axes, such as time. One solve gives a training row for every
+    point, and on a periodic axis the model commutes with shifts unless validation shows that position
+    matters. An extension of the MNO for inputs and outputs that share one grid axis.
+    """
+
+    Options, Settings = LocalOptions, LocalSettings
+    long_run_options = {"depth": 6}
+    may_swerve = True
+    positions: Tensor
+
+    def __init__(self, layout: Layout, settings: LocalSettings) -> None:
+        super().__init__(layout, settings)
+        self.view = view = GridView(layout)
+        self.windows = Windows(view, settings.radius, settings.patch)
+        self.register_buffer("positions", self._positions())
+        self.encode_window = Encoder(sum(view.channels) * self.windows.length, settings.window_components)
+        self.encode_constants = Encoder(sum(view.constants), settings.constant_components)
+        self.branch = ConditionedBranch(
+            settings.window_components + self.positions.shape[1],
+            settings.constant_components,
+            settings.output_components,
+            width=settings.width,
+            depth=settings.depth,
+            heads=settings.heads,
+        )
+        self.decode = Decoder(settings.output_components, settings.patch * sum(view.output_channels))
+        with torch.no_grad():
+            self.branch.first.weight[:, settings.window_components :][:, : self.positions.shape[1]] = 0
+
+    def _positions(self) -> Tensor:
+        index = torch.arange(self.windows.starts)[:, None]
+        if self.windows.ring:
+            return POSITION_SCALE * harmonics(index / self.windows.ring, POSITION_HARMONICS)
+        # Boundaries act over a few points, which smooth harmonics cannot single out.
+        to_ends = torch.cat([index, index.flip(0)], dim=1)
+        near_ends = [(-to_ends / scale).exp() for scale in (0.5, 2, 8)]
+        return torch.cat([harmonics(index / (2 * len(index)), POSITION_HARMONICS), *near_ends], dim=1)
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        shared = layout.shared_grid()
+        if len(shared) > 1:
+            return f"inputs and outputs share {len(shared)} grid axes, and it slides along only one"
+        return super().obstacle(layout) or (None if shared else NO_SHARED_GRID)
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        view = GridView(layout).to(samples.u.device)
+        radius, whole = reach_of_influence(view, samples), whole_radius(view)
+        everything = Proposal("inputs and outputs share one axis; its window is all of it", {"radius": whole})
+        if radius > 0.75 * whole:
+            return [everything]
+        return [
+            Proposal(f"an input's influence reaches about {radius} points", {"radius": radius}),
+            everything,
+        ]
+
+    @classmethod
+    def quick_proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        sizes = {"patch": math.ceil(GridView(layout).shape[0] / QUICK_PATCHES), "heads": 2, "depth": 3}
+        return [replace(proposal, options=proposal.options | sizes) for proposal in cls.proposals(layout, samples)]
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        chosen, view = LocalOptions(**options), GridView(layout).to(samples.u.device)
+        radius = reach_of_influence(view, samples) if chosen.radius is None else chosen.radius
+        patch = min(chosen.patch or math.ceil(view.shape[0] / MOST_ROWS_PER_SAMPLE), view.shape[0])
+        windows = Windows(view, radius, patch)
+
+        some = samples[:2048]
+        fields, constants = view(some.u, some.alpha)
+        rows, starts = torch.arange(8192) % len(some), torch.randint(windows.starts, (8192,))
+        widths = [channels * windows.length for channels in view.channels]
+        u = side_by_side(windows(fields)[rows, starts].flatten(1), widths, WINDOW_COMPONENTS)
+        alpha = side_by_side(constants, view.constants, WINDOW_COMPONENTS)
+        patches = view.to_grid(some.filled()).unfold(1, patch, 1)[rows, starts].flatten(1)
+        y = principal_components(patches, OUTPUT_COMPONENTS * min(patch, 2), floor=1e-5)
+
+        sizes = {"window_components": len(u), "constant_components": len(alpha), "output_components": len(y)}
+        model = cls(layout, LocalSettings(**chosen.model_dump() | {"radius": radius, "patch": patch} | sizes))
+        model.encode_window.adopt(u)
+        model.encode_constants.adopt(alpha)
+        model.decode.adopt(y)
+        return model
+
+    def recipe(self, sample_count: int) -> Recipe:
+        is_small = sample_count * self.windows.starts < 100_000
+        return Recipe(learning_rate=1e-2, batch_size=256 if is_small else 512, weight_decay=0.01 * is_small)
+
+    def values_per_sample(self) -> int:
+        widest = max(self.settings.width, self.branch.last.out_features, len(self.encode_window.mean))
+        return widest * self.view.shape[0] // self.settings.patch
+
+    def _patches(self, windows: Tensor, positions: Tensor, constants: Tensor) -> Tensor:
+        features = torch.cat([self.encode_window(windows.flatten(-2)), positions], dim=-1)
+        return self.decode(self.branch(features, constants))
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        fields, constants = self.view(u, alpha)
+        patch, (length,) = self.settings.patch, self.view.shape
+        # The last patch overlaps its neighbour where the axis is no multiple of the patch.
+        starts = torch.arange(0, length, patch, device=u.device).clamp_max(self.windows.starts - 1)
+        patches = self._patches(
+            self.windows(fields)[:, starts],
+            self.positions[starts].expand(u.shape[0], -1, -1),
+            self.encode_constants(constants)[:, None],
+        )
+        by_channel = patches.unflatten(-1, (-1, patch)).transpose(1, 2).flatten(2)
+        if overlap := -length % patch:
+            by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
+        return self.view.from_grid(by_channel.transpose(1, 2))
+
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+        fields, constants = self.view(samples.u.float(), samples.alpha.float())
+        windows, constants = self.windows(fields), self.encode_constants(constants)
+        patch = self.settings.patch
+        targets = self.view.to_grid(samples.y).unfold(1, patch, 1)
+        known = None if samples.mask is None else self.view.to_grid(samples.mask).unfold(1, patch, 1)
+        weights = math.sqrt(self.view.shape[0] / patch) / samples.norms
+
+        def errors(draw: Draw) -> Tensor:
+            rows, starts = draw(len(samples), recipe.batch_size), draw(self.windows.starts, recipe.batch_size)
+            predicted = self._patches(windows[rows, starts], self.positions[starts], constants[rows])
+            difference = predicted - targets[rows, starts].flatten(1).float()
+            if known is not None:
+                difference = difference * known[rows, starts].flatten(1)
+            return difference.norm(dim=1) * weights[rows]
+
+        return errors
+
+    def simplified(self) -> Self | None:
+        if self.windows.ring is None:
+            return None
+        blind = copy.deepcopy(self)
+        blind.positions.zero_()
+        return blind

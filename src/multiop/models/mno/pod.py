@@ -1,0 +1,98 @@
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width, width
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.layers.blocks import ConditionedBranch, linear
+from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
+
+INPUT_COMPONENTS = 96
+MIXED_TERMS = 96
+
+
+class PodOptions(Record):
+    width: Size = 80
+    depth: Depth = 3
+    heads: Size = 4
+    modes: Size = 256
+
+
+class PodSettings(PodOptions):
+    input_components: Count
+    param_components: Count
+    output_components: Count
+
+
+class PodMNO(Network):
+    """G[α][u] = mean + Σ_k c_k φ_k, with c a linear map of Σ_p l_p(α) b_p(u, α).
+
+    The trunk φ is the POD basis of the training outputs, so training never touches the grid. An extension
+    of the MNO for any fixed mesh, and by far the cheapest to predict with.
+    """
+
+    Options, Settings = PodOptions, PodSettings
+
+    def __init__(self, layout: Layout, settings: PodSettings) -> None:
+        super().__init__(layout, settings)
+        described, modes = layout.description, settings.output_components
+        inputs, terms = settings.input_components, min(modes, MIXED_TERMS)
+        self.encode_u = Encoder(total_width(described.inputs), inputs)
+        self.encode_alpha = Encoder(total_width(described.params), settings.param_components)
+        self.branch = ConditionedBranch(
+            inputs,
+            settings.param_components,
+            terms,
+            width=settings.width,
+            depth=settings.depth,
+            heads=settings.heads,
+        )
+        self.weak_modes = linear(terms, modes - terms, gain=0.1)
+        self.decode = Decoder(modes, total_width(described.outputs))
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        return [Proposal("all samples share their output points", handicap=1.2)]
+
+    quick_proposals = proposals
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        chosen, described = PodOptions(**options), layout.description
+        u = side_by_side(samples.u, list(map(width, described.inputs)), INPUT_COMPONENTS)
+        alpha = side_by_side(samples.alpha, list(map(width, described.params)), INPUT_COMPONENTS)
+        y = principal_components(samples[:4096].filled(), chosen.modes, floor=1e-5)
+        sizes = {"input_components": len(u), "param_components": len(alpha), "output_components": len(y)}
+        model = cls(layout, PodSettings(**chosen.model_dump(), **sizes))
+        model.encode_u.adopt(u)
+        model.encode_alpha.adopt(alpha)
+        model.decode.adopt(y)
+        return model
+
+    def recipe(self, sample_count: int) -> Recipe:
+        if sample_count < 4096:
+            return Recipe(learning_rate=5e-3, batch_size=min(128, 2 * sample_count), weight_decay=0.03)
+        return Recipe(learning_rate=1e-2, batch_size=512)
+
+    def coefficients(self, u: Tensor, alpha: Tensor) -> Tensor:
+        terms = self.branch(u, alpha)
+        return torch.cat([terms, self.weak_modes(terms)], dim=1)
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        return self.decode(self.coefficients(self.encode_u(u), self.encode_alpha(alpha)))
+
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+        if samples.has_gaps:
+            return super().batch_errors(samples, recipe)
+        u, alpha = self.encode_u(samples.u), self.encode_alpha(samples.alpha)
+        targets, residuals = self.decode.targets(samples.y)
+
+        def errors(draw: Draw) -> Tensor:
+            rows = draw(len(samples), recipe.batch_size)
+            squared = self.decode.squared_error(self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows])
+            return squared.sqrt() / samples.norms[rows]
+
+        return errors

@@ -1,0 +1,273 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout, columns
+from multiop.errors import MultiopError
+from multiop.models.base import BatchErrors, Draw, Network, Proposal, Recipe
+from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.mno.grid import GridMNO, GridOptions, GridSettings, Sizing
+from multiop.models.mno.state_map import SAME_STATE, state_map
+from multiop.models.mno.time_axis import State, could_precede, earliest_first, is_named_time, time_dim, time_obstacle
+
+Trajectory = Float[Tensor, "sample time point"]
+
+# From this share of the training on, each example is several steps long.
+ROLLOUTS_FROM, ROLLOUT = 0.7, 3
+SIZING = Sizing({1: 16, 2: 8, 3: 6}, 64)
+TOKENS_PER_BATCH = 1024
+
+
+class SteppingSettings(GridSettings):
+    states: tuple[str, ...]
+    """For each output, the input that it starts from."""
+    starts_at_input: bool
+    """Whether the input is the state at the first time, rather than one step earlier."""
+
+
+def _candidates(layout: Layout, output: Variable) -> list[Variable]:
+    dims = {dim for dim in output.dims if dim != time_dim(layout)}
+    return [u for u in layout.description.inputs if set(u.dims) == dims and u.log == output.log]
+
+
+def _step_layout(layout: Layout, states: tuple[str, ...]) -> Layout:
+    """One step: the states, then the other inputs, give a change of each state."""
+    described, time = layout.description, time_dim(layout)
+    changes = [
+        output.model_copy(
+            update={
+                "dims": (dims := tuple(dim for dim in output.dims if dim != time)),
+                "shape": tuple(described.sizes[dim] for dim in dims),
+            }
+        )
+        for output in described.outputs
+    ]
+    before = [c.model_copy(update={"name": name, "role": "input"}) for c, name in zip(changes, states, strict=True)]
+    others = [u for u in described.inputs if u.name not in states]
+    variables = (*before, *others, *described.params, *changes, *described.coords)
+    return Layout(described.model_copy(update={"variables": variables}), layout.coordinates)
+
+
+class SteppingMNO(Network):
+    """The stepping form of `GridMNO`: it learns u(t + Δt) = u(t) + N[α][u(t)], and repeats that.
+
+    Every pair of times is an example, and it can go on past the last. It needs outputs that are the whole
+    state, so it cannot learn waves from their height alone.
+    """
+
+    Options, Settings = GridOptions, SteppingSettings
+    long_run_options = {"depth": 6}
+    gains: Tensor
+    offsets: Tensor
+    """These two take each entry of the inputs' states to its output's scaling."""
+    known: Tensor
+    """False where the state is always masked."""
+
+    def __init__(self, layout: Layout, settings: SteppingSettings) -> None:
+        super().__init__(layout, settings)
+        self.time_dim = time_dim(layout)
+        self.times = layout.description.sizes[str(self.time_dim)]
+        self.step = GridMNO(_step_layout(layout, settings.states), settings)
+        size = sum(state.size for state in self.step.layout.description.outputs)
+        self.register_buffer("gains", torch.ones(size))
+        self.register_buffer("offsets", torch.zeros(size))
+        self.register_buffer("known", torch.ones(size, dtype=torch.bool))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        # Format version 1 has one gain and one offset for each state.
+        sizes = torch.tensor([state.size for state in self.step.layout.description.outputs])
+        for key in (f"{prefix}gains", f"{prefix}offsets"):
+            if key in state_dict and len(state_dict[key]) == len(sizes):
+                state_dict[key] = state_dict[key].repeat_interleave(sizes)
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    @classmethod
+    def grid_dims(cls, layout: Layout) -> tuple[str, ...]:
+        return (str(time_dim(layout)),)
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        if obstacle := GridMNO.obstacle(layout) or time_obstacle(layout):
+            return obstacle
+        candidates = [_candidates(layout, output) for output in layout.description.outputs]
+        if any(candidates.count(own) > len(own) for own in candidates):
+            return "an output has no input of its shape to start from"
+        return None
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        if _has_a_scale_for_each_time(layout, samples) or _obstacle_in_values(layout, samples):
+            return []
+        # It starts slowly, because early errors add up over the steps.
+        return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'", handicap=0.6)]
+
+    @classmethod
+    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+        if obstacle := _obstacle_in_values(layout, samples):
+            raise MultiopError(f"A stepping model does not fit this data: {obstacle}.")
+        distances, states, _, *maps = zip(*_starts(layout, samples[:256]), strict=True)
+        frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
+        gains, offsets = (torch.cat(parts).float() for parts in maps)
+        some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
+        path = frames.path(some.u.float(), some.filled().float(), gains, offsets, repeats)
+        rows, times = torch.arange(max(256, len(some))) % len(some), path.shape[1] - 1
+        when = torch.randint(times, rows.shape)
+        before, after = path[rows, when], path[rows, when + 1]
+        u = torch.cat([before, frames.others(some.u.float())[rows]], dim=1)
+        steps = Samples(u, some.alpha[rows], after - before, some.norms[rows])
+        step = GridMNO.build(_step_layout(layout, states), steps, SIZING, **options)
+        model = cls(layout, SteppingSettings(**step.settings.model_dump(), states=states, starts_at_input=repeats))
+        model.step, model.gains, model.offsets = step, gains.clone(), offsets.clone()
+        if samples.mask is not None:
+            model.known = frames.trajectory(samples.mask.any(dim=0, keepdim=True))[0].any(dim=0)
+        return model
+
+    def recipe(self, sample_count: int) -> Recipe:
+        batch_size = max(4, TOKENS_PER_BATCH // len(self.step.positions))
+        return replace(
+            self.step.recipe(sample_count * self.times), learning_rate=2e-2, batch_size=batch_size, steps_per_basis=10
+        )
+
+    def values_per_sample(self) -> int:
+        return self.step.values_per_sample() + super().values_per_sample() // 4
+
+    def _rollout(self, state: State, others: Inputs, alpha: Params, steps: int) -> Iterator[State]:
+        state = state * self.known
+        for _ in range(steps):
+            state = (state + self.step(torch.cat([state, others], dim=1), alpha)) * self.known
+            yield state
+
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
+        first = frames.start(u, self.gains, self.offsets)
+        later = self._rollout(first, frames.others(u), alpha, self.times - repeats)
+        return frames.outputs(torch.stack([first] * repeats + list(later), dim=1))
+
+    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
+        steps = self.times - repeats
+        if samples.mask is not None and (frames.trajectory(samples.mask) != self.known).any():
+            # A state with gaps cannot start a step, so every example starts from its input.
+            return super().batch_errors(samples, recipe)
+
+        u, alpha = samples.u.float(), samples.alpha.float()
+        path, others = frames.path(u, samples.y.float(), self.gains, self.offsets, repeats), frames.others(u)
+
+        def errors(draw: Draw) -> Tensor:
+            length = min(steps, ROLLOUT if draw.progress >= ROLLOUTS_FROM else 1)
+            rows, starts = draw(len(samples), recipe.batch_size), draw(steps - length + 1, recipe.batch_size)
+            later = rows[:, None], starts[:, None] + torch.arange(1, length + 1, device=rows.device)
+            predicted = torch.stack(list(self._rollout(path[rows, starts], others[rows], alpha[rows], length)), dim=1)
+            return (predicted - path[later]).flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / samples.norms[rows]
+
+        return errors
+
+
+class _Frames:
+    """Flat inputs and outputs seen as one state at each time."""
+
+    def __init__(self, layout: Layout, states: tuple[str, ...]) -> None:
+        described, self.time = layout.description, str(time_dim(layout))
+        self.layout = layout
+        inputs = {u.name: u for u in described.inputs}
+        self.pairs = [(inputs[name], output) for name, output in zip(states, described.outputs, strict=False)]
+        self.at = columns(described.inputs) | columns(described.outputs)
+        self.rest = [self.at[name] for name in inputs if name not in states]
+
+    def aligned(self, u: Inputs, given: Variable, output: Variable) -> State:
+        order = [given.dims.index(dim) + 1 for dim in output.dims if dim != self.time]
+        return u[:, self.at[given.name]].unflatten(1, given.shape).permute(0, *order).flatten(1)
+
+    def over_time(self, y: Outputs, output: Variable) -> Trajectory:
+        own = y[:, self.at[output.name]].unflatten(1, output.shape)
+        return earliest_first(self.layout, own.movedim(output.dims.index(self.time) + 1, 1).flatten(2), axis=1)
+
+    def start(self, u: Inputs, gains: Tensor, offsets: Tensor) -> State:
+        return gains * torch.cat([self.aligned(u, *pair) for pair in self.pairs], dim=1) + offsets
+
+    def others(self, u: Inputs) -> Inputs:
+        return torch.cat([u[:, :0], *(u[:, at] for at in self.rest)], dim=1)
+
+    def trajectory(self, y: Outputs) -> Trajectory:
+        return torch.cat([self.over_time(y, output) for _, output in self.pairs], dim=2)
+
+    def path(self, u: Inputs, y: Outputs, gains: Tensor, offsets: Tensor, starts_at_input: bool) -> Trajectory:
+        """The input, then every later state."""
+        return torch.cat([self.start(u, gains, offsets)[:, None], self.trajectory(y)[:, starts_at_input:]], dim=1)
+
+    def outputs(self, trajectory: Trajectory) -> Outputs:
+        flats = []
+        parts = earliest_first(self.layout, trajectory, axis=1).split([given.size for given, _ in self.pairs], dim=2)
+        for (_, output), part in zip(self.pairs, parts, strict=True):
+            axis = output.dims.index(self.time)
+            grid = part.unflatten(2, output.shape[:axis] + output.shape[axis + 1 :])
+            flats.append(grid.movedim(1, axis + 1).flatten(1))
+        return torch.cat(flats, dim=1)
+
+
+class _Start(NamedTuple):
+    distance: float
+    """From the output's first time, relatively."""
+    name: str
+    could_be_state: bool
+    gains: Tensor
+    offsets: Tensor
+
+
+def _starts(layout: Layout, samples: Samples) -> list[_Start]:
+    """For each output, the input nearest to its first time."""
+    described, frames, starts = layout.description, _Frames(layout, ()), list[_Start]()
+
+    def as_row(variables: tuple[Variable, ...], figures: list[Tensor]) -> Tensor:
+        parts = [own.expand(variable.shape).flatten() for variable, own in zip(variables, figures, strict=True)]
+        return torch.cat(parts)[None].to(samples.y.device)
+
+    own_centres, own_scales, centres, scales = (
+        as_row(variables, [samples.scales[variable.name][part] for variable in variables])
+        for variables in (described.inputs, described.outputs)
+        for part in (0, 1)
+    )
+    shapes = [samples.scales[output.name][0].shape for output in described.outputs]
+    channels = as_row(described.outputs, [torch.arange(shape.numel()).reshape(shape) for shape in shapes])
+    mask = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
+    for output in described.outputs:
+        first, second = frames.over_time(samples.y, output)[:, :2].unbind(1)
+        centre, scale, channel = (frames.over_time(row, output)[0, 0] for row in (centres, scales, channels))
+        known, scale = frames.over_time(mask, output)[:, :2].all(dim=1), scale.where(scale > 0, torch.inf)
+        found = []
+        for given in _candidates(layout, output):
+            values = frames.aligned(samples.u, given, output)
+            own_centre, own_scale = (frames.aligned(row, given, output)[0] for row in (own_centres, own_scales))
+            in_one_unit = own_scale / scale, (own_centre - centre) / scale
+            gains, offsets = state_map(values, (first, second), known, channel, in_one_unit)
+            state = (gains * values + offsets) * known
+            distance = float((state - first * known).norm() / (first.norm() + 1e-30))
+            could_be_state = could_precede(state, first * known, second * known)
+            found.append(_Start(distance, given.name, could_be_state, gains, offsets))
+        starts.append(min(start for start in found if start.name not in (taken.name for taken in starts)))
+    return starts
+
+
+def _has_a_scale_for_each_time(layout: Layout, samples: Samples) -> bool:
+    """A short axis with no coordinate is scaled as channels, unless this model was asked for."""
+    dim = str(time_dim(layout))
+    return any(samples.scales[v.name][0].shape[v.dims.index(dim)] > 1 for v in layout.description.outputs)
+
+
+def _obstacle_in_values(layout: Layout, samples: Samples) -> str | None:
+    """Where no name says that the axis is time, the inputs must look like the states that start it."""
+    dim = str(time_dim(layout))
+    if is_named_time(layout, dim):
+        return None
+    for start in _starts(layout, samples[:256]):
+        if not start.could_be_state:
+            return (
+                f"the input '{start.name}' is unlike the outputs at the start of '{dim}', so it is no state that "
+                "steps along that axis. If it is one, name the axis 't'"
+            )
+    return None

@@ -1,0 +1,218 @@
+"""Each published architecture's options, and how they assemble it for some data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from multiop.data.schema.description import Record
+from multiop.data.schema.layout import Layout, total_width, width
+from multiop.models.base import OWN_POINTS, Proposal, Recipe, Size
+from multiop.models.batch import Samples
+from multiop.models.published.adapter import AssembledModel
+from multiop.models.published.builders import DeepOptions, Factors
+from multiop.models.published.modules.deep_narrow import DeepNarrow
+from multiop.models.published.modules.deeponet import DeepONet, DeepONetC, Net
+from multiop.models.published.modules.mionet import MIONet
+from multiop.models.published.modules.mno import MNO, AlternativeMNO, ExactMNO
+from multiop.models.published.modules.monet import MONet
+from multiop.models.published.modules.subnetworks import Activation
+from multiop.models.published.sharing import Sharing, sharing_obstacle
+
+MOST_CARRIED_SENSORS = 2048
+
+
+class NetOptions(Record):
+    branch_terms: Size = 16
+    terms: Size = 16
+    activation: Activation = "relu"
+
+
+class ShallowMONetOptions(NetOptions):
+    heads: Size = 4
+
+
+class DeepONetOptions(DeepOptions):
+    branch_terms: Size = 1
+
+
+class TensorOptions(DeepOptions):
+    heads: Size = 6
+    branch_terms: Size = 96
+    terms: Size = 128
+
+
+class MNOOptions(DeepONetOptions):
+    heads: Size = 6
+    terms: Size = 48
+    share: Sharing = "none"
+
+
+def _shallow_sizes(factors: Factors) -> tuple[int, int, int]:
+    described = factors.layout.description
+    sensors, parameters = (total_width(side) for side in (described.inputs, described.params))
+    return sensors, parameters, len(factors.layout.periods(factors.output))
+
+
+class NetModel(AssembledModel):
+    Options, needs = NetOptions, "input"
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        sensors, _, coordinates = _shallow_sizes(factors)
+        return Net(sensors, coordinates, **factors.settings.model_dump(exclude={"components", "rank"}))
+
+
+class DeepONetModel(AssembledModel):
+    Options, needs = DeepONetOptions, "input"
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings, inputs = factors.settings, factors.layout.description.inputs
+        return DeepONet(
+            branch=factors.branch(inputs, settings.terms, settings.branch_terms), trunk=factors.trunk(settings.terms)
+        )
+
+
+class DeepNarrowOptions(Record):
+    depth: Size = 8
+
+
+class DeepNarrowModel(AssembledModel):
+    Options, needs = DeepNarrowOptions, "input"
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        sensors, _, coordinates = _shallow_sizes(factors)
+        return DeepNarrow(sensors, coordinates, depth=factors.settings.depth)
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        sensors = total_width(layout.description.inputs)
+        too_wide = f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_CARRIED_SENSORS:,}"
+        return too_wide if sensors > MOST_CARRIED_SENSORS else super().obstacle(layout)
+
+    def recipe(self, sample_count: int) -> Recipe:
+        # Every pair of a sample and a point is a row, and a change to one layer reaches all those after it.
+        return Recipe(learning_rate=min(1e-2, 0.5 / self.settings.depth**2), batch_size=32, points_per_batch=16)
+
+    def values_per_point(self) -> int:
+        return total_width(self.layout.description.inputs)
+
+
+class DeepONetCModel(AssembledModel):
+    Options = DeepONetOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings, given = factors.settings, factors.layout.description.with_role("param", "input")
+        return DeepONetC(
+            branch=factors.branch(given, settings.terms, settings.branch_terms), trunk=factors.trunk(settings.terms)
+        )
+
+
+class MIONetModel(AssembledModel):
+    """One branch for all parameters, and one for each input."""
+
+    Options = DeepOptions
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        described, terms = factors.layout.description, factors.settings.terms
+        branches = [factors.parameter_network(terms)] if described.params else []
+        sizes = [total_width(described.params)] if described.params else []
+        for number, variable in enumerate(described.inputs):
+            branches.append(factors.further_branch(variable, terms) if number else factors.branch([variable], terms))
+            sizes.append(width(variable))
+        return MIONet(branches=branches, sizes=sizes, trunk=factors.trunk(terms))
+
+
+class ShallowMONetModel(AssembledModel):
+    Options, needs = ShallowMONetOptions, "param"
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        return MONet.shallow(*_shallow_sizes(factors), **factors.settings.model_dump(exclude={"components", "rank"}))
+
+
+class MONetOptions(DeepONetOptions):
+    branch_terms: Size = 2
+    terms: Size = 192
+
+
+class MONetModel(AssembledModel):
+    Options, needs = MONetOptions, "param"
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        pairs = factors.settings.branch_terms * factors.settings.terms
+        return MONet(
+            parameter_network=factors.parameter_network(pairs),
+            branch=factors.branch(factors.layout.description.inputs, pairs),
+            trunk=factors.trunk(factors.settings.terms),
+        )
+
+
+def _with_tensor(form: type[ExactMNO], factors: Factors, branch_terms: int) -> ExactMNO:
+    settings = factors.settings
+    return form(
+        parameter_network=factors.parameter_network(settings.heads),
+        branch=factors.branch(factors.layout.description.inputs, branch_terms),
+        trunk=factors.trunk(settings.terms),
+        shape=(settings.heads, branch_terms, settings.terms),
+    )
+
+
+class MNOModel(AssembledModel):
+    Options = MNOOptions
+
+    @classmethod
+    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
+        # On shared points the POD basis is the best trunk there is, and needs no training.
+        return [Proposal(OWN_POINTS)] if layout.is_ragged else []
+
+    @classmethod
+    def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
+        if options.get("heads", 1) > 1 and not layout.description.params:
+            return "its heads are weighted by a parameter, and there is none. Pass --option heads=1"
+        return super().option_obstacle(layout, options)
+
+    @classmethod
+    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
+        terms = options.terms if "terms" in options.model_fields_set else 2 * options.terms
+        without_alpha = {} if layout.description.params else {"heads": 1, "terms": terms}
+        return super().resolved(layout, options) | without_alpha
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        settings = factors.settings
+        terms, heads, share, inputs = settings.terms, settings.heads, settings.share, factors.layout.description.inputs
+        if share == "both":
+            return _with_tensor(ExactMNO, factors, settings.branch_terms * terms)
+        return MNO(
+            parameter_network=factors.parameter_network(heads),
+            branch=factors.branch(inputs, terms if share == "branch" else heads * terms, settings.branch_terms),
+            trunk=factors.trunk(terms if share == "trunk" else heads * terms),
+            shared_branch=share == "branch",
+        )
+
+
+class ExactMNOModel(AssembledModel):
+    Options, needs = TensorOptions, "param"
+    form = ExactMNO
+
+    @classmethod
+    def obstacle(cls, layout: Layout) -> str | None:
+        return sharing_obstacle(layout, "both") or super().obstacle(layout)
+
+    @classmethod
+    def assemble(cls, factors: Factors) -> nn.Module:
+        return _with_tensor(cls.form, factors, factors.settings.branch_terms)
+
+    @property
+    def term_count(self) -> int:
+        return self.settings.heads * self.settings.branch_terms
+
+
+class AlternativeMNOModel(ExactMNOModel):
+    form = AlternativeMNO
