@@ -16,7 +16,7 @@ import multiop
 from multiop import atomic, signals, terminal
 from multiop.equations.diffusion_reaction import DiffusionReaction
 from multiop.equations.family import Family
-from multiop.surrogate import storage, surrogate_file
+from multiop.surrogate.io import container, file
 from multiop.training.closed_forms import ClosedForms
 from multiop.training.contest import Contest
 from multiop.training.loop import Run
@@ -73,7 +73,7 @@ def test_a_terminated_run_saves_and_resumes_to_the_same_file(number, run, data, 
 def test_a_signal_between_two_stages_still_leaves_a_checkpoint(run, data, send):
     send([signal.SIGTERM], Contest, "_advance", call=1)
     run("train", "data.nc", "--steps", 200, "-o", "m.safetensors", status=143)
-    assert storage.read(Path("m.safetensors.checkpoint"))[1]["checkpoint"]["steps"] > 1
+    assert container.read(Path("m.safetensors.checkpoint"))[1]["checkpoint"]["steps"] > 1
 
 
 @pytest.mark.parametrize("model", ["auto", "pod-mno"])
@@ -85,7 +85,7 @@ def test_a_signal_among_the_closed_forms_saves_a_model(model, run, data, send):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_at_the_last_save_waits_for_it(number, run, data, send):
-    send([number], surrogate_file, "write")
+    send([number], file, "write")
     run(*TRAIN, status=128 + number)
     assert files() == ["data.nc", "m.safetensors"]
     assert not multiop.load("m.safetensors").describe()["training"]["interrupted"]

@@ -6,7 +6,7 @@ import torch
 
 import multiop
 from multiop.data.operator_data import layout_of
-from multiop.surrogate.extrapolation import Extrapolation
+from multiop.surrogate.inference.extrapolation import Extrapolation
 from multiop.surrogate.scaling import Scaling
 
 

@@ -13,7 +13,7 @@ import torch
 
 import multiop
 from multiop.models import MLP, MNO
-from multiop.surrogate import storage
+from multiop.surrogate.io import container
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -24,7 +24,7 @@ class Killed(BaseException):
 
 def fit_until_killed(monkeypatch, writes, data, **arguments):
     """Dies just after that many checkpoints. Gives the surrogate if it gets to the end."""
-    write, written = storage.write, []
+    write, written = container.write, []
 
     def write_and_die(*content):
         written.append(write(*content))
@@ -32,7 +32,7 @@ def fit_until_killed(monkeypatch, writes, data, **arguments):
             raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "write", write_and_die)
+        patch.setattr(container, "write", write_and_die)
         try:
             return problems.fit(data, resume=True, **arguments)
         except Killed:
@@ -102,7 +102,7 @@ def test_a_budget_in_seconds_goes_on_from_the_time_spent(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 0.1 * next(ticks))
     arguments = {"model": "pod-mno", "steps": None, "time": 40, "checkpoint": tmp_path / "state"}
     assert fit_until_killed(monkeypatch, 2, problems.advection(20), **arguments) is None
-    spent, started = storage.read(tmp_path / "state")[1]["checkpoint"]["seconds"], time.monotonic()
+    spent, started = container.read(tmp_path / "state")[1]["checkpoint"]["seconds"], time.monotonic()
     training = problems.fit(problems.advection(20), resume=True, **arguments).describe()["training"]
     assert spent > 15 and time.monotonic() - started < 43 - spent and 35 < training["seconds"] < 41
 
@@ -120,7 +120,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
     with pytest.warns(multiop.MultiopWarning, match="No space left on device.*Training goes on"):
         surrogate = problems.fit(problems.advection(20), checkpoint_every=10, **arguments)
     assert surrogate.describe()["training"]["steps"] > 20 and [path.name for path in tmp_path.iterdir()] == ["state"]
-    assert storage.read(tmp_path / "state")[1]["checkpoint"]["steps"] == 10
+    assert container.read(tmp_path / "state")[1]["checkpoint"]["steps"] == 10
 
 
 @pytest.mark.parametrize("samples", [64, 2048])
@@ -168,7 +168,7 @@ def test_after_a_real_kill_the_same_command_resumes(run, tmp_path):
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("checkpoints-v*/*.checkpoint")), ids=lambda path: path.name)
 def test_stored_checkpoints_still_resume(path, tmp_path):
-    stored, options = storage.read(path)[1]["checkpoint"], {"width": 8, "depth": 1}
+    stored, options = container.read(path)[1]["checkpoint"], {"width": 8, "depth": 1}
     data, copy = multiop.read(path.with_name("data.nc")), shutil.copy(path, tmp_path)
     training = problems.fit(data, "point-mno", 100, options=options, checkpoint=copy, resume=True).describe()[
         "training"

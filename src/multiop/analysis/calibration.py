@@ -22,10 +22,10 @@ from multiop.data.contents import Array, Contents
 from multiop.data.schema.description import SAMPLE, Variable
 from multiop.data.schema.roles import Names
 from multiop.errors import MultiopError, listing, unknown, warn
-from multiop.surrogate.familiarity import Doubts
-from multiop.surrogate.labelling import tagged, tags_of
-from multiop.surrogate.prediction import Predictor
+from multiop.surrogate.inference.labels import tagged, tags_of
+from multiop.surrogate.inference.predictor import Predictor
 from multiop.surrogate.surrogate import Data, Surrogate
+from multiop.surrogate.uncertainty.ood import Doubts
 
 MOST_LABELS = 256
 ONE_DEVIATION = 0.68

@@ -10,10 +10,10 @@ import torch
 from multiop.analysis import least_squares
 from multiop.data.align.observations import Observations
 from multiop.data.schema.description import Variable
-from multiop.surrogate.evaluation import relative
-from multiop.surrogate.familiarity import Familiarity
-from multiop.surrogate.prediction import LOWER, UPPER, Predictor
+from multiop.surrogate.evaluation.summary import relative
+from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
 from multiop.surrogate.scaling import VariableScaling
+from multiop.surrogate.uncertainty.ood import Familiarity
 
 MISFIT, DEVIATION, POOR = "misfit", "_std", "_poorly_determined"
 # Facts about each sample for the warnings, which no variable's name can clash with.

@@ -16,8 +16,8 @@ from multiop.analysis import panels
 from multiop.atomic import check_writable, replacing
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, listing
-from multiop.surrogate.error_figures import variation_leads
-from multiop.surrogate.evaluation import Scored, leading_errors, mean_errors
+from multiop.surrogate.evaluation.headline import variation_leads
+from multiop.surrogate.evaluation.summary import Scored, leading_errors, mean_errors
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.terminal import numbers, percent, printable
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from multiop.analysis import panels
 from multiop.analysis.plots import PANEL_INCHES, views_of
-from multiop.surrogate.evaluation import Scored
+from multiop.surrogate.evaluation.summary import Scored
 from multiop.terminal import percent, printable
 
 COLUMNS = 3

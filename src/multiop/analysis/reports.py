@@ -17,10 +17,10 @@ from multiop.analysis.plots import STYLE, parameters_of
 from multiop.atomic import check_writable, replacing
 from multiop.data.quality.screening import listed
 from multiop.errors import MultiopError
-from multiop.surrogate import evaluation
-from multiop.surrogate.error_figures import both_errors
-from multiop.surrogate.familiarity import Doubts
+from multiop.surrogate.evaluation import summary
+from multiop.surrogate.evaluation.headline import both_errors
 from multiop.surrogate.surrogate import Data, Surrogate
+from multiop.surrogate.uncertainty.ood import Doubts
 from multiop.terminal import numbers, percent, printable, tried
 
 WORST_CASES = 3
@@ -34,8 +34,8 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     check_writable(path)
     scored, facts, doubts = surrogate._scored(data), surrogate.describe(), Doubts(surrogate._parts.familiarity)
     is_unfamiliar, sums = doubts.add(scored.matched.given, scored.rows), scored.sums(progress)
-    result: dict[str, Any] = evaluation.summary(scored, sums) | {"unfamiliar": doubts.reported()}
-    training, errors = facts["training"], evaluation.leading_errors(sums)
+    result: dict[str, Any] = summary.summary(scored, sums) | {"unfamiliar": doubts.reported()}
+    training, errors = facts["training"], summary.leading_errors(sums)
     baselines = _validation_errors(facts["model"], training)
 
     with mpl.rc_context(STYLE):
@@ -67,7 +67,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         facts=facts,
         training=training,
         result=result,
-        variation_leads=evaluation.is_ranked_by_variation(sums),
+        variation_leads=summary.is_ranked_by_variation(sums),
         headline=both_errors(result["relative_l2"], result["variation_error"]),
         failed=listed(result["failed"]).split("\n  ")[1:],
         unfamiliar=int(is_unfamiliar.sum()),

@@ -4,7 +4,7 @@ import typer
 
 import multiop
 from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_json, show_table
-from multiop.surrogate.error_figures import variation_leads
+from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.terminal import numbers, percent
 
 LISTED_OPERATORS = 10

@@ -38,9 +38,9 @@ def inspect(
 
 
 def _show_model_file(path: Path, as_json: bool) -> None:
-    from multiop.surrogate import storage
+    from multiop.surrogate.io import container
 
-    if storage.NETWORK in storage.read(path)[1]:
+    if container.NETWORK in container.read(path)[1]:
         from multiop.theory import load_network
 
         (show_json if as_json else show_network)(load_network(path).describe())

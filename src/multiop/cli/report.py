@@ -4,7 +4,7 @@ from typing import Annotated
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, ModelFile
-from multiop.surrogate.error_figures import both_errors
+from multiop.surrogate.evaluation.headline import both_errors
 
 
 def report(

@@ -6,7 +6,7 @@ from typing import Any
 from multiop import terminal
 from multiop.cli import common
 from multiop.cli.common import show, show_table
-from multiop.surrogate.error_figures import variation_leads
+from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.terminal import percent
 
 # With this error on its variation, an output is predicted little better than by its mean.

@@ -23,14 +23,16 @@ from multiop.equations import OwnEquation, family_for
 from multiop.errors import MultiopError, listing, warn
 from multiop.models import name_of
 from multiop.models.base import Model
-from multiop.surrogate import evaluation, onnx_export, rollouts, storage, surrogate_file
-from multiop.surrogate.answering import Answering
-from multiop.surrogate.differentiable import Differentiable
-from multiop.surrogate.error_figures import both_errors
-from multiop.surrogate.familiarity import Doubts
-from multiop.surrogate.prediction import LOWER, UPPER, Predictor
-from multiop.surrogate.scored_samples import scored_samples
-from multiop.surrogate.surrogate_file import Parts
+from multiop.surrogate.evaluation import summary
+from multiop.surrogate.evaluation.headline import both_errors
+from multiop.surrogate.evaluation.scored_samples import scored_samples
+from multiop.surrogate.inference import rollout
+from multiop.surrogate.inference.module import Differentiable
+from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
+from multiop.surrogate.inference.request import Answering
+from multiop.surrogate.io import container, file, onnx_export
+from multiop.surrogate.io.file import Parts
+from multiop.surrogate.uncertainty.ood import Doubts
 
 Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
@@ -113,8 +115,8 @@ class Surrogate:
             )
         doubts = Doubts(self._parts.familiarity)
         doubts.add(scored.matched.given, scored.rows)
-        residual = {} if family is None else {"residual": evaluation.residual_summary(scored, family)}
-        return evaluation.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": doubts.reported()}
+        residual = {} if family is None else {"residual": summary.residual_summary(scored, family)}
+        return summary.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": doubts.reported()}
 
     def to_torch(self) -> torch.nn.Module:
         """A copy as a PyTorch module in physical units, differentiable in the inputs, parameters and points.
@@ -145,7 +147,7 @@ class Surrogate:
             "variables": variables,
             "periodic": description.periodic,
             "training": self._parts.training.model_dump(mode="json"),
-            "format_version": storage.FORMAT_VERSION,
+            "format_version": container.FORMAT_VERSION,
         }
 
     def _chosen_log_scale(self, variable: Variable) -> dict[str, list[int]]:
@@ -157,7 +159,7 @@ class Surrogate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        surrogate_file.write(Path(path), self._parts)
+        file.write(Path(path), self._parts)
 
     def __repr__(self) -> str:
         training = self._parts.training
@@ -176,7 +178,7 @@ class Surrogate:
         band, names = self._parts.band, [variable.name for variable in self._layout.description.variables]
         if interval is None:
             timed = (
-                (self._model, self._scaling) if until is None else rollouts.reaching(self._model, self._scaling, until)
+                (self._model, self._scaling) if until is None else rollout.reaching(self._model, self._scaling, until)
             )
             return Predictor(*timed, device)
         if until is not None:
@@ -190,7 +192,7 @@ class Surrogate:
     def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
         query = None if at is None else query_from(self._layout, at)
         if until is None and query is not None:
-            until = rollouts.later_time(self._model, query.values.get(str(self._model.time_dim)))
+            until = rollout.later_time(self._model, query.values.get(str(self._model.time_dim)))
         predictor = self._predictor(device, interval, until)
         if query is not None:
             query = replace(query, layout=predictor.layout)
@@ -199,7 +201,7 @@ class Surrogate:
         if query is not None and own_points and not own_points & set(query.values):
             raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
         predictor.guard = (
-            None if self._model.time_dim is None else rollouts.Guard(predictor.scaling, self._model.time_dim)
+            None if self._model.time_dim is None else rollout.Guard(predictor.scaling, self._model.time_dim)
         )
         return Answering(predictor, query, Doubts(self._parts.familiarity), is_stretched=until is not None)
 
@@ -207,7 +209,7 @@ class Surrogate:
         """The last time in `contents`, if the model can step on to it."""
         name = self._layout.description.gridded.get(str(self._model.time_dim), "")
         has_times = name in contents.arrays and contents[name].dtype.kind in "fiu"
-        return rollouts.later_time(self._model, contents.load(name) if has_times else None)
+        return rollout.later_time(self._model, contents.load(name) if has_times else None)
 
     def _gathering(self, paths: Paths, *, with_outputs: bool) -> Gathering:
         return read_for(self._layout, self._parts.recipe, paths, with_outputs=with_outputs)
@@ -230,7 +232,7 @@ class Surrogate:
         parts = np.array_split(np.arange(len(files)), range(step, len(files), step))
         return (files.some(rows, own_points)[0] for rows in parts), len(files)
 
-    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> evaluation.Scored:
+    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> summary.Scored:
         if isinstance(data, os.PathLike | Sequence):
             files = self._gathering(data, with_outputs=True)
             contents, origins = files.whole()[0], files.origins()
@@ -252,4 +254,4 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
 
     A file that holds your own module needs `model`: one constructed like it, a copy of which gets the weights.
     """
-    return Surrogate(surrogate_file.read(Path(path), model))
+    return Surrogate(file.read(Path(path), model))

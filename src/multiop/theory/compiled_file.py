@@ -11,7 +11,7 @@ from torch import Tensor
 
 from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
-from multiop.surrogate import storage
+from multiop.surrogate.io import container
 from multiop.theory.activations import Activation
 from multiop.theory.box import Box
 from multiop.theory.networks import DenseNetwork, PreciseNetwork
@@ -24,7 +24,7 @@ Facts = TypeVar("Facts", bound=Record)
 
 def write(path: Path, network: Network, box: Box, facts: dict[str, Any]) -> None:
     content = {
-        storage.NETWORK: facts,
+        container.NETWORK: facts,
         "activation": network.activation.model_dump(mode="json"),
         "floating_point_bits": network.precision,
         "box": [box.lower.tolist(), box.upper.tolist()],
@@ -37,7 +37,7 @@ def write(path: Path, network: Network, box: Box, facts: dict[str, Any]) -> None
         }
     else:
         tensors = _tables(network)
-    storage.write(path, tensors, content)
+    container.write(path, tensors, content)
 
 
 def _tables(network: PreciseNetwork) -> dict[str, Tensor]:
@@ -54,8 +54,8 @@ def _tables(network: PreciseNetwork) -> dict[str, Tensor]:
 
 
 def read(path: Path, kind: type[Facts]) -> tuple[Network, Box, Facts]:
-    tensors, content = storage.read(path)
-    if storage.NETWORK not in content:
+    tensors, content = container.read(path)
+    if container.NETWORK not in content:
         raise MultiopError(f"'{path}' is a surrogate, not a compiled network. Open it with multiop.load.")
     try:
         box, activation = Box.of(content["box"], len(content["box"][0])), Activation(**content["activation"])
@@ -63,15 +63,15 @@ def read(path: Path, kind: type[Facts]) -> tuple[Network, Box, Facts]:
         if "terms" in tensors:
             network = PreciseNetwork(_layers(tensors), len(box), activation, content["floating_point_bits"])
             if max(network.precision or 0, int(tensors["terms"][:, 2].abs().max())) > MOST_BITS:
-                raise storage.damaged(path, f"it has numbers of over {MOST_BITS:,} bits")
+                raise container.damaged(path, f"it has numbers of over {MOST_BITS:,} bits")
         else:
             parts = (
                 [tensors[f"layers.{i}.{name}"].numpy() for i in range(len(tensors) // 2)] for name in ("weight", "bias")
             )
             network = DenseNetwork(list(zip(*parts, strict=True)), activation)
-        return network, box, kind.model_validate(content[storage.NETWORK])
+        return network, box, kind.model_validate(content[container.NETWORK])
     except (ValidationError, LookupError, TypeError) as error:
-        raise storage.damaged(path, "its tensors and its description disagree") from error
+        raise container.damaged(path, "its tensors and its description disagree") from error
 
 
 def _runs(items: Any, lengths: Tensor) -> list[Any]:

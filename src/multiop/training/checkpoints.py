@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop import terminal
 from multiop.atomic import check_writable, remove_leftovers
 from multiop.errors import MultiopError, warn
-from multiop.surrogate import storage
+from multiop.surrogate.io import container
 from multiop.training.budget import Budget
 
 SECONDS_BETWEEN = 10.0
@@ -49,10 +49,10 @@ class Checkpoints:
             return None
         afresh = "or leave out --resume to start afresh"
         try:
-            tensors, content = storage.read(self.path)
+            tensors, content = container.read(self.path)
         except MultiopError as error:
             raise MultiopError(f"Cannot resume: {error} Delete the checkpoint, {afresh}.") from error
-        if (stored := content.get(storage.CHECKPOINT)) is None:
+        if (stored := content.get(container.CHECKPOINT)) is None:
             raise MultiopError(f"'{self.path}' is no checkpoint. To train a surrogate further, use --init.")
         for name, value in stored["options"].items():
             if options.get(name) != value:
@@ -89,7 +89,7 @@ class Checkpoints:
         if device.type == "cuda":
             tensors["random.cuda"] = torch.cuda.get_rng_state(device)
         try:
-            storage.write(self.path, tensors, {storage.CHECKPOINT: content})
+            container.write(self.path, tensors, {container.CHECKPOINT: content})
         except MultiopError as error:
             if not self._has_failed:
                 warn(f"{error} Training goes on, and any earlier checkpoint stays.")

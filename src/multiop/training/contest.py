@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from multiop.models.base import Network, Proposal, Recipe
-from multiop.surrogate.storage import flattened, part_of
+from multiop.surrogate.io.container import flattened, part_of
 from multiop.terminal import percent
 from multiop.training import following
 from multiop.training.checkpoints import Checkpoints, State

@@ -20,12 +20,12 @@ from multiop.errors import MultiopError, warn
 from multiop.models import MODELS
 from multiop.models.base import Loss, Model, Optimizer, Preference
 from multiop.models.published.presets import PAPER_RECIPE, PAPER_STEPS
-from multiop.surrogate import storage
-from multiop.surrogate.familiarity import Familiarity
-from multiop.surrogate.intervals import Band
+from multiop.surrogate.io import container
+from multiop.surrogate.io.file import Parts
 from multiop.surrogate.scaling import ScalingRules
 from multiop.surrogate.surrogate import Surrogate
-from multiop.surrogate.surrogate_file import Parts
+from multiop.surrogate.uncertainty.intervals import Band
+from multiop.surrogate.uncertainty.ood import Familiarity
 from multiop.training import arguments, following
 from multiop.training.budget import Budget
 from multiop.training.checkpoints import Checkpoints
@@ -159,8 +159,8 @@ def fit(
             "processes": team.size,
             "keep_failed": keep_failed,
             "vectors": list(map(list, layout.description.vectors)),
-            VERSION: 1 if as_version_1 else storage.FORMAT_VERSION,
-            "init": earlier and storage.checksum(earlier.model.state_dict(), {})[:12],
+            VERSION: 1 if as_version_1 else container.FORMAT_VERSION,
+            "init": earlier and container.checksum(earlier.model.state_dict(), {})[:12],
         },
         hashlib.sha256(
             survey.checksums.tobytes() + Roles.of(layout.description).model_dump_json(exclude={"vectors"}).encode()
@@ -217,7 +217,7 @@ def _is_of_version_1(checkpoints: Checkpoints) -> bool:
     if not checkpoints.resume or checkpoints.path is None:
         return False
     try:
-        stored = storage.read(checkpoints.path)[1].get(storage.CHECKPOINT)
+        stored = container.read(checkpoints.path)[1].get(container.CHECKPOINT)
     except MultiopError:
         # `Checkpoints.start` says what is wrong with the file.
         return False

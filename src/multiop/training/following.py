@@ -18,9 +18,9 @@ from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.base import Draw, Network, Recipe
+from multiop.surrogate.io.container import flattened, part_of
+from multiop.surrogate.io.file import built_in_model, coordinate_tensors, layout_from
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.storage import flattened, part_of
-from multiop.surrogate.surrogate_file import built_in_model, coordinate_tensors, layout_from
 from multiop.terminal import Report
 from multiop.training.objective import Objective
 from multiop.training.supply import Supply

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from multiop.models.base import Draw, Model, Network, Recipe
 from multiop.models.batch import Samples
-from multiop.surrogate.storage import flattened, part_of
+from multiop.surrogate.io.container import flattened, part_of
 from multiop.training import following
 from multiop.training.budget import Budget
 from multiop.training.objective import Objective

@@ -10,8 +10,8 @@ from multiop.data.operator_data import OperatorData, layout_of, operators_of
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
+from multiop.surrogate.io.file import Parts
 from multiop.surrogate.scaling import Scaling, ScalingRules
-from multiop.surrogate.surrogate_file import Parts
 from multiop.terminal import Report
 from multiop.training import following, split
 from multiop.training.budget import Budget

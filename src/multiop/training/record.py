@@ -7,7 +7,7 @@ import torch
 
 from multiop import __version__
 from multiop.errors import warn
-from multiop.surrogate.metadata import Training
+from multiop.surrogate.io.metadata import Training
 from multiop.training.closed_forms import SOLVED
 from multiop.training.search import Search, finite
 from multiop.training.usable_runs import UsableRuns

@@ -13,8 +13,8 @@ from torch import Tensor
 from multiop.models import MODELS
 from multiop.models.base import Network, Proposal, Recipe
 from multiop.models.custom import OwnModel
-from multiop.surrogate.metadata import Contender
-from multiop.surrogate.surrogate_file import built_in_model
+from multiop.surrogate.io.file import built_in_model
+from multiop.surrogate.io.metadata import Contender
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.choice import Choice

@@ -13,9 +13,9 @@ from multiop.data.files.streamed import BYTES_PER_PART
 from multiop.data.operator_data import OperatorData, operator_keys
 from multiop.data.quality.run_statistics import RunStatistics, statistics_of, summarised_variables
 from multiop.data.schema.layout import Layout
-from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.io.container import flattened, part_of
+from multiop.surrogate.io.fingerprints import fingerprints
 from multiop.surrogate.scaling import Extents, Scaling, united
-from multiop.surrogate.storage import flattened, part_of
 from multiop.terminal import Report
 
 # Each process takes every nth block, so that a file in any order gives all of them a fair share.

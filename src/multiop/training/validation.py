@@ -8,10 +8,10 @@ import torch
 
 from multiop.models.base import Model
 from multiop.models.batch import Outputs, Samples
-from multiop.surrogate.evaluation import mean_relative
-from multiop.surrogate.prediction import batch_size
+from multiop.surrogate.evaluation.summary import mean_relative
+from multiop.surrogate.evaluation.variation import ChannelSums, VariationErrors
+from multiop.surrogate.inference.predictor import batch_size
 from multiop.surrogate.scaling import VALUES_PER_CHUNK, Scaling
-from multiop.surrogate.variation import ChannelSums, VariationErrors
 
 # Training is watched on at most this many output values, so that watching costs little.
 WATCHED_VALUES = 300_000

@@ -8,7 +8,7 @@ from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.models.base import Network
-from multiop.surrogate.deforming_mesh import other_meshes, renumbered
+from multiop.surrogate.inference.deforming_mesh import other_meshes, renumbered
 from multiop.surrogate.surrogate import Surrogate
 
 

@@ -15,12 +15,12 @@ from multiop.data.schema.checks import check_not_negative, check_positive
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.surrogate.io.container import part_of
 from multiop.surrogate.scaling import statistics, version_1
 from multiop.surrogate.scaling.extents import Extents, extents_of
 from multiop.surrogate.scaling.log_scale import LogScale
 from multiop.surrogate.scaling.statistics import ScalingRules
 from multiop.surrogate.scaling.variable import VariableScaling
-from multiop.surrogate.storage import part_of
 
 VALUES_PER_CHUNK, CHUNKS_PER_READ = 250_000, 16
 VALUES_FOR_STATISTICS = 4_000_000

@@ -13,7 +13,7 @@ from multiop.data.build.long_table import POINT
 from multiop.data.contents import Contents, check_fits
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.layout import Layout
-from multiop.surrogate.prediction import Arrays, Predictor
+from multiop.surrogate.inference.predictor import Arrays, Predictor
 
 
 def values_per_sample(predictor: Predictor, query: Query) -> int:

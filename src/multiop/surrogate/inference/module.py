@@ -14,9 +14,9 @@ from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import levels_of
 from multiop.errors import MultiopError, listing
 from multiop.models.base import Model
-from multiop.surrogate.extrapolation import Extrapolation
+from multiop.surrogate.inference.extrapolation import Extrapolation
+from multiop.surrogate.inference.interpolation import carried
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.smooth_interpolation import carried
 
 
 def _one_hot(places: Tensor, count: int) -> Tensor:

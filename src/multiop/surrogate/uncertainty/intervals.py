@@ -12,7 +12,7 @@ from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
-from multiop.surrogate.familiarity import Familiarity
+from multiop.surrogate.uncertainty.ood import Familiarity
 
 MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000
 POSITION_HARMONICS = 4

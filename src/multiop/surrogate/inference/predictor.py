@@ -13,11 +13,15 @@ from multiop.devices import checked_device
 from multiop.errors import warn
 from multiop.models.base import Model
 from multiop.models.batch import Outputs, Points
-from multiop.surrogate.deforming_mesh import carried_from_own_meshes, check_nodes_correspond, warn_of_gaps_in_mean_mesh
-from multiop.surrogate.extrapolation import Extrapolation
-from multiop.surrogate.intervals import Band
-from multiop.surrogate.own_points import carried_from_own_points, outside_own_domain
+from multiop.surrogate.inference.deforming_mesh import (
+    carried_from_own_meshes,
+    check_nodes_correspond,
+    warn_of_gaps_in_mean_mesh,
+)
+from multiop.surrogate.inference.extrapolation import Extrapolation
+from multiop.surrogate.inference.per_operator import carried_from_own_points, outside_own_domain
 from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.uncertainty.intervals import Band
 
 VALUES_PER_BATCH = 1_000_000
 GPU_BATCHES = 16

@@ -12,9 +12,9 @@ from multiop.data.align.resample import Matched, match, warn_of_unused_points
 from multiop.data.build.complex_parts import with_complex_values
 from multiop.data.contents import Contents
 from multiop.data.schema.description import SAMPLE
-from multiop.surrogate import labelling
-from multiop.surrogate.familiarity import Doubts
-from multiop.surrogate.prediction import Predictor
+from multiop.surrogate.inference import labels
+from multiop.surrogate.inference.predictor import Predictor
+from multiop.surrogate.uncertainty.ood import Doubts
 
 VALUES_PER_PART = 4_000_000
 UNFAMILIAR = "unfamiliar"
@@ -47,15 +47,15 @@ class Answering:
         matched = match(self.predictor.layout, contents, with_outputs=False, with_points=with_points)
         if self.query is None and not self.is_stretched:
             warn_of_unused_points(contents, matched.query)
-        return replace(matched, query=self.query or matched.query), labelling.tags_of(contents)
+        return replace(matched, query=self.query or matched.query), labels.tags_of(contents)
 
     def _answers(self, matched: Matched, tags: dict[str, xr.Variable]) -> Iterator[xr.Dataset]:
         predictor = self.predictor
-        step = max(1, VALUES_PER_PART // labelling.values_per_sample(predictor, matched.query))
+        step = max(1, VALUES_PER_PART // labels.values_per_sample(predictor, matched.query))
         for start in range(0, len(matched.data), step):
             rows = slice(start, start + step)
             given = {name: values[rows] for name, values in matched.given.items()}
-            is_unfamiliar, part = self.doubts.add(given), labelling.labelled(predictor, given, matched.query)
+            is_unfamiliar, part = self.doubts.add(given), labels.labelled(predictor, given, matched.query)
             if predictor.interval and UNFAMILIAR not in part.variables:
                 part.coords[UNFAMILIAR] = SAMPLE, is_unfamiliar
-            yield labelling.tagged(with_complex_values(part), tags, rows)
+            yield labels.tagged(with_complex_values(part), tags, rows)

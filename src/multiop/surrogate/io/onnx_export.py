@@ -17,9 +17,9 @@ from multiop import __version__
 from multiop.atomic import check_writable, replacing
 from multiop.data.schema.description import SAMPLE, Variable
 from multiop.errors import MultiopError, warn
-from multiop.surrogate.differentiable import Differentiable
-from multiop.surrogate.familiarity import Familiarity
+from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.uncertainty.ood import Familiarity
 from multiop.terminal import percent
 
 OPSET = 18

@@ -8,12 +8,12 @@ from multiop.data.align.resample import Matched
 from multiop.data.operator_data import described, layout_of
 from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.errors import MultiopError, warn
-from multiop.surrogate.evaluation import Scored
-from multiop.surrogate.prediction import Predictor
-from multiop.surrogate.provenance import fingerprints
+from multiop.surrogate.evaluation.summary import Scored
+from multiop.surrogate.inference.predictor import Predictor
+from multiop.surrogate.io.file import Parts
+from multiop.surrogate.io.fingerprints import fingerprints
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.scaling.variable import with_gaps
-from multiop.surrogate.surrogate_file import Parts
 
 # A run within this many widths of the training range is scored, however it compares with the others.
 NEAR_RANGE = 3.0

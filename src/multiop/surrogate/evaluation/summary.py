@@ -15,11 +15,11 @@ from multiop.data.operator_data import layout_of, operator_keys, operators_of
 from multiop.equations.family import Family
 from multiop.equations.residual import residuals
 from multiop.errors import warn
-from multiop.surrogate.error_figures import variation_leads
-from multiop.surrogate.labelling import labelled
-from multiop.surrogate.prediction import Arrays, Predictor
+from multiop.surrogate.evaluation.headline import variation_leads
+from multiop.surrogate.evaluation.variation import ChannelSums, VariationErrors
+from multiop.surrogate.inference.labels import labelled
+from multiop.surrogate.inference.predictor import Arrays, Predictor
 from multiop.surrogate.scaling import Scaling, VariableScaling
-from multiop.surrogate.variation import ChannelSums, VariationErrors
 
 LISTED_PARAMETER_VALUES = 8
 LARGEST_USEFUL_RESIDUAL = 0.3

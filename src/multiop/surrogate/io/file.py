@@ -17,12 +17,12 @@ from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
 from multiop.models.base import Model
 from multiop.models.custom import OWN, OwnModel
-from multiop.surrogate import storage
-from multiop.surrogate.familiarity import Familiarity
-from multiop.surrogate.intervals import Band
-from multiop.surrogate.metadata import Metadata, Training
+from multiop.surrogate.io import container
+from multiop.surrogate.io.container import flattened, part_of
+from multiop.surrogate.io.metadata import Metadata, Training
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.storage import flattened, part_of
+from multiop.surrogate.uncertainty.intervals import Band
+from multiop.surrogate.uncertainty.ood import Familiarity
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,14 @@ def write(path: Path, parts: Parts) -> None:
         recipe=parts.recipe,
         training=parts.training,
     )
-    storage.write(path, flattened(tensors), metadata.model_dump(mode="json"))
+    container.write(path, flattened(tensors), metadata.model_dump(mode="json"))
 
 
 def read(path: Path, module: torch.nn.Module | None) -> Parts:
-    tensors, content = storage.read(path)
-    if storage.NETWORK in content:
+    tensors, content = container.read(path)
+    if container.NETWORK in content:
         raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
-    if storage.CHECKPOINT in content:
+    if container.CHECKPOINT in content:
         raise MultiopError(f"'{path}' is a checkpoint, not a surrogate. Repeat its `train` command with --resume.")
     if (name := content.get("model")) not in (*MODELS, OWN):
         raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
@@ -91,7 +91,7 @@ def read(path: Path, module: torch.nn.Module | None) -> Parts:
         scaling = Scaling.restored(layout, part_of(tensors, "scaling"))
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
-        raise storage.damaged(path, "its tensors and its description disagree") from error
+        raise container.damaged(path, "its tensors and its description disagree") from error
     if isinstance(model, OwnModel):
         stored = tensors["own.signature"]
         if (model.signature() - stored).norm() > 1e-3 * stored.norm():

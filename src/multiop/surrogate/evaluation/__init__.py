@@ -1,0 +1,1 @@
+"""Measuring the error of a surrogate on data with known outputs."""

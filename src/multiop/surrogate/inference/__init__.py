@@ -1,0 +1,1 @@
+"""Predicting in physical units, at any points."""

@@ -1,0 +1,1 @@
+"""The surrogate file, and export to ONNX."""

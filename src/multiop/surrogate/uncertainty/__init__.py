@@ -1,0 +1,1 @@
+"""Prediction intervals, and warnings about data that is unlike the training data."""
