@@ -6,7 +6,7 @@ pip install pytorch-optimizer; python benchmarks/optimiser.py
 from pytorch_optimizer import SOAP
 
 import multiop
-from multiop.training import optimisers
+from multiop.training.optim import schedules
 
 SECONDS = 20
 
@@ -30,7 +30,7 @@ class LibrarySoap:
 
 
 data = multiop.generate("conservation", samples=12_800, progress=False)
-for name, optimiser in (("own", optimisers.Soap), ("pytorch-optimizer", LibrarySoap)):
-    optimisers.Soap = optimiser
+for name, optimiser in (("own", schedules.Soap), ("pytorch-optimizer", LibrarySoap)):
+    schedules.Soap = optimiser
     training = multiop.fit(data, model="local-mno", time=SECONDS, progress=False).describe()["training"]
     print(f"{name:20}{training['steps']:6} steps, validation error {training['validation_error']:.3%}")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from multiop.data.operator_data import OperatorData
     from multiop.equations.generation import generate
     from multiop.surrogate.surrogate import Surrogate, load
-    from multiop.training.fitting import fit
+    from multiop.training.fit import fit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
     "calibrate": "analysis.calibration",
-    "fit": "training.fitting",
+    "fit": "training.fit",
     "generate": "equations.generation",
     "load": "surrogate.surrogate",
     "plot": "analysis.plots",

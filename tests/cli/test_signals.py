@@ -17,9 +17,9 @@ from multiop import atomic, signals, terminal
 from multiop.equations.diffusion_reaction import DiffusionReaction
 from multiop.equations.family import Family
 from multiop.surrogate.io import container, file
-from multiop.training.closed_forms import ClosedForms
-from multiop.training.contest import Contest
 from multiop.training.loop import Run
+from multiop.training.selection.baselines import ClosedForms
+from multiop.training.selection.successive_halving import Contest
 
 TRAIN = ["train", "data.nc", "--model", "pod-mno", "--steps", 30, "--option", "width=8", "-o", "m.safetensors"]
 

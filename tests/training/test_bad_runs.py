@@ -10,7 +10,7 @@ import xarray as xr
 
 import multiop
 from multiop.data.quality.screening import Screening
-from multiop.training import split
+from multiop.training.dataset import split
 from multiop.training.loop import Run
 
 X = np.linspace(0, 1, 40)

@@ -14,8 +14,8 @@ import multiop
 SABOTAGED = """
 import itertools, os, signal, sys, time
 from multiop.cli import main
-from multiop.training.closed_forms import ClosedForms
-from multiop.training.following import _Follower
+from multiop.training.selection.baselines import ClosedForms
+from multiop.training.distributed.worker import _Follower
 from multiop.training.objective import Objective
 
 rank, fault = sys.argv[1:3]

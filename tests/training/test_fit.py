@@ -9,7 +9,7 @@ import torch
 
 import multiop
 from multiop.models import MODELS
-from multiop.training import split
+from multiop.training.dataset import split
 from multiop.training.loop import Run
 
 ON_A_GRID = [name for name in MODELS if not name.startswith(("point-", "multi-"))]
@@ -245,7 +245,7 @@ def test_convolutions_are_deterministic_only_while_training(monkeypatch):
     seen = []
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     monkeypatch.setattr(
-        "multiop.training.fitting.Band.calibrated",
+        "multiop.training.fit.Band.calibrated",
         lambda *_: seen.append((torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark)),
     )
     problems.fit(problems.advection(20), "ridge", 1)

@@ -10,7 +10,7 @@ from multiop.models import MODELS
 from multiop.models.draws import row_draw
 from multiop.models.published.presets import PAPER_RECIPE, PRESETS
 from multiop.training.loop import Run
-from multiop.training.optimisers import rate_factor
+from multiop.training.optim.schedules import rate_factor
 
 PAPER_PARAMETERS = dict(zip(PRESETS, (1.47e6, 1.47e6, 1.50e6, 1.15e6, 1.19e6, 16.7e6), strict=True))
 TINY = {"width": 8, "trunk_width": 8, "parameter_width": 8}

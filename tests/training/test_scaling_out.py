@@ -14,8 +14,8 @@ from multiop.data.files import concatenate
 from multiop.equations.family import Family
 from multiop.surrogate import surrogate as surrogates
 from multiop.surrogate.inference import request
-from multiop.training import contest
-from multiop.training.supply import Supply, windows_of
+from multiop.training.dataset.windows import Supply, windows_of
+from multiop.training.selection import successive_halving
 
 # Runs the command, and notes which samples this process reads.
 WATCHED = """
@@ -91,8 +91,8 @@ def test_a_streamed_fit_sees_everything_holds_little_and_resumes(tmp_path, monke
     sizes, read, turns = [], concatenate._rows_of, set()
     monkeypatch.setattr(concatenate, "_rows_of", lambda *given: sizes.append(len(given[3])) or read(*given))
     monkeypatch.setattr(Supply, "window", lambda self, turn=0, own=Supply.window: turns.add(turn) or own(self, turn))
-    monkeypatch.setattr("multiop.training.survey.BYTES_PER_PART", 100_000)
-    monkeypatch.setattr(contest, "STEPS_PER_TURN", (10, 100))
+    monkeypatch.setattr("multiop.training.dataset.scan.BYTES_PER_PART", 100_000)
+    monkeypatch.setattr(successive_halving, "STEPS_PER_TURN", (10, 100))
 
     data = multiop.read(tmp_path / "part*.h5", **problems.HEAT, stream=True)
     arguments = {"model": "pod-mno", "steps": 120, "memory": 2e-4, "checkpoint": tmp_path / "state"}

@@ -1,6 +1,6 @@
 import torch
 
-from multiop.training.soap import Soap
+from multiop.training.optim.soap import Soap
 
 
 def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():

@@ -89,8 +89,8 @@ def train(
         "sample_id": sample_id,
     }
     roles = {key: value for key, value in roles.items() if value}
-    from multiop.training.following import follow
-    from multiop.training.team import joined_team
+    from multiop.training.distributed.group import joined_team
+    from multiop.training.distributed.worker import follow
 
     with signals.finishing(at_once=False) as stop_request, joined_team() as team:
         if team.rank:

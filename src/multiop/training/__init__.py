@@ -1,0 +1,1 @@
+"""`fit`: preparing the data, selecting a model and training it."""

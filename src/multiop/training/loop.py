@@ -11,11 +11,11 @@ from torch import Tensor
 from multiop.models.base import Draw, Model, Network, Recipe
 from multiop.models.batch import Samples
 from multiop.surrogate.io.container import flattened, part_of
-from multiop.training import following
 from multiop.training.budget import Budget
+from multiop.training.distributed import worker
+from multiop.training.distributed.group import Team
 from multiop.training.objective import Objective
-from multiop.training.optimisers import optimiser_for, rate_factor
-from multiop.training.team import Team
+from multiop.training.optim.schedules import optimiser_for, rate_factor
 
 # Validation sees an average over this share of the steps so far, which removes most of the rate's noise.
 AVERAGED_SHARE = 0.04
@@ -104,7 +104,7 @@ class Run:
     def _step(self, progress: float | None) -> None:
         assert self._objective is not None
         parameters = self._pairs[1]
-        following.step(self.team, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
+        worker.step(self.team, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
         loss = self._objective.backward(Draw(self._random, parameters[0].device, progress or 0.0))
         if not math.isfinite(self.team.average_gradients(parameters, loss).item()):
             self._recover()

@@ -8,10 +8,10 @@ import torch
 from multiop import __version__
 from multiop.errors import warn
 from multiop.surrogate.io.metadata import Training
-from multiop.training.closed_forms import SOLVED
-from multiop.training.search import Search, finite
-from multiop.training.usable_runs import UsableRuns
-from multiop.training.workshop import Outcome
+from multiop.training.context import Outcome
+from multiop.training.dataset.usable_runs import UsableRuns
+from multiop.training.selection.auto import Search, finite
+from multiop.training.selection.baselines import SOLVED
 
 # The error on all held-out samples replaces that on the validation samples where it is this many times as large.
 FLATTERING = 2.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from multiop.analysis.bench import paper
 from multiop.errors import MultiopError
-from multiop.training.choice import checked
+from multiop.training.selection.request import checked
 
 LARGE_MNO = "mno:heads=10,width=192"
 PUBLISHED = ("deeponet", "deeponet-c", "mionet", "monet", "mno", LARGE_MNO)

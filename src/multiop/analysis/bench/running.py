@@ -18,9 +18,9 @@ from multiop.equations import FAMILIES
 from multiop.equations.generation import generate
 from multiop.errors import MultiopError, unknown
 from multiop.surrogate.surrogate import load
-from multiop.training.choice import chosen
-from multiop.training.fitting import fit
-from multiop.training.search import finite
+from multiop.training.fit import fit
+from multiop.training.selection.auto import finite
+from multiop.training.selection.request import chosen
 
 
 def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], protocol: Protocol) -> Results:

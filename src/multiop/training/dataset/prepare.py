@@ -13,16 +13,17 @@ from multiop.errors import MultiopError, warn
 from multiop.surrogate.io.file import Parts
 from multiop.surrogate.scaling import Scaling, ScalingRules
 from multiop.terminal import Report
-from multiop.training import following, split
 from multiop.training.budget import Budget
-from multiop.training.log_search import log_entries
-from multiop.training.split import FEWEST_SAMPLES
-from multiop.training.supply import Supply, windows_of
-from multiop.training.survey import Survey, extents_of_rows, owners_of
-from multiop.training.team import Team
-from multiop.training.usable_runs import UsableRuns
+from multiop.training.context import Workshop
+from multiop.training.dataset import split
+from multiop.training.dataset.log_search import log_entries
+from multiop.training.dataset.scan import Survey, extents_of_rows, owners_of
+from multiop.training.dataset.split import FEWEST_SAMPLES
+from multiop.training.dataset.usable_runs import UsableRuns
+from multiop.training.dataset.windows import Supply, windows_of
+from multiop.training.distributed import worker
+from multiop.training.distributed.group import Team
 from multiop.training.validation import Validation
-from multiop.training.workshop import Workshop
 
 MOST_SAMPLES_TO_REFIT = 4096
 # However little memory is allowed.
@@ -143,7 +144,7 @@ def prepared(
     else:
         measured = plan.training
     scaling = _scaling(data, layout, survey, plan, measured, earlier, rules)
-    following.hand_out(team, scaling, shares)
+    worker.hand_out(team, scaling, shares)
 
     count = len(plan.training)
     if count + len(plan.validation) > MOST_SAMPLES_TO_REFIT or count > plan.window:

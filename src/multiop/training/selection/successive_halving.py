@@ -11,11 +11,11 @@ import torch
 from multiop.models.base import Network, Proposal, Recipe
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.terminal import percent
-from multiop.training import following
 from multiop.training.checkpoints import Checkpoints, State
-from multiop.training.closed_forms import HARM, Baseline, ClosedForms
+from multiop.training.context import Journal, Outcome, Workshop
+from multiop.training.distributed import worker
 from multiop.training.loop import Run
-from multiop.training.workshop import Journal, Outcome, Workshop
+from multiop.training.selection.baselines import HARM, Baseline, ClosedForms
 
 # Each heat's share of the budget, which shrinks as the root of a longer one, and the factor of the leader's error
 # within which a network stays in after it.
@@ -84,7 +84,7 @@ class Contest:
         shop, run = self.workshop, self.runs[number]
         if self._followed != (number, turn, most):
             self._followed = number, turn, most
-            following.prepare(shop.team, run.model, run.recipe, max(turn, 0), most)
+            worker.prepare(shop.team, run.model, run.recipe, max(turn, 0), most)
         if self._prepared.get(number) != (turn, most):
             self._prepared[number] = turn, most
             run.use(None)

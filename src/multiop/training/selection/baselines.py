@@ -11,9 +11,9 @@ from torch import Tensor
 from multiop.models import MODELS
 from multiop.models.base import ClosedForm
 from multiop.models.batch import Outputs, Samples
+from multiop.training.context import Outcome, Workshop
 from multiop.training.objective import seeded
 from multiop.training.validation import predicted
-from multiop.training.workshop import Outcome, Workshop
 
 ROUNDS_FOR_GAPS = 4
 FOLDS, ENOUGH_HELD_OUT = 4, 200

@@ -9,8 +9,8 @@ from multiop.data.operator_data import OperatorData
 from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.training import split
-from multiop.training.survey import Survey
+from multiop.training.dataset import split
+from multiop.training.dataset.scan import Survey
 
 MOST_RECORDED = 1000
 

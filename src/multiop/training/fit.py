@@ -26,16 +26,17 @@ from multiop.surrogate.scaling import ScalingRules
 from multiop.surrogate.surrogate import Surrogate
 from multiop.surrogate.uncertainty.intervals import Band
 from multiop.surrogate.uncertainty.ood import Familiarity
-from multiop.training import arguments, following
+from multiop.training import arguments
 from multiop.training.budget import Budget
 from multiop.training.checkpoints import Checkpoints
-from multiop.training.choice import chosen
+from multiop.training.dataset.prepare import Plan, prepared
+from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
+from multiop.training.distributed import worker
+from multiop.training.distributed.group import Team
 from multiop.training.objective import seeded
-from multiop.training.preparation import Plan, prepared
 from multiop.training.record import record_of, warn_of_trouble
-from multiop.training.search import Search
-from multiop.training.team import Team
-from multiop.training.usable_runs import UsableRuns, with_labels_of
+from multiop.training.selection.auto import Search
+from multiop.training.selection.request import chosen
 
 DEFAULT_SECONDS = 60.0
 LARGEST_BATCH = 2**18
@@ -133,7 +134,7 @@ def fit(
 
     is_streamed = isinstance(data, StreamedData)
     with terminal.progress("Reading", shown=progress and is_streamed) as report:
-        survey = following.survey(team, data, layout, report)
+        survey = worker.survey(team, data, layout, report)
     if is_streamed:
         budget.restart()
     as_version_1 = _is_of_version_1(checkpoints)

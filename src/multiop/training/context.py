@@ -11,8 +11,8 @@ from multiop.models.base import Model
 from multiop.models.batch import Outputs, Samples
 from multiop.terminal import Report
 from multiop.training.budget import Budget
-from multiop.training.supply import Supply
-from multiop.training.team import Team
+from multiop.training.dataset.windows import Supply
+from multiop.training.distributed.group import Team
 from multiop.training.validation import Validation
 
 Note = TypeVar("Note")

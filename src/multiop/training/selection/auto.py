@@ -17,10 +17,10 @@ from multiop.surrogate.io.file import built_in_model
 from multiop.surrogate.io.metadata import Contender
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
-from multiop.training.choice import Choice
-from multiop.training.closed_forms import SOLVED, ClosedForms
-from multiop.training.contest import CHOOSING_UNTIL, Contest
-from multiop.training.workshop import Outcome, Workshop
+from multiop.training.context import Outcome, Workshop
+from multiop.training.selection.baselines import SOLVED, ClosedForms
+from multiop.training.selection.request import Choice
+from multiop.training.selection.successive_halving import CHOOSING_UNTIL, Contest
 
 # A fraction of the budget.
 CLOSED_FORMS_UNTIL = 0.25

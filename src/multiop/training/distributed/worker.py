@@ -22,10 +22,10 @@ from multiop.surrogate.io.container import flattened, part_of
 from multiop.surrogate.io.file import built_in_model, coordinate_tensors, layout_from
 from multiop.surrogate.scaling import Scaling
 from multiop.terminal import Report
+from multiop.training.dataset.scan import Survey
+from multiop.training.dataset.windows import Supply
+from multiop.training.distributed.group import Message, Team
 from multiop.training.objective import Objective
-from multiop.training.supply import Supply
-from multiop.training.survey import Survey
-from multiop.training.team import Message, Team
 
 
 def survey(team: Team, data: OperatorData, layout: Layout, report: Report) -> Survey:

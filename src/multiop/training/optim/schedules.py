@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from multiop.models.base import Recipe
-from multiop.training.soap import Soap
+from multiop.training.optim.soap import Soap
 
 WARM_UP_STEPS = 30
 COSINE_WARM_UP_SHARE = 0.1

@@ -1,0 +1,1 @@
+"""How `auto` chooses a model within the budget."""
