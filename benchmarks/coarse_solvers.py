@@ -6,8 +6,8 @@ import time
 import torch
 
 from multiop.equations import FAMILIES
-from multiop.equations.equation import Equation, Resolution
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.families.equation import Equation, Resolution
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 
 def _resampled(field, shape):

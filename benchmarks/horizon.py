@@ -9,7 +9,7 @@ import numpy as np
 from commands import WORK
 
 import multiop
-from multiop.equations.navier_stokes import NavierStokes
+from multiop.equations.families.navier_stokes import NavierStokes
 
 warnings.simplefilter("ignore", multiop.MultiopWarning)
 true = multiop.generate(NavierStokes(snapshots=12), split="test", progress=False).dataset

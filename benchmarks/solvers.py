@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from multiop.equations import FAMILIES
-from multiop.equations.equation import Equation, Resolution, grid
-from multiop.equations.periodic_grid import PeriodicGrid
-from multiop.equations.random_functions import FINE_POINTS, InitialConditions
+from multiop.equations.families.equation import Equation, Resolution, grid
+from multiop.equations.families.random_functions import FINE_POINTS, InitialConditions
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 SAMPLES = 256
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from multiop.analysis.reports import report
     from multiop.data.files.read import read
     from multiop.data.operator_data import OperatorData
-    from multiop.equations.generation import generate
+    from multiop.equations.generate import generate
     from multiop.surrogate.surrogate import Surrogate, load
     from multiop.training.fit import fit
 
@@ -36,7 +36,7 @@ _HOMES = {
     "Surrogate": "surrogate.surrogate",
     "calibrate": "analysis.calibration",
     "fit": "training.fit",
-    "generate": "equations.generation",
+    "generate": "equations.generate",
     "load": "surrogate.surrogate",
     "plot": "analysis.plots",
     "read": "data.files.read",

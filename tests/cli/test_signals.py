@@ -14,7 +14,7 @@ import xarray as xr
 
 import multiop
 from multiop import atomic, signals, terminal
-from multiop.equations.diffusion_reaction import DiffusionReaction
+from multiop.equations.families.diffusion_reaction import DiffusionReaction
 from multiop.equations.family import Family
 from multiop.surrogate.io import container, file
 from multiop.training.loop import Run

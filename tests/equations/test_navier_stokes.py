@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import multiop
-from multiop.equations.navier_stokes import NavierStokes
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.families.navier_stokes import NavierStokes
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 FAMILY = NavierStokes(snapshots=2)
 

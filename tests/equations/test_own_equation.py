@@ -4,9 +4,9 @@ import torch
 
 import multiop
 from multiop.equations import FAMILIES, OwnEquation
-from multiop.equations.expression import Parser
-from multiop.equations.formulas import Formulas
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.custom.expression import Parser
+from multiop.equations.custom.formulas import Formulas
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 from multiop.equations.residual import residuals
 
 SMALL = {"points": 16, "snapshots": 3, "time": 0.3, "tolerance": 1e-5}

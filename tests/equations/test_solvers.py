@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from multiop.equations import FAMILIES
-from multiop.equations.equation import SENSORS, TIMES, Equation, Resolution, grid, to_field, wavenumbers
-from multiop.equations.random_functions import FINE_POINTS, InitialConditions
+from multiop.equations.families.equation import SENSORS, TIMES, Equation, Resolution, grid, to_field, wavenumbers
+from multiop.equations.families.random_functions import FINE_POINTS, InitialConditions
 
 X = torch.from_numpy(grid(512))
 T = torch.from_numpy(TIMES)[:, None]

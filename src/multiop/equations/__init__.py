@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from multiop.equations.conservation import Conservation
-from multiop.equations.diffusion_reaction import DiffusionReaction
-from multiop.equations.diffusion_reaction_advection import DiffusionReactionAdvection
+from multiop.equations.custom.equation import OwnEquation, read_equation
+from multiop.equations.families.conservation import Conservation
+from multiop.equations.families.diffusion_reaction import DiffusionReaction
+from multiop.equations.families.diffusion_reaction_advection import DiffusionReactionAdvection
+from multiop.equations.families.klein_gordon import KleinGordon
+from multiop.equations.families.navier_stokes import NavierStokes
+from multiop.equations.families.wave import Wave
 from multiop.equations.family import Family
-from multiop.equations.klein_gordon import KleinGordon
-from multiop.equations.navier_stokes import NavierStokes
-from multiop.equations.own_equation import OwnEquation, read_equation
-from multiop.equations.wave import Wave
 from multiop.errors import MultiopError, unknown
 
 __all__ = ["FAMILY_NAMES", "OwnEquation"]

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from multiop.data.schema.axis import Axis
 from multiop.data.schema.description import SAMPLE
-from multiop.equations.expression import parse_system
+from multiop.equations.custom.expression import parse_system
+from multiop.equations.custom.formulas import Formulas
 from multiop.equations.family import Family
-from multiop.equations.formulas import Formulas
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 from multiop.errors import MultiopError, listing
 
 WIDEST_STENCIL = 7

@@ -15,7 +15,7 @@ from multiop.data.files.read import read
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.devices import checked_device
 from multiop.equations import FAMILIES
-from multiop.equations.generation import generate
+from multiop.equations.generate import generate
 from multiop.errors import MultiopError, unknown
 from multiop.surrogate.surrogate import load
 from multiop.training.fit import fit

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from multiop.equations.equation import (
+from multiop.equations.families.equation import (
     INTERVAL,
     TIMES,
     Alpha,

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from multiop.equations.equation import (
+from multiop.equations.families.equation import (
     Alpha,
     Equation,
     Field,
@@ -13,7 +13,7 @@ from multiop.equations.equation import (
     to_spectrum,
     wavenumbers,
 )
-from multiop.equations.integrators import exponential_rk4
+from multiop.equations.numerics.integrators import exponential_rk4
 
 
 class Conservation(Equation):

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from multiop.data.schema.description import SAMPLE
 from multiop.equations.family import Arrays, Family
-from multiop.equations.integrators import ExponentialRK4
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.numerics.integrators import ExponentialRK4
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 POINTS, INTERVAL = 64, 2.0
 LEAST_VISCOSITY, MOST_VISCOSITY = 1e-4, 1e-3

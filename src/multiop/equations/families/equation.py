@@ -12,8 +12,8 @@ from jaxtyping import Complex, Float
 from torch import Tensor
 
 from multiop.data.schema.description import SAMPLE
+from multiop.equations.families.random_functions import FINE_POINTS, InitialConditions
 from multiop.equations.family import Arrays, Family
-from multiop.equations.random_functions import FINE_POINTS, InitialConditions
 
 PERIOD = 2.0
 SENSORS = (np.arange(64) + 0.5) / 32

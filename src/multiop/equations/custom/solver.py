@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiop.equations.expression import Node, System
-from multiop.equations.formulas import Formulas
-from multiop.equations.integrators import ExponentialRK4
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.custom.expression import Node, System
+from multiop.equations.custom.formulas import Formulas
+from multiop.equations.numerics.integrators import ExponentialRK4
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 from multiop.errors import MultiopError
 from multiop.terminal import percent
 

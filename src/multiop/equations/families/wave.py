@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
 
-from multiop.equations.equation import (
+from multiop.equations.families.equation import (
     INTERVAL,
     TIMES,
     Alpha,
@@ -15,7 +15,7 @@ from multiop.equations.equation import (
     to_spectrum,
     wavenumbers,
 )
-from multiop.equations.random_functions import gaussian_process
+from multiop.equations.families.random_functions import gaussian_process
 
 ALPHA_SENSORS = np.linspace(0, TIMES[-1], 64)
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from multiop.equations.equation import (
+from multiop.equations.families.equation import (
     NEEDS_UNIT_RANGE,
     PERIOD,
     SENSORS,
@@ -16,8 +16,8 @@ from multiop.equations.equation import (
     to_spectrum,
     wavenumbers,
 )
-from multiop.equations.integrators import exponential_rk4
-from multiop.equations.random_functions import gaussian_process
+from multiop.equations.families.random_functions import gaussian_process
+from multiop.equations.numerics.integrators import exponential_rk4
 
 ALPHA_SENSORS = np.linspace(0, PERIOD, 129)
 GREATEST_DIFFUSIVITY = 0.01

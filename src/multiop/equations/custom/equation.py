@@ -10,11 +10,11 @@ import xarray as xr
 
 from multiop.data.formats.toml import read_toml, validated
 from multiop.data.schema.description import SAMPLE
-from multiop.equations.expression import ARGUMENT_COUNTS, Node, Parser, parse_system
+from multiop.equations.custom.expression import ARGUMENT_COUNTS, Node, Parser, parse_system
+from multiop.equations.custom.solver import MOST_POINTS, Problem
+from multiop.equations.custom.spec import OwnDescription, Quantity
 from multiop.equations.family import Arrays, Family
-from multiop.equations.own_description import OwnDescription, Quantity
-from multiop.equations.own_solver import MOST_POINTS, Problem
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 from multiop.errors import MultiopError, unknown, warn
 
 VALUES_PER_CHUNK, MOST_SAMPLES_PER_CHUNK = 4_000_000, 512

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from multiop.equations.expression import Node, System
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.custom.expression import Node, System
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 POINTWISE = {
     "negative": torch.neg,

@@ -7,7 +7,7 @@ import torch
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
 
 from multiop.data.schema.description import Record
-from multiop.equations.periodic_grid import PeriodicGrid
+from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 MOST_BUMPS, SINES = 3, 4
 OVERSAMPLING = 4

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from multiop.equations.equation import INTERVAL, TIMES, Field, Spectrum, to_field
+from multiop.equations.families.equation import INTERVAL, TIMES, Field, Spectrum, to_field
 
 
 class ExponentialRK4:

@@ -1,0 +1,1 @@
+"""A user's own equation, given as text or as a solver."""
