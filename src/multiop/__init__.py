@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from multiop.errors import MultiopError, MultiopWarning
 
 if TYPE_CHECKING:
-    from multiop.analysis.calibration import calibrate
-    from multiop.analysis.plots import plot
-    from multiop.analysis.reports import report
+    from multiop.analysis.calibration.calibrate import calibrate
+    from multiop.analysis.plots.plot import plot
+    from multiop.analysis.report.page import report
     from multiop.data.files.read import read
     from multiop.data.operator_data import OperatorData
     from multiop.equations.generate import generate
@@ -34,13 +34,13 @@ __all__ = [
 _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
-    "calibrate": "analysis.calibration",
+    "calibrate": "analysis.calibration.calibrate",
     "fit": "training.fit",
     "generate": "equations.generate",
     "load": "surrogate.surrogate",
-    "plot": "analysis.plots",
+    "plot": "analysis.plots.plot",
     "read": "data.files.read",
-    "report": "analysis.reports",
+    "report": "analysis.report.page",
 }
 
 

@@ -25,7 +25,7 @@ def calibrate(
     """Recover the parameters that the observations lack."""
     import numpy as np
 
-    from multiop.analysis.inverse_problem import DEVIATION, MISFIT, POOR
+    from multiop.analysis.calibration.inverse_problem import DEVIATION, MISFIT, POOR
     from multiop.data.formats import check_output, write_file
     from multiop.surrogate.scaling import LISTED_ENTRIES
 

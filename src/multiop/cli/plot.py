@@ -17,7 +17,7 @@ def plot(
     as_json: common.AsJson = False,
 ) -> None:
     """Draw the target, the prediction and the error for one sample."""
-    from multiop.analysis.plots import check_picture_path
+    from multiop.analysis.plots.plot import check_picture_path
     from multiop.data.formats.signatures import may_be_surrogate
 
     check_picture_path(save)

@@ -9,7 +9,7 @@ from multiop import signals, terminal
 from multiop.analysis.bench import paper
 from multiop.analysis.bench.contenders import Contender
 from multiop.analysis.bench.results import Protocol, Result, Results
-from multiop.analysis.plots import plot_errors
+from multiop.analysis.plots.plot import plot_errors
 from multiop.atomic import save_or_rescue
 from multiop.data.files.read import read
 from multiop.data.operator_data import OperatorData, layout_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from multiop.analysis import least_squares
+from multiop.analysis.calibration import least_squares
 from multiop.data.align.observations import Observations
 from multiop.data.schema.description import Variable
 from multiop.surrogate.evaluation.summary import relative

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from multiop.analysis import panels
+from multiop.analysis.plots import panels
 from multiop.atomic import check_writable, replacing
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, listing

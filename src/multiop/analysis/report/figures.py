@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from multiop.analysis import panels
-from multiop.analysis.plots import PANEL_INCHES, views_of
+from multiop.analysis.plots import panels
+from multiop.analysis.plots.plot import PANEL_INCHES, views_of
 from multiop.surrogate.evaluation.summary import Scored
 from multiop.terminal import percent, printable
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from multiop import terminal
-from multiop.analysis.inverse_problem import (
+from multiop.analysis.calibration.inverse_problem import (
     DEVIATION,
     HAS_TOO_FEW,
     IS_UNEXPLAINED,

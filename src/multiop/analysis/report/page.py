@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from multiop import __version__
-from multiop.analysis import report_figures
-from multiop.analysis.plots import STYLE, parameters_of
+from multiop.analysis.plots.plot import STYLE, parameters_of
+from multiop.analysis.report import figures as report_figures
 from multiop.atomic import check_writable, replacing
 from multiop.data.quality.screening import listed
 from multiop.errors import MultiopError
@@ -55,7 +55,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
             for place in np.argsort(-np.nan_to_num(errors, nan=np.inf))[:WORST_CASES]
         ]
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("multiop.analysis", ""),
+        loader=jinja2.PackageLoader("multiop.analysis.report", ""),
         autoescape=True,
         finalize=printable,
         undefined=jinja2.StrictUndefined,

@@ -1,0 +1,1 @@
+"""Recovering the parameters that explain observed outputs."""

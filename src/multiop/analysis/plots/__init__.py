@@ -1,0 +1,1 @@
+"""Pictures of a sample's target, prediction and error."""
