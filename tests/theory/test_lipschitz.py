@@ -8,7 +8,7 @@ from scipy.integrate import cumulative_trapezoid
 
 from multiop import MultiopError
 from multiop.theory import Space, lipschitz_approximant, network_size
-from multiop.theory.hats import Grid, Hats
+from multiop.theory.lipschitz.hats import Grid, Hats
 
 S = np.linspace(-1, 1, 801)
 X = np.linspace(-1, 1, 101)[:, None]

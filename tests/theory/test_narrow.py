@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from multiop import MultiopError
 from multiop.theory import Polynomial, compile_narrow, compile_register, load_network, quantise
-from multiop.theory.narrow import narrow_plan
-from multiop.theory.sources import source_of
+from multiop.theory.compilers.narrow import narrow_plan
+from multiop.theory.ir.sources import source_of
 
 
 @pytest.mark.parametrize("name", sources.SMALL)

@@ -37,7 +37,9 @@ def compile_(
     as_json: AsJson = False,
 ) -> None:
     """Rewire a surrogate as a plain deep, narrow network."""
-    from multiop.theory import narrow, register, sources, to_deep_narrow
+    from multiop.theory import to_deep_narrow
+    from multiop.theory.compilers import narrow, register
+    from multiop.theory.ir import sources
 
     if method not in METHODS:
         raise unknown("method", method, METHODS)
@@ -122,7 +124,7 @@ def size(
     as_json: AsJson = False,
 ) -> None:
     """Give the network size that a Lipschitz theorem guarantees to suffice."""
-    from multiop.theory.sizes import THEOREMS, network_size, spelled
+    from multiop.theory.lipschitz.sizes import THEOREMS, network_size, spelled
 
     dimensions = {"output": output_dimension, "input": input_dimension, "parameter": parameter_dimension}
     found = network_size(theorem, eps, **{f"{name}_dimension": value for name, value in dimensions.items()})
@@ -169,7 +171,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Keep only the trunk functions that a surrogate uses most on some inputs."""
-    from multiop.theory.pruning import pruned_surrogate
+    from multiop.theory.rewrites.pruning import pruned_surrogate
 
     path = _checked_destination(save, model, *data)
     smaller, facts = pruned_surrogate(multiop.load(model), data, rank, tol)

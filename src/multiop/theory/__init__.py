@@ -1,20 +1,20 @@
 """The theorems of two papers as constructions that run. Nothing else in the library needs them."""
 
-from multiop.theory.activations import Polynomial
-from multiop.theory.clipping import clipping_network
-from multiop.theory.compiled import CompiledNetwork, load_network
-from multiop.theory.conversion import to_mno
-from multiop.theory.fixed_point import quantise
+from multiop.theory.compilers.fixed_point import quantise
+from multiop.theory.compilers.narrow import compile_narrow
+from multiop.theory.compilers.register import compile_register
+from multiop.theory.compilers.trainable import to_deep_narrow
 from multiop.theory.fnn import fnn_report
-from multiop.theory.lipschitz import lipschitz_approximant
-from multiop.theory.narrow import compile_narrow
-from multiop.theory.orthonormal import clip, orthonormalise
-from multiop.theory.pruning import prune
-from multiop.theory.register import compile_register
+from multiop.theory.ir.activations import Polynomial
+from multiop.theory.ir.compiled import CompiledNetwork, load_network
+from multiop.theory.lipschitz.approximants import lipschitz_approximant
+from multiop.theory.lipschitz.sizes import network_size
+from multiop.theory.lipschitz.spaces import Space
+from multiop.theory.rewrites.clipping import clipping_network
+from multiop.theory.rewrites.conversion import to_mno
+from multiop.theory.rewrites.orthonormal import clip, orthonormalise
+from multiop.theory.rewrites.pruning import prune
 from multiop.theory.sawtooth import sawtooth, sawtooth_distance
-from multiop.theory.sizes import network_size
-from multiop.theory.spaces import Space
-from multiop.theory.trainable import to_deep_narrow
 
 __all__ = [
     "CompiledNetwork",

@@ -12,13 +12,13 @@ from multiop.models.published.modules.deep_narrow import DeepNarrow
 from multiop.models.published.modules.deeponet import DeepONetC
 from multiop.models.published.modules.mionet import MIONet
 from multiop.models.published.modules.multi_deeponet import MultiDeepONet
-from multiop.theory.box import Box
-from multiop.theory.circuit import Circuit
-from multiop.theory.compiled import CompiledNetwork
-from multiop.theory.conversion import float64_copy
-from multiop.theory.networks import PreciseNetwork
-from multiop.theory.sources import Model, physical_of
-from multiop.theory.tracing import OPERATORS, through
+from multiop.theory.ir.box import Box
+from multiop.theory.ir.circuit import Circuit
+from multiop.theory.ir.compiled import CompiledNetwork
+from multiop.theory.ir.networks import PreciseNetwork
+from multiop.theory.ir.sources import Model, physical_of
+from multiop.theory.ir.tracing import OPERATORS, through
+from multiop.theory.rewrites.conversion import float64_copy
 
 PROBES = 4096
 

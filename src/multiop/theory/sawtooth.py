@@ -13,8 +13,8 @@ from torch import nn
 from multiop.errors import MultiopError
 from multiop.models.published.modules.subnetworks import MLP
 from multiop.theory import checks
-from multiop.theory.activations import RELU
-from multiop.theory.networks import CONSTANT, PreciseNetwork, Term
+from multiop.theory.ir.activations import RELU
+from multiop.theory.ir.networks import CONSTANT, PreciseNetwork, Term
 
 LARGEST_K = 16
 MOST_PIECES = 20_000

@@ -4,14 +4,14 @@ from typing import Any
 
 from multiop.errors import MultiopError, unknown
 from multiop.theory import checks
-from multiop.theory.activations import RELU, Activation, Polynomial
-from multiop.theory.compiled import CompiledNetwork, Plan
-from multiop.theory.cosine_decoder import cosine_plan
-from multiop.theory.fixed_point import MOST_DIGITS
-from multiop.theory.packed import packed_plan
-from multiop.theory.rotating import PARTS, rotating_plan
-from multiop.theory.sources import Model, Source, source_of
-from multiop.theory.tanh_decoder import tanh_plan
+from multiop.theory.compilers.cosine_decoder import cosine_plan
+from multiop.theory.compilers.fixed_point import MOST_DIGITS
+from multiop.theory.compilers.packed import packed_plan
+from multiop.theory.compilers.rotating import PARTS, rotating_plan
+from multiop.theory.compilers.tanh_decoder import tanh_plan
+from multiop.theory.ir.activations import RELU, Activation, Polynomial
+from multiop.theory.ir.compiled import CompiledNetwork, Plan
+from multiop.theory.ir.sources import Model, Source, source_of
 
 ENCODINGS = ("packed", "rotating")
 DEFAULT_DIGITS = {2: 24, 10: 7}

@@ -9,7 +9,7 @@ import numpy as np
 
 from multiop.errors import MultiopError
 from multiop.theory import checks
-from multiop.theory.hats import Grid
+from multiop.theory.lipschitz.hats import Grid
 
 MOST_SENSORS = 4096
 # A value may pass its bound by rounding.

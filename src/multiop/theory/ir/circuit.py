@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from multiop.errors import MultiopError
-from multiop.theory.activations import Activation
+from multiop.theory.ir.activations import Activation
 
 MOST_VALUES = 12_000
 EPSILON = 2.0**-52

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from multiop.theory.activations import RELU
-from multiop.theory.box import Truncation
-from multiop.theory.compiled import Plan
-from multiop.theory.fixed_point import FixedPoint, Node, fixed_point
-from multiop.theory.networks import CONSTANT, PreciseNetwork, Term
-from multiop.theory.sources import Source
+from multiop.theory.compilers.fixed_point import FixedPoint, Node, fixed_point
+from multiop.theory.ir.activations import RELU
+from multiop.theory.ir.box import Truncation
+from multiop.theory.ir.compiled import Plan
+from multiop.theory.ir.networks import CONSTANT, PreciseNetwork, Term
+from multiop.theory.ir.sources import Source
 
 MOST_DEPTH = 400_000
 BYTES_PER_LAYER = 1500

@@ -16,9 +16,9 @@ from multiop.models.published.low_rank import reduced, trunk_coefficients
 from multiop.models.published.modules.separable import Separable
 from multiop.surrogate.surrogate import Data, Surrogate
 from multiop.theory import checks
-from multiop.theory.conversion import float64_copy
-from multiop.theory.orthonormal import checked_rows, orthonormal_basis, weighted
-from multiop.theory.physical import published_model
+from multiop.theory.ir.physical import published_model
+from multiop.theory.rewrites.conversion import float64_copy
+from multiop.theory.rewrites.orthonormal import checked_rows, orthonormal_basis, weighted
 
 MOST_SAMPLES = MOST_POINTS = 8192
 DEFAULT_TOLERANCE = 1e-3

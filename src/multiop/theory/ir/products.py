@@ -5,8 +5,8 @@ from typing import Any
 
 from gmpy2 import mpq
 
-from multiop.theory.shallow import OUTPUT, Multiply
-from multiop.theory.wiring import Affine, Wiring
+from multiop.theory.ir.shallow import OUTPUT, Multiply
+from multiop.theory.ir.wiring import Affine, Wiring
 
 # The second derivative to eighth order.
 STENCIL = (mpq(8, 5), mpq(-1, 5), mpq(8, 315), mpq(-1, 560))

@@ -10,12 +10,12 @@ from torch import nn
 
 from multiop.errors import MultiopError
 from multiop.surrogate.surrogate import Surrogate
-from multiop.theory.activations import RELU, Activation
-from multiop.theory.box import Box
-from multiop.theory.circuit import Circuit
-from multiop.theory.conversion import float64_copy
-from multiop.theory.physical import Columns, Physical
-from multiop.theory.tracing import OPERATORS, input_counts, operator_output
+from multiop.theory.ir.activations import RELU, Activation
+from multiop.theory.ir.box import Box
+from multiop.theory.ir.circuit import Circuit
+from multiop.theory.ir.physical import Columns, Physical
+from multiop.theory.ir.tracing import OPERATORS, input_counts, operator_output
+from multiop.theory.rewrites.conversion import float64_copy
 
 Model = nn.Module | Surrogate
 

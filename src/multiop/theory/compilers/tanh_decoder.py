@@ -4,15 +4,15 @@ import gmpy2
 import numpy as np
 from gmpy2 import mpq
 
-from multiop.theory.box import Truncation
-from multiop.theory.compiled import Plan
-from multiop.theory.fixed_point import Node, node
-from multiop.theory.networks import PreciseNetwork
-from multiop.theory.packed import field_width
-from multiop.theory.products import tanh_bend, three_neuron_product
-from multiop.theory.shallow import Shallow
-from multiop.theory.sources import Source
-from multiop.theory.wiring import Affine, Carry, Wiring, constant, neuron, total
+from multiop.theory.compilers.fixed_point import Node, node
+from multiop.theory.compilers.packed import field_width
+from multiop.theory.ir.box import Truncation
+from multiop.theory.ir.compiled import Plan
+from multiop.theory.ir.networks import PreciseNetwork
+from multiop.theory.ir.products import tanh_bend, three_neuron_product
+from multiop.theory.ir.shallow import Shallow
+from multiop.theory.ir.sources import Source
+from multiop.theory.ir.wiring import Affine, Carry, Wiring, constant, neuron, total
 
 SPARE_BITS = 256
 MOST_DEPTH = 40_000

@@ -10,8 +10,8 @@ from multiop.errors import MultiopError
 from multiop.models.published.low_rank import fixed_linear
 from multiop.models.published.modules.monet import MONet
 from multiop.theory.checks import as_array
-from multiop.theory.clipping import clipping_network
-from multiop.theory.conversion import to_mno
+from multiop.theory.rewrites.clipping import clipping_network
+from multiop.theory.rewrites.conversion import to_mno
 
 RANK_FLOOR = 1e-10
 MOST_WEIGHTS = 200_000_000

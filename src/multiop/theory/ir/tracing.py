@@ -16,11 +16,11 @@ from multiop.models.published.modules.mno import MNO, AlternativeMNO, ExactMNO
 from multiop.models.published.modules.monet import MONet
 from multiop.models.published.modules.multi_deeponet import MultiDeepONet
 from multiop.models.published.modules.subnetworks import MLP, Residual, SummedLinear, WeightedSums
-from multiop.theory.activations import Activation
 from multiop.theory.checks import as_array
-from multiop.theory.circuit import Circuit, Values, side_by_side
-from multiop.theory.conversion import Ones
-from multiop.theory.networks import Float64Sequential
+from multiop.theory.ir.activations import Activation
+from multiop.theory.ir.circuit import Circuit, Values, side_by_side
+from multiop.theory.ir.networks import Float64Sequential
+from multiop.theory.rewrites.conversion import Ones
 
 # Types are matched exactly throughout, because a subclass may compute something else.
 OPERATORS = (Net, DeepONet, DeepONetC, MIONet, MONet, MNO, ExactMNO, AlternativeMNO, Mixed, DeepNarrow)

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from multiop.errors import MultiopError
-from multiop.theory.circuit import Circuit, side_by_side
-from multiop.theory.networks import PreciseNetwork
-from multiop.theory.wiring import Affine, Wiring, constant
+from multiop.theory.ir.circuit import Circuit, side_by_side
+from multiop.theory.ir.networks import PreciseNetwork
+from multiop.theory.ir.wiring import Affine, Wiring, constant
 
 OUTPUT, SUM = "output", "sum"
 

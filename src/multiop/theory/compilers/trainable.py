@@ -7,9 +7,9 @@ from multiop.errors import MultiopError
 from multiop.models.published.models import DeepNarrowModel
 from multiop.models.published.modules.deeponet import Net
 from multiop.surrogate.surrogate import Surrogate
-from multiop.theory.physical import Physical, published_model
-from multiop.theory.register import register_plan
-from multiop.theory.sources import source_of
+from multiop.theory.compilers.register import register_plan
+from multiop.theory.ir.physical import Physical, published_model
+from multiop.theory.ir.sources import source_of
 
 FOLDS = 8
 

@@ -3,14 +3,14 @@
 import numpy as np
 from gmpy2 import mpq
 
-from multiop.theory.activations import RELU
-from multiop.theory.box import Truncation
-from multiop.theory.compiled import Plan
-from multiop.theory.networks import FLOAT64_BITS, PreciseNetwork
-from multiop.theory.products import tent_product
-from multiop.theory.shallow import Shallow
-from multiop.theory.sources import Source
-from multiop.theory.wiring import Affine, Wiring, constant, neuron, relu_carry, total
+from multiop.theory.ir.activations import RELU
+from multiop.theory.ir.box import Truncation
+from multiop.theory.ir.compiled import Plan
+from multiop.theory.ir.networks import FLOAT64_BITS, PreciseNetwork
+from multiop.theory.ir.products import tent_product
+from multiop.theory.ir.shallow import Shallow
+from multiop.theory.ir.sources import Source
+from multiop.theory.ir.wiring import Affine, Wiring, constant, neuron, relu_carry, total
 
 FOLDS = 24
 MOST_DEPTH = 200_000

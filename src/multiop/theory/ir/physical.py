@@ -15,9 +15,9 @@ from multiop.errors import MultiopError, listing, unknown
 from multiop.models import name_of
 from multiop.models.coordinate_network import CoordinateNetwork, Frame
 from multiop.surrogate.surrogate import Surrogate
-from multiop.theory.box import Box
 from multiop.theory.checks import as_array
-from multiop.theory.tracing import reads_alpha
+from multiop.theory.ir.box import Box
+from multiop.theory.ir.tracing import reads_alpha
 
 FLOAT32_STEP = 2.0**-23
 

@@ -12,10 +12,11 @@ from torch import nn
 
 from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
-from multiop.theory import checks, compiled_file
-from multiop.theory.box import Box, Truncation
-from multiop.theory.networks import DenseNetwork, PreciseNetwork
-from multiop.theory.sources import Source
+from multiop.theory import checks
+from multiop.theory.ir import compiled_file
+from multiop.theory.ir.box import Box, Truncation
+from multiop.theory.ir.networks import DenseNetwork, PreciseNetwork
+from multiop.theory.ir.sources import Source
 
 # The error is measured on as many inputs as this many layer-bits allow, within these counts.
 MEASURING_WORK, FEWEST_PROBES, MOST_PROBES, DENSE_PROBES = 3e8, 2, 16, 1000

@@ -8,15 +8,15 @@ import numpy as np
 from gmpy2 import mpq
 
 from multiop.errors import MultiopError
-from multiop.theory.activations import Activation, horner
-from multiop.theory.box import Truncation
-from multiop.theory.compiled import Plan
-from multiop.theory.networks import PreciseNetwork
-from multiop.theory.products import Bend, three_neuron_product
-from multiop.theory.shallow import Shallow
-from multiop.theory.sources import Source
-from multiop.theory.tanh_decoder import of_digits, pre_activations
-from multiop.theory.wiring import Affine, Carry, Wiring, constant
+from multiop.theory.compilers.tanh_decoder import of_digits, pre_activations
+from multiop.theory.ir.activations import Activation, horner
+from multiop.theory.ir.box import Truncation
+from multiop.theory.ir.compiled import Plan
+from multiop.theory.ir.networks import PreciseNetwork
+from multiop.theory.ir.products import Bend, three_neuron_product
+from multiop.theory.ir.shallow import Shallow
+from multiop.theory.ir.sources import Source
+from multiop.theory.ir.wiring import Affine, Carry, Wiring, constant
 
 MOST_DEPTH = 30_000
 BYTES_PER_LAYER = 2500

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from multiop.errors import MultiopError
 from multiop.models.published.low_rank import fixed_linear
-from multiop.theory.activations import Activation
+from multiop.theory.ir.activations import Activation
 
 FLOAT64_BITS = 53
 CONSTANT = -1

@@ -13,9 +13,9 @@ from multiop.errors import MultiopError, listing
 from multiop.models.published.low_rank import fixed_linear
 from multiop.models.published.modules.mno import ExactMNO
 from multiop.theory import checks
-from multiop.theory.conversion import Ones
-from multiop.theory.hats import Grid, Hats
-from multiop.theory.spaces import SLACK, Discretised, Function, Space, interpolation_error, sampled
+from multiop.theory.lipschitz.hats import Grid, Hats
+from multiop.theory.lipschitz.spaces import SLACK, Discretised, Function, Space, interpolation_error, sampled
+from multiop.theory.rewrites.conversion import Ones
 
 MOST_CALLS, MOST_TERMS, MOST_INTERVALS = 1_000_000, 10_000_000, 10**15
 

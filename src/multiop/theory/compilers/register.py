@@ -9,12 +9,12 @@ from gmpy2 import mpq
 
 from multiop.errors import MultiopError, warn
 from multiop.theory import checks
-from multiop.theory.compiled import CompiledNetwork, Plan
-from multiop.theory.networks import FLOAT64_BITS, DenseNetwork
-from multiop.theory.products import SMOOTH_LAYERS, Bend, smooth_product, tanh_bend, tent_product
-from multiop.theory.shallow import Multiply, Shallow
-from multiop.theory.sources import Model, Source, source_of
-from multiop.theory.wiring import Affine, Carry, Wiring, constant, neuron, relu_carry, total
+from multiop.theory.ir.compiled import CompiledNetwork, Plan
+from multiop.theory.ir.networks import FLOAT64_BITS, DenseNetwork
+from multiop.theory.ir.products import SMOOTH_LAYERS, Bend, smooth_product, tanh_bend, tent_product
+from multiop.theory.ir.shallow import Multiply, Shallow
+from multiop.theory.ir.sources import Model, Source, source_of
+from multiop.theory.ir.wiring import Affine, Carry, Wiring, constant, neuron, relu_carry, total
 
 FOLDS, MOST_FOLDS = 24, 30
 MOST_BYTES, MOST_NEURONS = 2e9, 2e6

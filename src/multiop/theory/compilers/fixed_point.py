@@ -9,10 +9,10 @@ import numpy as np
 
 from multiop.errors import MultiopError
 from multiop.theory import checks
-from multiop.theory.activations import RELU
-from multiop.theory.box import Box, Truncation
-from multiop.theory.circuit import Circuit, Values
-from multiop.theory.sources import Model, Source, source_of
+from multiop.theory.ir.activations import RELU
+from multiop.theory.ir.box import Box, Truncation
+from multiop.theory.ir.circuit import Circuit, Values
+from multiop.theory.ir.sources import Model, Source, source_of
 
 MOST_DIGITS = 256
 DEFAULT_TOLERANCE = 1e-6

@@ -8,8 +8,8 @@ from typing import Any
 import gmpy2
 from gmpy2 import mpq
 
-from multiop.theory.activations import Activation
-from multiop.theory.networks import CONSTANT, PreciseNetwork, Row
+from multiop.theory.ir.activations import Activation
+from multiop.theory.ir.networks import CONSTANT, PreciseNetwork, Row
 
 
 class Affine:

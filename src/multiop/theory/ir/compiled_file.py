@@ -12,9 +12,9 @@ from torch import Tensor
 from multiop.data.schema.description import Record
 from multiop.errors import MultiopError
 from multiop.surrogate.io import container
-from multiop.theory.activations import Activation
-from multiop.theory.box import Box
-from multiop.theory.networks import DenseNetwork, PreciseNetwork
+from multiop.theory.ir.activations import Activation
+from multiop.theory.ir.box import Box
+from multiop.theory.ir.networks import DenseNetwork, PreciseNetwork
 
 MOST_BITS = 2**24
 

@@ -1,0 +1,1 @@
+"""Compiling a model into a deep narrow network, with one construction to a file."""

@@ -1,0 +1,1 @@
+"""Approximants of Lipschitz operators, and the sizes that the theorems guarantee."""

@@ -1,0 +1,1 @@
+"""Rewriting a trained model as an equal, orthonormal, bounded or smaller one."""
