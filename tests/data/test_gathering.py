@@ -9,7 +9,7 @@ from multiop.data.build.axis_names import name_axes
 from multiop.data.contents import Array, Contents
 from multiop.data.files.file_set import Gathering
 from multiop.data.files.toml_spec import Job, Selection
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles
 
 
@@ -25,7 +25,7 @@ def test_origins_name_the_file_and_the_place_in_it():
         Contents({"k": Array.of(np.ones(count)), "y": Array.of(np.ones((count, 4)))}, origin)
         for origin, count in (("a", 3), ("b", 1), ("c", 2))
     ]
-    gathering = gathered(files, Recipe(roles=Roles.given(params="k", outputs="y")), test=(1, 4))
+    gathering = gathered(files, ReadSpec(roles=Roles.given(params="k", outputs="y")), test=(1, 4))
     assert [(origin.file, origin.place) for origin in gathering.origins()] == [
         ("a", 0),
         ("a", 2),
@@ -38,6 +38,6 @@ def test_origins_name_the_file_and_the_place_in_it():
 def test_a_declared_vector_stays_one(keys):
     dims = ("run", "x", "component")
     arrays = {"k": Array.of(np.ones(2), dims[:1]), "v": replace(Array.of(np.ones((2, 8, 3)), dims), is_vector=True)}
-    recipe = Recipe(roles=Roles.given(params="k", outputs="v"), **keys)
+    recipe = ReadSpec(roles=Roles.given(params="k", outputs="v"), **keys)
     contents, _ = gathered([Contents(arrays), Contents(arrays)], recipe).whole()
     assert contents["v"].is_vector and not contents["k"].is_vector

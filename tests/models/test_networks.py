@@ -5,7 +5,7 @@ import torch
 
 import multiop
 from multiop.models import MODELS
-from multiop.models.base import Network, Recipe
+from multiop.models.base import Network, TrainConfig
 from multiop.models.layers.grid_view import GridView
 from multiop.models.mno.grid import GridMNO, from_patches, to_patches
 from multiop.models.mno.local import LocalMNO
@@ -14,7 +14,7 @@ from multiop.models.mno.stepping import SteppingMNO
 from multiop.models.mno.window_radius import reach_of_influence
 
 LAYOUT, _ = problems.tensors(problems.advection(3))
-NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.obstacle(LAYOUT)]
+NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.unsupported_reason(LAYOUT)]
 
 
 def in_order(below, count):
@@ -32,7 +32,9 @@ def predicted(model, samples):
 def test_the_fast_loss_is_the_plain_relative_error(kind):
     model, samples = problems.built(kind, problems.advection(20))
     plain = samples.errors(predicted(model, samples)).mean()
-    assert model.batch_errors(samples, Recipe(1, 20))(in_order).mean().item() == pytest.approx(plain.item(), rel=1e-4)
+    assert model.batch_errors(samples, TrainConfig(1, 20))(in_order).mean().item() == pytest.approx(
+        plain.item(), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("patch", [1, 3])
@@ -40,7 +42,7 @@ def test_local_rows_are_the_predictions_at_their_points(patch):
     model, samples = problems.built(LocalMNO, problems.advection(4), radius=4, patch=patch)
     errors = (predicted(model, samples) - samples.y).unflatten(1, (4, 16))[..., 3 : 3 + patch]
     plain = (errors.flatten(1).norm(dim=1) * (16 / patch) ** 0.5 / samples.norms).mean()
-    fast = model.batch_errors(samples, Recipe(1, 4))(
+    fast = model.batch_errors(samples, TrainConfig(1, 4))(
         lambda below, count: torch.arange(4) if below == 4 else torch.full((4,), 3)
     )
     assert fast.mean().item() == pytest.approx(plain.item(), rel=1e-4)
@@ -49,7 +51,7 @@ def test_local_rows_are_the_predictions_at_their_points(patch):
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_every_parameter_gets_a_gradient(kind):
     model, samples = problems.built(kind, problems.advection(20))
-    model.batch_errors(samples, Recipe(1, 20))(in_order).mean().backward()
+    model.batch_errors(samples, TrainConfig(1, 20))(in_order).mean().backward()
     assert [name for name, p in model.named_parameters() if p.numel() and not p.grad.any()] == []
 
 

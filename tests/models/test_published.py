@@ -22,7 +22,7 @@ from multiop.models import (
     MultiDeepONet,
     Net,
 )
-from multiop.models.base import Recipe
+from multiop.models.base import TrainConfig
 from multiop.models.published.modules.subnetworks import SummedLinear
 
 SENSORS, PARAMETERS, COORDINATES = 5, 3, 2
@@ -182,7 +182,10 @@ def test_no_tensor_has_samples_by_points_by_terms(name):
 
 def test_a_drawn_batch_of_points_estimates_the_whole_squared_error():
     model, samples = problems.built(MODELS["mno"], problems.advection(8), width=8)
-    errors, random = model.batch_errors(samples, Recipe(1, 8, points_per_batch=16)), torch.Generator().manual_seed(0)
+    errors, random = (
+        model.batch_errors(samples, TrainConfig(1, 8, points_per_batch=16)),
+        torch.Generator().manual_seed(0),
+    )
 
     def draw(below, count):
         return torch.arange(8) if below == 8 else torch.randint(below, (count,), generator=random)

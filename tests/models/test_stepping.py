@@ -5,7 +5,7 @@ import torch
 
 import multiop
 from multiop.data.operator_data import layout_of
-from multiop.models.base import Draw, Recipe
+from multiop.models.base import Draw, TrainConfig
 from multiop.models.mno.stepping import SteppingMNO
 
 LONGER = np.linspace(0.1, 0.8, 8)
@@ -79,15 +79,17 @@ def test_each_output_starts_from_its_own_input_in_any_order_of_axes():
 
 def test_late_in_training_the_loss_is_that_of_a_rollout():
     model, samples = problems.built(SteppingMNO, problems.heat(5, times=problems.TIMES[:3]))
-    errors = model.batch_errors(samples[:1], Recipe(1.0, 1))
+    errors = model.batch_errors(samples[:1], TrainConfig(1.0, 1))
     whole = samples[:1].errors(model(samples.u[:1].float(), samples.alpha[:1].float()))
     early, late = (errors(Draw(torch.Generator().manual_seed(0), torch.device("cpu"), at)) for at in (0.0, 0.9))
     assert torch.allclose(late, whole.float(), rtol=1e-4) and not torch.allclose(early, late)
 
 
 def test_uneven_times_are_an_obstacle():
-    assert "evenly spaced" in SteppingMNO.obstacle(layout_of(problems.heat(3, times=np.array([0.1, 0.2, 0.4]))))
-    assert SteppingMNO.obstacle(layout_of(problems.heat(3))) is None
+    assert "evenly spaced" in SteppingMNO.unsupported_reason(
+        layout_of(problems.heat(3, times=np.array([0.1, 0.2, 0.4])))
+    )
+    assert SteppingMNO.unsupported_reason(layout_of(problems.heat(3))) is None
 
 
 def test_times_may_be_stored_from_the_latest_to_the_earliest():

@@ -28,7 +28,7 @@ def test_it_does_not_step_along_space(time, space, reason):
     with pytest.raises(multiop.MultiopError, match=reason):
         problems.fit(data, "stepping-mno", 1)
     layout, samples = problems.tensors(data)
-    assert SteppingMNO.obstacle(layout) or not SteppingMNO.proposals(layout, samples)
+    assert SteppingMNO.unsupported_reason(layout) or not SteppingMNO.proposals(layout, samples)
 
 
 @pytest.mark.parametrize("first_step", [0, 1])
@@ -40,5 +40,5 @@ def test_a_state_steps_along_an_axis_of_any_other_name(first_step, decay):
     states = np.fft.irfft(np.fft.rfft(start)[:, None] * factors)
     data = multiop.OperatorData({"u": start, "v": states}, inputs="u:sample,a", outputs="v:sample,b,a")
     layout, samples = problems.tensors(data)
-    assert SteppingMNO.obstacle(layout) is None
+    assert SteppingMNO.unsupported_reason(layout) is None
     assert len(SteppingMNO.proposals(layout, samples)) == 1

@@ -11,7 +11,7 @@ from multiop.surrogate.scaling import Scaling
 
 
 class Formula:
-    may_swerve = True
+    guard_extrapolation = True
 
     def __init__(self, of_alpha):
         self.of_alpha = of_alpha
@@ -67,7 +67,7 @@ def test_predict_the_module_and_onnx_agree_outside_the_range(tmp_path):
         np.testing.assert_allclose(module(some)["y"], expected[rows], atol=1e-4)
         np.testing.assert_allclose(session.run(None, some)[0], expected[rows], atol=1e-4)
 
-    module.model.may_swerve = False
+    module.model.guard_extrapolation = False
     change = np.abs(module(given)["y"].numpy() - expected).max(axis=(1, 2))
     assert change[1] < 1e-5 and change[3] > 1e-3
 

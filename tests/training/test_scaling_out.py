@@ -14,7 +14,7 @@ from multiop.data.files import concatenate
 from multiop.equations.family import Family
 from multiop.surrogate import surrogate as surrogates
 from multiop.surrogate.inference import request
-from multiop.training.dataset.windows import Supply, windows_of
+from multiop.training.dataset.windows import WindowLoader, windows_of
 from multiop.training.selection import successive_halving
 
 # Runs the command, and notes which samples this process reads.
@@ -90,7 +90,9 @@ def test_a_streamed_fit_sees_everything_holds_little_and_resumes(tmp_path, monke
             file.update({name: values if name in "xt" else values[rows] for name, values in arrays.items()})
     sizes, read, turns = [], concatenate._rows_of, set()
     monkeypatch.setattr(concatenate, "_rows_of", lambda *given: sizes.append(len(given[3])) or read(*given))
-    monkeypatch.setattr(Supply, "window", lambda self, turn=0, own=Supply.window: turns.add(turn) or own(self, turn))
+    monkeypatch.setattr(
+        WindowLoader, "window", lambda self, turn=0, own=WindowLoader.window: turns.add(turn) or own(self, turn)
+    )
     monkeypatch.setattr("multiop.training.dataset.scan.BYTES_PER_PART", 100_000)
     monkeypatch.setattr(successive_halving, "STEPS_PER_TURN", (10, 100))
 

@@ -64,10 +64,10 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     from multiop.data.inspect import guess_roles, summary
     from multiop.data.inspect.bad_runs import check_runs
     from multiop.data.operator_data import layout_of
-    from multiop.data.schema.read_spec import Recipe
+    from multiop.data.schema.read_spec import ReadSpec
     from multiop.data.schema.roles import Roles
 
-    job, data = file_set.job_for(files, Recipe(), "train"), None
+    job, data = file_set.job_for(files, ReadSpec(), "train"), None
     if files[0].suffix.lower() == ".toml":
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
@@ -78,7 +78,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     flags = "" if contents.roles else f" {proposal.flags()}"
     # A proposal that needs a description cannot be read by its roles alone.
     roles = Roles() if proposal.keys else proposal.roles
-    runs, doubts = check_runs(files, data, roles, is_guess=contents.roles is None)
+    runs, ood_report = check_runs(files, data, roles, is_guess=contents.roles is None)
     if draft is not None:
         with replacing(draft) as scratch:
             relative = [Path(os.path.relpath(path, draft.parent)).as_posix() for path in job.paths]
@@ -92,7 +92,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
         if proposal.roles.outputs and not proposal.keys
         else None,
-        "doubts": proposal.doubts + doubts,
+        "doubts": proposal.ood_report + ood_report,
         "named_runs": runs,
         "draft": draft and str(draft),
     }

@@ -92,15 +92,15 @@ def train(
     from multiop.training.distributed.group import joined_team
     from multiop.training.distributed.worker import follow
 
-    with signals.finishing(at_once=False) as stop_request, joined_team() as team:
-        if team.rank:
-            follow(team, lambda: _read(data, roles, multiop.load(init) if init else None), device, threads)
+    with signals.finishing(at_once=False) as stop_request, joined_team() as process_group:
+        if process_group.rank:
+            follow(process_group, lambda: _read(data, roles, multiop.load(init) if init else None), device, threads)
             return
         _check_destination(save, data, init)
         checkpoint = save.with_name(f"{save.name}.checkpoint")
         earlier = multiop.load(init) if init else None
         surrogate = multiop.fit(
-            _announced(_read(data, roles, earlier), memory, is_shared=team.size > 1),
+            _announced(_read(data, roles, earlier), memory, is_shared=process_group.size > 1),
             model=model,
             prefer=prefer,
             preset=preset,
@@ -121,7 +121,7 @@ def train(
             checkpoint=checkpoint,
             checkpoint_every=checkpoint_every,
             resume=resume,
-            _team=team,
+            _process_group=process_group,
         )
         save_or_rescue(surrogate.save, save)
         facts = surrogate.describe()

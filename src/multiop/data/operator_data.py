@@ -16,7 +16,7 @@ from multiop.data.contents import Contents, SampleOrigin, from_memory
 from multiop.data.formats import write_file
 from multiop.data.schema.description import SAMPLE, Description
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Names, Periodic, Roles
 from multiop.errors import MultiopError, listing
 
@@ -38,7 +38,7 @@ class OperatorData:
 
     dataset: xr.Dataset
     _description: Description
-    _recipe: Recipe
+    _recipe: ReadSpec
     _origins: Sequence[SampleOrigin] = ()
     """Empty for data that was made in memory."""
 
@@ -72,7 +72,7 @@ class OperatorData:
         )
         contents = from_memory(source)
         require_task(roles, contents)
-        self._recipe = Recipe(roles=roles, sample_id=sample_id)
+        self._recipe = ReadSpec(roles=roles, sample_id=sample_id)
         contents = derived(contents, self._recipe, None)
         self.dataset, self._description = assemble(*arranged(contents, self._recipe))
 
@@ -103,10 +103,10 @@ class OperatorData:
         write_file(self.dataset, Path(path), Roles.of(self._description))
 
 
-def described(dataset: xr.Dataset, description: Description, recipe: Recipe | None = None) -> OperatorData:
+def described(dataset: xr.Dataset, description: Description, recipe: ReadSpec | None = None) -> OperatorData:
     """Wrap what `assemble` has already checked."""
     data = object.__new__(OperatorData)
-    data.dataset, data._description, data._recipe = dataset, description, recipe or Recipe()
+    data.dataset, data._description, data._recipe = dataset, description, recipe or ReadSpec()
     return data
 
 
@@ -124,7 +124,7 @@ def origin_of(data: OperatorData, row: int) -> SampleOrigin:
     return data._origins[row] if data._origins else SampleOrigin()
 
 
-def recipe_of(data: OperatorData) -> Recipe:
+def recipe_of(data: OperatorData) -> ReadSpec:
     return data._recipe
 
 

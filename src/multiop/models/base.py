@@ -40,7 +40,7 @@ OWN_POINTS = "each sample has its own points"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     learning_rate: float
     batch_size: int
     weight_decay: float = 0.0
@@ -80,7 +80,7 @@ class Model(nn.Module):
     dtype: ClassVar[torch.dtype] = torch.float32
     mesh_free: ClassVar[bool] = False
     """Whether `forward` takes any points. The others are interpolated."""
-    may_swerve: ClassVar[bool] = False
+    guard_extrapolation: ClassVar[bool] = False
     """Whether it can turn sharply just past the parameters' range, and so is checked there. Not for a mesh-free one."""
 
     time_dim: str | None = None
@@ -91,7 +91,7 @@ class Model(nn.Module):
         self.layout, self.settings = layout, settings
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         """Why this model cannot take such data, if it cannot."""
         return None if cls.mesh_free or layout.has_common_nodes else OWN_POINTS
 
@@ -172,10 +172,10 @@ class Network(Model):
         """For users who prefer speed: those whose predictions cost about as little as `pod-mno`'s."""
         return []
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         raise NotImplementedError
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         """The errors of a random batch. Models replace it with a cheaper equal."""
 
         def errors(draw: Draw) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Draw, Network, Proposal, Recipe
+from multiop.models.base import BatchErrors, Draw, Network, Proposal, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.draws import row_draw
 from multiop.models.published.modules.separable import Coordinates
@@ -37,7 +37,7 @@ class Frame(nn.Module):
         self.register_buffer("periodic", torch.tensor([p is not None for p in periods], dtype=torch.bool))
         self.register_buffer("levels", torch.tensor([[0.0, 1.0]] * levels))
 
-    def adopt(self, points: Tensor) -> None:
+    def init_from(self, points: Tensor) -> None:
         if self.periods:
             lowest, highest = points.flatten(0, -2).aminmax(dim=0)
             extents = [p or float(extent) or 1.0 for p, extent in zip(self.periods, highest - lowest, strict=True)]
@@ -72,7 +72,7 @@ class CoordinateNetwork(Network):
     def adopt_frames(self, samples: Samples, gain: float = 1.0) -> None:
         sizes = [output.size for output in self.layout.description.outputs]
         for index, ((_, _, frame), points) in enumerate(zip(self.parts, self._points(samples.points), strict=True)):
-            frame.adopt(points)
+            frame.init_from(points)
             for number, level in enumerate(frame.levels):
                 rows = samples.alpha[:, number] > 0 if len(frame.levels) > 1 else torch.ones(len(samples))
                 some = samples[rows.nonzero()[:SAMPLES_FOR_LEVELS, 0]]
@@ -81,10 +81,10 @@ class CoordinateNetwork(Network):
                 if values.numel():
                     level.copy_(torch.stack([values.mean(), gain * values.std(correction=0)]))
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         is_ragged, is_small = self.layout.is_ragged, sample_count < 4096
         most = (32 if is_ragged else 128) if is_small else (64 if is_ragged else 512)
-        return Recipe(5e-3 if is_small else 1e-2, min(most, 2 * sample_count), weight_decay=0.03 * is_small)
+        return TrainConfig(5e-3 if is_small else 1e-2, min(most, 2 * sample_count), weight_decay=0.03 * is_small)
 
     def values_per_point(self) -> int:
         return UNKNOWN_WIDTH
@@ -103,7 +103,7 @@ class CoordinateNetwork(Network):
             outputs.append(torch.addcmul(levels[:, :1], levels[:, 1:], operator(u, alpha, frame(at))))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         points, draw_rows = self._points(samples.points), row_draw(samples, recipe)
         sizes = [at.shape[-2] for at in points]
         most = recipe.points_per_batch or (

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from multiop.models.base import Draw, Recipe
+from multiop.models.base import Draw, TrainConfig
 from multiop.models.batch import Samples
 
 
-def row_draw(samples: Samples, recipe: Recipe) -> Callable[[Draw], Tensor]:
+def row_draw(samples: Samples, recipe: TrainConfig) -> Callable[[Draw], Tensor]:
     """Rows at random, or from a few random operators where the recipe asks and operators repeat."""
     operators = recipe.operators_per_batch
     if operators is not None and samples.alpha.shape[1]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from multiop.data.schema.description import Description, Role, Variable
 from multiop.data.schema.layout import Layout, total_width
-from multiop.models.base import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, Recipe
+from multiop.models.base import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.closed_form.kernel import Kernel
 from multiop.models.closed_form.ridge import Ridge
@@ -48,7 +48,7 @@ class Pointwise(Model):
         self.register_buffer("spread", torch.ones(columns, dtype=torch.float64))
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         if not layout.is_ragged:
             return "all samples share their points"
         return "the outputs lie on different points" if len({v.dims for v in layout.description.outputs}) > 1 else None
@@ -149,9 +149,9 @@ class PointMNO(Pointwise, Network):
         scale = _standardisation(samples)
         return cls._around(layout, PodMNO.build(_row_layout(layout), _rows(samples, *scale), **options), *scale)
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         return self.inner.recipe(sample_count * self.layout.description.outputs[0].size)
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         most = MOST_TRAINING_VALUES // (samples.u.shape[1] + samples.alpha.shape[1] + 8)
         return self.inner.batch_errors(_rows(samples, self.centre, self.spread, most), recipe)

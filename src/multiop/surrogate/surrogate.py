@@ -31,8 +31,8 @@ from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
 from multiop.surrogate.inference.request import Answering
 from multiop.surrogate.io import container, file, onnx_export
-from multiop.surrogate.io.file import Parts
-from multiop.surrogate.uncertainty.ood import Doubts
+from multiop.surrogate.io.file import FittedModel
+from multiop.surrogate.uncertainty.ood import OODReport
 
 Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
@@ -40,7 +40,7 @@ Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 class Surrogate:
     """Predicts the outputs for any inputs and parameters, in physical units. Made by `fit` or `load`."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: FittedModel) -> None:
         self._parts, self._model, self._scaling = parts, parts.model.cpu().eval(), parts.scaling
         self._layout = parts.model.layout
 
@@ -65,7 +65,7 @@ class Surrogate:
         """
         answering = self._answering(at, interval, until, device)
         prediction = joined_parts(*answering.parts(*self._sources(data), progress))
-        answering.doubts.reported()
+        answering.ood_report.reported()
         return prediction
 
     def predict_to(
@@ -86,7 +86,7 @@ class Surrogate:
         answering = self._answering(at, interval, until, device)
         parts, count = answering.parts(*self._sources(data), progress)
         sizes = write_parts(parts, count, Path(path))
-        return {"path": str(path), "samples": count, "outputs": sizes, "unfamiliar": answering.doubts.reported()}
+        return {"path": str(path), "samples": count, "outputs": sizes, "unfamiliar": answering.ood_report.reported()}
 
     def evaluate(
         self,
@@ -113,10 +113,10 @@ class Surrogate:
                 f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
                 "flatters it. Score other samples, or train with --holdout 0.2."
             )
-        doubts = Doubts(self._parts.familiarity)
-        doubts.add(scored.matched.given, scored.rows)
+        ood_report = OODReport(self._parts.ood_detector)
+        ood_report.add(scored.matched.given, scored.rows)
         residual = {} if family is None else {"residual": summary.residual_summary(scored, family)}
-        return summary.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": doubts.reported()}
+        return summary.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": ood_report.reported()}
 
     def to_torch(self) -> torch.nn.Module:
         """A copy as a PyTorch module in physical units, differentiable in the inputs, parameters and points.
@@ -128,7 +128,7 @@ class Surrogate:
 
     def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Write an ONNX model on the training points, and return its inputs' and outputs' shapes."""
-        return onnx_export.export(Differentiable(self._model, self._scaling), self._parts.familiarity, Path(path))
+        return onnx_export.export(Differentiable(self._model, self._scaling), self._parts.ood_detector, Path(path))
 
     def describe(self) -> dict[str, Any]:
         """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
@@ -172,10 +172,10 @@ class Surrogate:
         changes: dict[str, Any] = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
         changes |= {"variation_error": None, "variation_by_output": {}}
         training = self._parts.training.model_copy(update=changes)
-        return Surrogate(replace(self._parts, model=model, band=None, training=training))
+        return Surrogate(replace(self._parts, model=model, intervals=None, training=training))
 
     def _predictor(self, device: str = "cpu", interval: float | None = None, until: float | None = None) -> Predictor:
-        band, names = self._parts.band, [variable.name for variable in self._layout.description.variables]
+        intervals, names = self._parts.intervals, [variable.name for variable in self._layout.description.variables]
         if interval is None:
             timed = (
                 (self._model, self._scaling) if until is None else rollout.reaching(self._model, self._scaling, until)
@@ -183,11 +183,11 @@ class Surrogate:
             return Predictor(*timed, device)
         if until is not None:
             raise MultiopError("Intervals are calibrated on the training times alone. Leave out --interval.")
-        if band is None:
+        if intervals is None:
             raise MultiopError("This model was rewritten after training, so it has no intervals. Train it with --init.")
         if taken := {v.name + end for v in self._layout.description.outputs for end in (LOWER, UPPER)} & set(names):
             raise MultiopError(f"An interval would be named {listing(taken)}, as a variable is. Rename that variable.")
-        return Predictor(self._model, self._scaling, device, (band, band.checked_level(interval)))
+        return Predictor(self._model, self._scaling, device, (intervals, intervals.checked_level(interval)))
 
     def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
         query = None if at is None else query_from(self._layout, at)
@@ -203,7 +203,7 @@ class Surrogate:
         predictor.guard = (
             None if self._model.time_dim is None else rollout.Guard(predictor.scaling, self._model.time_dim)
         )
-        return Answering(predictor, query, Doubts(self._parts.familiarity), is_stretched=until is not None)
+        return Answering(predictor, query, OODReport(self._parts.ood_detector), is_stretched=until is not None)
 
     def _later_time(self, contents: Contents) -> float | None:
         """The last time in `contents`, if the model can step on to it."""

@@ -11,8 +11,8 @@ from multiop.models.base import Model
 from multiop.models.batch import Outputs, Samples
 from multiop.terminal import Report
 from multiop.training.budget import Budget
-from multiop.training.dataset.windows import Supply
-from multiop.training.distributed.group import Team
+from multiop.training.dataset.windows import WindowLoader
+from multiop.training.distributed.group import ProcessGroup
 from multiop.training.validation import Validation
 
 Note = TypeVar("Note")
@@ -33,9 +33,9 @@ class Journal:
 
 
 @dataclass
-class Workshop:
+class FitContext:
     layout: Layout
-    supply: Supply
+    loader: WindowLoader
     validation: Validation
     everything: Samples | None
     """Of a set that is too small to spare its validation samples: the training samples, followed by those."""
@@ -46,12 +46,12 @@ class Workshop:
     budget: Budget
     report: Report
     seed: int
-    team: Team
+    process_group: ProcessGroup
     journal: Journal = field(default_factory=Journal)
 
     @property
     def training(self) -> Samples:
-        return self.supply.window()
+        return self.loader.window()
 
 
 @dataclass

@@ -21,18 +21,18 @@ from multiop.models import MODELS
 from multiop.models.base import Loss, Model, Optimizer, Preference
 from multiop.models.published.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.surrogate.io import container
-from multiop.surrogate.io.file import Parts
+from multiop.surrogate.io.file import FittedModel
 from multiop.surrogate.scaling import ScalingRules
 from multiop.surrogate.surrogate import Surrogate
-from multiop.surrogate.uncertainty.intervals import Band
-from multiop.surrogate.uncertainty.ood import Familiarity
+from multiop.surrogate.uncertainty.intervals import ConformalIntervals
+from multiop.surrogate.uncertainty.ood import OODDetector
 from multiop.training import arguments
 from multiop.training.budget import Budget
 from multiop.training.checkpoints import Checkpoints
-from multiop.training.dataset.prepare import Plan, prepared
+from multiop.training.dataset.prepare import DataSplit, prepared
 from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
 from multiop.training.distributed import worker
-from multiop.training.distributed.group import Team
+from multiop.training.distributed.group import ProcessGroup
 from multiop.training.objective import seeded
 from multiop.training.record import record_of, warn_of_trouble
 from multiop.training.selection.auto import Search
@@ -68,7 +68,7 @@ def fit(
     checkpoint_every: int | None = None,
     resume: bool = False,
     progress: bool = True,
-    _team: Team | None = None,
+    _process_group: ProcessGroup | None = None,
 ) -> Surrogate:
     """Train a surrogate on `data`.
 
@@ -107,12 +107,15 @@ def fit(
     if holdout is not None and not 0 < holdout < 1:
         raise MultiopError(f"--holdout is a fraction between 0 and 1, such as 0.2, but is {holdout}.")
     arguments.positive("memory", memory, float)
-    every, team = arguments.positive("checkpoint-every", checkpoint_every, int), _team or Team()
+    every, process_group = (
+        arguments.positive("checkpoint-every", checkpoint_every, int),
+        _process_group or ProcessGroup(),
+    )
     checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), every, resume)
-    if isinstance(data, StreamedData) and team.size == 1 and data.fits_in(memory):
+    if isinstance(data, StreamedData) and process_group.size == 1 and data.fits_in(memory):
         data = data.loaded()
     layout, earlier = layout_of(data), init._parts if isinstance(init, Surrogate) else None
-    choice, where = chosen(model, preset, options or {}, layout, init), checked_device(team.device(device))
+    choice, where = chosen(model, preset, options or {}, layout, init), checked_device(process_group.device(device))
     if arguments.one_of("preference", prefer, Preference) == "speed":
         if choice.name != "auto":
             raise MultiopError("--prefer speed tells `auto` what to choose. Leave out --model, --preset and --init.")
@@ -134,15 +137,15 @@ def fit(
 
     is_streamed = isinstance(data, StreamedData)
     with terminal.progress("Reading", shown=progress and is_streamed) as report:
-        survey = worker.survey(team, data, layout, report)
+        scan = worker.scan(process_group, data, layout, report)
     if is_streamed:
         budget.restart()
     as_version_1 = _is_of_version_1(checkpoints)
     if as_version_1:
         usable = UsableRuns(np.arange(len(data)))
     else:
-        usable = UsableRuns.of(data, layout, survey, keep_failed=keep_failed)
-        layout = layout if earlier else with_labels_of(layout, data, survey, usable.rows)
+        usable = UsableRuns.of(data, layout, scan, keep_failed=keep_failed)
+        layout = layout if earlier else with_labels_of(layout, data, scan, usable.rows)
     kind = MODELS.get(choice.name, Model)
     rules = ScalingRules(
         grid_dims=kind.grid_dims(layout),
@@ -150,21 +153,21 @@ def fit(
         sentinels=usable.sentinels,
         as_version_1=as_version_1,
     )
-    plan = Plan.of(data, survey, usable, holdout, seed, memory, earlier)
+    plan = DataSplit.of(data, scan, usable, holdout, seed, memory, earlier)
     stored = checkpoints.start(
         settings
         | recipe
         | {
             "options": choice.options,
             "samples in memory": plan.window,
-            "processes": team.size,
+            "processes": process_group.size,
             "keep_failed": keep_failed,
             "vectors": list(map(list, layout.description.vectors)),
             VERSION: 1 if as_version_1 else container.FORMAT_VERSION,
             "init": earlier and container.checksum(earlier.model.state_dict(), {})[:12],
         },
         hashlib.sha256(
-            survey.checksums.tobytes() + Roles.of(layout.description).model_dump_json(exclude={"vectors"}).encode()
+            scan.checksums.tobytes() + Roles.of(layout.description).model_dump_json(exclude={"vectors"}).encode()
         ).hexdigest(),
     )
     with (
@@ -172,30 +175,32 @@ def fit(
         budget.ended_by_ctrl_c(),
         terminal.progress("Training", shown=progress) as report,
     ):
-        workshop = prepared(data, layout, survey, plan, earlier, rules, team, where, budget, report, seed)
-        scaling = workshop.supply.scaling
+        context = prepared(data, layout, scan, plan, earlier, rules, process_group, where, budget, report, seed)
+        scaling = context.loader.scaling
         with seeded(0):
-            familiarity = Familiarity.measured(
-                scaling, workshop.training, workshop.count, earlier.familiarity if earlier else None
+            ood_detector = OODDetector.measured(
+                scaling, context.training, context.count, earlier.ood_detector if earlier else None
             )
-        search = Search(workshop, choice, changes, checkpoints)
+        search = Search(context, choice, changes, checkpoints)
         if stored is not None:
             search.resume(stored)
         outcome = search.outcome()
-        band = Band.calibrated(familiarity, not outcome.model.mesh_free, *outcome.held_out)
-        processes = {"processes": team.size} if team.size > 1 else {}
+        intervals = ConformalIntervals.calibrated(ood_detector, not outcome.model.mesh_free, *outcome.held_out)
+        processes = {"processes": process_group.size} if process_group.size > 1 else {}
         settings |= {"threads": torch.get_num_threads(), "device": str(where)} | processes
         training = record_of(search, outcome, settings, usable)
 
     warn_of_trouble(training, outcome)
-    if outcome.entry is None and len(workshop.supply.windows) > 1:
+    if outcome.entry is None and len(context.loader.windows) > 1:
         warn(f"This closed form saw at most {plan.window:,} of the samples, which is what --memory holds.")
-    seen = np.unique(survey.marks[np.concatenate([plan.training, plan.validation])])
-    held_out = np.unique(survey.marks[plan.held_out])
+    seen = np.unique(scan.marks[np.concatenate([plan.training, plan.validation])])
+    held_out = np.unique(scan.marks[plan.held_out])
     # A rounded copy has another fingerprint, and `evaluate` must not take it for a new sample.
-    seen = np.union1d(seen, np.setdiff1d(survey.marks[list(usable.copies)], held_out))
+    seen = np.union1d(seen, np.setdiff1d(scan.marks[list(usable.copies)], held_out))
     seen = seen if earlier is None else np.union1d(seen, earlier.seen)
-    return Surrogate(Parts(outcome.model, scaling, familiarity, band, recipe_of(data), training, seen, held_out))
+    return Surrogate(
+        FittedModel(outcome.model, scaling, ood_detector, intervals, recipe_of(data), training, seen, held_out)
+    )
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiop.models.base import Draw, Model, Network, Recipe
+from multiop.models.base import Draw, Model, Network, TrainConfig
 from multiop.models.batch import Samples
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.training.budget import Budget
 from multiop.training.distributed import worker
-from multiop.training.distributed.group import Team
+from multiop.training.distributed.group import ProcessGroup
 from multiop.training.objective import Objective
 from multiop.training.optim.schedules import optimiser_for, rate_factor
 
@@ -31,9 +31,19 @@ class Run:
     """One network's training. It can be paused, stored, and continued on other samples."""
 
     def __init__(
-        self, model: Network, recipe: Recipe, validate: Callable[[Model], float], seed: int, team: Team | None = None
+        self,
+        model: Network,
+        recipe: TrainConfig,
+        validate: Callable[[Model], float],
+        seed: int,
+        process_group: ProcessGroup | None = None,
     ) -> None:
-        self.model, self.recipe, self.validate, self.team = model.train(), recipe, validate, team or Team()
+        self.model, self.recipe, self.validate, self.process_group = (
+            model.train(),
+            recipe,
+            validate,
+            process_group or ProcessGroup(),
+        )
         self.rate = recipe.learning_rate
         self.averaged, self.best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
         self.error = self.best_error = validate(self.best)
@@ -104,9 +114,9 @@ class Run:
     def _step(self, progress: float | None) -> None:
         assert self._objective is not None
         parameters = self._pairs[1]
-        worker.step(self.team, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
+        worker.step(self.process_group, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
         loss = self._objective.backward(Draw(self._random, parameters[0].device, progress or 0.0))
-        if not math.isfinite(self.team.average_gradients(parameters, loss).item()):
+        if not math.isfinite(self.process_group.average_gradients(parameters, loss).item()):
             self._recover()
             return
         if self.recipe.clip is not None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from multiop.models.base import Draw, Network, Recipe
+from multiop.models.base import Draw, Network, TrainConfig
 from multiop.models.batch import Samples
 
 
@@ -21,7 +21,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class Objective:
-    def __init__(self, model: Network, recipe: Recipe, samples: Samples) -> None:
+    def __init__(self, model: Network, recipe: TrainConfig, samples: Samples) -> None:
         self.model, self.is_squared = model, recipe.loss == "mse"
         if self.is_squared:
             samples = replace(samples, norms=torch.full_like(samples.norms, math.sqrt(samples.y.shape[1])))

@@ -18,24 +18,24 @@ FLATTERING = 2.0
 
 
 def record_of(search: Search, outcome: Outcome, settings: dict[str, Any], usable: UsableRuns) -> Training:
-    shop, contest, baselines = search.workshop, search.contest, search.closed_forms.baselines
-    run = None if outcome.entry is None else contest.runs[outcome.entry]
+    context, selection, baselines = search.context, search.selection, search.closed_forms.baselines
+    run = None if outcome.entry is None else selection.runs[outcome.entry]
     held_out, predictions = outcome.held_out
-    count = len(shop.validation.samples)
+    count = len(context.validation.samples)
     errors, of_mean = (
-        shop.validation.errors(predictions[:count]),
-        shop.validation.errors(shop.validation.training_mean()),
+        context.validation.errors(predictions[:count]),
+        context.validation.errors(context.validation.training_mean()),
     )
     # A few validation samples can be lucky, which the further folds show. An exact fit is no luck.
     if len(held_out) > count and errors.variation.mean > SOLVED:
-        of_all = shop.validation.of_samples(held_out).errors(predictions)
+        of_all = context.validation.of_samples(held_out).errors(predictions)
         if of_all.variation.mean > FLATTERING * errors.variation.mean:
             errors, count = of_all, len(held_out)
     variation_baselines = {"mean": finite(of_mean.variation.mean)}
-    if not shop.validation.decides_by_relative_l2:
+    if not context.validation.decides_by_relative_l2:
         variation_baselines |= {name: finite(baseline.error) for name, baseline in baselines.items()}
     return Training(
-        samples=shop.count + len(shop.validation.samples),
+        samples=context.count + len(context.validation.samples),
         validation_samples=count,
         validation_error=finite(errors.relative_l2),
         baselines={"mean": finite(of_mean.relative_l2)}
@@ -49,8 +49,8 @@ def record_of(search: Search, outcome: Outcome, settings: dict[str, Any], usable
         refitted=outcome.refitted,
         curve=tuple(run.curve) if run else (),
         steps=run.steps if run else 0,
-        seconds=None if shop.budget.steps else round(shop.budget.elapsed, 2),
-        interrupted=shop.budget.interrupted,
+        seconds=None if context.budget.steps else round(context.budget.elapsed, 2),
+        interrupted=context.budget.interrupted,
         divergences=run.divergences if run else 0,
         settings=settings | (vars(run.recipe) if run else {}),
         versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},

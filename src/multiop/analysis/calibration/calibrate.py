@@ -25,7 +25,7 @@ from multiop.errors import MultiopError, listing, unknown, warn
 from multiop.surrogate.inference.labels import tagged, tags_of
 from multiop.surrogate.inference.predictor import Predictor
 from multiop.surrogate.surrogate import Data, Surrogate
-from multiop.surrogate.uncertainty.ood import Doubts
+from multiop.surrogate.uncertainty.ood import OODReport
 
 MOST_LABELS = 256
 ONE_DEVIATION = 0.68
@@ -48,18 +48,18 @@ def calibrate(
     estimated from the misfit. The result has each parameter with its `NAME_std` and `NAME_poorly_determined`,
     and the relative `misfit`.
     """
-    noises, band = _noises(surrogate, noise), surrogate._parts.band
+    noises, intervals = _noises(surrogate, noise), surrogate._parts.intervals
     contents = by_sample(surrogate._layout, surrogate._contents(observations, with_outputs=True))
     sought = _sought(surrogate, contents, [recover] if isinstance(recover, str) else list(recover))
-    unknowns = [Unknown.of(variable, surrogate._parts.familiarity) for variable in sought if not variable.categories]
+    unknowns = [Unknown.of(variable, surrogate._parts.ood_detector) for variable in sought if not variable.categories]
     labels = {variable.name: variable.categories for variable in sought if variable.categories}
     if math.prod(map(len, labels.values())) > MOST_LABELS:
         raise MultiopError(f"{listing(labels)} have over {MOST_LABELS} combinations of labels to try. Supply some.")
     until = surrogate._later_time(contents)
     predictor = surrogate._predictor(device, until=until)
     banded = (
-        Predictor(surrogate._model, surrogate._scaling, device, (band, ONE_DEVIATION))
-        if band and until is None
+        Predictor(surrogate._model, surrogate._scaling, device, (intervals, ONE_DEVIATION))
+        if intervals and until is None
         else None
     )
     measured = observations_in(predictor.layout, contents.adding(_stand_ins(unknowns, labels)))
@@ -117,10 +117,10 @@ def _stand_ins(unknowns: list[Unknown], labels: Mapping[str, Sequence[str]]) -> 
 def _warn_of_doubts(
     surrogate: Surrogate, measured: Observations, sought: list[Variable], found: dict[str, np.ndarray]
 ) -> None:
-    count, familiarity = len(measured), surrogate._parts.familiarity
+    count, ood_detector = len(measured), surrogate._parts.ood_detector
     for variable in sought:
         flags = found[variable.name + POOR].reshape(count, -1)
-        is_function = not variable.categories and familiarity.is_function(variable)
+        is_function = not variable.categories and ood_detector.is_function(variable)
         for entry, poor in enumerate([flags.mean(axis=1) > 0.5] if is_function else flags.T):
             subject = (
                 f"Entry {entry} of '{variable.name}'" if variable.size > 1 and not is_function else f"'{variable.name}'"
@@ -141,9 +141,9 @@ def _warn_of_doubts(
     for flags, trouble in troubles:
         if flags.any():
             warn(f"{flags.sum():,} of {count:,} samples, such as sample {flags.argmax()}, {trouble}")
-    doubts = Doubts(familiarity)
-    doubts.add(measured.given | {variable.name: found[variable.name] for variable in sought})
-    doubts.reported()
+    ood_report = OODReport(ood_detector)
+    ood_report.add(measured.given | {variable.name: found[variable.name] for variable in sought})
+    ood_report.reported()
 
 
 def _labelled(surrogate: Surrogate, sought: list[Variable], found: dict[str, np.ndarray]) -> xr.Dataset:

@@ -13,7 +13,7 @@ from multiop.data.schema.description import Variable
 from multiop.surrogate.evaluation.summary import relative
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
 from multiop.surrogate.scaling import VariableScaling
-from multiop.surrogate.uncertainty.ood import Familiarity
+from multiop.surrogate.uncertainty.ood import OODDetector
 
 MISFIT, DEVIATION, POOR = "misfit", "_std", "_poorly_determined"
 # Facts about each sample for the warnings, which no variable's name can clash with.
@@ -48,17 +48,17 @@ class Unknown:
     """The variance of each entry that the basis leaves out. NaN where it is masked."""
 
     @classmethod
-    def of(cls, variable: Variable, familiarity: Familiarity) -> "Unknown":
-        scaling = familiarity.scaling.of[variable.name]
+    def of(cls, variable: Variable, ood_detector: OODDetector) -> "Unknown":
+        scaling = ood_detector.scaling.of[variable.name]
         centre, scale = (part.expand(variable.shape).numpy().ravel() for part in (scaling.centre, scaling.scale))
         low, high = (scaling.encode(end).numpy() for end in (scaling.lowest, scaling.highest))
-        if not familiarity.is_function(variable):
+        if not ood_detector.is_function(variable):
             bounds = np.array([low - BEYOND_RANGE * (high - low), high + BEYOND_RANGE * (high - low)])
             return cls(scaling, centre, np.diag(scale)[:, high > low], bounds[:, high > low], 0 * low)
-        parts = familiarity.components(variable)
+        parts = ood_detector.components(variable)
         size = int((parts.deviations > WEAKEST_COMPONENT * parts.deviations[:1]).sum())
         basis = (parts.modes * parts.deviations).numpy() * scale[:, None]
-        remainder = familiarity.remainder(variable).numpy() * scale**2 + np.square(basis[:, size:]).sum(axis=1)
+        remainder = ood_detector.remainder(variable).numpy() * scale**2 + np.square(basis[:, size:]).sum(axis=1)
         bounds = np.outer([-1, 1], [FARTHEST] * size)
         return cls(scaling, centre + scale * parts.mean.numpy(), basis[:, :size], bounds, remainder + 0 * low)
 

@@ -20,7 +20,7 @@ from multiop.errors import MultiopError
 from multiop.surrogate.evaluation import summary
 from multiop.surrogate.evaluation.headline import both_errors
 from multiop.surrogate.surrogate import Data, Surrogate
-from multiop.surrogate.uncertainty.ood import Doubts
+from multiop.surrogate.uncertainty.ood import OODReport
 from multiop.terminal import numbers, percent, printable, tried
 
 WORST_CASES = 3
@@ -32,9 +32,9 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     if path.suffix.lower() not in (".html", ".htm"):
         raise MultiopError(f"Cannot write a report to '{path}': its extension must be '.html'.")
     check_writable(path)
-    scored, facts, doubts = surrogate._scored(data), surrogate.describe(), Doubts(surrogate._parts.familiarity)
-    is_unfamiliar, sums = doubts.add(scored.matched.given, scored.rows), scored.sums(progress)
-    result: dict[str, Any] = summary.summary(scored, sums) | {"unfamiliar": doubts.reported()}
+    scored, facts, ood_report = surrogate._scored(data), surrogate.describe(), OODReport(surrogate._parts.ood_detector)
+    is_unfamiliar, sums = ood_report.add(scored.matched.given, scored.rows), scored.sums(progress)
+    result: dict[str, Any] = summary.summary(scored, sums) | {"unfamiliar": ood_report.reported()}
     training, errors = facts["training"], summary.leading_errors(sums)
     baselines = _validation_errors(facts["model"], training)
 

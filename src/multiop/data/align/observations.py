@@ -15,7 +15,7 @@ from multiop.data.contents import Array, Contents
 from multiop.data.schema.checks import as_numbers, check_finite
 from multiop.data.schema.description import PART, SAMPLE, Variable
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError, listing
 
@@ -90,7 +90,9 @@ def by_sample(layout: Layout, contents: Contents) -> Contents:
         return contents
     params = tuple(param.name for param in described.params if is_column(param.name))
     roles = Roles(params=params, outputs=tuple(outputs), coords=tuple(names))
-    return grouped(contents, Recipe(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.is_ragged)[0]
+    return grouped(contents, ReadSpec(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.is_ragged)[
+        0
+    ]
 
 
 def _axis_names(layout: Layout, output: Variable) -> list[str]:

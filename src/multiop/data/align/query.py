@@ -42,7 +42,7 @@ class Query:
         pairs = zip(variable.dims, variable.shape, strict=True)
         return dict((replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs)
 
-    def carry(self, variable: Variable, values: np.ndarray) -> np.ndarray:
+    def interpolate(self, variable: Variable, values: np.ndarray) -> np.ndarray:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
         replaced, dims = self.replaced(variable), list(variable.dims)
         mesh_dims = self.layout.mesh_dims(variable)

@@ -67,7 +67,7 @@ def match(
             elif has_moved:
                 resampled.append(variable.name)
                 _check_covers(variable, source, back)
-                values = to_training.carry(own[variable.name], values)
+                values = to_training.interpolate(own[variable.name], values)
             if (variable.categories is None) != (own[variable.name].categories is None):
                 raise MultiopError(
                     f"'{variable.name}' must hold {'labels' if variable.categories else 'numbers'}, as it did "

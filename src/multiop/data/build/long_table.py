@@ -10,7 +10,7 @@ from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.schema import checks as checks
 from multiop.data.schema.description import SAMPLE
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError, listing, warn
 
@@ -20,7 +20,7 @@ MOST_GAPS = 1.25
 FEWEST_IN_A_COLUMN = 4
 
 
-def is_by_rows(contents: Contents, recipe: Recipe) -> bool:
+def is_by_rows(contents: Contents, recipe: ReadSpec) -> bool:
     roles = recipe.roles
     if not roles.coords or not set(roles.specs) <= set(contents.arrays):
         return False
@@ -50,7 +50,7 @@ def _as_numbers(name: str, values: np.ndarray) -> np.ndarray:
     return values if values.dtype.kind == "c" else checks.as_numbers(name, values)
 
 
-def grouped(contents: Contents, recipe: Recipe, own_points: bool | None) -> tuple[Contents, Roles]:
+def grouped(contents: Contents, recipe: ReadSpec, own_points: bool | None) -> tuple[Contents, Roles]:
     roles = recipe.roles
     names = [name for name in (*roles.specs, roles.group) if name is not None and contents[name].shape]
     columns = {name: contents.load(name) for name in names}

@@ -11,14 +11,14 @@ from multiop.data.build.variables import explicit
 from multiop.data.build.views import derived_from
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import SAMPLE
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles, names_in, split_spec
 from multiop.errors import MultiopError, listing, unknown
 
 TRAJECTORY = "trajectory"
 
 
-def arranged(contents: Contents, recipe: Recipe, own_points: bool | None = None) -> tuple[Contents, Roles]:
+def arranged(contents: Contents, recipe: ReadSpec, own_points: bool | None = None) -> tuple[Contents, Roles]:
     """`own_points` says whether rows must become samples with their own points. By default the data decides."""
     roles = recipe.roles
     if not (recipe.one_sample_per_file or recipe.sample_dims or recipe.pairs):
@@ -87,7 +87,7 @@ def _as_one_sample(contents: Contents, name: str, is_coord: bool) -> Array:
     return replace(array, shape=(1, *array.shape), read=read, dims=None if dims is None else (SAMPLE, *dims))
 
 
-def _stacked(contents: Contents, roles: Roles, recipe: Recipe) -> tuple[Contents, Roles]:
+def _stacked(contents: Contents, roles: Roles, recipe: ReadSpec) -> tuple[Contents, Roles]:
     """Samples over several dimensions, and pairs of consecutive times, as one axis in row-major order."""
     arrays = {name: contents[name] for name in roles.specs}
     for name in [name for name, array in arrays.items() if array.dims is None]:

@@ -15,7 +15,7 @@ from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.table import split_brackets
 from multiop.data.schema.checks import reads_as_number
 from multiop.data.schema.description import SAMPLE
-from multiop.data.schema.read_spec import Recipe, Source
+from multiop.data.schema.read_spec import ReadSpec, VariableSource
 from multiop.data.schema.roles import Roles, spelled, split_spec
 from multiop.errors import MultiopError, listing, unknown, warn
 
@@ -23,7 +23,7 @@ ONLY_ARRAY = "*"
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
-def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
+def derived(contents: Contents, recipe: ReadSpec, path: Path | None) -> Contents:
     """Add every variable that this file can supply, and the coordinates that its slices leave."""
     roles = recipe.roles
     arrays: dict[str, Array] = {}
@@ -32,7 +32,7 @@ def derived(contents: Contents, recipe: Recipe, path: Path | None) -> Contents:
     dims_of = dict(split_spec(spec, exact) for spec in roles.specs)
     wanted = [*recipe.sources, *dims_of, *filter(None, [roles.group, recipe.sample_id])]
     for name in dict.fromkeys(wanted):
-        source = recipe.sources.get(name, Source())
+        source = recipe.sources.get(name, VariableSource())
         found = (
             _from_array(contents, source.array or name)
             if not (source.attribute or source.filename or source.by_file)
@@ -167,7 +167,7 @@ def _note_axes(
             )
 
 
-def _constant(contents: Contents, name: str, source: Source, path: Path | None) -> Any:
+def _constant(contents: Contents, name: str, source: VariableSource, path: Path | None) -> Any:
     """One value for all of a file's samples. None where the file has no such thing."""
     if source.filename is not None and path is not None:
         return _from_file_name(name, source.filename, path)

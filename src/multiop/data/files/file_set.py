@@ -26,7 +26,7 @@ from multiop.data.formats import format_of, netcdf, open_file
 from multiop.data.geometry.per_operator import on_united_points
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.description import SAMPLE
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles, names_in
 from multiop.errors import MultiopError
 
@@ -35,7 +35,7 @@ Paths = OnePath | Sequence[OnePath]
 AxisNamer = Callable[[Contents, Roles], dict[str, tuple[str, ...]]]
 
 
-def job_for(paths: Paths, recipe: Recipe, split: str) -> Job:
+def job_for(paths: Paths, recipe: ReadSpec, split: str) -> Job:
     patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise MultiopError("Expected the path of a data file, or a list of them. Give arrays in a dict, by name.")
@@ -53,7 +53,7 @@ def opened(job: Job, split: str, trained_times: np.ndarray | None = None) -> lis
     return on_common_clock([recognised(open_file(path), split) for path in job.paths], trained_times)
 
 
-def _with_other_splits(file: Contents, recipe: Recipe) -> Contents:
+def _with_other_splits(file: Contents, recipe: ReadSpec) -> Contents:
     """`x_test` stands for `x_train`, which matters most for a bare array, named by its file."""
 
     def without_split(name: str) -> str:

@@ -13,7 +13,7 @@ from multiop.data.files.run_rows import Keys, rows_by_name, rows_by_path
 from multiop.data.files.toml_spec import Job, ParameterTable
 from multiop.data.formats import open_file
 from multiop.data.schema.checks import as_text
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles, names_in
 from multiop.errors import MultiopError, listing, warn
 
@@ -23,7 +23,7 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
     table, roles = open_file(Path(join.file)), job.recipe.roles
     names = _stored_names((*roles.specs, roles.group or join.key), job.recipe)
     labels = [name for name in roles.labels if name in names]
-    table = derived(table, Recipe(roles=Roles(params=(*names, join.key), labels=tuple(labels))), None)
+    table = derived(table, ReadSpec(roles=Roles(params=(*names, join.key), labels=tuple(labels))), None)
     columns = {name: table.load(name) for name in names if name in table.arrays}
     keys = Keys(as_text(table.load(join.key)).ravel().tolist(), join.key, Path(join.file))
     if join.id is None:
@@ -68,7 +68,7 @@ def _refusing_blank(array: Array, name: str, file: Contents, keys: Keys, row: in
     return replace(array, read=read)
 
 
-def _stored_names(specs: tuple[str, ...], recipe: Recipe) -> list[str]:
+def _stored_names(specs: tuple[str, ...], recipe: ReadSpec) -> list[str]:
     """What a file may call these variables. A colon could belong to a name, or stand before its dimensions."""
     names = dict.fromkeys([*specs, *names_in(specs, recipe.sources)])
     return [source_name(recipe.sources[n].array or n) if n in recipe.sources else n for n in names]

@@ -10,7 +10,7 @@ from multiop.data.files.file_set import Gathering, Paths, bundles_of, job_for, o
 from multiop.data.files.streamed import StreamedData
 from multiop.data.files.toml_spec import Job
 from multiop.data.operator_data import OperatorData, require_task
-from multiop.data.schema.read_spec import Recipe, Source
+from multiop.data.schema.read_spec import ReadSpec, VariableSource
 from multiop.data.schema.roles import Names, Periodic, Roles, split_spec
 from multiop.errors import unknown
 
@@ -54,16 +54,16 @@ def read(
         labels=labels,
         vectors=vectors,
     )
-    job = job_for(paths, Recipe(), split)
+    job = job_for(paths, ReadSpec(), split)
     return _read(job, opened(job, split), stated, sample_id, split, stream)
 
 
-def read_like(paths: Paths, recipe: Recipe) -> OperatorData:
+def read_like(paths: Paths, recipe: ReadSpec) -> OperatorData:
     """By the recipe of other files, unless these describe themselves."""
     job = job_for(paths, recipe, "train")
     files = opened(job, "train")
     if files[0].roles is not None and files[0].convention is None and job.recipe is recipe:
-        job = replace(job, recipe=Recipe())
+        job = replace(job, recipe=ReadSpec())
     return _read(job, files, Roles(), None, "train", stream=True)
 
 
@@ -85,7 +85,7 @@ def _read(
     bundles = bundles_of(files, replace(job, recipe=recipe), is_strict=split == "train")
     for spec in roles.specs:
         name = _name_meant(spec, bundles[0], recipe)
-        _require(bundles[0], name, recipe.sources.get(name, Source()))
+        _require(bundles[0], name, recipe.sources.get(name, VariableSource()))
     gathering = Gathering(bundles, replace(job, recipe=recipe), split, name_by_rule, None)
     data = StreamedData(gathering, recipe)
     return data if stream and gathering.can_stream else data.loaded()
@@ -101,7 +101,7 @@ def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:
     return roles.model_copy(update={"periodic": periodic | roles.periodic, "along": along | roles.along})
 
 
-def _name_meant(spec: str, contents: Contents, recipe: Recipe) -> str:
+def _name_meant(spec: str, contents: Contents, recipe: ReadSpec) -> str:
     """A misspelt `U:3` is reported whole, where other names start with `U:` too."""
     name, dims = split_spec(spec, {*contents.arrays, *recipe.sources})
     has_siblings = any(other.startswith(f"{name}:") for other in contents.arrays)
@@ -109,7 +109,7 @@ def _name_meant(spec: str, contents: Contents, recipe: Recipe) -> str:
     return spec if has_siblings and is_missing else name
 
 
-def _require(contents: Contents, name: str, source: Source) -> None:
+def _require(contents: Contents, name: str, source: VariableSource) -> None:
     if name in contents.arrays:
         return
     if source.attribute is not None:

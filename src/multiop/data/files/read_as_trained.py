@@ -9,17 +9,17 @@ from multiop.data.conventions.trajectories import LATER_TIME
 from multiop.data.files.file_set import Gathering, Paths, bundles_of, job_for, opened
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles, split_spec
 
 
-def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs: bool) -> Gathering:
+def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_outputs: bool) -> Gathering:
     """What the files lack is left for the caller to report."""
     job = job_for(paths, remembered, "test")
     times = trained.coordinates[LATER_TIME] if LATER_TIME in trained.description.gridded else None
     files, recipe, is_described = opened(job, "test", times), job.recipe, job.recipe is not remembered
     if files[0].roles is not None and files[0].convention is None and not is_described:
-        recipe = Recipe(roles=Roles.of(trained.description).rewritten(lambda spec: split_spec(spec, ())[0]))
+        recipe = ReadSpec(roles=Roles.of(trained.description).rewritten(lambda spec: split_spec(spec, ())[0]))
     recipe = recipe.changed(roles=recipe.roles.over(files[0].roles, files[0].arrays))
     # A description numbers its samples by pairs, so there the outputs stay.
     if not with_outputs and not (is_described and recipe.pairs):
@@ -44,7 +44,7 @@ def read_for(trained: Layout, remembered: Recipe, paths: Paths, *, with_outputs:
     return Gathering(bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=is_described)
 
 
-def _for_what_is_there(recipe: Recipe, contents: Contents) -> Recipe:
+def _for_what_is_there(recipe: ReadSpec, contents: Contents) -> ReadSpec:
     present = contents.arrays
     roles = recipe.roles.rewritten(lambda spec: spec if split_spec(spec, present)[0] in present else None)
     group = roles.group if roles.group in (*present, *recipe.sample_dims) else None

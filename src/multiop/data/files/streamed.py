@@ -14,7 +14,7 @@ from multiop.data.files.file_set import Gathering
 from multiop.data.formats.chunked import write_parts
 from multiop.data.operator_data import OperatorData, described
 from multiop.data.schema.description import SAMPLE, Description
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
@@ -25,7 +25,7 @@ BYTES_PER_PART = 16_000_000
 class StreamedData(OperatorData):
     """`data[rows]` reads those samples alone, and `dataset` all of them."""
 
-    def __init__(self, gathering: Gathering, recipe: Recipe) -> None:
+    def __init__(self, gathering: Gathering, recipe: ReadSpec) -> None:
         self._gathering, self._recipe = gathering, recipe
 
     def __len__(self) -> int:

@@ -14,14 +14,14 @@ from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.formats.toml import read_toml, validated
 from multiop.data.schema.description import Record
-from multiop.data.schema.read_spec import Recipe, Source
+from multiop.data.schema.read_spec import ReadSpec, VariableSource
 from multiop.data.schema.roles import LISTS, Roles, spelled
 from multiop.errors import MultiopError
 
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class Entry(Source):
+class VariableEntry(VariableSource):
     dims: Words | None = None
     log: bool = False
     label: bool = False
@@ -35,7 +35,7 @@ def _as_entries(value: Any) -> Any:
     return {spec: {} for spec in specs}
 
 
-Entries = Annotated[dict[str, Entry], BeforeValidator(_as_entries)]
+Entries = Annotated[dict[str, VariableEntry], BeforeValidator(_as_entries)]
 
 
 class ParameterTable(Record):
@@ -98,7 +98,7 @@ class Job:
     """Files to read, and how."""
 
     paths: list[Path]
-    recipe: Recipe
+    recipe: ReadSpec
     selection: Selection = field(default_factory=Selection)
     table: ParameterTable | None = None
     has_other_split: bool = False
@@ -107,7 +107,7 @@ class Job:
 
 def read_description(path: Path, split: str) -> Job:
     tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
-    stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], Entry))
+    stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], VariableEntry))
     entries = {name: entry for key in (*LISTS, "extras") for name, entry in getattr(stated, key).items()}
     roles = Roles.given(
         **{key: [spelled(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},
@@ -118,10 +118,13 @@ def read_description(path: Path, split: str) -> Job:
         log=[name for name, entry in entries.items() if entry.log],
         labels=[name for name, entry in entries.items() if entry.label],
     )
-    sources = {name: Source(**entry.model_dump(include=set(Source.model_fields))) for name, entry in entries.items()}
-    recipe = Recipe(
+    sources = {
+        name: VariableSource(**entry.model_dump(include=set(VariableSource.model_fields)))
+        for name, entry in entries.items()
+    }
+    recipe = ReadSpec(
         roles=roles,
-        sources={name: source for name, source in sources.items() if source != Source()},
+        sources={name: source for name, source in sources.items() if source != VariableSource()},
         **stated.model_dump(include={"sample_dims", "pairs", "sample_id", "one_sample_per_file"}),
     )
     # Without a selection of their own, separate test files are taken whole.

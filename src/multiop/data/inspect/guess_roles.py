@@ -21,9 +21,9 @@ NEEDS_DESCRIPTION = "If the samples lie over several dimensions or files, write 
 
 
 @dataclass(frozen=True)
-class Proposal:
+class RoleGuess:
     roles: Roles
-    doubts: list[str]
+    ood_report: list[str]
     """What was guessed, for the user to check."""
     keys: dict[str, Any] = field(default_factory=dict)
     """What only a description can say."""
@@ -42,7 +42,7 @@ class Proposal:
         def quoted(value: object) -> str:
             return json.dumps(value, ensure_ascii=False)
 
-        lines = [f"# {' '.join(doubt.split())}" for doubt in self.doubts] + [f"files = {quoted(files)}"]
+        lines = [f"# {' '.join(doubt.split())}" for doubt in self.ood_report] + [f"files = {quoted(files)}"]
         lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
         keys = self.keys | {"sample_id": self.sample_id}
         lines += [f"{key} = {quoted(value)}" for key, value in keys.items() if value]
@@ -59,15 +59,15 @@ class Proposal:
         return "\n".join([*lines, "", "# [samples]", '# test = "::5"', ""])
 
 
-def propose(contents: Contents) -> Proposal:
+def propose(contents: Contents) -> RoleGuess:
     """Roles from shapes alone. Every guess is listed among the doubts."""
-    proposal = _guess(contents) if contents.roles is None else Proposal(contents.roles, [])
+    proposal = _guess(contents) if contents.roles is None else RoleGuess(contents.roles, [])
     return replace(proposal, names=contents.arrays)
 
 
-def _guess(contents: Contents) -> Proposal:
+def _guess(contents: Contents) -> RoleGuess:
     if (of_sweep := roles_of_sweep(contents)) is not None:
-        return Proposal(of_sweep, ["The roles are a guess, with each solution of the sweep as a sample. Check them."])
+        return RoleGuess(of_sweep, ["The roles are a guess, with each solution of the sweep as a sample. Check them."])
     hidden = members_of_families(contents)
     dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
     without_role = {*hidden, *dims, SAMPLE, run_column(contents)}
@@ -76,7 +76,7 @@ def _guess(contents: Contents) -> Proposal:
         arrays = {name: arrays[name] for name in each_once(contents, list(arrays))}
     if contents.is_table and all(len(array.shape) == 1 for array in arrays.values()) and len(arrays) > 1:
         of_columns, sample_id, doubt = roles_of_columns(contents, list(arrays))
-        return Proposal(of_columns, [doubt], sample_id=sample_id)
+        return RoleGuess(of_columns, [doubt], sample_id=sample_id)
     # NetCDF gives the edges of a coordinate's cells an axis of length 2.
     fields = {
         n: a for n, a in arrays.items() if a.dtype.kind in "biufc" and not (a.dims and n.endswith(("_bnds", "_bounds")))
@@ -84,12 +84,12 @@ def _guess(contents: Contents) -> Proposal:
     wide = {n: a for n, a in fields.items() if sum(length > 3 for length in a.shape) > 1}
     if len(wide) == 1 and len(fields[next(iter(wide))].shape) > 2 and not _firsts(fields, wide):
         return _for_trajectory(*next(iter(wide.items())))
-    count, last, doubts = _sample_count(wide or fields)
-    doubts = [] if count in _firsts(fields, wide) and not last else doubts
+    count, last, ood_report = _sample_count(wide or fields)
+    ood_report = [] if count in _firsts(fields, wide) and not last else ood_report
     chosen = {n: a for n, a in fields.items() if count in (a.shape[-1 if last else 0], _named_count(a))}
     chosen = {n: a for n, a in chosen.items() if n in wide or not last}
     if len(chosen) < 2:
-        return Proposal(Roles(), [f"No two variables clearly share a sample axis. {NEEDS_DESCRIPTION}"])
+        return RoleGuess(Roles(), [f"No two variables clearly share a sample axis. {NEEDS_DESCRIPTION}"])
 
     grids = _grids({n: a for n, a in fields.items() if n not in chosen})
 
@@ -111,12 +111,12 @@ def _guess(contents: Contents) -> Proposal:
     inputs = [name for name in chosen if name not in outputs + params]
     points = chosen[output].size // count
     meshes = [n for n, a in fields.items() if n not in chosen and sorted(a.shape) in ([2, points], [3, points])]
-    doubts.append(
+    ood_report.append(
         f"The roles are a guess from sizes and smoothness, with {listing(outputs)} as the output. Check them."
     )
     roles = {"inputs": inputs, "params": params, "outputs": outputs}
-    return Proposal(
-        Roles.given(**{key: list(map(spec, names)) for key, names in roles.items()}, coords=meshes[:1]), doubts
+    return RoleGuess(
+        Roles.given(**{key: list(map(spec, names)) for key, names in roles.items()}, coords=meshes[:1]), ood_report
     )
 
 
@@ -150,7 +150,7 @@ def _roughness(array: Array, samples_last: bool) -> float:
     )
 
 
-def _for_trajectory(name: str, array: Array) -> Proposal:
+def _for_trajectory(name: str, array: Array) -> RoleGuess:
     """One field on its own: it must be both the input and the output."""
     dims = array.dims or (SAMPLE, "time", *"xyzuvw"[: len(array.shape) - 2])
     time = next((dim for dim in dims if dim.lower() in ("t", "time")), next(dim for dim in dims if dim != SAMPLE))
@@ -160,7 +160,7 @@ def _for_trajectory(name: str, array: Array) -> Proposal:
         f"that pairs consecutive times, taking the axes to be {', '.join(dims)}. Check that."
     )
     roles = Roles.given(inputs=spelled("now", dims), outputs=spelled("next", dims))
-    return Proposal(roles, [doubt], {"pairs": time, "sample_dims": others}, name)
+    return RoleGuess(roles, [doubt], {"pairs": time, "sample_dims": others}, name)
 
 
 def _named_count(array: Array) -> int | None:
@@ -182,10 +182,10 @@ def _sample_count(arrays: dict[str, Array]) -> tuple[int, bool, list[str]]:
             True,
             [f"The samples seem to be on the last axis, of length {final}, because the first axes differ."],
         )
-    doubts = []
+    ood_report = []
     if by_last == by_first > 1 and not any(array.dims for array in arrays.values()):
-        doubts = [
+        ood_report = [
             f"The sample axis is ambiguous: the variables agree in their first axis ({first}) and in their last "
             f"({final}). This takes the first. If it is the last, name the axes, as in NAME:x,sample."
         ]
-    return first, False, doubts
+    return first, False, ood_report

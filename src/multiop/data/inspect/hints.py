@@ -21,21 +21,21 @@ def advice(data: OperatorData) -> list[str]:
 def _doubts(data: OperatorData, count: int) -> list[str]:
     described = layout_of(data).description
     fields = [without_parts(variable) for variable in described.with_role("input", "output")]
-    doubts = [
+    ood_report = [
         f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
         for param in described.params
         if param.size == 1
         and len(data) == count
         and ((values := data.dataset[param.name].values) == values.flat[0]).all()
     ]
-    doubts += filter(None, (doubt_of_spellings(param.name, param.categories or ()) for param in described.params))
+    ood_report += filter(None, (doubt_of_spellings(param.name, param.categories or ()) for param in described.params))
     if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == count for v in fields):
         flag = f"--output {spelled(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
-        doubts.append(
+        ood_report.append(
             f"The first and last axes are equally long, and the samples were taken to be on the first. If they "
             f"are on the last, name the axes of each variable, as in {flag}."
         )
-    return doubts
+    return ood_report
 
 
 def _shared_axis(data: OperatorData) -> list[str]:

@@ -10,7 +10,7 @@ from multiop.data.schema.roles import Roles
 Value = float | str | list[float]
 
 
-class Source(Record):
+class VariableSource(Record):
     """Where a variable comes from, if not from the array of its own name."""
 
     array: str | None = Field(default=None, alias="from")
@@ -22,13 +22,13 @@ class Source(Record):
     units: str | None = None
 
 
-class Recipe(Record):
+class ReadSpec(Record):
     roles: Roles = Roles()
-    sources: dict[str, Source] = {}
+    sources: dict[str, VariableSource] = {}
     sample_dims: tuple[str, ...] = ()
     pairs: str | None = None
     sample_id: str | None = None
     one_sample_per_file: bool = False
 
-    def changed(self, **changes: Any) -> "Recipe":
+    def changed(self, **changes: Any) -> "ReadSpec":
         return self.model_copy(update=changes)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from multiop.data.formats.toml import read_toml, validated
 from multiop.data.schema.description import SAMPLE
-from multiop.equations.custom.expression import ARGUMENT_COUNTS, Node, Parser, parse_system
+from multiop.equations.custom.expression import ARGUMENT_COUNTS, ExpressionNode, Parser, parse_system
 from multiop.equations.custom.solver import MOST_POINTS, Problem
 from multiop.equations.custom.spec import OwnDescription, Quantity
 from multiop.equations.family import Arrays, Family
@@ -86,9 +86,9 @@ class OwnEquation(Family):
         defaults = {name: Quantity(field="gaussian") if name in self._outputs else Quantity(value=0) for name in states}
         return defaults | self._stated.initial
 
-    def _formula(self, quantity: Quantity) -> Node:
+    def _formula(self, quantity: Quantity) -> ExpressionNode:
         if quantity.formula is None:
-            return Node("number", number=quantity.value or 0.0)
+            return ExpressionNode("number", number=quantity.value or 0.0)
         return Parser(quantity.formula, [*self._stated.parameters, *self.periods], self.periods).expression()
 
     def _check_parameters(self) -> None:

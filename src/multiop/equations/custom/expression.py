@@ -19,10 +19,10 @@ SPELLINGS = str.maketrans({"\u2212": "-", "·": "*", "×": "*", "²": "^2", "³"
 
 
 @dataclass(frozen=True)
-class Node:
+class ExpressionNode:
     operation: str
     """`number`, `symbol`, `derivative`, `sum`, `product`, `negative`, `inverse`, `power`, or a function."""
-    arguments: tuple["Node", ...] = ()
+    arguments: tuple["ExpressionNode", ...] = ()
     number: float = 0.0
     name: str = ""
     """Of a symbol, or the axes of a derivative."""
@@ -33,9 +33,9 @@ class Node:
 
 @dataclass(frozen=True)
 class System:
-    definitions: dict[str, Node]
+    definitions: dict[str, ExpressionNode]
     """In the order in which they may use each other."""
-    rates: dict[str, Node]
+    rates: dict[str, ExpressionNode]
     """The highest time derivative of each unknown."""
     orders: dict[str, int]
 
@@ -70,29 +70,29 @@ class Parser:
         found = f"'{self.token}' at character {self.tokens[self.position][1] + 1}" if self.token else "its end"
         return MultiopError(f"In '{self.text}', expected {wanted}, but found {found}.")
 
-    def expression(self) -> Node:
+    def expression(self) -> ExpressionNode:
         terms = self.terms()
         self.expect("", "an operator, such as * for a product")
-        return Node("sum", terms)
+        return ExpressionNode("sum", terms)
 
-    def sides(self) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    def sides(self) -> tuple[tuple[ExpressionNode, ...], tuple[ExpressionNode, ...]]:
         left = self.terms()
         self.expect("=", "=, or an operator such as * for a product")
         return left, self.expression().arguments
 
-    def terms(self) -> tuple[Node, ...]:
+    def terms(self) -> tuple[ExpressionNode, ...]:
         terms = [self.product()]
         while self.token in ("+", "-"):
             terms.append(self.product())
         return tuple(terms)
 
-    def product(self) -> Node:
+    def product(self) -> ExpressionNode:
         factors = [self.factor()]
         while (operator := self.token) in ("*", "/") and self.takes(operator):
-            factors.append(self.factor() if operator == "*" else Node("inverse", (self.factor(),)))
-        return factors[0] if len(factors) == 1 else Node("product", tuple(factors))
+            factors.append(self.factor() if operator == "*" else ExpressionNode("inverse", (self.factor(),)))
+        return factors[0] if len(factors) == 1 else ExpressionNode("product", tuple(factors))
 
-    def factor(self) -> Node:
+    def factor(self) -> ExpressionNode:
         self.depth += 1
         if self.depth > DEEPEST_NESTING:
             raise MultiopError(f"An equation nests more than {DEEPEST_NESTING} deep. Define its parts first.")
@@ -102,57 +102,57 @@ class Parser:
             node = negative(self.factor())
         else:
             node = self.atom()
-            node = Node("power", (node, self.factor())) if self.takes("^", "**") else node
+            node = ExpressionNode("power", (node, self.factor())) if self.takes("^", "**") else node
         self.depth -= 1
         return node
 
-    def atom(self) -> Node:
+    def atom(self) -> ExpressionNode:
         token = self.token
         if re.match(r"\.?[0-9]", token) and self.takes(token):
-            return Node("number", number=float(token))
+            return ExpressionNode("number", number=float(token))
         if self.takes("("):
-            return self.closed(Node("sum", self.terms()))
+            return self.closed(ExpressionNode("sum", self.terms()))
         if not token.isidentifier():
             raise self.mistake("a number, a name or (")
         self.position += 1
         if token in self.names:
-            return Node("symbol", name=token)
+            return ExpressionNode("symbol", name=token)
         if token == "pi":
-            return Node("number", number=math.pi)
+            return ExpressionNode("number", number=math.pi)
         if self.takes("("):
             return self.call(token)
         name, _, axes = token.rpartition("_")
         if name in self.names:
-            return self.derivative(Node("symbol", name=name), axes)
+            return self.derivative(ExpressionNode("symbol", name=name), axes)
         error = unknown("name", token, self.names, f" for '{self.text}'")
         raise MultiopError(f"{error} List each parameter under [parameters], and write a product with *.")
 
-    def call(self, function: str) -> Node:
+    def call(self, function: str) -> ExpressionNode:
         if function not in ARGUMENT_COUNTS:
             raise unknown("function", function, ARGUMENT_COUNTS, f" for '{self.text}'")
-        arguments = [Node("sum", self.terms())]
+        arguments = [ExpressionNode("sum", self.terms())]
         while len(arguments) < ARGUMENT_COUNTS[function]:
             self.expect(",", f"a second argument of {function}")
-            arguments.append(Node("sum", self.terms()))
-        return self.closed(Node(function, tuple(arguments)))
+            arguments.append(ExpressionNode("sum", self.terms()))
+        return self.closed(ExpressionNode(function, tuple(arguments)))
 
-    def closed(self, node: Node) -> Node:
+    def closed(self, node: ExpressionNode) -> ExpressionNode:
         self.expect(")", "), or an operator such as * for a product")
         suffix = self.token
         return self.derivative(node, suffix[1:]) if suffix.startswith("_") and self.takes(suffix) else node
 
-    def derivative(self, node: Node, axes: str) -> Node:
+    def derivative(self, node: ExpressionNode, axes: str) -> ExpressionNode:
         if not 0 < len(axes) <= HIGHEST_ORDER or set(axes) - set(self.axes):
             raise MultiopError(
                 f"In '{self.text}', '_{axes}' is no derivative that can stand there. Derivatives in space are along "
                 f"{' and '.join(self.axes)}, up to order {HIGHEST_ORDER}; for y, give its range. In time, each "
                 "equation has one u_t or u_tt, as a term of its own."
             )
-        return Node("derivative", (node,), name=axes)
+        return ExpressionNode("derivative", (node,), name=axes)
 
 
-def negative(node: Node) -> Node:
-    return node.arguments[0] if node.operation == "negative" else Node("negative", (node,))
+def negative(node: ExpressionNode) -> ExpressionNode:
+    return node.arguments[0] if node.operation == "negative" else ExpressionNode("negative", (node,))
 
 
 def parse_system(texts: Sequence[str], parameters: Collection[str], axes: Collection[str]) -> System:
@@ -170,7 +170,7 @@ def parse_system(texts: Sequence[str], parameters: Collection[str], axes: Collec
         raise MultiopError("No equation has a time derivative. Write one such as u_t = nu*u_xx.")
     # Definitions first, so that an equation may stand above those that it uses.
     for text, (name, order) in sorted(zip(texts, subjects, strict=True), key=lambda pair: pair[1][1] > 0):
-        subject = Node("symbol", name=f"{name}_{'t' * order}" if order else name)
+        subject = ExpressionNode("symbol", name=f"{name}_{'t' * order}" if order else name)
         known = [*system.states, *system.definitions, *parameters, *axes, "t", subject.name]
         left, right = Parser(text, known, axes).sides()
         terms = [*map(negative, left), *right]
@@ -180,7 +180,7 @@ def parse_system(texts: Sequence[str], parameters: Collection[str], axes: Collec
                 f"In '{text}', {subject.name} must stand once, as a term of its own. Rearrange it to "
                 f"{subject.name} = …."
             )
-        rest = Node("sum", tuple(term for term in terms if term not in own))
+        rest = ExpressionNode("sum", tuple(term for term in terms if term not in own))
         (system.rates if order else system.definitions)[name] = negative(rest) if own == [subject] else rest
     return system
 

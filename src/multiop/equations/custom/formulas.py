@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from multiop.equations.custom.expression import Node, System
+from multiop.equations.custom.expression import ExpressionNode, System
 from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
 POINTWISE = {
@@ -41,7 +41,7 @@ class Formulas:
             self.symbols[name] = self.value(node)
         return {name: self.value(node) for name, node in system.rates.items()}
 
-    def value(self, node: Node) -> Tensor:
+    def value(self, node: ExpressionNode) -> Tensor:
         grid, arguments = self.grid, node.arguments
         match node.operation:
             case "number":
@@ -50,7 +50,7 @@ class Formulas:
                 return self.symbols[node.name]
             case "sum" | "product":
                 combine = torch.add if node.operation == "sum" else torch.mul
-                return functools.reduce(combine, map(self.value, arguments or [Node("number")]))
+                return functools.reduce(combine, map(self.value, arguments or [ExpressionNode("number")]))
             case "power":
                 base, exponent = arguments
                 return self.value(base) ** (exponent.number if exponent.operation == "number" else self.value(exponent))
@@ -64,7 +64,7 @@ class Formulas:
                 return grid.field((grid.laplacian == 0) * self._spectrum(*arguments))
         return POINTWISE[node.operation](*map(self.value, arguments))  # type: ignore[operator]
 
-    def _spectrum(self, node: Node) -> Tensor:
+    def _spectrum(self, node: ExpressionNode) -> Tensor:
         if node.operation == "sum" and len(node.arguments) == 1:
             return self._spectrum(*node.arguments)
         if node.operation != "symbol":

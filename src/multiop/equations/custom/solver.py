@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiop.equations.custom.expression import Node, System
+from multiop.equations.custom.expression import ExpressionNode, System
 from multiop.equations.custom.formulas import Formulas
 from multiop.equations.numerics.integrators import ExponentialRK4
 from multiop.equations.numerics.periodic_grid import PeriodicGrid
@@ -68,7 +68,7 @@ class Problem:
     tolerance: float
     values: Mapping[str, Tensor]
     """Parameters and drawn initial conditions, as (sample, *grid), with axes of length 1 for a number."""
-    formulas: Mapping[str, Node]
+    formulas: Mapping[str, ExpressionNode]
     """The other initial conditions."""
     count: int
 

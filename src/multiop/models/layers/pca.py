@@ -87,7 +87,7 @@ class Encoder(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("weights", torch.zeros(features, components))
 
-    def adopt(self, components: Components) -> None:
+    def init_from(self, components: Components) -> None:
         self.mean.copy_(components.mean)
         self.weights.copy_(components.modes / components.half_scales)
 
@@ -108,7 +108,7 @@ class Decoder(nn.Module):
         self.register_buffer("modes", torch.zeros(features, components))
         self.register_buffer("scales", torch.ones(components))
 
-    def adopt(self, components: Components) -> None:
+    def init_from(self, components: Components) -> None:
         self.mean.copy_(components.mean)
         self.modes.copy_(components.modes)
         self.scales.copy_(components.half_scales)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.layers.blocks import Gate, ParameterNetwork, linear, mix_heads
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
@@ -98,11 +98,11 @@ class GridMNO(Network):
         self.decode = Decoder(settings.output_components, points * sum(view.output_channels))
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         shared = layout.shared_grid()
         if len(shared) > 3:
             return f"inputs and outputs share {len(shared)} grid axes, and it takes at most three"
-        return super().obstacle(layout) or (None if shared else NO_SHARED_GRID)
+        return super().unsupported_reason(layout) or (None if shared else NO_SHARED_GRID)
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
@@ -131,14 +131,14 @@ class GridMNO(Network):
             output_components=len(y),
         )
         model = cls(layout, settings)
-        model.encode_patch.adopt(u)
-        model.encode_constants.adopt(alpha)
-        model.decode.adopt(y)
+        model.encode_patch.init_from(u)
+        model.encode_constants.init_from(alpha)
+        model.decode.init_from(y)
         return model
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         batch_size = min(32, max(8, TOKENS_PER_BATCH // len(self.positions)))
-        return Recipe(learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < 4096 else 0.0)
+        return TrainConfig(learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < 4096 else 0.0)
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + 2 * self.positions.numel()
@@ -160,7 +160,7 @@ class GridMNO(Network):
         patches = self.decode(self._coefficients(*self._encoded(u, alpha)))
         return self.view.from_grid(from_patches(patches, self.settings.patch, self.view.shape))
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         patch = self.settings.patch
         if samples.mask is not None or any(n % p for n, p in zip(self.view.shape, patch, strict=True)):
             return super().batch_errors(samples, recipe)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.layers.blocks import ConditionedBranch, harmonics
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
@@ -74,7 +74,7 @@ class LocalMNO(Network):
 
     Options, Settings = LocalOptions, LocalSettings
     long_run_options = {"depth": 6}
-    may_swerve = True
+    guard_extrapolation = True
     positions: Tensor
 
     def __init__(self, layout: Layout, settings: LocalSettings) -> None:
@@ -106,11 +106,11 @@ class LocalMNO(Network):
         return torch.cat([harmonics(index / (2 * len(index)), POSITION_HARMONICS), *near_ends], dim=1)
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         shared = layout.shared_grid()
         if len(shared) > 1:
             return f"inputs and outputs share {len(shared)} grid axes, and it slides along only one"
-        return super().obstacle(layout) or (None if shared else NO_SHARED_GRID)
+        return super().unsupported_reason(layout) or (None if shared else NO_SHARED_GRID)
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
@@ -147,14 +147,14 @@ class LocalMNO(Network):
 
         sizes = {"window_components": len(u), "constant_components": len(alpha), "output_components": len(y)}
         model = cls(layout, LocalSettings(**chosen.model_dump() | {"radius": radius, "patch": patch} | sizes))
-        model.encode_window.adopt(u)
-        model.encode_constants.adopt(alpha)
-        model.decode.adopt(y)
+        model.encode_window.init_from(u)
+        model.encode_constants.init_from(alpha)
+        model.decode.init_from(y)
         return model
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         is_small = sample_count * self.windows.starts < 100_000
-        return Recipe(learning_rate=1e-2, batch_size=256 if is_small else 512, weight_decay=0.01 * is_small)
+        return TrainConfig(learning_rate=1e-2, batch_size=256 if is_small else 512, weight_decay=0.01 * is_small)
 
     def values_per_sample(self) -> int:
         widest = max(self.settings.width, self.branch.last.out_features, len(self.encode_window.mean))
@@ -179,7 +179,7 @@ class LocalMNO(Network):
             by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
         return self.view.from_grid(by_channel.transpose(1, 2))
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
         windows, constants = self.windows(fields), self.encode_constants(constants)
         patch = self.settings.patch

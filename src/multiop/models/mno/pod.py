@@ -5,7 +5,7 @@ from torch import Tensor
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, total_width, width
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.layers.blocks import ConditionedBranch, linear
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
@@ -67,15 +67,15 @@ class PodMNO(Network):
         y = principal_components(samples[:4096].filled(), chosen.modes, floor=1e-5)
         sizes = {"input_components": len(u), "param_components": len(alpha), "output_components": len(y)}
         model = cls(layout, PodSettings(**chosen.model_dump(), **sizes))
-        model.encode_u.adopt(u)
-        model.encode_alpha.adopt(alpha)
-        model.decode.adopt(y)
+        model.encode_u.init_from(u)
+        model.encode_alpha.init_from(alpha)
+        model.decode.init_from(y)
         return model
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         if sample_count < 4096:
-            return Recipe(learning_rate=5e-3, batch_size=min(128, 2 * sample_count), weight_decay=0.03)
-        return Recipe(learning_rate=1e-2, batch_size=512)
+            return TrainConfig(learning_rate=5e-3, batch_size=min(128, 2 * sample_count), weight_decay=0.03)
+        return TrainConfig(learning_rate=1e-2, batch_size=512)
 
     def coefficients(self, u: Tensor, alpha: Tensor) -> Tensor:
         terms = self.branch(u, alpha)
@@ -84,7 +84,7 @@ class PodMNO(Network):
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         return self.decode(self.coefficients(self.encode_u(u), self.encode_alpha(alpha)))
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         if samples.has_gaps:
             return super().batch_errors(samples, recipe)
         u, alpha = self.encode_u(samples.u), self.encode_alpha(samples.alpha)

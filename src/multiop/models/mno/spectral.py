@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Recipe, Size
+from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.layers.blocks import ResidualNetwork
 from multiop.models.layers.fourier import fields_of, spectra_of
@@ -79,14 +79,14 @@ class SpectralMNO(Network):
         self.register_buffer("forcing_scale", torch.zeros(modes))
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         axes = [layout.axis(dim) for dim in layout.shared_grid()]
         inputs = layout.description.inputs
         if not axes or not inputs or any(axis.ring != len(axis) for axis in axes):
             return "inputs and outputs share no evenly spaced periodic grid"
         if not all(layout.dim_along(variable, dim) for variable in inputs for dim in layout.shared_grid()):
             return "an input lies off the periodic grid"
-        return super().obstacle(layout)
+        return super().unsupported_reason(layout)
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
@@ -99,7 +99,7 @@ class SpectralMNO(Network):
         fields, constants = view.to(some.u.device)(some.u.float(), some.alpha.float())
         alpha = side_by_side(constants, view.constants, CONSTANT_COMPONENTS)
         model = cls(layout, SpectralSettings(**chosen.model_dump(), constant_components=len(alpha)))
-        model.encode_constants.adopt(alpha)
+        model.encode_constants.init_from(alpha)
         u, y = (torch.complex(*model._spectra(f)).cpu() for f in (fields, view.to_grid(some.filled().float())))
         by_output = [estimate_travel(u, part, model.geometry) for part in y.split(view.output_channels, dim=1)]
         gains = torch.cat([gain for _, gain in by_output], dim=1)
@@ -136,9 +136,9 @@ class SpectralMNO(Network):
         self.mean_forcing.copy_(left.mean(dim=0))
         self.forcing_scale.copy_(FORCING_SCALE * y.abs().square().mean(dim=(0, 1)).sqrt())
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         per_sample = self.inputs * self.outputs * self.geometry.shape[1]
-        return Recipe(learning_rate=1.5e-2, batch_size=min(256, max(4, MODES_PER_BATCH // per_sample)))
+        return TrainConfig(learning_rate=1.5e-2, batch_size=min(256, max(4, MODES_PER_BATCH // per_sample)))
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + self.mean_gains.numel()
@@ -168,7 +168,7 @@ class SpectralMNO(Network):
         real, imag = (part.unflatten(2, (*shape[:-1], shape[-1] // 2 + 1)) for part in parts)
         return self.view.from_grid(fields_of(real, imag, shape).movedim(1, -1))
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         if samples.mask is not None:
             return super().batch_errors(samples, recipe)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())

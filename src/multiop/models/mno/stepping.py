@@ -9,7 +9,7 @@ from torch import Tensor
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError
-from multiop.models.base import BatchErrors, Draw, Network, Proposal, Recipe
+from multiop.models.base import BatchErrors, Draw, Network, Proposal, TrainConfig
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.mno.grid import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.mno.state_map import SAME_STATE, state_map
@@ -91,9 +91,9 @@ class SteppingMNO(Network):
         return (str(time_dim(layout)),)
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
-        if obstacle := GridMNO.obstacle(layout) or time_obstacle(layout):
-            return obstacle
+    def unsupported_reason(cls, layout: Layout) -> str | None:
+        if unsupported_reason := GridMNO.unsupported_reason(layout) or time_obstacle(layout):
+            return unsupported_reason
         candidates = [_candidates(layout, output) for output in layout.description.outputs]
         if any(candidates.count(own) > len(own) for own in candidates):
             return "an output has no input of its shape to start from"
@@ -108,8 +108,8 @@ class SteppingMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        if obstacle := _obstacle_in_values(layout, samples):
-            raise MultiopError(f"A stepping model does not fit this data: {obstacle}.")
+        if unsupported_reason := _obstacle_in_values(layout, samples):
+            raise MultiopError(f"A stepping model does not fit this data: {unsupported_reason}.")
         distances, states, _, *maps = zip(*_starts(layout, samples[:256]), strict=True)
         frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
         gains, offsets = (torch.cat(parts).float() for parts in maps)
@@ -127,7 +127,7 @@ class SteppingMNO(Network):
             model.known = frames.trajectory(samples.mask.any(dim=0, keepdim=True))[0].any(dim=0)
         return model
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         batch_size = max(4, TOKENS_PER_BATCH // len(self.step.positions))
         return replace(
             self.step.recipe(sample_count * self.times), learning_rate=2e-2, batch_size=batch_size, steps_per_basis=10
@@ -148,7 +148,7 @@ class SteppingMNO(Network):
         later = self._rollout(first, frames.others(u), alpha, self.times - repeats)
         return frames.outputs(torch.stack([first] * repeats + list(later), dim=1))
 
-    def batch_errors(self, samples: Samples, recipe: Recipe) -> BatchErrors:
+    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
         frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
         steps = self.times - repeats
         if samples.mask is not None and (frames.trajectory(samples.mask) != self.known).any():

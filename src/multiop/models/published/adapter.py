@@ -77,7 +77,7 @@ class AssembledModel(CoordinateNetwork):
         raise NotImplementedError
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         return LACKING[cls.needs] if cls.needs and not layout.description.with_role(cls.needs) else None
 
     @classmethod
@@ -116,10 +116,10 @@ class AssembledModel(CoordinateNetwork):
         check_fits(f"A model of {size:,} parameters", TRAINING_BYTES_PER_PARAMETER * size, "Choose smaller options.")
         model = cls(layout, cls.Settings(**settings))
         with torch.no_grad():
-            model.adopt(samples, components)
+            model.init_from(samples, components)
         return model
 
-    def adopt(self, samples: Samples, components: dict[str, Components]) -> None:
+    def init_from(self, samples: Samples, components: dict[str, Components]) -> None:
         adopt_components(self, components)
         # A plain network starts small, but a residual one at size 1 in each of its terms.
         self.adopt_frames(samples, 1 / math.sqrt(self.term_count) if getattr(self.settings, "residual", False) else 1.0)

@@ -25,11 +25,11 @@ class MultiDeepONetModel(AssembledModel):
     Options, needs = MultiDeepONetOptions, "input"
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         params = layout.description.params
         if len(params) != 1 or not params[0].categories:
             return "its only parameter must be a label that names the operator (--label makes numbers one)"
-        return super().obstacle(layout)
+        return super().unsupported_reason(layout)
 
     @classmethod
     def level_count(cls, layout: Layout) -> int:
@@ -50,8 +50,8 @@ class MultiDeepONetModel(AssembledModel):
             shape=(count, terms, terms),
         )
 
-    def adopt(self, samples: Samples, components: dict[str, Components]) -> None:
-        super().adopt(samples, components)
+    def init_from(self, samples: Samples, components: dict[str, Components]) -> None:
+        super().init_from(samples, components)
         if not self.settings.whiten or self.settings.share in ("branch", "both"):
             return
         for number, rows in enumerate(samples.alpha.T > 0):

@@ -7,7 +7,7 @@ from torch import nn
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, total_width, width
-from multiop.models.base import OWN_POINTS, Proposal, Recipe, Size
+from multiop.models.base import OWN_POINTS, Proposal, Size, TrainConfig
 from multiop.models.batch import Samples
 from multiop.models.published.adapter import AssembledModel
 from multiop.models.published.builders import DeepOptions, Factors
@@ -87,14 +87,14 @@ class DeepNarrowModel(AssembledModel):
         return DeepNarrow(sensors, coordinates, depth=factors.settings.depth)
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
+    def unsupported_reason(cls, layout: Layout) -> str | None:
         sensors = total_width(layout.description.inputs)
         too_wide = f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_CARRIED_SENSORS:,}"
-        return too_wide if sensors > MOST_CARRIED_SENSORS else super().obstacle(layout)
+        return too_wide if sensors > MOST_CARRIED_SENSORS else super().unsupported_reason(layout)
 
-    def recipe(self, sample_count: int) -> Recipe:
+    def recipe(self, sample_count: int) -> TrainConfig:
         # Every pair of a sample and a point is a row, and a change to one layer reaches all those after it.
-        return Recipe(learning_rate=min(1e-2, 0.5 / self.settings.depth**2), batch_size=32, points_per_batch=16)
+        return TrainConfig(learning_rate=min(1e-2, 0.5 / self.settings.depth**2), batch_size=32, points_per_batch=16)
 
     def values_per_point(self) -> int:
         return total_width(self.layout.description.inputs)
@@ -202,8 +202,8 @@ class ExactMNOModel(AssembledModel):
     form = ExactMNO
 
     @classmethod
-    def obstacle(cls, layout: Layout) -> str | None:
-        return sharing_obstacle(layout, "both") or super().obstacle(layout)
+    def unsupported_reason(cls, layout: Layout) -> str | None:
+        return sharing_obstacle(layout, "both") or super().unsupported_reason(layout)
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:

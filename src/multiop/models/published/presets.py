@@ -6,10 +6,10 @@ The paper gives term counts and depths, but no widths. These widths match its pa
 from dataclasses import dataclass
 from typing import Any
 
-from multiop.models.base import Recipe
+from multiop.models.base import TrainConfig
 
 PAPER_STEPS = 100_000
-PAPER_RECIPE = Recipe(
+PAPER_RECIPE = TrainConfig(
     learning_rate=1e-4,
     batch_size=150,
     weight_decay=1e-4,

@@ -98,7 +98,7 @@ def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
         of = scaling.of[output.name]
         mean = of.mean.numpy()
         if not scaling.layout.is_ragged:
-            mean = matched.query.carry(output, mean.reshape(1, *output.shape))
+            mean = matched.query.interpolate(output, mean.reshape(1, *output.shape))
         elif mean.size != (size := matched.data.dataset[output.name][0].size):
             has_channels = of.centre.numel() > 1
             mean = of.decode(torch.zeros(size)).numpy() if has_channels else np.nanmean(mean, keepdims=True)

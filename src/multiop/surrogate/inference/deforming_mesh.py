@@ -56,13 +56,13 @@ def renumbered(layout: Layout, meshes: Meshes) -> np.ndarray:
 
 def carried_from_own_meshes(query: Query, output: Variable, values: np.ndarray, meshes: Meshes) -> np.ndarray:
     """`Query.carry`, from the nodes of each sample's own mesh."""
-    carried, in_gaps = [], []
+    interpolated, in_gaps = [], []
     for number in range(len(values)):
         own = replace(query, layout=query.layout.with_mesh({name: mesh[number] for name, mesh in meshes.items()}))
-        carried.append(own.carry(output, values[number : number + 1]))
+        interpolated.append(own.interpolate(output, values[number : number + 1]))
         in_gaps.append(own.in_gaps(output))
     query.warn_of_gaps(output, np.any(in_gaps, axis=0))
-    return np.concatenate(carried)
+    return np.concatenate(interpolated)
 
 
 def warn_of_gaps_in_mean_mesh(query: Query) -> None:

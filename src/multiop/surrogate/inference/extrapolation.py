@@ -33,7 +33,7 @@ class Extrapolation(nn.Module):
         self.register_buffer("edges", torch.cat(edges, dim=1))
 
     def forward(self, model: Model, u: Inputs, alpha: Params, points: Points | None) -> Outputs:
-        if not model.may_swerve or not self.edges.shape[1]:
+        if not model.guard_extrapolation or not self.edges.shape[1]:
             return model(u, alpha, points)
         lowest, highest = self.edges.to(alpha)
         edge = alpha.maximum(lowest).minimum(highest)

@@ -16,7 +16,7 @@ Stencil = tuple[Tensor, Tensor]
 """For each query, the numbers of some nodes and their weights."""
 
 
-def carried(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes: Mapping[str, Tensor]) -> Tensor:
+def interpolated(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes: Mapping[str, Tensor]) -> Tensor:
     """(sample, *output.shape) to (sample, point, *channel)."""
     if layout.description.points_differ:
         raise MultiopError("Each operator of this model has its own points, and only `predict` carries them to others.")
@@ -24,7 +24,7 @@ def carried(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes
     if own:
         layouts = (layout.with_mesh({n: meshes[n][i].detach().cpu().numpy() for n in own}) for i in range(len(values)))
         each = zip(layouts, values.split(1), at.expand(len(values), -1, -1), strict=True)
-        return torch.cat([carried(own_layout, output, value, points, {}) for own_layout, value, points in each])
+        return torch.cat([interpolated(own_layout, output, value, points, {}) for own_layout, value, points in each])
 
     dims = layout.placed_dims([output], at.shape[-1])
     queries, mesh_dims = at.flatten(0, -2), layout.mesh_dims(output)

@@ -15,7 +15,7 @@ from multiop.data.schema.layout import levels_of
 from multiop.errors import MultiopError, listing
 from multiop.models.base import Model
 from multiop.surrogate.inference.extrapolation import Extrapolation
-from multiop.surrogate.inference.interpolation import carried
+from multiop.surrogate.inference.interpolation import interpolated
 from multiop.surrogate.scaling import Scaling
 
 
@@ -69,7 +69,7 @@ class Differentiable(nn.Module):
                 if output.name in self._masked:
                     answer = answer.masked_fill(self._absent(output, values, label), torch.nan)
                 answer = answer.reshape(count, *output.shape)
-                answer = answer if at is None else carried(self.layout, output, answer.double(), at, values)
+                answer = answer if at is None else interpolated(self.layout, output, answer.double(), at, values)
             if output.log:
                 answer = scaling.from_levels(answer.nan_to_num()).where(~answer.isnan(), torch.nan)
             for name, categories in ((v.name, v.categories) for v in described.params if v.categories):

@@ -11,7 +11,7 @@ from multiop.data.schema.layout import Layout
 
 def carried_from_own_points(query: Query, output: Variable, values: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """`Query.carry`, from only those points that each sample's operator has."""
-    carried = np.empty((len(values), *query.sizes(output).values()))
+    interpolated = np.empty((len(values), *query.sizes(output).values()))
     masks, numbers = np.unique(absent, axis=0, return_inverse=True)
     for number, mask in enumerate(masks):
         known, rows = ~mask.reshape(output.shape), np.flatnonzero(numbers.ravel() == number)
@@ -21,8 +21,10 @@ def carried_from_own_points(query: Query, output: Variable, values: np.ndarray, 
         }
         own_layout = _restricted(query.layout, kept)
         own_output = next(v for v in own_layout.description.outputs if v.name == output.name)
-        carried[rows] = replace(query, layout=own_layout).carry(own_output, values[np.ix_(rows, *kept.values())])
-    return carried
+        interpolated[rows] = replace(query, layout=own_layout).interpolate(
+            own_output, values[np.ix_(rows, *kept.values())]
+        )
+    return interpolated
 
 
 def _restricted(layout: Layout, kept: dict[str, np.ndarray]) -> Layout:

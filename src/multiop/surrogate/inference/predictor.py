@@ -21,7 +21,7 @@ from multiop.surrogate.inference.deforming_mesh import (
 from multiop.surrogate.inference.extrapolation import Extrapolation
 from multiop.surrogate.inference.per_operator import carried_from_own_points, outside_own_domain
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.uncertainty.intervals import Band
+from multiop.surrogate.uncertainty.intervals import ConformalIntervals
 
 VALUES_PER_BATCH = 1_000_000
 GPU_BATCHES = 16
@@ -40,7 +40,11 @@ class Predictor:
     """With a band and its quantile, each output comes with its `_lower` and `_upper`."""
 
     def __init__(
-        self, model: Model, scaling: Scaling, device: str = "cpu", interval: tuple[Band, float] | None = None
+        self,
+        model: Model,
+        scaling: Scaling,
+        device: str = "cpu",
+        interval: tuple[ConformalIntervals, float] | None = None,
     ) -> None:
         self.layout, self.scaling, self.device, self.interval = model.layout, scaling, checked_device(device), interval
         self.model = model if self.device.type == "cpu" else copy.deepcopy(model).to(self.device)
@@ -85,8 +89,8 @@ class Predictor:
         (self.guard or _warn_of_overflow)(scaled)
         if self.interval is None:
             return {"": scaled}
-        band, level = self.interval
-        widths = band.half_widths(level, *sides, points, scaled)
+        intervals, level = self.interval
+        widths = intervals.half_widths(level, *sides, points, scaled)
         return {"": scaled, LOWER: scaled - widths, UPPER: scaled + widths}
 
     def _at_any_points(self, arrays: Arrays, query: Query) -> Arrays:
@@ -119,7 +123,7 @@ class Predictor:
                 elif query.values and layout.description.points_differ:
                     values = carried_from_own_points(query, output, values, absent[output.name].numpy())
                 else:
-                    values = query.carry(output, values)
+                    values = query.interpolate(output, values)
                 answers[output.name + suffix] = (
                     self.scaling.of[output.name].from_levels(torch.from_numpy(values)).numpy()
                 )

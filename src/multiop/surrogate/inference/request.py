@@ -14,7 +14,7 @@ from multiop.data.contents import Contents
 from multiop.data.schema.description import SAMPLE
 from multiop.surrogate.inference import labels
 from multiop.surrogate.inference.predictor import Predictor
-from multiop.surrogate.uncertainty.ood import Doubts
+from multiop.surrogate.uncertainty.ood import OODReport
 
 VALUES_PER_PART = 4_000_000
 UNFAMILIAR = "unfamiliar"
@@ -24,7 +24,7 @@ UNFAMILIAR = "unfamiliar"
 class Answering:
     predictor: Predictor
     query: Query | None
-    doubts: Doubts
+    ood_report: OODReport
     is_stretched: bool
     """Whether the times were chosen with `until`."""
 
@@ -37,7 +37,7 @@ class Answering:
             with terminal.progress("Predicting", shown=progress) as report:
                 for matched, tags in itertools.chain([first], map(self._matched, sources)):
                     for part in self._answers(matched, tags):
-                        report(self.doubts.count / total, f"{self.doubts.count:,} of {total:,} samples")
+                        report(self.ood_report.count / total, f"{self.ood_report.count:,} of {total:,} samples")
                         yield part
 
         return parts(), total
@@ -55,7 +55,7 @@ class Answering:
         for start in range(0, len(matched.data), step):
             rows = slice(start, start + step)
             given = {name: values[rows] for name, values in matched.given.items()}
-            is_unfamiliar, part = self.doubts.add(given), labels.labelled(predictor, given, matched.query)
+            is_unfamiliar, part = self.ood_report.add(given), labels.labelled(predictor, given, matched.query)
             if predictor.interval and UNFAMILIAR not in part.variables:
                 part.coords[UNFAMILIAR] = SAMPLE, is_unfamiliar
             yield labels.tagged(with_complex_values(part), tags, rows)

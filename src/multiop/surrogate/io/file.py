@@ -12,7 +12,7 @@ from torch import Tensor
 
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
 from multiop.models.base import Model
@@ -21,17 +21,17 @@ from multiop.surrogate.io import container
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.surrogate.io.metadata import Metadata, Training
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.uncertainty.intervals import Band
-from multiop.surrogate.uncertainty.ood import Familiarity
+from multiop.surrogate.uncertainty.intervals import ConformalIntervals
+from multiop.surrogate.uncertainty.ood import OODDetector
 
 
 @dataclass(frozen=True)
-class Parts:
+class FittedModel:
     model: Model
     scaling: Scaling
-    familiarity: Familiarity
-    band: Band | None
-    recipe: Recipe
+    ood_detector: OODDetector
+    intervals: ConformalIntervals | None
+    recipe: ReadSpec
     training: Training
     seen: np.ndarray
     held_out: np.ndarray
@@ -55,15 +55,15 @@ def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state
     return model
 
 
-def write(path: Path, parts: Parts) -> None:
+def write(path: Path, parts: FittedModel) -> None:
     model = parts.model
     tensors = {
         "model": model.state_dict(),
         "scaling": parts.scaling.state_dict(),
         "coordinates": coordinate_tensors(model.layout),
         "samples": {"seen": torch.from_numpy(parts.seen), "held_out": torch.from_numpy(parts.held_out)},
-        "familiarity": parts.familiarity.tensors,
-        "band": parts.band.tensors if parts.band else {},
+        "familiarity": parts.ood_detector.tensors,
+        "band": parts.intervals.tensors if parts.intervals else {},
         "own": {"signature": model.signature()} if isinstance(model, OwnModel) else {},
     }
     metadata = Metadata(
@@ -76,7 +76,7 @@ def write(path: Path, parts: Parts) -> None:
     container.write(path, flattened(tensors), metadata.model_dump(mode="json"))
 
 
-def read(path: Path, module: torch.nn.Module | None) -> Parts:
+def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
     tensors, content = container.read(path)
     if container.NETWORK in content:
         raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
@@ -99,9 +99,13 @@ def read(path: Path, module: torch.nn.Module | None) -> Parts:
                 f"With the weights of '{path}', this module gives other values than the one that was trained. "
                 "Its predictions are wrong unless it is random: construct it as it was, with the same activations."
             )
-    familiarity = Familiarity(scaling, part_of(tensors, "familiarity"))
-    band = Band(familiarity, not model.mesh_free, of_band) if (of_band := part_of(tensors, "band")) else None
-    return Parts(model, scaling, familiarity, band, metadata.recipe, metadata.training, seen, held_out)
+    ood_detector = OODDetector(scaling, part_of(tensors, "familiarity"))
+    intervals = (
+        ConformalIntervals(ood_detector, not model.mesh_free, of_band)
+        if (of_band := part_of(tensors, "band"))
+        else None
+    )
+    return FittedModel(model, scaling, ood_detector, intervals, metadata.recipe, metadata.training, seen, held_out)
 
 
 def _restored(

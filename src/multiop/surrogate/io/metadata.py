@@ -3,10 +3,10 @@
 from typing import Any
 
 from multiop.data.schema.description import Description, Record, omitted_when
-from multiop.data.schema.read_spec import Recipe
+from multiop.data.schema.read_spec import ReadSpec
 
 
-class Contender(Record):
+class CandidateRecord(Record):
     """A model that `auto` tried, and its validation error when it left the race."""
 
     model: str
@@ -30,7 +30,7 @@ class Training(Record):
     named_runs: tuple[dict[str, Any], ...] = ()
     """The runs that failed, stood out or repeated another."""
     choice: str
-    contenders: tuple[Contender, ...] = ()
+    contenders: tuple[CandidateRecord, ...] = ()
     refitted: bool = False
     """Whether the model went on to learn from the validation samples, after their error was taken."""
     curve: tuple[tuple[int, float], ...] = ()
@@ -47,5 +47,5 @@ class Metadata(Record):
     model: str
     settings: dict[str, Any]
     description: Description
-    recipe: Recipe
+    recipe: ReadSpec
     training: Training

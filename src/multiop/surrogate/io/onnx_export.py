@@ -19,7 +19,7 @@ from multiop.data.schema.description import SAMPLE, Variable
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.scaling import Scaling
-from multiop.surrogate.uncertainty.ood import Familiarity
+from multiop.surrogate.uncertainty.ood import OODDetector
 from multiop.terminal import percent
 
 OPSET = 18
@@ -41,7 +41,7 @@ class _Graph(nn.Module):
         return tuple(answer.float() for answer in self.module(given).values())
 
 
-def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict[str, Any]:
+def export(module: Differentiable, ood_detector: OODDetector, path: Path) -> dict[str, Any]:
     if path.suffix.lower() != ".onnx":
         raise MultiopError(f"Cannot export to '{path}': its extension must be '.onnx'.")
     check_writable(path)
@@ -50,7 +50,7 @@ def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict
     if (size := sum(tensor.nbytes for tensor in module.state_dict().values())) > LARGEST_FILE:
         raise MultiopError(f"The model holds {size / 1e9:.1f} GB, but an ONNX file at most 2. Train a network instead.")
     try:
-        return _export_checked(module, familiarity, path)
+        return _export_checked(module, ood_detector, path)
     except ImportError as error:
         # PyTorch's exporter imports the part of onnxscript that is named after its own version.
         raise MultiopError(
@@ -59,11 +59,11 @@ def export(module: Differentiable, familiarity: Familiarity, path: Path) -> dict
         ) from error
 
 
-def _export_checked(module: Differentiable, familiarity: Familiarity, path: Path) -> dict[str, Any]:
+def _export_checked(module: Differentiable, ood_detector: OODDetector, path: Path) -> dict[str, Any]:
     import onnxruntime
 
     graph, inputs, outputs = _Graph(module).eval(), module.needed(), module.layout.description.outputs
-    probe = [_typical(variable, module, familiarity) for variable in inputs]
+    probe = [_typical(variable, module, ood_detector) for variable in inputs]
     content = _traced(graph, [values[:TRACED].clone() for values in probe])
 
     options = onnxruntime.SessionOptions()
@@ -154,7 +154,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _typical(variable: Variable, module: Differentiable, familiarity: Familiarity) -> Tensor:
+def _typical(variable: Variable, module: Differentiable, ood_detector: OODDetector) -> Tensor:
     """Values like those of training."""
     random = torch.Generator().manual_seed(0)
     uniform = torch.rand(CHECKED, variable.size, generator=random, dtype=torch.float64)
@@ -163,8 +163,8 @@ def _typical(variable: Variable, module: Differentiable, familiarity: Familiarit
         values = low + (high - low) * uniform.reshape(CHECKED, -1, len(low))
     elif variable.categories:
         values = (uniform * len(variable.categories)).floor()
-    elif familiarity.is_function(variable):
-        parts = familiarity.components(variable)
+    elif ood_detector.is_function(variable):
+        parts = ood_detector.components(variable)
         weights = torch.randn(CHECKED, len(parts), generator=random, dtype=torch.float64) * parts.deviations
         values = module.scaling.of[variable.name].decode(parts.mean + weights @ parts.modes.T)
     else:

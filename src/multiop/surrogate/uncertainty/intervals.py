@@ -12,7 +12,7 @@ from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
-from multiop.surrogate.uncertainty.ood import Familiarity
+from multiop.surrogate.uncertainty.ood import OODDetector
 
 MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000
 POSITION_HARMONICS = 4
@@ -22,34 +22,34 @@ LEVELS = 1 - np.concatenate([np.linspace(1, 0.05, 191), np.geomspace(0.048, 1e-5
 
 
 @dataclass(frozen=True)
-class Band:
+class ConformalIntervals:
     """|error| ≈ exp(w·f), with features f of the sample, of the point and of the prediction around it.
 
     The quantiles of |error| / exp(w·f), on samples that w was not fitted to, turn that into an interval.
     """
 
-    familiarity: Familiarity
+    ood_detector: OODDetector
     on_nodes: bool
     """Whether predictions are always at the training nodes, whose errors can then be remembered."""
     tensors: dict[str, Tensor]
 
     @property
     def layout(self) -> Layout:
-        return self.familiarity.scaling.layout
+        return self.ood_detector.scaling.layout
 
     @classmethod
-    def calibrated(cls, familiarity: Familiarity, on_nodes: bool, samples: Samples, predicted: Outputs) -> Self:
+    def calibrated(cls, ood_detector: OODDetector, on_nodes: bool, samples: Samples, predicted: Outputs) -> Self:
         count = min(len(samples), max(100, MOST_VALUES // samples.y.shape[1]))
         samples, predicted = samples[:count].to(torch.device("cpu")), predicted[:count].cpu()
-        band = cls(familiarity, on_nodes, {"samples": torch.tensor(count)})
+        intervals = cls(ood_detector, on_nodes, {"samples": torch.tensor(count)})
         known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
         errors, known = (predicted - samples.y).abs().float(), known & predicted.isfinite()
-        points, of_samples = band._points(samples.points), familiarity.features(samples.u, samples.alpha).float()
-        sizes = familiarity.scaling.output_sizes(samples.points)
+        points, of_samples = intervals._points(samples.points), ood_detector.features(samples.u, samples.alpha).float()
+        sizes = ood_detector.scaling.output_sizes(samples.points)
         parts = (whole.split(sizes, dim=1) for whole in (predicted.float().nan_to_num(0, 0, 0), errors, known))
         for number, (values, error, mask) in enumerate(zip(*parts, strict=True)):
-            band._calibrate(number, of_samples, points[number], values, error.where(mask, 0), mask)
-        return band
+            intervals._calibrate(number, of_samples, points[number], values, error.where(mask, 0), mask)
+        return intervals
 
     def _calibrate(
         self, number: int, of_samples: Tensor, points: Tensor, predicted: Tensor, errors: Tensor, known: Tensor
@@ -128,7 +128,7 @@ class Band:
         return min(1.0, level * (count + 1) / count)
 
     def half_widths(self, level: float, u: Inputs, alpha: Params, points: Points | None, predicted: Outputs) -> Outputs:
-        of_samples, every_output = self.familiarity.features(u, alpha).float(), self._points(points)
+        of_samples, every_output = self.ood_detector.features(u, alpha).float(), self._points(points)
         sizes = (
             [v.size for v in self.layout.description.outputs] if self.on_nodes else [p.shape[-2] for p in every_output]
         )

@@ -30,7 +30,7 @@ CAUSES = "far larger or smaller than", "of a shape unlike"
 
 
 @dataclass(frozen=True)
-class Familiarity:
+class OODDetector:
     """A number must lie in its range. A function must too, and near the training functions' principal components."""
 
     scaling: Scaling
@@ -56,7 +56,7 @@ class Familiarity:
         return ((number, v, both[:, at[v.name]].cpu().double()) for number, v in enumerate(self.variables))
 
     @classmethod
-    def measured(cls, scaling: Scaling, samples: Samples, count: int, earlier: "Familiarity | None") -> Self:
+    def measured(cls, scaling: Scaling, samples: Samples, count: int, earlier: "OODDetector | None") -> Self:
         """From some of `count` training samples. What an `earlier` model knew stays familiar."""
         found = cls(scaling, dict(earlier.tensors) if earlier else {})
         some = samples[: max(64, min(MOST_SAMPLES, MOST_VALUES // (samples.u.shape[1] + samples.alpha.shape[1])))]
@@ -101,7 +101,7 @@ class Familiarity:
         ]
         return torch.cat(parts, dim=1)
 
-    def doubts(self, u: Inputs, alpha: Params) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
+    def ood_report(self, u: Inputs, alpha: Params) -> Iterator[tuple[str, str, Tensor, Tensor | None]]:
         """A variable, what is wrong with it, in which samples, and the value of each."""
         for number, variable, values in self._each(u, alpha):
             name, scaling = variable.name, self.scaling.of[variable.name]
@@ -136,24 +136,27 @@ def _channels(scaling: VariableScaling, flat: Tensor) -> Tensor:
 
 
 @dataclass
-class Doubts:
+class OODReport:
     """Collects what is unfamiliar in one part of the samples after another, to warn of it once."""
 
-    familiarity: Familiarity
+    ood_detector: OODDetector
     count: int = 0
     _samples: dict[tuple[str, str], list[np.ndarray]] = field(default_factory=dict)
     _examples: dict[str, float] = field(default_factory=dict)
 
     def add(self, given: Mapping[str, np.ndarray], numbers: np.ndarray | None = None) -> np.ndarray:
         """Which of these samples are unfamiliar. By default their `numbers` follow those before."""
-        count, scaling = len(next(iter(given.values()))), self.familiarity.scaling
+        count, scaling = len(next(iter(given.values()))), self.ood_detector.scaling
         numbers = self.count + np.arange(count) if numbers is None else numbers
         self.count += count
         flagged = np.zeros(count, dtype=bool)
         step = math.ceil(VALUES_PER_CHUNK / sum(values[0].size for values in given.values()))
         for start in range(0, count, step):
             some = {name: values[start : start + step] for name, values in given.items()}
-            for name, cause, flags, values in (*self.familiarity.doubts(*scaling.given(some)), *self._far_points(some)):
+            for name, cause, flags, values in (
+                *self.ood_detector.ood_report(*scaling.given(some)),
+                *self._far_points(some),
+            ):
                 if len(rows := start + np.flatnonzero(flags.numpy())):
                     flagged[rows] = True
                     self._samples.setdefault((name, cause), []).append(numbers[rows])
@@ -162,7 +165,7 @@ class Doubts:
         return flagged
 
     def _far_points(self, given: Mapping[str, np.ndarray]) -> Iterator[tuple[str, str, Tensor, None]]:
-        for coord in self.familiarity.scaling.layout.description.coords:
+        for coord in self.ood_detector.scaling.layout.description.coords:
             if coord.name in given:
                 points = given[coord.name].reshape(len(given[coord.name]), -1, len(coord.bounds))
                 cause = f"Points of '{coord.name}' lie outside the range of the training points"

@@ -21,7 +21,7 @@ SAMPLES, FEWEST_SAMPLES, MOST_VALUES = 128, 5, 8_000_000
 # A scale replaces the one that spreads the values more evenly only if it lowers the error to this share.
 CLEAR_GAIN = 0.9
 
-Entry = tuple[str, int]
+ParameterEntry = tuple[str, int]
 """A parameter's name, and a place in it."""
 
 
@@ -35,7 +35,7 @@ def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: 
     samples, spans = scaling.samples(data, rows, groups), columns(scaling.layout.description.params)
     logarithms = {entry: _standard_logarithms(column)[: len(rows)] for entry, column in values.items()}
 
-    def error(chosen: set[Entry]) -> float:
+    def error(chosen: set[ParameterEntry]) -> float:
         alpha = samples.alpha.clone()
         for name, place in chosen:
             alpha[:, spans[name].start + place] = logarithms[name, place]
@@ -52,7 +52,7 @@ def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: 
     return entries
 
 
-def _spanning_decades(scaling: Scaling, data: OperatorData, rows: np.ndarray) -> dict[Entry, Tensor]:
+def _spanning_decades(scaling: Scaling, data: OperatorData, rows: np.ndarray) -> dict[ParameterEntry, Tensor]:
     found, described = {}, scaling.layout.description
     components = {name for names in described.vectors for name in names}
     for param in described.params:
@@ -78,6 +78,8 @@ def _skew(column: Tensor) -> float:
 
 @seeded(0)
 def _rough_error(scaling: Scaling, samples: Samples) -> float:
-    able = [kind for kind in MODELS.values() if issubclass(kind, ClosedForm) and not kind.obstacle(scaling.layout)]
+    able = [
+        kind for kind in MODELS.values() if issubclass(kind, ClosedForm) and not kind.unsupported_reason(scaling.layout)
+    ]
     errors = (kind.rough_error(scaling.layout, samples) for kind in able)
     return next((error for error in errors if error is not None), 1.0)

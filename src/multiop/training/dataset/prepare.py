@@ -10,19 +10,19 @@ from multiop.data.operator_data import OperatorData, layout_of, operators_of
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.surrogate.io.file import Parts
+from multiop.surrogate.io.file import FittedModel
 from multiop.surrogate.scaling import Scaling, ScalingRules
 from multiop.terminal import Report
 from multiop.training.budget import Budget
-from multiop.training.context import Workshop
+from multiop.training.context import FitContext
 from multiop.training.dataset import split
 from multiop.training.dataset.log_search import log_entries
-from multiop.training.dataset.scan import Survey, extents_of_rows, owners_of
+from multiop.training.dataset.scan import DataScan, extents_of_rows, owners_of
 from multiop.training.dataset.split import FEWEST_SAMPLES
 from multiop.training.dataset.usable_runs import UsableRuns
-from multiop.training.dataset.windows import Supply, windows_of
+from multiop.training.dataset.windows import WindowLoader, windows_of
 from multiop.training.distributed import worker
-from multiop.training.distributed.group import Team
+from multiop.training.distributed.group import ProcessGroup
 from multiop.training.validation import Validation
 
 MOST_SAMPLES_TO_REFIT = 4096
@@ -31,7 +31,7 @@ SMALLEST_WINDOW = 32
 
 
 @dataclass(frozen=True)
-class Plan:
+class DataSplit:
     usable: np.ndarray
     training: np.ndarray
     validation: np.ndarray
@@ -44,16 +44,16 @@ class Plan:
     def of(
         cls,
         data: OperatorData,
-        survey: Survey,
+        scan: DataScan,
         usable: UsableRuns,
         holdout: float | None,
         seed: int,
         gigabytes: float,
-        earlier: Parts | None,
-    ) -> "Plan":
+        earlier: FittedModel | None,
+    ) -> "DataSplit":
         layout, random, rows = layout_of(data), np.random.default_rng(seed), usable.rows
-        groups = _groups(layout.description, survey.keys, usable)
-        statistics = survey.run_statistics(layout)
+        groups = _groups(layout.description, scan.keys, usable)
+        statistics = scan.run_statistics(layout)
         labels = [statistics[param.name].lowest[:, 0] for param in layout.description.params if param.categories]
         # A user who groups by a label asks how well one that was never seen is predicted.
         labels = [] if not usable.is_screened or layout.description.group else labels
@@ -68,7 +68,7 @@ class Plan:
             )
         room = max(SMALLEST_WINDOW, int(1e9 * gigabytes / data._bytes_per_sample))
         is_whole = not isinstance(data, StreamedData) or room >= len(rows)
-        fresh = rows if earlier is None else _unseen(rows, np.isin(survey.marks, earlier.seen), groups)
+        fresh = rows if earlier is None else _unseen(rows, np.isin(scan.marks, earlier.seen), groups)
         count = min(split.validation_count(len(rows) if is_whole else room), max(1, len(fresh) // 2))
         training, validation = split.set_aside(fresh, count, groups, random)
         if len(fresh) < len(rows):
@@ -124,52 +124,54 @@ def _stated_groups(description: Description, keys: np.ndarray) -> np.ndarray | N
 def prepared(
     data: OperatorData,
     layout: Layout,
-    survey: Survey,
-    plan: Plan,
-    earlier: Parts | None,
+    scan: DataScan,
+    plan: DataSplit,
+    earlier: FittedModel | None,
     rules: ScalingRules,
-    team: Team,
+    process_group: ProcessGroup,
     device: torch.device,
     budget: Budget,
     report: Report,
     seed: int,
-) -> Workshop:
-    owners = owners_of(data, team.size)[plan.training]
-    own_rows = [plan.training[owners == rank] for rank in range(team.size)]
+) -> FitContext:
+    owners = owners_of(data, process_group.size)[plan.training]
+    own_rows = [plan.training[owners == rank] for rank in range(process_group.size)]
     if not all(map(len, own_rows)):
-        raise MultiopError(f"{len(plan.training)} training samples are too few for {team.size} processes. Use fewer.")
+        raise MultiopError(
+            f"{len(plan.training)} training samples are too few for {process_group.size} processes. Use fewer."
+        )
     shares = [windows_of(rows, plan.window, data._bytes_per_sample, seed) for rows in own_rows]
     if isinstance(data, StreamedData):
         measured = shares[0][0][: max(SMALLEST_WINDOW, BYTES_PER_PART // data._bytes_per_sample)]
     else:
         measured = plan.training
-    scaling = _scaling(data, layout, survey, plan, measured, earlier, rules)
-    worker.hand_out(team, scaling, shares)
+    scaling = _scaling(data, layout, scan, plan, measured, earlier, rules)
+    worker.hand_out(process_group, scaling, shares)
 
     count = len(plan.training)
     if count + len(plan.validation) > MOST_SAMPLES_TO_REFIT or count > plan.window:
-        supply = Supply(data, scaling, shares[0], plan.groups, device)
-        everything, share, held = None, None, supply.read(plan.validation)
+        loader = WindowLoader(data, scaling, shares[0], plan.groups, device)
+        everything, share, held = None, None, loader.read(plan.validation)
     else:
         # The closed forms of a small set need all of it.
-        supply = Supply(data, scaling, [np.concatenate(own_rows)], plan.groups, device)
-        everything, share = supply.with_validation(plan.validation), len(own_rows[0])
+        loader = WindowLoader(data, scaling, [np.concatenate(own_rows)], plan.groups, device)
+        everything, share = loader.with_validation(plan.validation), len(own_rows[0])
         held = everything[count:]
     validation = Validation(held, scaling, decides_by_relative_l2=rules.as_version_1)
-    return Workshop(layout, supply, validation, everything, share, count, budget, report, seed, team)
+    return FitContext(layout, loader, validation, everything, share, count, budget, report, seed, process_group)
 
 
 def _scaling(
     data: OperatorData,
     layout: Layout,
-    survey: Survey,
-    plan: Plan,
+    scan: DataScan,
+    plan: DataSplit,
     rows: np.ndarray,
-    earlier: Parts | None,
+    earlier: FittedModel | None,
     rules: ScalingRules,
 ) -> Scaling:
     """Measured on these training rows, with the ranges of all usable samples."""
-    extents, groups = survey.extents, plan.groups
+    extents, groups = scan.extents, plan.groups
     has_other_labels = [v.categories for v in layout.description.params] != [
         v.categories for v in layout_of(data).description.params
     ]

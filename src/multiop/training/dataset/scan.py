@@ -35,7 +35,7 @@ def owners_of(data: OperatorData, processes: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DataScan:
     marks: np.ndarray
     """By which a surrogate recognises each sample."""
     keys: np.ndarray
@@ -70,13 +70,13 @@ class Survey:
             report(rows.stop / len(data), f"{rows.stop:,} of {len(data):,} samples")
         return cls(marks, keys, checksums, extents, statistics)
 
-    def __add__(self, other: "Survey") -> "Survey":
+    def __add__(self, other: "DataScan") -> "DataScan":
         statistics = self.statistics | {
             key: self.statistics[key] + figures if key in self.statistics else figures
             for key, figures in other.statistics.items()
         }
         each = self.marks + other.marks, self.keys + other.keys, self.checksums + other.checksums
-        return Survey(*each, united(self.extents, other.extents), statistics)
+        return DataScan(*each, united(self.extents, other.extents), statistics)
 
     def run_statistics(self, layout: Layout) -> dict[str, RunStatistics]:
         return {

@@ -10,7 +10,7 @@ from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
 from multiop.training.dataset import split
-from multiop.training.dataset.scan import Survey
+from multiop.training.dataset.scan import DataScan
 
 MOST_RECORDED = 1000
 
@@ -30,9 +30,9 @@ class UsableRuns:
     """The rows that are left out because they repeat another."""
 
     @classmethod
-    def of(cls, data: OperatorData, layout: Layout, survey: Survey, *, keep_failed: bool) -> Self:
+    def of(cls, data: OperatorData, layout: Layout, scan: DataScan, *, keep_failed: bool) -> Self:
         described, count = layout.description, len(data)
-        screening = Screening.of(survey.run_statistics(layout), described)
+        screening = Screening.of(scan.run_statistics(layout), described)
         failed = screening.of_kind("failed")
         left_out = [finding for finding in failed if not (keep_failed and finding.is_usable)]
         kept = [finding for finding in failed if keep_failed and finding.is_usable]
@@ -84,9 +84,9 @@ def _sentinels_as_gaps(screening: Screening, layout: Layout, keep_failed: bool) 
     return gaps
 
 
-def with_labels_of(layout: Layout, data: OperatorData, survey: Survey, rows: np.ndarray) -> Layout:
+def with_labels_of(layout: Layout, data: OperatorData, scan: DataScan, rows: np.ndarray) -> Layout:
     """Without the labels that none of these rows has, which the surrogate must refuse to answer for."""
-    statistics, variables = survey.run_statistics(layout), []
+    statistics, variables = scan.run_statistics(layout), []
     for variable in layout.description.variables:
         if variable.categories:
             firsts = rows[np.unique(statistics[variable.name].lowest[rows, 0], return_index=True)[1]]

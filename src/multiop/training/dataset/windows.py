@@ -25,7 +25,7 @@ def windows_of(rows: np.ndarray, size: int, bytes_per_sample: int, seed: int) ->
     return [random.permutation(window) for window in np.array_split(shuffled, math.ceil(len(rows) / size))]
 
 
-class Supply:
+class WindowLoader:
     def __init__(
         self,
         data: OperatorData,

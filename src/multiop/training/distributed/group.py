@@ -28,7 +28,7 @@ SECONDS_BETWEEN_LOOKS = 1.0
 Message = tuple[dict[str, Any], dict[str, Tensor]]
 
 
-class Team:
+class ProcessGroup:
     """Of one process, by default."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
@@ -92,14 +92,14 @@ def _as_tensor(content: bytes) -> Tensor:
 
 
 @contextmanager
-def joined_team() -> Iterator[Team]:
+def joined_team() -> Iterator[ProcessGroup]:
     """Join the processes that torchrun started. When the first has finished, it dismisses the others.
 
     A process that fails sends nothing, since the others may be in the middle of another exchange. It leaves, which
     ends every exchange with an error.
     """
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not {"MASTER_ADDR", "MASTER_PORT", "RANK"} <= set(os.environ):
-        yield Team()
+        yield ProcessGroup()
         return
     try:
         # A handler in Python would not run until all the others had come.
@@ -112,12 +112,12 @@ def joined_team() -> Iterator[Team]:
         ) from error
     # Leaving makes torchrun end the rest, so it must come after any message has been printed.
     atexit.register(distributed.destroy_process_group)
-    team = Team(distributed.get_rank(), distributed.get_world_size())
+    process_group = ProcessGroup(distributed.get_rank(), distributed.get_world_size())
     with _sharing_failure():
-        yield team
-    if team.rank == 0:
+        yield process_group
+    if process_group.rank == 0:
         with suppress(MultiopError):
-            team.send({"order": "stop"})
+            process_group.send({"order": "stop"})
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from multiop.models.base import Recipe
+from multiop.models.base import TrainConfig
 from multiop.training.optim.soap import Soap
 
 WARM_UP_STEPS = 30
@@ -37,14 +37,14 @@ class AdamW:
         self._adam.zero_grad()
 
 
-def optimiser_for(model: nn.Module, recipe: Recipe) -> Soap | AdamW:
+def optimiser_for(model: nn.Module, recipe: TrainConfig) -> Soap | AdamW:
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adamw":
         return AdamW(trainable, weight_decay=recipe.weight_decay)
     return Soap(trainable, weight_decay=recipe.weight_decay, steps_per_basis=recipe.steps_per_basis)
 
 
-def rate_factor(recipe: Recipe, steps: int, progress: float | None) -> float:
+def rate_factor(recipe: TrainConfig, steps: int, progress: float | None) -> float:
     """The share of the full rate, after `steps` and at `progress` from 0 to 1. With None it does not decay."""
     if recipe.schedule == "linear" or progress is None:
         return (1 - (progress or 0)) * min(1, (steps + 1) / WARM_UP_STEPS)

@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop.models import MODELS
 from multiop.models.base import ClosedForm
 from multiop.models.batch import Outputs, Samples
-from multiop.training.context import Outcome, Workshop
+from multiop.training.context import FitContext, Outcome
 from multiop.training.objective import seeded
 from multiop.training.validation import predicted
 
@@ -47,26 +47,30 @@ class Baseline:
 class ClosedForms:
     """A checkpoint holds their errors alone. A model that is needed after resuming is solved again."""
 
-    def __init__(self, workshop: Workshop, prefers_speed: bool) -> None:
-        self.workshop, self.prefers_speed = workshop, prefers_speed
+    def __init__(self, context: FitContext, prefers_speed: bool) -> None:
+        self.context, self.prefers_speed = context, prefers_speed
         self.baselines: dict[str, Baseline] = {}
         self._solved: dict[str, tuple[ClosedForm, Outputs]] = {}
         self._full: set[str] = set()
 
     def solve(self, until: float) -> None:
         """Searches end early once that share of the budget is spent."""
-        shop = self.workshop
+        context = self.context
 
         def measured(name: str) -> tuple[float, float, float]:
-            shop.report(shop.budget.spent, f"solving {name}")
-            started = shop.budget.elapsed
-            predictions = self._solution(name, lambda: shop.budget.spent > until)[1]
-            seconds = min(shop.budget.elapsed - started, 2.0) if self._rough_count is None else 0.0
-            return shop.validation.error(predictions), seconds, shop.validation.relative_l2(predictions)
+            context.report(context.budget.spent, f"solving {name}")
+            started = context.budget.elapsed
+            predictions = self._solution(name, lambda: context.budget.spent > until)[1]
+            seconds = min(context.budget.elapsed - started, 2.0) if self._rough_count is None else 0.0
+            return context.validation.error(predictions), seconds, context.validation.relative_l2(predictions)
 
         for name, kind in MODELS.items():
-            if issubclass(kind, ClosedForm) and not kind.obstacle(shop.layout) and kind.is_quick >= self.prefers_speed:
-                self.baselines[name] = Baseline.noted(name, *shop.journal.once(name, partial(measured, name)))
+            if (
+                issubclass(kind, ClosedForm)
+                and not kind.unsupported_reason(context.layout)
+                and kind.is_quick >= self.prefers_speed
+            ):
+                self.baselines[name] = Baseline.noted(name, *context.journal.once(name, partial(measured, name)))
 
     @property
     def best(self) -> Baseline | None:
@@ -75,7 +79,7 @@ class ClosedForms:
 
     @property
     def _rough_count(self) -> int | None:
-        samples = self.workshop.training
+        samples = self.context.training
         width = samples.y.shape[1] + samples.u.shape[1]
         count = max(FEWEST_ROUGH_SAMPLES, int((MOST_ROUGH_WORK / width) ** 0.5))
         return count if count < min(len(samples), samples.u.shape[1]) else None
@@ -83,25 +87,25 @@ class ClosedForms:
     @seeded(0)
     def _solution(self, name: str, must_hurry: Callable[[], bool]) -> tuple[ClosedForm, Outputs]:
         """Cross-validation needs whole outputs, so gaps are estimated by each fit for the next."""
-        shop, kind = self.workshop, MODELS[name]
+        context, kind = self.context, MODELS[name]
         assert issubclass(kind, ClosedForm)
-        samples, device = shop.training[: self._rough_count], shop.supply.device
-        has_gaps = shop.everything is not None and not kind.mesh_free and samples.has_gaps
-        model = kind.solve(shop.layout, samples, must_hurry).to(device)
+        samples, device = context.training[: self._rough_count], context.loader.device
+        has_gaps = context.everything is not None and not kind.mesh_free and samples.has_gaps
+        model = kind.solve(context.layout, samples, must_hurry).to(device)
         for _ in range(ROUNDS_FOR_GAPS * has_gaps):
             if samples.mask is None or must_hurry():
                 break
             estimates = model(samples.u.double(), samples.alpha.double())
             filled = replace(samples, y=torch.where(samples.mask, samples.y, estimates), is_filled=True)
-            model = min(model, kind.solve(shop.layout, filled, must_hurry).to(device), key=shop.validation.quick)
-        self._solved[name] = model, shop.validation.predictions(model)
+            model = min(model, kind.solve(context.layout, filled, must_hurry).to(device), key=context.validation.quick)
+        self._solved[name] = model, context.validation.predictions(model)
         return self._solved[name]
 
     def refine(self, error: float) -> None:
         """Solve the best in full if it was rough, unless a network's `error` is already far below it."""
         if (baseline := self.best) is None:
             return
-        name, validation, journal = baseline.name, self.workshop.validation, self.workshop.journal
+        name, validation, journal = baseline.name, self.context.validation, self.context.journal
 
         def measured() -> float:
             if self._rough_count is None or error <= CLEAR_LEAD * baseline.error:
@@ -117,26 +121,28 @@ class ClosedForms:
     @seeded(0)
     def _in_full(self, name: str) -> tuple[ClosedForm, Outputs]:
         """With as many training samples as it takes, where that is more than it had and there is time."""
-        shop = self.workshop
+        context = self.context
         model, predictions = self._solved.get(name) or self._solution(name, lambda: False)
-        is_rough = name not in self._full and (shop.everything is None or self._rough_count is not None)
-        if is_rough and shop.journal.once(f"{name} has time", lambda: shop.budget.spent < 1 - shop.budget.share(5.0)):
-            fuller = model.refit(shop.training).to(shop.supply.device)
-            both = (model, predictions), (fuller, shop.validation.predictions(fuller))
-            self._solved[name] = min(both, key=lambda solved: shop.validation.error(solved[1]))
+        is_rough = name not in self._full and (context.everything is None or self._rough_count is not None)
+        if is_rough and context.journal.once(
+            f"{name} has time", lambda: context.budget.spent < 1 - context.budget.share(5.0)
+        ):
+            fuller = model.refit(context.training).to(context.loader.device)
+            both = (model, predictions), (fuller, context.validation.predictions(fuller))
+            self._solved[name] = min(both, key=lambda solved: context.validation.error(solved[1]))
             self._full.add(name)
         return self._solved[name]
 
     @seeded(0)
     def outcome(self, name: str, choice: str) -> Outcome:
-        shop, (model, predictions) = self.workshop, self._in_full(name)
-        error = shop.validation.error(predictions)
-        if shop.everything is None:
-            return Outcome(model, error, choice, (shop.validation.samples, predictions))
-        refitted = model.refit(shop.everything).to(shop.supply.device)
-        if self._refit_does_harm(model, refitted, shop.everything, predictions):
-            return Outcome(model, error, choice, (shop.validation.samples, predictions), refit_did_harm=True)
-        held_out = self._cross_validated(model, shop.everything, predictions)
+        context, (model, predictions) = self.context, self._in_full(name)
+        error = context.validation.error(predictions)
+        if context.everything is None:
+            return Outcome(model, error, choice, (context.validation.samples, predictions))
+        refitted = model.refit(context.everything).to(context.loader.device)
+        if self._refit_does_harm(model, refitted, context.everything, predictions):
+            return Outcome(model, error, choice, (context.validation.samples, predictions), refit_did_harm=True)
+        held_out = self._cross_validated(model, context.everything, predictions)
         return Outcome(refitted, error, choice, held_out, refitted=True)
 
     def _folds(self, everything: Samples) -> Iterator[tuple[Tensor, Tensor]]:
@@ -144,7 +150,7 @@ class ClosedForms:
         rows = torch.arange(len(everything), device=everything.y.device)
         numbers = rows if everything.groups is None else everything.groups.unique(return_inverse=True)[1]
         for fold in range(FOLDS):
-            is_held = (numbers % FOLDS == fold) & (rows < len(self.workshop.training))
+            is_held = (numbers % FOLDS == fold) & (rows < len(self.context.training))
             if is_held.any() and (~is_held).sum() > 1:
                 yield rows[is_held], rows[~is_held]
 
@@ -152,7 +158,7 @@ class ClosedForms:
         self, model: ClosedForm, refitted: ClosedForm, everything: Samples, validated: Outputs
     ) -> bool:
         """The validation samples change a closed form by as much as it erred on them, so one bad run can ruin it."""
-        validation, count = self.workshop.validation, len(self.workshop.training)
+        validation, count = self.context.validation, len(self.context.training)
         most_allowed = max(HARM * validation.error(validated[: validation.watched]), SUSPECT_ERROR)
         if not validation.quick(refitted) <= most_allowed:
             return True
@@ -170,7 +176,7 @@ class ClosedForms:
 
     def _cross_validated(self, model: ClosedForm, everything: Samples, validated: Outputs) -> tuple[Samples, Outputs]:
         """The validation samples, then further folds while they are too few to calibrate intervals by."""
-        held = [torch.arange(len(self.workshop.training), len(everything), device=everything.y.device)]
+        held = [torch.arange(len(self.context.training), len(everything), device=everything.y.device)]
         predictions = [validated]
         for rows, others in self._folds(everything):
             if sum(map(len, held)) < ENOUGH_HELD_OUT:

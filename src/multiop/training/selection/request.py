@@ -39,11 +39,13 @@ def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: L
     if kind is None:
         return choice
     title = f"The preset '{preset}'" if preset else f"'{choice.name}'"
-    able = listing(name for name, other in MODELS.items() if not other.obstacle(layout))
-    if obstacle := kind.obstacle(layout):
-        raise MultiopError(f"{title} does not fit this data: {obstacle}. These models do: {able}.")
-    if issubclass(kind, Network) and (obstacle := kind.option_obstacle(layout, choice.options)):
-        raise MultiopError(f"{title} does not fit this data: {obstacle}. With their defaults, these models do: {able}.")
+    able = listing(name for name, other in MODELS.items() if not other.unsupported_reason(layout))
+    if unsupported_reason := kind.unsupported_reason(layout):
+        raise MultiopError(f"{title} does not fit this data: {unsupported_reason}. These models do: {able}.")
+    if issubclass(kind, Network) and (unsupported_reason := kind.option_obstacle(layout, choice.options)):
+        raise MultiopError(
+            f"{title} does not fit this data: {unsupported_reason}. With their defaults, these models do: {able}."
+        )
     return choice
 
 
