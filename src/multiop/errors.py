@@ -2,9 +2,23 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 LISTED_NAMES = 20
+# The keywords whose flags are not simply their names with dashes.
+FLAGS = {
+    "inputs": "input",
+    "params": "param",
+    "outputs": "output",
+    "coords": "coord",
+    "labels": "label",
+    "vectors": "vector",
+    "options": "option",
+}
+
+_is_in_command = ContextVar("is_in_command", default=False)
 
 
 class MultiopError(ValueError):
@@ -17,6 +31,29 @@ class MultiopWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, MultiopWarning, stacklevel=3)
+
+
+@contextmanager
+def speaking_of_flags() -> Iterator[None]:
+    """Have messages name the command's flags instead of Python's keywords."""
+    token = _is_in_command.set(True)
+    try:
+        yield
+    finally:
+        _is_in_command.reset(token)
+
+
+def argument(keyword: str, value: object = None) -> str:
+    """Spell an argument as the caller would: `--holdout 0.2` in a command, and `holdout=0.2` in Python."""
+    if not _is_in_command.get():
+        return f"{keyword}=" if value is None else f"{keyword}={value!r}"
+    flag = "--" + FLAGS.get(keyword, keyword).replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
+def in_callers_terms(*, command: str, python: str) -> str:
+    """Choose between two wordings of advice that differ by more than an argument's spelling."""
+    return command if _is_in_command.get() else python
 
 
 def listing(names: Iterable[object]) -> str:

@@ -39,7 +39,7 @@ def test_trajectories_that_start_at_different_times_are_timed_from_their_starts(
 def test_trajectories_with_different_steps_have_their_own_times(tmp_path):
     times = T * np.c_[[1, 2, 5]]
     data = multiop.read(write_well(tmp_path / "a.h5", times + 1))
-    assert np.allclose(data.dataset.elapsed, times[:, 1:]) and layout_of(data).is_ragged
+    assert np.allclose(data.dataset.elapsed, times[:, 1:]) and layout_of(data).geometry.varies
 
 
 def test_files_that_start_at_different_times_share_one_clock(tmp_path):

@@ -23,7 +23,7 @@ from multiop.cli import (
     theory,
     train,
 )
-from multiop.errors import MultiopError, MultiopWarning
+from multiop.errors import MultiopError, MultiopWarning, speaking_of_flags
 from multiop.memory import shortage_message
 
 USER_MISTAKE = 2
@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings(), signals.handled_by(signals.stop, signals.TERMINATING):
+    with warnings.catch_warnings(), speaking_of_flags(), signals.handled_by(signals.stop, signals.TERMINATING):
         warnings.simplefilter("default", MultiopWarning)
         warnings.showwarning = _show_warning
         try:

@@ -93,7 +93,7 @@ class Model(nn.Module):
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
         """Why this model cannot take such data, if it cannot."""
-        return None if cls.mesh_free or layout.has_common_nodes else OWN_POINTS
+        return None if cls.mesh_free or layout.geometry.has_common_nodes else OWN_POINTS
 
     @classmethod
     def grid_dims(cls, layout: Layout) -> tuple[str, ...]:

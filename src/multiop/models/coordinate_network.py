@@ -82,7 +82,7 @@ class CoordinateNetwork(Network):
                     level.copy_(torch.stack([values.mean(), gain * values.std(correction=0)]))
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        is_ragged, is_small = self.layout.is_ragged, sample_count < 4096
+        is_ragged, is_small = self.layout.geometry.varies, sample_count < 4096
         most = (32 if is_ragged else 128) if is_small else (64 if is_ragged else 512)
         return TrainConfig(5e-3 if is_small else 1e-2, min(most, 2 * sample_count), weight_decay=0.03 * is_small)
 
@@ -107,7 +107,9 @@ class CoordinateNetwork(Network):
         points, draw_rows = self._points(samples.points), row_draw(samples, recipe)
         sizes = [at.shape[-2] for at in points]
         most = recipe.points_per_batch or (
-            max(8, OWN_POINTS_PER_BATCH // recipe.batch_size) if self.layout.is_ragged else SHARED_POINTS_PER_BATCH
+            max(8, OWN_POINTS_PER_BATCH // recipe.batch_size)
+            if self.layout.geometry.varies
+            else SHARED_POINTS_PER_BATCH
         )
 
         def at_all_points(draw: Draw) -> Tensor:

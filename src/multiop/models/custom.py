@@ -58,7 +58,7 @@ class OwnModel(CoordinateNetwork):
 
         described = self.layout.description
         u, alpha = (ramp(2, total_width(side)) for side in (described.inputs, described.params))
-        samples = (2,) * self.layout.is_ragged
+        samples = (2,) * self.layout.geometry.varies
         return torch.cat([op.eval()(u, alpha, ramp(*samples, 3, len(frame.periods))) for _, op, frame in self.parts])
 
     @torch.no_grad()

@@ -49,7 +49,7 @@ class Pointwise(Model):
 
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
-        if not layout.is_ragged:
+        if not layout.geometry.varies:
             return "all samples share their points"
         return "the outputs lie on different points" if len({v.dims for v in layout.description.outputs}) > 1 else None
 

@@ -27,7 +27,7 @@ def network_of(surrogate: object, found: Layout) -> Network:
         [_spelled(variable, layout, model.mesh_free) for variable in layout.description.with_role(*roles)]
         for layout in (trained, found)
     )
-    if old != new or trained.is_ragged != found.is_ragged:
+    if old != new or trained.geometry.varies != found.geometry.varies:
         raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
     if found.description.labels != trained.description.labels:
         raise MultiopError(

@@ -116,13 +116,13 @@ def over_domain(scored: Scored) -> Figure:
     points, views = scored.only(int(scored.rows[0])).prediction().isel(sample=0), []
     for output in layout.description.outputs:
         total, counts = squares[output.name]
-        if layout.has_common_nodes:
+        if layout.geometry.has_common_nodes:
             views += panels.views(output, layout, points, np.sqrt(total / np.where(counts, counts, np.nan))[None])
         else:
             views += _pooled(scored, output.name)
     figure, everything = _grid(min(len(views), panels.MOST_VIEWS))
     for axes, view in zip(everything, views, strict=False):
-        panels.draw_sizes(figure, axes, view, is_pooled=not layout.has_common_nodes)
+        panels.draw_sizes(figure, axes, view, is_pooled=not layout.geometry.has_common_nodes)
     return figure
 
 

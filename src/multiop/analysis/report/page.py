@@ -74,7 +74,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         figures=figures,
         cases=cases,
         files=[Path(file).name for file in files],
-        has_own_points=not surrogate._layout.has_common_nodes,
+        has_own_points=not surrogate._layout.geometry.has_common_nodes,
         version=__version__,
     )
     with replacing(path) as scratch:

@@ -90,9 +90,9 @@ def by_sample(layout: Layout, contents: Contents) -> Contents:
         return contents
     params = tuple(param.name for param in described.params if is_column(param.name))
     roles = Roles(params=params, outputs=tuple(outputs), coords=tuple(names))
-    return grouped(contents, ReadSpec(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.is_ragged)[
-        0
-    ]
+    return grouped(
+        contents, ReadSpec(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.geometry.varies
+    )[0]
 
 
 def _axis_names(layout: Layout, output: Variable) -> list[str]:
@@ -102,7 +102,7 @@ def _axis_names(layout: Layout, output: Variable) -> list[str]:
 def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, Array] | None:
     """The coordinates, where several of them list the same scattered points."""
     names = [*_axis_names(layout, output), *(coord.name for coord in layout.mesh_of(output))]
-    if len(names) < 2 or layout.is_ragged or any(name not in contents.arrays for name in names):
+    if len(names) < 2 or layout.geometry.varies or any(name not in contents.arrays for name in names):
         return None
     if any(not contents[name].shape for name in names):
         return None

@@ -41,7 +41,7 @@ def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_output
         }
 
     job = replace(job, recipe=recipe)
-    return Gathering(bundles, job, "test", name_as_trained, trained.is_ragged, is_stated=is_described)
+    return Gathering(bundles, job, "test", name_as_trained, trained.geometry.varies, is_stated=is_described)
 
 
 def _for_what_is_there(recipe: ReadSpec, contents: Contents) -> ReadSpec:

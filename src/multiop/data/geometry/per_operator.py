@@ -43,7 +43,7 @@ def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray], has_failed
     has_own_points = labels is not None and any(_has_own_points(arrays[v.name], labels) for v in description.outputs)
     found = {
         "sensors_differ": any(has_own),
-        "points_differ": has_own_points and not layout.is_ragged,
+        "points_differ": has_own_points and not layout.geometry.varies,
         "domains_differ": has_own_domain,
     }
     return description.model_copy(update=found)
@@ -79,7 +79,7 @@ def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray 
 
 def _has_own_domain(layout: Layout, output: Variable, arrays: Mapping[str, np.ndarray], labels: np.ndarray) -> bool:
     values = arrays[output.name].reshape(len(labels), -1)
-    if not (layout.is_ragged or np.isnan(values.min())):
+    if not (layout.geometry.varies or np.isnan(values.min())):
         return False
     points, boxes, slack = layout.points(output, arrays), [], SAME_DOMAIN
     for category in np.unique(labels):

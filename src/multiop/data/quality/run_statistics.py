@@ -68,11 +68,11 @@ class RunStatistics:
         # A sample's own points come in any order.
         if (
             variable.role == "output"
-            and not layout.is_ragged
+            and not layout.geometry.varies
             and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG
         ):
             zigzag = _zigzag(rows.reshape(channels.shape))
-        if layout.is_ragged and variable.role in ("output", "coord"):
+        if layout.geometry.varies and variable.role in ("output", "coord"):
             rows = np.sort(rows, axis=2)
         ends = lowest.astype(float), highest.astype(float)
         return cls(*ends, sentinel, is_infinite, has_gaps, zigzag, _projections(rows))

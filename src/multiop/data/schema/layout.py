@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,24 @@ TENSOR_LENGTHS = 6, 9
 MOST_DISPLACEMENT = 0.3
 
 
+class Geometry(Enum):
+    """The kinds of output points that a data set can have."""
+
+    FIXED = "all samples share one grid or mesh"
+    DEFORMING = "one mesh deforms from sample to sample"
+    SCATTERED = "each sample has unrelated points"
+
+    @property
+    def varies(self) -> bool:
+        """Whether each sample carries the positions of its points."""
+        return self is not Geometry.FIXED
+
+    @property
+    def has_common_nodes(self) -> bool:
+        """Whether the nth output value means the same in every sample."""
+        return self is not Geometry.SCATTERED
+
+
 @dataclass(frozen=True)
 class Layout:
     description: Description
@@ -31,14 +50,11 @@ class Layout:
         return Axis(self.coordinates[dim], period)
 
     @property
-    def is_ragged(self) -> bool:
-        """Whether each sample has its own output points."""
-        return any(c.per_sample for output in self.description.outputs for c in self.mesh_of(output))
-
-    @property
-    def has_common_nodes(self) -> bool:
-        """Whether the nth output value means the same in every sample."""
-        return not self.is_ragged or self.description.deforms
+    def geometry(self) -> Geometry:
+        """How the output points of one sample relate to those of another."""
+        if not any(coord.per_sample for output in self.description.outputs for coord in self.mesh_of(output)):
+            return Geometry.FIXED
+        return Geometry.DEFORMING if self.description.deforms else Geometry.SCATTERED
 
     def mesh_of(self, variable: Variable) -> tuple[Variable, ...]:
         """The `coord` variables that place this variable's points."""

@@ -130,4 +130,4 @@ class AssembledModel(CoordinateNetwork):
         return math.prod(settings.get(name, 1) for name in ("terms", "branch_terms", "heads"))
 
     def values_per_point(self) -> int:
-        return max(self.term_count, getattr(self.settings, "trunk_width", 1)) if self.layout.is_ragged else 1
+        return max(self.term_count, getattr(self.settings, "trunk_width", 1)) if self.layout.geometry.varies else 1

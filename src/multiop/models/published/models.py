@@ -169,7 +169,7 @@ class MNOModel(AssembledModel):
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         # On shared points the POD basis is the best trunk there is, and needs no training.
-        return [Proposal(OWN_POINTS)] if layout.is_ragged else []
+        return [Proposal(OWN_POINTS)] if layout.geometry.varies else []
 
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:

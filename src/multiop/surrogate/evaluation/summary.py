@@ -97,7 +97,7 @@ def _training_mean(matched: Matched, scaling: Scaling) -> dict[str, np.ndarray]:
     for output in scaling.layout.description.outputs:
         of = scaling.of[output.name]
         mean = of.mean.numpy()
-        if not scaling.layout.is_ragged:
+        if not scaling.layout.geometry.varies:
             mean = matched.query.interpolate(output, mean.reshape(1, *output.shape))
         elif mean.size != (size := matched.data.dataset[output.name][0].size):
             has_channels = of.centre.numel() > 1

@@ -49,7 +49,7 @@ class Differentiable(nn.Module):
         at = None if at is None else self._checked_points(at, count)
         points = (
             tuple(self._own_points(v, values) if at is None else self._with_channels(v, at) for v in described.outputs)
-            if mesh_free and (at is not None or self.layout.is_ragged)
+            if mesh_free and (at is not None or self.layout.geometry.varies)
             else None
         )
         scaled = self.extrapolation(self.model, u, alpha, points and tuple(part.nan_to_num() for part in points))

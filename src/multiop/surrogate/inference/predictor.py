@@ -56,7 +56,7 @@ class Predictor:
     def batches(self, given: Arrays, query: Query) -> Iterator[tuple[slice, Arrays]]:
         """Each output at the query's points, for one run of samples after another."""
         layout, count = self.layout, len(next(iter(given.values())))
-        is_direct = self.model.mesh_free and (bool(query.values) or layout.is_ragged)
+        is_direct = self.model.mesh_free and (bool(query.values) or layout.geometry.varies)
         answer, step = self._at_any_points if is_direct else self._from_nodes, batch_size(self.model, self.device)
         if query.values and not is_direct:
             points = sum(math.prod(query.sizes(v).values()) + v.size for v in layout.description.outputs)

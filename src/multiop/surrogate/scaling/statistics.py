@@ -57,7 +57,7 @@ class ChannelStatistics:
             is_signal = ~is_rounding_noise(variable, levels, axes)
             centre, spread = centre * is_signal, spread * is_signal
         variation = spread
-        if variable.role == "output" and layout.has_common_nodes:
+        if variable.role == "output" and layout.geometry.has_common_nodes:
             between_samples = mean_over((levels - levels.nanmean(dim=0)).square(), axes).sqrt()
             varies = (between_samples > resolution * (centre.abs() + spread)) & (spread > 0)
             variation = between_samples.where(varies, spread)

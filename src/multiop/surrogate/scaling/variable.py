@@ -53,7 +53,7 @@ class VariableScaling(nn.Module):
         for name, start in (("centre", 0.0), ("scale", 1.0), ("variation", 0.0)):
             self.register_buffer(name, torch.full((1,) * len(variable.dims), start, dtype=torch.float64))
         # Where samples have their own points, an entry is no fixed place, and one figure serves for all.
-        self.entries = 1 if variable.role == "output" and not layout.has_common_nodes else variable.size
+        self.entries = 1 if variable.role == "output" and not layout.geometry.has_common_nodes else variable.size
         for name in ("lowest", "highest", "mean"):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
         described, label = layout.description, label_of(layout.description)

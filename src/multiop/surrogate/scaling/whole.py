@@ -166,7 +166,7 @@ class Scaling(nn.Module):
 
     def points(self, arrays: Mapping[str, np.ndarray]) -> Points | None:
         """Each sample's own points. Padding takes a valid point's place, and is masked elsewhere."""
-        if not self.layout.is_ragged:
+        if not self.layout.geometry.varies:
             return None
         filled = []
         for output in self.layout.description.outputs:
@@ -209,7 +209,7 @@ class Scaling(nn.Module):
         parts, squares = [], []
         for of in self.outputs:
             scaled = of.encode(of.as_tensor(arrays[of.variable.name]))
-            if self.layout.is_ragged:
+            if self.layout.geometry.varies:
                 scaled += torch.from_numpy(0 * self.layout.points(of.variable, arrays).sum(axis=-1))
             parts.append(scaled)
             if self.has_loss_of_version_1:

@@ -106,7 +106,7 @@ def pruned_surrogate(
     given = {name: values[rows] for name, values in given.items()}
     (u, alpha), model, spectra = scaling.given(given), copy.deepcopy(original).double(), []
     for (output, module, frame), points in zip(model.parts, model._points(scaling.points(given)), strict=True):
-        points = points.flatten(0, -2) if layout.is_ragged else points[~scaling.of[output.name].lowest.isnan()]
+        points = points.flatten(0, -2) if layout.geometry.varies else points[~scaling.of[output.name].lowest.isnan()]
         points = points[np.random.default_rng(0).permutation(len(points))[:MOST_POINTS]]
         x, of, (mean, spread) = frame(points), scaling.of[output.name], frame.levels[0].tolist()
         # The size of a prediction counts from the physical zero, which scaling has moved.
