@@ -1,7 +1,7 @@
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
+import paths
 import pytest
 from hypothesis import settings
 
@@ -13,7 +13,7 @@ settings.load_profile("quick")
 
 @pytest.fixture
 def shared():
-    folder = Path(__file__).parents[2] / "shared" / "data"
+    folder = paths.SHARED / "data"
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside the checkout")
     return folder

@@ -4,9 +4,10 @@ import shlex
 import sys
 from pathlib import Path
 
+import paths
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = paths.ROOT
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 

@@ -1,6 +1,6 @@
 import importlib.metadata
-from pathlib import Path
 
+import paths
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -8,7 +8,7 @@ OLDEST_PYTHON = "3.11.0"
 
 
 def test_every_installed_pin_supports_the_oldest_python():
-    lines = (Path(__file__).parents[1] / "constraints.txt").read_text().splitlines()
+    lines = (paths.ROOT / "constraints.txt").read_text().splitlines()
     pins = {pin.name.lower(): pin for pin in map(Requirement, (line for line in lines if not line.startswith("#")))}
     needs = {
         found.name: SpecifierSet(found.metadata.get("Requires-Python", ""))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import paths
 import problems
 import pytest
 import safetensors.numpy
@@ -17,7 +18,7 @@ ARRAYS |= {"u": 300 + 20 * ARRAYS["u"], "y": 1e3 + 50 * ARRAYS["y"]}
 DATA = multiop.OperatorData(ARRAYS, **problems.ADVECTION)
 NET = {"terms": 4, "branch_terms": 3}
 PLAIN = {"activation": "relu", "harmonics": 0, "width": 6, "depth": 1, "terms": 3}
-STORED = sorted((Path(__file__).parents[1] / "fixtures").glob("networks-v*/*.safetensors"))
+STORED = sorted((paths.FIXTURES).glob("networks-v*/*.safetensors"))
 
 
 def saved(model, options, steps=20):

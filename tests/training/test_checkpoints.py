@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import paths
 import problems
 import pytest
 import torch
@@ -15,7 +16,7 @@ import multiop
 from multiop.models import MLP, MNO
 from multiop.surrogate.io import container
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = paths.FIXTURES
 
 
 class Killed(BaseException):

@@ -4,10 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
+import paths
 import pytest
 import recipe_files
 
-PAGE = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
+PAGE = (paths.ROOT / "docs" / "data.md").read_text(encoding="utf-8")
 SECTIONS = {text.partition("\n")[0]: text for text in re.split(r"\n##+ ", PAGE) if "```" in text}
 
 

@@ -1,6 +1,5 @@
-from pathlib import Path
-
 import numpy as np
+import paths
 import pytest
 import scipy.io
 
@@ -8,7 +7,7 @@ from multiop.data.geometry.deformation import share_one_order
 from multiop.data.geometry.mesh import Mesh
 from multiop.data.geometry.rounding import are_same_points
 
-SHARED = Path(__file__).parents[3] / "shared" / "data"
+SHARED = paths.SHARED / "data"
 TURN = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 TILT = np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
 

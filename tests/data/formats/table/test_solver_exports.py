@@ -1,8 +1,7 @@
 """Solvers' text exports, each in its maker's layout."""
 
-from pathlib import Path
-
 import numpy as np
+import paths
 import pytest
 from table_files import assert_holds, opened
 
@@ -172,7 +171,7 @@ def test_tecplot_refusals(zone, message, tmp_path):
 
 
 def test_real_tecplot_files():
-    folder = Path(__file__).parents[3] / "shared" / "meshes" / "solver-files" / "tecplot"
+    folder = paths.SHARED / "meshes" / "solver-files" / "tecplot"
     if not folder.is_dir():
         pytest.skip("the solvers' files are not beside the checkout")
     flow = open_file(folder / "flow.tec")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import paths
 import problems
 import pytest
 import recipe_files
@@ -215,7 +216,7 @@ def test_files_that_matlab_wrote(shared):
     ],
 )
 def test_public_sets_are_read_by_their_descriptions(name, train, test, shared, tmp_path):
-    text = (Path(__file__).parents[2] / "benchmarks" / "descriptions" / f"{name}.toml").read_text()
+    text = (paths.ROOT / "benchmarks" / "descriptions" / f"{name}.toml").read_text()
     (tmp_path / "task.toml").write_text(text.replace("DATA", shared.as_posix()))
     assert [len(multiop.read(tmp_path / "task.toml", split=split)) for split in ("train", "test")] == [train, test]
 

@@ -1,9 +1,9 @@
 import json
 import os
 import stat
-from pathlib import Path
 
 import numpy as np
+import paths
 import pytest
 import safetensors
 import safetensors.torch
@@ -12,7 +12,7 @@ import torch
 import multiop
 from multiop.models import MODELS
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = paths.FIXTURES
 EXAMPLE = FIXTURES / "v1" / "pod-mno.safetensors"
 STORED = sorted(FIXTURES.glob("v*/*.safetensors"))
 
