@@ -66,7 +66,7 @@ class Query:
         return np.hstack([levels_of(c, self.values[c.name]) for c in mesh])
 
     def _mesh_weights(self, variable: Variable, values: np.ndarray) -> sparse.csr_array:
-        mesh, points = self.layout.geometry(variable), self.mesh_points(variable)
+        mesh, points = self.layout.shared_mesh(variable), self.mesh_points(variable)
         stencils = mesh.stencils(points, skips_nodes=True)
         if stencils.is_outside.any():
             warn(
@@ -89,7 +89,7 @@ class Query:
         if not coords or coords[0].name not in self.values:
             return np.zeros(0, dtype=bool)
         is_beyond = np.any([beyond_bounds(coord, self.values[coord.name]) for coord in coords], axis=0)
-        return self.layout.geometry(variable).in_gaps(self.mesh_points(variable)) & ~is_beyond
+        return self.layout.shared_mesh(variable).in_gaps(self.mesh_points(variable)) & ~is_beyond
 
     def warn_of_gaps(self, variable: Variable, in_gaps: np.ndarray | None = None) -> None:
         """`in_gaps` stands in for the method's answer where each sample has its own mesh."""

@@ -164,7 +164,7 @@ class Layout:
         sizes = {dim: self.description.sizes[dim] for dim in self.mesh_dims(variable)}
         return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}), own)
 
-    def geometry(self, variable: Variable) -> Mesh:
+    def shared_mesh(self, variable: Variable) -> Mesh:
         """Its mesh, which all samples share."""
         return mesh_of_nodes(self.nodes(variable), tuple(map(self.components, self.mesh_of(variable))))
 

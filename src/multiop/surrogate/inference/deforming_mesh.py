@@ -46,7 +46,7 @@ def renumbered(layout: Layout, meshes: Meshes) -> np.ndarray:
     found = np.full(count, False)
     for coords, output in {layout.mesh_of(output): output for output in layout.description.outputs}.items():
         if any(coord.name in meshes for coord in coords):
-            mean = layout.with_mesh({}).geometry(output)
+            mean = layout.with_mesh({}).shared_mesh(output)
             reference = (mean.nodes - mean.frame.centre) @ mean.frame.metric
             if reference.shape[1] <= MOST_COMPONENTS:
                 own = (layout.nodes(output, meshes) - mean.frame.centre) @ mean.frame.metric
@@ -70,5 +70,5 @@ def warn_of_gaps_in_mean_mesh(query: Query) -> None:
     on_mean = replace(query, layout=query.layout.with_mesh({}))
     for coords, output in {query.layout.mesh_of(v): v for v in query.layout.description.outputs}.items():
         if any(coord.per_sample for coord in coords) and (in_gaps := on_mean.in_gaps(output)).any():
-            stencils = on_mean.layout.geometry(output).stencils(on_mean.mesh_points(output))
+            stencils = on_mean.layout.shared_mesh(output).stencils(on_mean.mesh_points(output))
             query.warn_of_gaps(output, in_gaps & ~stencils.is_outside)

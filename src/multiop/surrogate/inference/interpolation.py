@@ -66,7 +66,7 @@ def _on_mesh(layout: Layout, output: Variable, queries: Tensor) -> tuple[Stencil
     queries = torch.stack([levels_of(c, q) for c, q in zip(coords, queries.unbind(1), strict=True)], dim=1)
     if not (queries.abs() <= LARGEST).all():
         raise MultiopError("`at` has missing, infinite or enormous values, which lie on no mesh. Repair them.")
-    mesh = layout.geometry(output)
+    mesh = layout.shared_mesh(output)
     stencils = mesh.stencils(queries.detach().cpu().numpy())
     # Barycentric weights are affine in the query.
     change = ((queries - queries.detach())[:, None] @ queries.new_tensor(mesh.slopes(stencils.corners)))[:, 0]
