@@ -124,6 +124,26 @@ def origin_of(data: OperatorData, row: int) -> SampleOrigin:
     return data._origins[row] if data._origins else SampleOrigin()
 
 
+def set_origins(data: OperatorData, origins: Sequence[SampleOrigin]) -> None:
+    """Record the file and row of each sample, for messages and reports that name them."""
+    data._origins = origins
+
+
+def description_of(data: OperatorData) -> Description:
+    """Return the roles, dimensions and sizes of the variables."""
+    return data._description
+
+
+def bytes_per_sample(data: OperatorData) -> int:
+    """Return the memory that one sample takes, without reading any from streamed data."""
+    return data._bytes_per_sample
+
+
+def overview_of(data: OperatorData) -> OperatorData:
+    """Return enough samples to describe them all: the data itself, or a few from all over streamed data."""
+    return data._overview
+
+
 def recipe_of(data: OperatorData) -> ReadSpec:
     return data._recipe
 
