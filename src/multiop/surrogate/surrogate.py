@@ -1,7 +1,7 @@
 """A trained model together with its variables' description, scaling and provenance."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,8 @@ import torch
 import xarray as xr
 
 from multiop.data.align.query import query_from
-from multiop.data.align.resample import Matched, match
 from multiop.data.contents import Contents, from_memory
 from multiop.data.files.file_set import Gathering, Paths
-from multiop.data.files.read_as_trained import read_for
 from multiop.data.files.streamed import BYTES_PER_PART
 from multiop.data.formats.chunked import joined_parts, write_parts
 from multiop.data.operator_data import OperatorData, variable_lines
@@ -25,16 +23,14 @@ from multiop.models import name_of
 from multiop.models.base import Model
 from multiop.surrogate.evaluation import summary
 from multiop.surrogate.evaluation.headline import both_errors
-from multiop.surrogate.evaluation.scored_samples import scored_samples
+from multiop.surrogate.fitted import Data as Data
+from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.inference import rollout
 from multiop.surrogate.inference.module import Differentiable
-from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
+from multiop.surrogate.inference.predictor import Predictor
 from multiop.surrogate.inference.request import Answering
 from multiop.surrogate.io import container, file, onnx_export
-from multiop.surrogate.io.file import FittedModel
 from multiop.surrogate.uncertainty.ood import OODReport
-
-Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
 
 class Surrogate:
@@ -168,26 +164,10 @@ class Surrogate:
         return "\n".join([title, *variable_lines(self._layout.description)])
 
     def _rewritten(self, model: Model, how: str) -> "Surrogate":
-        """With another model of the same variables, whose error is not measured."""
-        changes: dict[str, Any] = {"choice": how, "validation_error": None, "contenders": (), "curve": ()}
-        changes |= {"variation_error": None, "variation_by_output": {}}
-        training = self._parts.training.model_copy(update=changes)
-        return Surrogate(replace(self._parts, model=model, intervals=None, training=training))
+        return Surrogate(self._parts.with_model(model, how))
 
     def _predictor(self, device: str = "cpu", interval: float | None = None, until: float | None = None) -> Predictor:
-        intervals, names = self._parts.intervals, [variable.name for variable in self._layout.description.variables]
-        if interval is None:
-            timed = (
-                (self._model, self._scaling) if until is None else rollout.reaching(self._model, self._scaling, until)
-            )
-            return Predictor(*timed, device)
-        if until is not None:
-            raise MultiopError("Intervals are calibrated on the training times alone. Leave out --interval.")
-        if intervals is None:
-            raise MultiopError("This model was rewritten after training, so it has no intervals. Train it with --init.")
-        if taken := {v.name + end for v in self._layout.description.outputs for end in (LOWER, UPPER)} & set(names):
-            raise MultiopError(f"An interval would be named {listing(taken)}, as a variable is. Rename that variable.")
-        return Predictor(self._model, self._scaling, device, (intervals, intervals.checked_level(interval)))
+        return self._parts.predictor(device, interval=interval, until=until)
 
     def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
         query = None if at is None else query_from(self._layout, at)
@@ -206,18 +186,13 @@ class Surrogate:
         return Answering(predictor, query, OODReport(self._parts.ood_detector), is_stretched=until is not None)
 
     def _later_time(self, contents: Contents) -> float | None:
-        """The last time in `contents`, if the model can step on to it."""
-        name = self._layout.description.gridded.get(str(self._model.time_dim), "")
-        has_times = name in contents.arrays and contents[name].dtype.kind in "fiu"
-        return rollout.later_time(self._model, contents.load(name) if has_times else None)
+        return self._parts.later_time(contents)
 
     def _gathering(self, paths: Paths, *, with_outputs: bool) -> Gathering:
-        return read_for(self._layout, self._parts.recipe, paths, with_outputs=with_outputs)
+        return self._parts.open_files(paths, with_outputs=with_outputs)
 
     def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
-        if isinstance(data, os.PathLike | Sequence):
-            return self._gathering(data, with_outputs=with_outputs).whole()[0]
-        return from_memory(data.dataset if isinstance(data, OperatorData) else data)
+        return self._parts.read_contents(data, with_outputs=with_outputs)
 
     def _sources(self, data: Data) -> tuple[Iterator[Contents], int | None]:
         """The data in parts that fit in memory, and its number of samples if there are several."""
@@ -233,16 +208,12 @@ class Surrogate:
         return (files.some(rows, own_points)[0] for rows in parts), len(files)
 
     def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> summary.Scored:
-        if isinstance(data, os.PathLike | Sequence):
-            files = self._gathering(data, with_outputs=True)
-            contents, origins = files.whole()[0], files.origins()
-        else:
-            contents, origins = self._contents(data, with_outputs=True), []
-        predictor = self._predictor(device, until=self._later_time(contents))
-        matched: Matched = match(predictor.layout, contents, with_outputs=True)
-        if len(origins) == len(matched.data):
-            matched.data._origins = origins
-        return scored_samples(self._parts, predictor, matched, keep_failed=keep_failed)
+        return self._parts.scored_samples(data, device, keep_failed=keep_failed)
+
+
+def fitted_model(surrogate: Surrogate) -> FittedModel:
+    """Return the fitted model behind a surrogate. This is for the library's other packages, not for users."""
+    return surrogate._parts
 
 
 def _range_of_points(coord: Variable) -> dict[str, Any]:

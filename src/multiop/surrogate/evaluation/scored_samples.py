@@ -1,6 +1,7 @@
 """Which samples of some data an error is measured on."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,16 +11,18 @@ from multiop.data.quality.screening import Finding, Screening, as_facts, listed
 from multiop.errors import MultiopError, warn
 from multiop.surrogate.evaluation.summary import Scored
 from multiop.surrogate.inference.predictor import Predictor
-from multiop.surrogate.io.file import FittedModel
 from multiop.surrogate.io.fingerprints import fingerprints
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.scaling.variable import with_gaps
+
+if TYPE_CHECKING:
+    from multiop.surrogate.fitted import FittedModel
 
 # A run within this many widths of the training range is scored, however it compares with the others.
 NEAR_RANGE = 3.0
 
 
-def scored_samples(parts: FittedModel, predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
+def scored_samples(parts: "FittedModel", predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
     """All that did not fail, or of the data that the surrogate was fitted on, those that were held out."""
     marks, screening = fingerprints(matched.data), Screening.of_data(matched.data)
     held_out, seen = np.isin(marks, parts.held_out), np.isin(marks, parts.seen)

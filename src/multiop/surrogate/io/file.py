@@ -1,40 +1,26 @@
 """Everything that a surrogate is, and its way into and out of a file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import ValidationError
 from torch import Tensor
 
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import ReadSpec
 from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
 from multiop.models.base import Model
 from multiop.models.custom import OWN, OwnModel
+from multiop.surrogate.fitted import FittedModel as FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.io.container import flattened, part_of
-from multiop.surrogate.io.metadata import Metadata, Training
+from multiop.surrogate.io.metadata import Metadata
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.uncertainty.intervals import ConformalIntervals
 from multiop.surrogate.uncertainty.ood import OODDetector
-
-
-@dataclass(frozen=True)
-class FittedModel:
-    model: Model
-    scaling: Scaling
-    ood_detector: OODDetector
-    intervals: ConformalIntervals | None
-    recipe: ReadSpec
-    training: Training
-    seen: np.ndarray
-    held_out: np.ndarray
 
 
 def coordinate_tensors(layout: Layout) -> dict[str, Tensor]:
@@ -70,7 +56,7 @@ def write(path: Path, parts: FittedModel) -> None:
         model=name_of(model),
         settings=model.settings.model_dump(mode="json"),
         description=model.layout.description,
-        recipe=parts.recipe,
+        recipe=parts.read_spec,
         training=parts.training,
     )
     container.write(path, flattened(tensors), metadata.model_dump(mode="json"))

@@ -1,0 +1,128 @@
+"""What training produces, with the interface that the rest of the library uses."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from multiop.data.align.resample import match
+from multiop.data.contents import Contents, from_memory
+from multiop.data.files.file_set import Gathering, Paths
+from multiop.data.files.read_as_trained import read_for
+from multiop.data.operator_data import OperatorData, set_origins
+from multiop.data.schema.layout import Layout
+from multiop.data.schema.read_spec import ReadSpec
+from multiop.errors import MultiopError, argument, listing
+from multiop.models.base import Model
+from multiop.surrogate.evaluation.scored_samples import scored_samples
+from multiop.surrogate.evaluation.summary import Scored
+from multiop.surrogate.inference import rollout
+from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
+from multiop.surrogate.io.metadata import Training
+from multiop.surrogate.scaling import Scaling
+from multiop.surrogate.uncertainty.intervals import ConformalIntervals
+from multiop.surrogate.uncertainty.ood import OODDetector
+
+Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """A trained model with everything else that a surrogate file holds.
+
+    Users see it through `Surrogate`. The library's other packages get it from `fitted_model(surrogate)`.
+    """
+
+    model: Model
+    scaling: Scaling
+    ood_detector: OODDetector
+    intervals: ConformalIntervals | None
+    """A model that was rewritten after training has none."""
+    read_spec: ReadSpec
+    """New files are read as the training files were."""
+    training: Training
+    seen: np.ndarray
+    """The fingerprints of the samples that the model was trained or validated on."""
+    held_out: np.ndarray
+    """The fingerprints of the samples that `holdout` kept from training."""
+
+    @property
+    def layout(self) -> Layout:
+        """The variables and the points that the model was trained on."""
+        return self.model.layout
+
+    @property
+    def recipe(self) -> ReadSpec:
+        """The former name of `read_spec`."""
+        return self.read_spec
+
+    def open_files(self, paths: Paths, *, with_outputs: bool) -> Gathering:
+        """Open files as the training files were opened, without loading their values."""
+        return read_for(self.layout, self.read_spec, paths, with_outputs=with_outputs)
+
+    def read_contents(self, data: Data, *, with_outputs: bool) -> Contents:
+        """Return the named arrays of files or of data in memory, not yet matched to the model's variables."""
+        if isinstance(data, os.PathLike | Sequence):
+            return self.open_files(data, with_outputs=with_outputs).whole()[0]
+        return from_memory(data.dataset if isinstance(data, OperatorData) else data)
+
+    def later_time(self, contents: Contents) -> float | None:
+        """Return the last time in `contents`, if it lies past the training times and the model can step on to it."""
+        name = self.layout.description.gridded.get(str(self.model.time_dim), "")
+        has_times = name in contents.arrays and contents[name].dtype.kind in "fiu"
+        return rollout.later_time(self.model, contents.load(name) if has_times else None)
+
+    def predictor(self, device: str = "cpu", *, interval: float | None = None, until: float | None = None) -> Predictor:
+        """Return what runs the model on `device`: with intervals of a given coverage, or on to a later time."""
+        if interval is not None:
+            intervals = self._checked_intervals(until)
+            return Predictor(self.model, self.scaling, device, (intervals, intervals.checked_level(interval)))
+        if until is not None:
+            return Predictor(*rollout.reaching(self.model, self.scaling, until), device)
+        return Predictor(self.model, self.scaling, device)
+
+    def _checked_intervals(self, until: float | None) -> ConformalIntervals:
+        if until is not None:
+            raise MultiopError(
+                f"Intervals are calibrated on the training times alone. Leave out {argument('interval')}."
+            )
+        if self.intervals is None:
+            raise MultiopError(
+                f"This model was rewritten after training, so it has no intervals. Train it with {argument('init')}."
+            )
+        description = self.layout.description
+        bounds = {output.name + suffix for output in description.outputs for suffix in (LOWER, UPPER)}
+        if taken := bounds & {variable.name for variable in description.variables}:
+            raise MultiopError(f"An interval would be named {listing(taken)}, as a variable is. Rename that variable.")
+        return self.intervals
+
+    def scored_samples(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> Scored:
+        """Read data with known outputs, and select the samples that an error is measured on."""
+        if isinstance(data, os.PathLike | Sequence):
+            files = self.open_files(data, with_outputs=True)
+            contents, origins = files.whole()[0], files.origins()
+        else:
+            contents, origins = self.read_contents(data, with_outputs=True), []
+        predictor = self.predictor(device, until=self.later_time(contents))
+        matched = match(predictor.layout, contents, with_outputs=True)
+        if len(origins) == len(matched.data):
+            set_origins(matched.data, origins)
+        return scored_samples(self, predictor, matched, keep_failed=keep_failed)
+
+    def with_model(self, model: Model, how: str) -> "FittedModel":
+        """Return a copy with another model of the same variables, and so without measured errors or intervals.
+
+        `how` says where that model came from, as in "it was pruned to 4 terms".
+        """
+        unmeasured: dict[str, Any] = {
+            "validation_error": None,
+            "variation_error": None,
+            "variation_by_output": {},
+            "contenders": (),
+            "curve": (),
+        }
+        training = self.training.model_copy(update={"choice": how, **unmeasured})
+        return replace(self, model=model, intervals=None, training=training)
