@@ -9,8 +9,8 @@ import yaml
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import STORED_TIME, first_and_later, time_axes, with_times
+from multiop.data.formats.lazy_arrays import stacked
 from multiop.data.formats.limits import LARGEST_DESCRIPTION
-from multiop.data.formats.views import stacked
 from multiop.data.schema.checks import reads_as_number
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles

@@ -6,7 +6,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import LATER_TIME, STORED_TIME, first_and_later, with_times
-from multiop.data.formats.views import stacked, with_last_axes
+from multiop.data.formats.lazy_arrays import stacked, with_last_axes
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles

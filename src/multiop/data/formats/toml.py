@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from multiop.data.formats import check_readable
 from multiop.data.formats.limits import LARGEST_DESCRIPTION, check_limit
-from multiop.data.formats.text import read_text
+from multiop.data.formats.text_encoding import read_text
 from multiop.errors import MultiopError, unknown
 
 Kind = TypeVar("Kind", bound=BaseModel)

@@ -9,8 +9,8 @@ import xarray as xr
 
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.hierarchical.groups import with_group_coordinates, with_groups_as_samples
-from multiop.data.formats.names import with_own_description
-from multiop.data.formats.views import as_words, converted, fields_of, holds_text, with_last_axes
+from multiop.data.formats.lazy_arrays import as_words, converted, fields_of, holds_text, with_last_axes
+from multiop.data.formats.self_description import with_own_description
 from multiop.errors import MultiopError
 
 PACKING = ("scale_factor", "add_offset")

@@ -9,7 +9,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.hierarchical.open_files import kept_open
-from multiop.data.formats.views import stacked
+from multiop.data.formats.lazy_arrays import stacked
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import listing, warn
 

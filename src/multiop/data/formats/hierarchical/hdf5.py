@@ -14,8 +14,8 @@ from multiop.data.formats.failures import unreadable
 from multiop.data.formats.hierarchical import cf
 from multiop.data.formats.hierarchical.groups import with_groups_as_samples
 from multiop.data.formats.hierarchical.open_files import opened
+from multiop.data.formats.lazy_arrays import as_words, converted, fields_of, holds_text
 from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
-from multiop.data.formats.views import as_words, converted, fields_of, holds_text
 from multiop.errors import MultiopError
 
 SCALES = "DIMENSION_LIST"

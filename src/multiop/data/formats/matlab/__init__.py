@@ -7,7 +7,7 @@ import h5py
 from multiop.data.contents import Contents
 from multiop.data.formats.matlab import v5, v73
 from multiop.data.formats.matlab.v5 import write
-from multiop.data.formats.names import with_own_description
+from multiop.data.formats.self_description import with_own_description
 
 __all__ = ["read", "write"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Index
 from multiop.data.formats.failures import UNREADABLE, unreadable
-from multiop.data.formats.views import full_index, stacked
+from multiop.data.formats.lazy_arrays import full_index, stacked
 
 CONVERSIONS = {
     "string": "cellstr",

@@ -13,9 +13,9 @@ from scipy.io.matlab import MatlabFunction, MatlabOpaque, varmats_from_mat
 
 from multiop.data.contents import Array, check_fits
 from multiop.data.formats.matlab.classes import from_cells, from_object, from_sparse, from_values
-from multiop.data.formats.names import substitutes
 from multiop.data.formats.nesting import leaves
 from multiop.data.formats.python.numpy_files import plain_arrays
+from multiop.data.formats.self_description import substitutes
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 

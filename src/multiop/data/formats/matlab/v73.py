@@ -11,8 +11,8 @@ import scipy.sparse
 from multiop.data.contents import Array, Contents, Index, check_fits
 from multiop.data.formats.hierarchical import hdf5
 from multiop.data.formats.hierarchical.open_files import opened
+from multiop.data.formats.lazy_arrays import fields_of, full_index
 from multiop.data.formats.matlab.classes import from_cells, from_object, from_sparse, from_values
-from multiop.data.formats.views import fields_of, full_index
 
 PLAIN_CLASSES = {
     *("double", "single", "logical", "char", "cell", "struct", "canonical empty"),

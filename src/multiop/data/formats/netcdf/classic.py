@@ -8,8 +8,8 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.hierarchical.open_files import opened
+from multiop.data.formats.lazy_arrays import full_index
 from multiop.data.formats.limits import MOST_ENTRIES, check_limit
-from multiop.data.formats.views import full_index
 
 # The bytes in a value, by the number of its type.
 TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}

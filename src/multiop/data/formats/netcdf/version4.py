@@ -14,7 +14,7 @@ import numpy as np
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.hierarchical import cf
 from multiop.data.formats.hierarchical.hdf5 import SCALES
-from multiop.data.formats.views import padded
+from multiop.data.formats.lazy_arrays import padded
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # A variable that is named like a dimension, without being its coordinate, is stored behind this.

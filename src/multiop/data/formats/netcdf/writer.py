@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from multiop.data.formats.names import own_description, substitutes
+from multiop.data.formats.self_description import own_description, substitutes
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles
 

@@ -12,10 +12,10 @@ from numpy.lib import format as npy
 
 from multiop.data.contents import Array, Contents, Index, check_fits
 from multiop.data.formats.failures import UNREADABLE, unreadable
-from multiop.data.formats.names import own_description, substitutes, with_own_description
+from multiop.data.formats.lazy_arrays import fields_of
 from multiop.data.formats.nesting import leaves, plain_array
 from multiop.data.formats.python.pickles import ArrayUnpickler, ForbiddenNameError
-from multiop.data.formats.views import fields_of
+from multiop.data.formats.self_description import own_description, substitutes, with_own_description
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.failures import unreadable
+from multiop.data.formats.lazy_arrays import fields_of, stacked
 from multiop.data.formats.nesting import leaves, plain_array
 from multiop.data.formats.python.pickles import SHARED_NAMES
-from multiop.data.formats.views import fields_of, stacked
 from multiop.errors import MultiopError
 
 # A list up to this long may hold different variables, as [x, y] does, so its entries keep their own names too.

@@ -10,8 +10,8 @@ import numpy as np
 from multiop.data.contents import CELLS, Array, check_fits
 from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import DEEPEST_NESTING, MOST_COLUMNS, check_limit
-from multiop.data.formats.table.columns import column_of_cells
-from multiop.data.formats.table.dialect import Dialect
+from multiop.data.formats.table.csv.columns import column_of_cells
+from multiop.data.formats.table.csv.dialect import Dialect
 from multiop.data.formats.table.variables import Variables, name_columns, with_families
 from multiop.errors import MultiopError, listing, warn
 

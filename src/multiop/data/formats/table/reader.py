@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from multiop.data.contents import Contents, check_fits
-from multiop.data.formats.table import delimited, parquet, workbook
+from multiop.data.formats.table import parquet, workbook
+from multiop.data.formats.table.csv import reader as csv_reader
 from multiop.data.formats.table.labels import with_cells_on_demand
-from multiop.data.formats.table.other_texts import check_is_table
+from multiop.data.formats.table.not_tables import check_is_table
 from multiop.data.formats.table.solvers import abaqus, comsol, fluent, openfoam, tecplot
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables
-from multiop.data.formats.text import is_binary, read_text
+from multiop.data.formats.text_encoding import is_binary, read_text
 from multiop.errors import MultiopError
 
 SOLVERS = (comsol, fluent, tecplot, abaqus, openfoam)
@@ -48,7 +49,7 @@ def _variables(path: Path, keeps_cells: bool) -> Variables:
     check_fits(f"Parsing '{path}'", 4 * path.stat().st_size)
     file = TextFile(read_text(path).split("\n"), f"'{path}'", path.stem, path.suffix, keeps_cells)
     check_is_table(file)
-    solver = next((solver for solver in SOLVERS if solver.recognises(file)), delimited)
+    solver = next((solver for solver in SOLVERS if solver.recognises(file)), csv_reader)
     return solver.read(file)
 
 

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 from multiop.data.contents import check_fits
 from multiop.data.formats.limits import check_limit
-from multiop.data.formats.table import delimited
 from multiop.data.formats.table.blocks import Block, beside_each_other
+from multiop.data.formats.table.csv import reader as csv_reader
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables
-from multiop.data.formats.text import TYPOGRAPHY
+from multiop.data.formats.text_encoding import TYPOGRAPHY
 from multiop.errors import MultiopError, warn
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -33,7 +33,7 @@ def read(path: Path, keeps_cells: bool) -> Variables:
     for title, lines in _sheets(path).items():
         file = TextFile(lines, f"the sheet '{title}' of '{path}'", path.stem, keeps_cells=keeps_cells)
         try:
-            blocks.append(Block(title, delimited.read(file, separator="\t")))
+            blocks.append(Block(title, csv_reader.read(file, separator="\t")))
         except MultiopError as error:
             refusals.append(str(error)[0].upper() + str(error)[1:])
     if not blocks:

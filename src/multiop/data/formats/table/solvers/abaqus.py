@@ -9,11 +9,11 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from multiop.data.formats.table.blocks import Block, combine
-from multiop.data.formats.table.body import Body
-from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.dialect import cut_at, word_ends
+from multiop.data.formats.table.csv.body import Body
+from multiop.data.formats.table.csv.columns import parse_columns
+from multiop.data.formats.table.csv.dialect import cut_at, word_ends
+from multiop.data.formats.table.csv.rows import without_ending
 from multiop.data.formats.table.numbers import is_word, starts_with_number, to_number
-from multiop.data.formats.table.rows import without_ending
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, vector_of, with_families
 from multiop.errors import MultiopError

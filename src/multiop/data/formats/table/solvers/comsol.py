@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.formats.table.body import Body
-from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE, cut_at, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import attach_units, open_brackets
+from multiop.data.formats.table.csv.body import Body
+from multiop.data.formats.table.csv.columns import parse_columns
+from multiop.data.formats.table.csv.dialect import WHITESPACE, cut_at, find_dialect, split, without_empty_end
+from multiop.data.formats.table.csv.header import attach_units, open_brackets
+from multiop.data.formats.table.csv.rows import data_rows
 from multiop.data.formats.table.numbers import to_number
-from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.units import unit_in_heading
 from multiop.data.formats.table.variables import (

@@ -7,10 +7,10 @@ import numpy as np
 
 from multiop.data.contents import Array
 from multiop.data.formats.table.blocks import Block, combine
-from multiop.data.formats.table.body import Body
-from multiop.data.formats.table.columns import parse_columns
+from multiop.data.formats.table.csv.body import Body
+from multiop.data.formats.table.csv.columns import parse_columns
+from multiop.data.formats.table.csv.rows import data_rows, other_headings
 from multiop.data.formats.table.numbers import is_word, to_number
-from multiop.data.formats.table.rows import data_rows, other_headings
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, with_families
 from multiop.errors import MultiopError, warn

@@ -6,7 +6,7 @@ import numpy as np
 
 from multiop.data.contents import check_fits
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
-from multiop.data.formats.table.dialect import cut_at, word_ends
+from multiop.data.formats.table.csv.dialect import cut_at, word_ends
 from multiop.data.formats.table.numbers import BARE_EXPONENT, OVERFLOW, to_number
 
 NUMERIC_LINE = re.compile(r"(?=.*[\d*])(?:[ \d.*+-]|(?<=[\d.])[EeDd]|NaN|Infinity)++")

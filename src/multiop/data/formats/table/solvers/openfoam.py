@@ -7,12 +7,12 @@ from itertools import takewhile
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.formats.table import delimited
-from multiop.data.formats.table.body import Body
-from multiop.data.formats.table.columns import parse_columns
-from multiop.data.formats.table.headings import mismatch
+from multiop.data.formats.table.csv import reader as csv_reader
+from multiop.data.formats.table.csv.body import Body
+from multiop.data.formats.table.csv.columns import parse_columns
+from multiop.data.formats.table.csv.header import mismatch
+from multiop.data.formats.table.csv.rows import data_rows, other_headings
 from multiop.data.formats.table.numbers import is_word, to_number
-from multiop.data.formats.table.rows import data_rows, other_headings
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import (
     UNNAMED_FAMILY,
@@ -62,7 +62,7 @@ def read(file: TextFile) -> Variables:
     if any(re.search(r"_x \w+_y ", line) for line in comments):
         # Tabs part the vectors, and spaces their components.
         file = replace(file, lines=[line.replace("\t", " ") for line in file.lines])
-    variables = delimited.read(file)
+    variables = csv_reader.read(file)
     rows = next(iter(variables.values())).shape[0]
     for declared in filter(None, map(SURFACE.match, comments)):
         if int(declared[1]) > rows:

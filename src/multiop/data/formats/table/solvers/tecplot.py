@@ -9,7 +9,7 @@ import numpy as np
 from multiop.data.contents import Array, check_fits
 from multiop.data.formats.limits import MOST_COLUMNS, MOST_ENTRIES, check_limit
 from multiop.data.formats.table.blocks import Block, end_to_end
-from multiop.data.formats.table.headings import attach_units
+from multiop.data.formats.table.csv.header import attach_units
 from multiop.data.formats.table.numbers import starts_with_number, to_number
 from multiop.data.formats.table.solvers.tecplot_zone import Zone, read_zone
 from multiop.data.formats.table.text_file import TextFile

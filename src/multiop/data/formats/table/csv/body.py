@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
-from multiop.data.formats.table.dialect import WHITESPACE, find_separator, sampled, split, without_empty_end
+from multiop.data.formats.table.csv.dialect import WHITESPACE, find_separator, sampled, split, without_empty_end
 from multiop.data.formats.table.numbers import MISSING, SPREADSHEET_ERROR, is_word, starts_with_number
 from multiop.data.formats.table.text_file import MOST_LEADING_LINES, TextFile
 from multiop.errors import MultiopError

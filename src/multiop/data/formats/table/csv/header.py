@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from multiop.data.formats.table import units
-from multiop.data.formats.table.body import HASH, RULE, SEARCHED_LINES, Body
-from multiop.data.formats.table.dialect import WHITESPACE, split, without_empty_end, word_ends
+from multiop.data.formats.table.csv.body import HASH, RULE, SEARCHED_LINES, Body
+from multiop.data.formats.table.csv.dialect import WHITESPACE, split, without_empty_end, word_ends
 from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import MOST_LEADING_LINES, TextFile
 from multiop.errors import MultiopError, warn

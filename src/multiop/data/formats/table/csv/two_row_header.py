@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from multiop.data.formats.table import units
-from multiop.data.formats.table.body import SEARCHED_LINES, Body
-from multiop.data.formats.table.dialect import WHITESPACE, split
+from multiop.data.formats.table.csv.body import SEARCHED_LINES, Body
+from multiop.data.formats.table.csv.dialect import WHITESPACE, split
 from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import TextFile
 

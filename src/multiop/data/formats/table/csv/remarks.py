@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from multiop.data.formats.table.body import SEARCHED_LINES, later_rows
-from multiop.data.formats.table.dialect import WHITESPACE, find_separator, split
+from multiop.data.formats.table.csv.body import SEARCHED_LINES, later_rows
+from multiop.data.formats.table.csv.dialect import WHITESPACE, find_separator, split
+from multiop.data.formats.table.csv.rows import NUMBERED_LABEL
 from multiop.data.formats.table.numbers import is_word
-from multiop.data.formats.table.rows import NUMBERED_LABEL
 from multiop.data.formats.table.text_file import TextFile
 
 # Text in quotes is matched only to be passed over.

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.formats.table import stacked_headings
-from multiop.data.formats.table.body import Body, later_rows
-from multiop.data.formats.table.columns import APOSTROPHE, parse_columns
-from multiop.data.formats.table.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
-from multiop.data.formats.table.headings import Header, attach_units, find_header, mismatch
+from multiop.data.formats.table.csv import two_row_header
+from multiop.data.formats.table.csv.body import Body, later_rows
+from multiop.data.formats.table.csv.columns import APOSTROPHE, parse_columns
+from multiop.data.formats.table.csv.dialect import WHITESPACE, Dialect, find_dialect, split, without_empty_end
+from multiop.data.formats.table.csv.header import Header, attach_units, find_header, mismatch
+from multiop.data.formats.table.csv.remarks import without_remarks
+from multiop.data.formats.table.csv.rows import data_rows
 from multiop.data.formats.table.numbers import is_word, to_number
-from multiop.data.formats.table.remarks import without_remarks
-from multiop.data.formats.table.rows import data_rows
 from multiop.data.formats.table.solvers import fortran
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import (
@@ -40,7 +40,7 @@ def read(file: TextFile, separator: str | None = None) -> Variables:
         file = replace(file, lines=fortran.as_plain_rows(file.lines, file.origin))
         separator = ";" if _is_one_column_with_decimal_commas(file) else None
     body = Body.of(later_rows(file), file.origin, separator)
-    file = stacked_headings.on_one_line(file, body)
+    file = two_row_header.on_one_line(file, body)
     header = find_header(file, body)
     if header.names is None and (numbers := _numbers_beside_empty_corner(file, header.end, body)):
         header = Header(["column_0", *numbers], [], header.end + 1)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from multiop.data.contents import CELLS, Array, Index
 from multiop.data.formats.limits import MOST_COLUMNS, check_limit
-from multiop.data.formats.table.dialect import WHITESPACE, Dialect, cut_at, split, word_ends
+from multiop.data.formats.table.csv.dialect import WHITESPACE, Dialect, cut_at, split, word_ends
 from multiop.data.formats.table.numbers import MISSING, NUMBER, OVERFLOW, SHORT_EXPONENT, SPREADSHEET_ERROR, to_number
 from multiop.data.formats.table.text_file import TextFile
 from multiop.errors import MultiopError, warn

@@ -2,8 +2,8 @@
 
 import re
 
-from multiop.data.formats.table.body import RULE, Body
-from multiop.data.formats.table.dialect import WHITESPACE, split, without_empty_end
+from multiop.data.formats.table.csv.body import RULE, Body
+from multiop.data.formats.table.csv.dialect import WHITESPACE, split, without_empty_end
 from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import TextFile
 from multiop.errors import MultiopError, warn
