@@ -9,7 +9,7 @@ import yaml
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import STORED_TIME, first_and_later, time_axes, with_times
-from multiop.data.formats.lazy_arrays import stacked
+from multiop.data.formats.lazy_arrays import stack_arrays
 from multiop.data.formats.limits import LARGEST_DESCRIPTION
 from multiop.data.schema.checks import reads_as_number
 from multiop.data.schema.description import SAMPLE
@@ -73,10 +73,12 @@ def _with_one_sample_axis(name: str, field: Array, grid: tuple[int, ...], times:
     if name == "data" or times is None or not leading or field.shape[len(leading) :] != grid:
         return field
     if len(leading) == 1 and times.size - leading[0] in (0, 1):
-        return stacked([field])
+        return stack_arrays([field])
     if len(leading) == 3 and times.size - leading[2] in (0, 1):
         devices, batch, _ = leading
-        return field[0] if devices == 1 else stacked([field[d, row] for d in range(devices) for row in range(batch)])
+        return (
+            field[0] if devices == 1 else stack_arrays([field[d, row] for d in range(devices) for row in range(batch)])
+        )
     return field
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.conventions.trajectories import LATER_TIME, STORED_TIME, first_and_later, with_times
-from multiop.data.formats.lazy_arrays import stacked, with_last_axes
+from multiop.data.formats.lazy_arrays import stack_arrays, with_last_axes
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles
@@ -33,7 +33,7 @@ def recognise(contents: Contents) -> Contents | None:
     inputs, outputs = [], []
     for name, (group, field) in variables.items():
         if name in solved:
-            trajectories = field if SAMPLE in field.sizes else stacked([field]).named(SAMPLE, *field.sizes)
+            trajectories = field if SAMPLE in field.sizes else stack_arrays([field]).named(SAMPLE, *field.sizes)
             arrays[f"initial_{name}"], arrays[f"later_{name}"] = first_and_later(trajectories)
             inputs.append(f"initial_{name}")
             outputs.append(f"later_{name}")

@@ -17,35 +17,37 @@ from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
 
-def _sampled(part: xr.Dataset) -> dict[str, xr.Variable]:
+def _per_sample_variables(part: xr.Dataset) -> dict[str, xr.Variable]:
     return {str(name): variable for name, variable in part.variables.items() if SAMPLE in variable.dims}
 
 
-def _size(first: xr.Dataset, count: int) -> int:
-    return sum(variable.nbytes for variable in _sampled(first).values()) // first.sizes[SAMPLE] * count
+def _total_bytes(first: xr.Dataset, count: int) -> int:
+    """Estimate the size of `count` samples from the first part."""
+    return sum(variable.nbytes for variable in _per_sample_variables(first).values()) // first.sizes[SAMPLE] * count
 
 
 def joined_parts(parts: Iterator[xr.Dataset], count: int) -> xr.Dataset:
-    """Without holding the samples twice."""
-    first, start = next(parts), 0
+    """Join parts that hold `count` samples in all into one dataset, without holding the samples twice."""
+    first = next(parts)
     if first.sizes[SAMPLE] == count:
         return first
-    check_fits(f"A set of {count:,} samples", _size(first, count), "Use fewer, or save them to a .nc file.")
-    sampled = _sampled(first)
-    # A later label may be longer than any in the first part.
-    wholes = {
-        n: np.empty((count, *v.shape[1:]), object if v.dtype.kind == "U" else v.dtype) for n, v in sampled.items()
-    }
+    check_fits(f"A set of {count:,} samples", _total_bytes(first, count), "Use fewer, or save them to a .nc file.")
+    sampled = _per_sample_variables(first)
+    wholes = {}
+    for name, variable in sampled.items():
+        # A later label may be longer than any in the first part.
+        dtype = object if variable.dtype.kind == "U" else variable.dtype
+        wholes[name] = np.empty((count, *variable.shape[1:]), dtype)
+    start = 0
     for part in itertools.chain([first], parts):
         for name, whole in wholes.items():
             whole[start : start + part.sizes[SAMPLE]] = part[name].values
         start += part.sizes[SAMPLE]
-    variables = {
-        name: xr.Variable(v.dims, wholes[name].astype(str) if v.dtype.kind == "U" else wholes[name], v.attrs)
-        for name, v in sampled.items()
-    }
-    everything = {name: variables.get(str(name), variable) for name, variable in first.variables.items()}
-    return xr.Dataset({name: everything[name] for name in first.data_vars}, {n: everything[n] for n in first.coords})
+    joined = dict(first.variables)
+    for name, variable in sampled.items():
+        values = wholes[name].astype(str) if variable.dtype.kind == "U" else wholes[name]
+        joined[name] = xr.Variable(variable.dims, values, variable.attrs)
+    return xr.Dataset({name: joined[name] for name in first.data_vars}, {name: joined[name] for name in first.coords})
 
 
 def _interruptible(parts: Iterator[xr.Dataset]) -> Iterator[xr.Dataset]:
@@ -64,7 +66,11 @@ def write_parts(
     path: Path,
     roles_of: Callable[[xr.Dataset], Roles | None] = lambda first: None,
 ) -> dict[str, dict[str, int]]:
-    """Only NetCDF is written as the parts arrive. Gives the sizes of each variable."""
+    """Save parts that hold `count` samples in all, and return the sizes of each variable's dimensions.
+
+    Only NetCDF is written as the parts arrive. For other formats they are joined in memory first. `roles_of` gives the
+    roles to store, from the first part.
+    """
     check_output(path)
     remove_leftovers(path)
     first = next(parts)
@@ -72,7 +78,9 @@ def write_parts(
     if path.suffix.lower() != ".nc" or first.sizes[SAMPLE] == count:
         write_file(joined_parts(parts, count), path, roles_of(first))
     else:
-        if (size := _size(first, count)) > (free := shutil.disk_usage(path.resolve().parent).free):
+        size = _total_bytes(first, count)
+        free = shutil.disk_usage(path.resolve().parent).free
+        if size > free:
             raise MultiopError(
                 f"'{path}' needs {size / 1e9:,.1f} GB for {count:,} samples, but its disk has {free / 1e9:,.1f} GB "
                 "free. Use fewer samples, or another disk."

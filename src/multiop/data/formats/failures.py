@@ -14,9 +14,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from multiop.data.contents import Array, Contents, Index
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, in_callers_terms
 
 UNREADABLE = "why it cannot be read"
+"""The attribute under which an `unreadable` variable keeps its reason."""
 # HDF5, NetCDF and PyTorch report these causes in words alone.
 OUT_OF_MEMORY = re.compile(r"allocat\w+ (memory|failed)|(not enough|out of) memory|failed to allocate", re.IGNORECASE)
 LOCKED = re.compile(r"unable to lock file|already open for write|sharing violation|used by another process")
@@ -29,7 +30,7 @@ class DamagedFileError(MultiopError):
 
 
 def unreadable(reason: str) -> Array:
-    """Stand for a variable that is listed with `reason`, and refused only when it is asked for."""
+    """Make a placeholder for a variable, which is listed with `reason` and refused only when it is asked for."""
 
     def read(index: Index) -> np.ndarray:
         raise MultiopError(reason)
@@ -48,7 +49,7 @@ class FileContents(Contents):
 
 
 @contextmanager
-def blaming(path: Path, format_name: str, *, is_binary: bool = True) -> Iterator[None]:
+def explaining_failures(path: Path, format_name: str, *, is_binary: bool = True) -> Iterator[None]:
     """Turn whatever a format's library raises, from KeyError to zlib.error, into its cause and a fix."""
     try:
         with warnings.catch_warnings():
@@ -57,18 +58,19 @@ def blaming(path: Path, format_name: str, *, is_binary: bool = True) -> Iterator
     except MultiopError:
         raise
     except Exception as error:
-        raise _explained(error, path, format_name, is_binary) from error
+        raise _explanation(error, path, format_name, is_binary) from error
 
 
-def _explained(error: Exception, path: Path, format_name: str, is_binary: bool) -> MultiopError:
+def _explanation(error: Exception, path: Path, format_name: str, is_binary: bool) -> MultiopError:
     # The file's own name must not be mistaken for the library's words.
     message = str(error).replace(str(path), "…").strip()
     cause = (message.splitlines() or [type(error).__name__])[0][:160]
     code = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or code == errno.ENOMEM or OUT_OF_MEMORY.search(message):
+        streaming = in_callers_terms(command="--memory", python="read(paths, stream=True)")
         return MultiopError(
             f"There is not enough memory to read '{path}' ({cause}). Use fewer samples or points, stream them with "
-            "--memory, or raise the job's limit on memory."
+            f"{streaming}, or raise the job's limit on memory."
         )
     if code in SYSTEM_ERRORS:
         return MultiopError(f"The system cannot read '{path}': {os.strerror(code)}. Check the file and its disk.")

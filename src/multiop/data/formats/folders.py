@@ -10,12 +10,12 @@ SAMPLED_FOLDERS = 100
 
 
 def natural_order(name: str) -> list[int | str]:
-    """A key by which run_10 follows run_9."""
+    """Return a sorting key by which run_10 follows run_9."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def usual_pattern(folder: Path) -> Path | None:
-    """A pattern for the commonest kind of file in the folder or below it, or None if it holds no files."""
+    """Return a glob pattern for the commonest kind of file in the folder or below it, or None if it has no files."""
     patterns: Counter[Path] = Counter()
     for parent, subfolders, names in islice(os.walk(folder), SAMPLED_FOLDERS):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))

@@ -1,32 +1,34 @@
 """Nested containers as flat names: `group/field` and `list[0]`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
+from multiop.data.formats.limits import check_depth, check_entry_count
 
 Children = Callable[[Any], Iterable[tuple[str | int | None, Any]] | None]
 
 
-def leaves(name: str, root: Any, children: Children, *, origin: object) -> Iterator[tuple[str, Any]]:
+def leaves(name: str, root: Any, children: Children, *, origin: Path) -> Iterator[tuple[str, Any]]:
     """Give each leaf with its name. The limits also end any cycle.
 
     `children` gives a container's entries, or None for a leaf. An entry whose key is None has the container's name.
     """
-    pending, visited = [(name, root, 0)], 0
+    pending = [(name, root, 0)]
+    visited = 0
     while pending:
         name, value, depth = pending.pop()
         entries = children(value)
         if entries is None:
             yield name, value
             continue
-        check_limit(f"The depth of nesting in '{origin}'", depth + 1, DEEPEST_NESTING)
+        check_depth(origin, depth + 1)
         nested = [(_name_of(key, name), item, depth + 1) for key, item in entries]
         visited += len(nested)
-        check_limit(f"The number of entries in '{origin}'", visited, MOST_ENTRIES)
+        check_entry_count(origin, visited)
         pending += reversed(nested)
 
 

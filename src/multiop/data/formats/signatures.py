@@ -17,7 +17,7 @@ SUFFIXES = {
     rb"MATLAB 7\.3 MAT-file": ".mat",
     rb"(?s)\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": ".pt",
 }
-# The length of its header, and then that header.
+# A safetensors file starts with the length of its JSON header, and then that header.
 SAFETENSORS = rb'(?s).{4}\x00{4}\{"'
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 FOREIGN = {
@@ -57,7 +57,7 @@ def true_suffix(path: Path) -> str | None:
 
 
 def may_be_surrogate(path: Path) -> bool:
-    """Models and data may both have any extension."""
+    """Tell whether a file has a surrogate's extension or first bytes. Models and data may both have any extension."""
     if path.suffix.lower() == ".safetensors":
         return True
     try:
@@ -67,6 +67,7 @@ def may_be_surrogate(path: Path) -> bool:
 
 
 def check_not_pointer(path: Path) -> None:
+    """Refuse the small text file that Git LFS leaves in place of one that it has not fetched."""
     if _head(path).startswith(LFS_POINTER):
         raise MultiopError(f"'{path}' is only a Git LFS pointer to the file. Fetch the file with `git lfs pull`.")
 
@@ -74,9 +75,10 @@ def check_not_pointer(path: Path) -> None:
 def check_not_foreign(path: Path) -> None:
     """Refuse a sound file of some other kind, which only has a binary format's extension."""
     head = _head(path)
+    # Old versions of PyTorch, and its other protocols, write a bare pickle.
+    is_pytorch_pickle = head.startswith(b"\x80") and path.suffix.lower() in (".pt", ".pth")
     for signature, advice in FOREIGN.items():
-        # Old versions of PyTorch, and its other protocols, write a bare pickle.
-        if re.match(signature, head) and not (head[0] == 0x80 and path.suffix.lower() in (".pt", ".pth")):
+        if re.match(signature, head) and not is_pytorch_pickle:
             raise MultiopError(f"'{path}' is {advice}.")
     if head.startswith(b"PK") and zipfile.is_zipfile(path):
         raise MultiopError(

@@ -17,6 +17,7 @@ Kind = TypeVar("Kind", bound=BaseModel)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, and explain the usual mistakes if it is not valid."""
     check_readable(path)
     check_limit(f"The size of '{path}' in bytes", path.stat().st_size, LARGEST_DESCRIPTION)
     try:
@@ -31,7 +32,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 def validated(
     kind: type[Kind], content: dict[str, Any], origin: str, table_at: Callable[[list[str]], type[BaseModel]]
 ) -> Kind:
-    """`table_at` gives the record that a nested key belongs to."""
+    """Build a record of this `kind` from parsed TOML, or raise an error that names the first wrong key.
+
+    `origin` is what messages call the file. `table_at` gives the type of record that a nested key belongs to.
+    """
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -40,10 +44,15 @@ def validated(
     keys = [str(key) for key in first["loc"]]
     if first["type"] == "extra_forbidden":
         owner = kind if len(keys) == 1 else table_at(keys)
-        where = f" under [{'.'.join(keys[:-1])}]" * (len(keys) > 1) + f" in {origin}"
-        wrong = unknown("key", keys[-1], (info.alias or name for name, info in owner.model_fields.items()), where)
-        is_misplaced = owner is not kind and keys[-1] in kind.model_fields
-        raise MultiopError(f"{wrong}{' That key belongs above the first [table].' * is_misplaced}")
+        where = f" in {origin}"
+        if len(keys) > 1:
+            where = f" under [{'.'.join(keys[:-1])}]{where}"
+        known_keys = [field.alias or name for name, field in owner.model_fields.items()]
+        message = str(unknown("key", keys[-1], known_keys, where))
+        if owner is not kind and keys[-1] in kind.model_fields:
+            message += " That key belongs above the first [table]."
+        raise MultiopError(message)
+    # Pydantic also lists the members of a union in a location, and those are no keys.
     key = ".".join(key for key in keys if re.fullmatch(r"[^\[]+", key) and key != "str")
     if first["type"] == "missing":
         raise MultiopError(f"{origin} lacks the key '{key}'. Add it.")

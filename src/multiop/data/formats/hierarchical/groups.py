@@ -9,9 +9,9 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.hierarchical.open_files import kept_open
-from multiop.data.formats.lazy_arrays import stacked
+from multiop.data.formats.lazy_arrays import stack_arrays
 from multiop.data.schema.description import SAMPLE
-from multiop.errors import listing, warn
+from multiop.errors import argument, listing, warn
 
 SPLIT = "the split that it belongs to"
 """The attribute of `train/NAME`, `validation/NAME` and `test/NAME`, where a file's groups divide its samples."""
@@ -25,14 +25,15 @@ SPLIT_WORDS = {
 MOST_GRIDS_COMPARED = 4
 
 Members = dict[str, dict[str, Array]]
+"""For each group, its arrays by their names within it."""
 
 
 def with_groups_as_samples(contents: Contents) -> Contents:
-    """Numbered groups with equal members, such as 0000/data and 0001/data, are the samples of `data`.
+    """Read numbered groups with equal members, such as 0000/data and 0001/data, as the samples of `data`.
 
-    Groups such as test_0 are never joined with train_0. Each split then has its own variables, marked by `SPLIT`.
+    Groups such as test_0 are never joined with train_0. Each split then has separate variables, marked by `SPLIT`.
     """
-    members = _numbered(contents, NUMBERED) or _numbered_within_groups(contents)
+    members = _numbered_groups(contents, NUMBERED) or _numbered_within_groups(contents)
     splits: dict[str, Members] = defaultdict(dict)
     for group in sorted(members, key=lambda group: (len(group), group)):
         splits[_split_of(group)][group] = members[group]
@@ -48,7 +49,7 @@ def with_groups_as_samples(contents: Contents) -> Contents:
         return contents
     for split, groups in splits.items():
         _warn_of_mixed_names(groups)
-        for name, array in _samples(groups, contents.attributes).items():
+        for name, array in _stack_groups(groups, contents.attributes).items():
             if len(splits) > 1:
                 arrays[f"{split}/{name}"] = replace(array, attributes={**array.attributes, SPLIT: split})
             elif name not in arrays or name in next(iter(groups.values())):
@@ -56,7 +57,7 @@ def with_groups_as_samples(contents: Contents) -> Contents:
     return replace(contents, arrays=arrays, attributes=attributes)
 
 
-def _numbered(contents: Contents, pattern: re.Pattern[str]) -> Members:
+def _numbered_groups(contents: Contents, pattern: re.Pattern[str]) -> Members:
     members: Members = defaultdict(dict)
     for name, array in contents.arrays.items():
         if numbered := pattern.fullmatch(name):
@@ -65,13 +66,16 @@ def _numbered(contents: Contents, pattern: re.Pattern[str]) -> Members:
 
 
 def _numbered_within_groups(contents: Contents) -> Members:
-    """Such as runs/run1 or train/0, if one group holds those of each split and their members' names are free."""
-    members = _numbered(contents, NUMBERED_WITHIN)
+    """Find groups such as runs/run1 or train/0, if each split has one parent and their members' names are free."""
+    members = _numbered_groups(contents, NUMBERED_WITHIN)
     parents = {group.partition("/")[0] for group in members}
     is_taken = any(
-        name in contents.arrays and not _is_coordinate(name, a) for own in members.values() for name, a in own.items()
+        name in contents.arrays and not is_coordinate_variable(name, array)
+        for group_arrays in members.values()
+        for name, array in group_arrays.items()
     )
-    return {} if is_taken or len(set(map(_split_of, parents))) < len(parents) else members
+    parents_share_a_split = len(set(map(_split_of, parents))) < len(parents)
+    return {} if is_taken or parents_share_a_split else members
 
 
 def _warn_of_mixed_names(groups: Members) -> None:
@@ -89,12 +93,18 @@ def _split_of(group: str) -> str:
 
 
 def _are_alike(groups: Members) -> bool:
-    return len({frozenset((name, array.shape) for name, array in own.items()) for own in groups.values()}) == 1
+    return (
+        len(
+            {frozenset((name, array.shape) for name, array in group_arrays.items()) for group_arrays in groups.values()}
+        )
+        == 1
+    )
 
 
-def _samples(groups: Members, attributes: dict[str, Any]) -> dict[str, Array]:
+def _stack_groups(groups: Members, attributes: dict[str, Any]) -> dict[str, Array]:
+    """Stack each member of the groups, and each attribute that all of them have, along a sample axis."""
     first_group, first = next(iter(groups.items()))
-    parts = {name: [own[name] for own in groups.values()] for name in first}
+    parts = {name: [group_arrays[name] for group_arrays in groups.values()] for name in first}
     for key in [name.removeprefix(f"{first_group}/") for name in attributes if name.startswith(f"{first_group}/")]:
         values: list[Any] = [attributes.get(f"{group}/{key}") for group in groups]
         if key not in parts and all(value is not None and np.shape(value) == np.shape(values[0]) for value in values):
@@ -104,27 +114,27 @@ def _samples(groups: Members, attributes: dict[str, Any]) -> dict[str, Array]:
     count = max(array.sizes.get(SAMPLE, 1) for array in first.values())
     arrays = {}
     for name, series in parts.items():
-        if not _is_coordinate(name, series[0]) or series[0].dims == (SAMPLE,):
-            arrays[name] = _end_to_end(series, count)
+        if not is_coordinate_variable(name, series[0]) or series[0].dims == (SAMPLE,):
+            arrays[name] = _concatenate_samples(series, count)
         elif all(_are_equal(series[0], other) for other in series[1:]):
             arrays[name] = series[0]
         else:
-            arrays[f"{name}_points"] = _end_to_end(series, count)
+            arrays[f"{name}_points"] = _concatenate_samples(series, count)
             warn(
                 f"The coordinate '{name}' differs between the groups {listing(list(groups)[:2])}, …, so it is no grid. "
-                f"To give each sample its own points, pass --coord {name}_points."
+                f"To give each sample its own points, pass {argument('coords', f'{name}_points')}."
             )
     return arrays
 
 
-def _end_to_end(parts: list[Array], count: int) -> Array:
-    """Each group holds `count` samples, and what has no sample axis serves all of them."""
+def _concatenate_samples(parts: list[Array], count: int) -> Array:
+    """Join the groups' arrays. Each group holds `count` samples, and an array with no sample axis serves them all."""
     dims = parts[0].dims
     if dims is not None and SAMPLE in dims:
         leading = (slice(None),) * dims.index(SAMPLE)
-        whole = stacked([part[(*leading, row)] for part in parts for row in range(count)])
+        whole = stack_arrays([part[(*leading, row)] for part in parts for row in range(count)])
     else:
-        whole = stacked([part for part in parts for _ in range(count)])
+        whole = stack_arrays([part for part in parts for _ in range(count)])
 
     def read(index: Index) -> np.ndarray:
         with kept_open():
@@ -133,7 +143,8 @@ def _end_to_end(parts: list[Array], count: int) -> Array:
     return replace(whole, read=read, dims=None if dims is None else (SAMPLE, *(dim for dim in dims if dim != SAMPLE)))
 
 
-def _is_coordinate(name: str, array: Array) -> bool:
+def is_coordinate_variable(name: str, array: Array) -> bool:
+    """Tell whether an array is a coordinate in NetCDF's sense: it is named like its only dimension."""
     return array.dims == (name.rpartition("/")[2],)
 
 
@@ -149,7 +160,9 @@ def with_group_coordinates(contents: Contents) -> Contents:
     `grid/x` is also given as `x`. Where groups disagree about `x`, their dimension is called by its path instead.
     """
     arrays = dict(contents.arrays)
-    coordinates = {name: a for name, a in arrays.items() if _is_coordinate(name, a) and a.dims != (SAMPLE,)}
+    coordinates = {
+        name: array for name, array in arrays.items() if is_coordinate_variable(name, array) and array.dims != (SAMPLE,)
+    }
     distinct: dict[str, list[str]] = defaultdict(list)
     dims = {}
     for name, coordinate in coordinates.items():

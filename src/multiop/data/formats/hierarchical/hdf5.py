@@ -14,8 +14,8 @@ from multiop.data.formats.failures import unreadable
 from multiop.data.formats.hierarchical import cf
 from multiop.data.formats.hierarchical.groups import with_groups_as_samples
 from multiop.data.formats.hierarchical.open_files import opened
-from multiop.data.formats.lazy_arrays import as_words, converted, fields_of, holds_text
-from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
+from multiop.data.formats.lazy_arrays import as_words, fields_of, holds_text, map_values
+from multiop.data.formats.limits import DEEPEST_NESTING, check_depth, check_entry_count
 from multiop.errors import MultiopError
 
 SCALES = "DIMENSION_LIST"
@@ -28,24 +28,30 @@ NESTED_LINKS = 2
 
 
 def open_for_reading(path: Path) -> h5py.File:
+    """Open a file read-only, in the form that `opened` takes."""
     return h5py.File(path, "r")
 
 
 def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
+    """Return the attributes of a group or dataset, without those whose types NumPy lacks."""
     attributes = {}
     stored = item.attrs
-    for name in stored if len(stored) else ():
+    # Most items have no attributes, and counting them is quicker than listing them.
+    if not len(stored):
+        return {}
+    for name in stored:
         if name == "REFERENCE_LIST":
             continue
         try:
             value = stored[name]
         except (TypeError, OSError):  # NumPy has no equivalent of some types.
             continue
-        attributes[_decoded(name)] = _decoded(value)
+        attributes[decode_if_bytes(name)] = decode_if_bytes(value)
     return attributes
 
 
-def _decoded(value: Any) -> Any:
+def decode_if_bytes(value: Any) -> Any:
+    """Turn bytes into text, and leave any other value as it is."""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -64,6 +70,7 @@ def _check_filters(dataset: h5py.Dataset, what: str) -> None:
 
 
 def check_is_local(dataset: h5py.Dataset, what: str) -> None:
+    """Refuse a virtual or external dataset, which would read other files than the one that was given."""
     if dataset.is_virtual or dataset.external:
         raise MultiopError(f"{what} takes its values from other files or datasets. Give those instead.")
 
@@ -95,18 +102,22 @@ def read_tree(path: Path) -> Contents:
     links: dict[str, str] = {}
     with opened(path, open_for_reading) as file:
         attributes = attributes_of(file)
-        pending, paths, count = [("", file["/"])], {hash(file["/"].id): ""}, 0
+        pending = [("", file["/"])]
+        # The first path at which each object was met. Any later one is a link to it.
+        paths = {hash(file["/"].id): ""}
+        count = 0
         while pending:
             prefix, group = pending.pop()
-            check_limit(f"The depth of nesting in '{path}'", prefix.count("/"), DEEPEST_NESTING)
+            check_depth(path, prefix.count("/"))
             count += len(group)
-            check_limit(f"The number of entries in '{path}'", count, MOST_ENTRIES)
+            check_entry_count(path, count)
             for member in group:
                 if isinstance(member, bytes):
-                    name = prefix + _decoded(member)
+                    name = prefix + decode_if_bytes(member)
                     arrays[name] = unreadable(f"The name of '{name}' in '{path}' is not in UTF-8. Rename it.")
                     continue
-                name, link = prefix + member, group.get(member, getlink=True)
+                name = prefix + member
+                link = group.get(member, getlink=True)
                 if isinstance(link, h5py.ExternalLink):
                     arrays[name] = unreadable(
                         f"'{name}' in '{path}' is a link to the file '{link.filename}', and such links are not "
@@ -129,7 +140,7 @@ def read_tree(path: Path) -> Contents:
             if SCALES in array.attributes:
                 scales = [_scale_path(file, references, paths) for references in array.attributes[SCALES]]
                 arrays[name] = replace(array, attributes={**array.attributes, SCALES: scales})
-    targets = {name: _resolved(target, links) for name, target in links.items()}
+    targets = {name: _follow_links(target, links) for name, target in links.items()}
     return Contents(_with_links(arrays, targets, path), attributes=_with_links(attributes, targets, path))
 
 
@@ -140,11 +151,13 @@ def _scale_path(file: h5py.File, references: Any, paths: dict[int, str]) -> str 
         return None
 
 
-def _resolved(target: str, links: dict[str, str]) -> str:
+def _follow_links(target: str, links: dict[str, str]) -> str:
+    """Follow the soft links in a path, to the object that it ends at."""
     for _ in range(MOST_LINKS):
         parts = target.split("/", DEEPEST_NESTING + 1)
         heads = ("/".join(parts[: length + 1]) for length in range(len(parts)))
-        if (head := next((head for head in heads if head in links), None)) is None:
+        head = next((head for head in heads if head in links), None)
+        if head is None:
             break
         target = (links[head] + target.removeprefix(head)).lstrip("/")
     return target
@@ -154,13 +167,15 @@ def _with_links(entries: dict[str, Any], targets: dict[str, str], path: Path) ->
     """Add the entries under their links' names. Links to groups nest only so deep, so loops end."""
     entries = entries | {name: entries[target] for name, target in targets.items() if target in entries}
     onward = {link: target for link, target in targets.items() if not link.startswith(f"{target}/")}
-    for _ in range(NESTED_LINKS if onward else 0):
+    if not onward:
+        return entries
+    for _ in range(NESTED_LINKS):
         names = sorted(entries)
         for link, target in onward.items():
             # "0" is the character after "/".
             members = names[bisect.bisect_left(names, f"{target}/") : bisect.bisect_left(names, f"{target}0")]
             entries |= {link + member.removeprefix(target): entries[member] for member in members}
-            check_limit(f"The number of entries in '{path}'", len(entries), MOST_ENTRIES)
+            check_entry_count(path, len(entries))
     return entries
 
 
@@ -168,16 +183,17 @@ def from_tree(tree: Contents) -> Contents:
     """Give the variables of a file that follows no convention."""
     arrays: dict[str, Array] = {}
     for name, stored in tree.arrays.items():
-        arrays |= {field: _cleaned(array) for field, array in fields_of(name, stored).items()}
+        arrays |= {field: _decode_values(array) for field, array in fields_of(name, stored).items()}
     return with_groups_as_samples(replace(tree, arrays=arrays))
 
 
-def _cleaned(array: Array) -> Array:
+def _decode_values(array: Array) -> Array:
+    """Decode text, packed numbers and fill values, which plain HDF5 files borrow from NetCDF."""
     if holds_text(array.dtype):
         return as_words(array)
     if array.dtype.kind in "iuf" and cf.is_packed(array):
-        return cf.numbers(array, is_coordinate=False)
+        return cf.decode_numbers(array, is_coordinate=False)
     if array.dtype.kind == "f" and "_FillValue" in array.attributes:
         fill = np.asarray(array.attributes["_FillValue"], array.dtype)
-        return converted(array, lambda values: np.where(np.isin(values, fill), np.nan, values), array.dtype)
+        return map_values(array, lambda values: np.where(np.isin(values, fill), np.nan, values), array.dtype)
     return array

@@ -10,6 +10,8 @@ from typing import Any
 
 @dataclass
 class _LastFile:
+    """The one file that is held open, and the means to close it."""
+
     path: Path | None = None
     handle: Any = None
     closer: ExitStack = field(default_factory=ExitStack)
@@ -20,7 +22,7 @@ _last_file: ContextVar[_LastFile | None] = ContextVar("last_file", default=None)
 
 @contextmanager
 def kept_open() -> Iterator[_LastFile]:
-    """Within this, the file last read stays open. Outside it none does, so a solver is free to rewrite them."""
+    """Keep the file last read open within this block. Outside it none is, so a solver is free to rewrite them."""
     if (last := _last_file.get()) is not None:
         yield last
         return

@@ -15,7 +15,7 @@ from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.failures import unreadable
 from multiop.data.formats.hierarchical import cf, hdf5
 from multiop.data.formats.hierarchical.open_files import opened
-from multiop.data.formats.limits import DEEPEST_NESTING, MOST_ENTRIES, check_limit
+from multiop.data.formats.limits import check_depth, check_entry_count, check_limit
 from multiop.errors import MultiopError
 
 METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -30,12 +30,13 @@ SAFE_CODECS = {
 
 
 def is_zarr_folder(path: Path) -> bool:
+    """Tell whether a path is a folder with Zarr's metadata in it, whatever its name."""
     # Unlike the methods of Path, these never raise.
     return os.path.isdir(path) and any(os.path.isfile(path / name) for name in METADATA)  # noqa: PTH112, PTH113
 
 
 def _open(path: Path) -> Any:
-    """Zarr is always handed a store, because it would take some names for URLs."""
+    """Open a store. Zarr is never handed a name, because it would take some names for URLs."""
     from zarr.core.sync import sync
     from zarr.storage import LocalStore, ZipStore
 
@@ -45,6 +46,7 @@ def _open(path: Path) -> Any:
 
 
 def read(path: Path) -> Contents:
+    """List a store's arrays. They are decoded like NetCDF's if they name their dimensions, and else like HDF5's."""
     if path.is_dir():
         nodes = list(_nodes_of_folder(path))
     else:
@@ -63,7 +65,7 @@ def read(path: Path) -> Contents:
         else:
             attributes |= {f"{name}/{k}".lstrip("/"): v for k, v in metadata.get("attributes", {}).items()}
     stored = Contents(arrays, attributes=attributes)
-    return cf.decoded(stored) if any(array.dims for array in arrays.values()) else hdf5.from_tree(stored)
+    return cf.decode_variables(stored) if any(array.dims for array in arrays.values()) else hdf5.from_tree(stored)
 
 
 def _metadata(texts: dict[str, bytes]) -> dict[str, Any] | None:
@@ -76,17 +78,21 @@ def _metadata(texts: dict[str, bytes]) -> dict[str, Any] | None:
 
 
 def _nodes_of_folder(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The folders of arrays, which may hold millions of chunks, are never listed."""
-    pending, seen = [path], set[Path]()
+    """Yield the key and metadata of each group and array. Arrays' folders, which may be huge, are never listed."""
+    pending = [path]
+    seen: set[Path] = set()
     while pending:
         folder = pending.pop()
         parts = folder.relative_to(path).parts
-        check_limit(f"The depth of nesting in '{path}'", len(parts), DEEPEST_NESTING)
-        check_limit(f"The number of entries in '{path}'", len(seen), MOST_ENTRIES)
+        check_depth(path, len(parts))
+        check_entry_count(path, len(seen))
         files = [folder / name for name in (*METADATA, ".zattrs") if (folder / name).is_file()]
         for file in files:
             check_limit(f"The size of '{file}' in bytes", file.stat().st_size, LARGEST_METADATA)
-        if folder.resolve() in seen or (metadata := _metadata({f.name: f.read_bytes() for f in files})) is None:
+        if folder.resolve() in seen:
+            continue
+        metadata = _metadata({file.name: file.read_bytes() for file in files})
+        if metadata is None:
             continue
         seen.add(folder.resolve())
         yield "/".join(parts), metadata
@@ -99,12 +105,13 @@ def _nodes_of_archive(archive: zipfile.ZipFile, path: Path) -> Iterator[tuple[st
     for entry in archive.infolist():
         folder, _, name = entry.filename.rpartition("/")
         if name in (*METADATA, ".zattrs"):
-            check_limit(f"The depth of nesting in '{path}'", folder.count("/"), DEEPEST_NESTING)
+            check_depth(path, folder.count("/"))
             check_limit(f"The size of '{entry.filename}' in '{path}' in bytes", entry.file_size, LARGEST_METADATA)
             folders.setdefault(folder, {})[name] = entry
-    check_limit(f"The number of entries in '{path}'", len(folders), MOST_ENTRIES)
+    check_entry_count(path, len(folders))
     for folder, entries in sorted(folders.items()):
-        if (metadata := _metadata({name: archive.read(entry) for name, entry in entries.items()})) is not None:
+        metadata = _metadata({name: archive.read(entry) for name, entry in entries.items()})
+        if metadata is not None:
             yield folder, metadata
 
 
@@ -125,7 +132,8 @@ def _array(path: Path, key: str, metadata: dict[str, Any]) -> Array:
     from zarr.storage import StorePath
 
     what = f"'{key}' in '{path}'" if key else f"'{path}'"
-    for codec in set(_codecs(metadata)) - SAFE_CODECS:
+    if unsafe_codecs := set(_codecs(metadata)) - SAFE_CODECS:
+        codec = next(iter(unsafe_codecs))
         danger = "could run code when loaded" if codec == "pickle" else "is not supported"
         return unreadable(f"{what} is stored with the codec '{codec}', which {danger}. Save it with Zarr's defaults.")
 
@@ -145,10 +153,11 @@ def _array(path: Path, key: str, metadata: dict[str, Any]) -> Array:
     attributes = dict(metadata.get("attributes") or {})
     dims = attributes.pop("_ARRAY_DIMENSIONS", None) or metadata.get("dimension_names") or ()
     is_named = len(dims) == array.ndim and None not in dims
-    if isinstance(fill := attributes.pop("_FillValue", None), str) and array.dtype.kind == "f":
+    fill = attributes.pop("_FillValue", None)
+    if isinstance(fill, str) and array.dtype.kind == "f":
         # In version 3, xarray stores it as the bytes of a double.
         fill = float(fill) if len(fill) < 12 else np.frombuffer(base64.b64decode(fill), "<f8")[0]
-    # In version 2, xarray's is the array's own. Zero is only Zarr's default, unless the values are packed.
+    # In version 2, xarray uses Zarr's fill value. Zero is only Zarr's default, unless the values are packed.
     elif metadata["zarr_format"] == 2 and dims and (array.fill_value or "scale_factor" in attributes):
         fill = array.fill_value
     if fill is not None:

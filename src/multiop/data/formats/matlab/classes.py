@@ -7,7 +7,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Index
 from multiop.data.formats.failures import UNREADABLE, unreadable
-from multiop.data.formats.lazy_arrays import full_index, stacked
+from multiop.data.formats.lazy_arrays import index_ranges, stack_arrays
 
 CONVERSIONS = {
     "string": "cellstr",
@@ -20,12 +20,12 @@ CONVERSIONS = {
 
 
 def from_values(values: np.ndarray) -> Array:
-    # MATLAB pads the rows of a char matrix with spaces.
+    """Wrap numbers or text, without the spaces by which MATLAB pads the rows of a char matrix."""
     return Array.of(np.strings.rstrip(values) if values.dtype.kind == "U" else values)
 
 
 def from_object(name: str, class_name: str, path: Path) -> Array:
-    """An object is stored as a handle to MATLAB's private data, which looks like a few large integers."""
+    """Make an unreadable variable of an object, which is stored only as a handle to MATLAB's private data."""
     conversion = f" with {CONVERSIONS[class_name]}" if class_name in CONVERSIONS else " to numbers or a cell of text"
     return unreadable(
         f"'{name}' in '{path}' is a MATLAB {class_name}, whose storage is not documented. Convert it{conversion} in "
@@ -34,19 +34,22 @@ def from_object(name: str, class_name: str, path: Path) -> Array:
 
 
 def from_sparse(matrix: Any) -> Array:
-    """Only the part that is sliced becomes dense."""
+    """Wrap a sparse matrix, so that only the part that is sliced becomes dense."""
     rows = matrix.tocsr()
 
     def read(index: Index) -> np.ndarray:
-        picks = [range(n)[pick] for n, pick in zip(rows.shape, full_index(index, 2), strict=True)]
-        box = tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else slice(p, p + 1) for p in picks)
-        return rows[box].toarray().reshape([len(pick) for pick in picks if isinstance(pick, range)])
+        ranges, shape = index_ranges(index, rows.shape)
+        box = tuple(slice(pick.start, pick.stop, pick.step) for pick in ranges)
+        return rows[box].toarray().reshape(shape)
 
     return Array(rows.shape, rows.dtype, read)
 
 
 def from_cells(name: str, cells: list[Array | None], path: Path) -> dict[str, Array]:
-    """Equal cells, or one field of a struct array, are the samples of one variable. None stands for a container."""
+    """Stack equal cells, or one field of a struct array, as the samples of one variable.
+
+    Unequal cells become `name[0]`, `name[1]` and so on. None stands for a cell that is itself a container.
+    """
     if not cells:
         return {}
     arrays = [cell for cell in cells if cell is not None]
@@ -56,5 +59,5 @@ def from_cells(name: str, cells: list[Array | None], path: Path) -> dict[str, Ar
     if all(UNREADABLE in cell.attributes for cell in arrays):
         return {name: arrays[0]}
     if len({(cell.shape, cell.dtype.kind == "U") for cell in arrays}) == 1:
-        return {name: stacked(arrays)}
+        return {name: stack_arrays(arrays)}
     return {f"{name}[{number}]": cell for number, cell in enumerate(arrays)}

@@ -15,7 +15,7 @@ from multiop.data.contents import Array, check_fits
 from multiop.data.formats.matlab.classes import from_cells, from_object, from_sparse, from_values
 from multiop.data.formats.nesting import leaves
 from multiop.data.formats.python.numpy_files import plain_arrays
-from multiop.data.formats.self_description import substitutes
+from multiop.data.formats.self_description import substitute_names
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
@@ -25,6 +25,7 @@ LONGEST_SUBSTITUTE = 56
 
 
 def read(path: Path) -> dict[str, Array]:
+    """Load every variable. A struct's fields are named `struct/field`."""
     with path.open("rb") as stream:
         variables = _variables(stream, path)
     arrays: dict[str, Array] = {}
@@ -37,7 +38,7 @@ def read(path: Path) -> dict[str, Array]:
 
 
 def _dense_size(stream: IO[bytes]) -> int | None:
-    """Give None if there is an object among the variables, because SciPy cannot list those."""
+    """Estimate the bytes of all dense variables, or return None if SciPy cannot list them because one is an object."""
     try:
         listed = scipy.io.whosmat(stream)
     except TypeError:
@@ -62,6 +63,7 @@ def _variables(stream: IO[bytes], path: Path) -> dict[str, Any]:
 
 
 def _opaque_text(value: Any, field: str, default: str) -> str:
+    """Return one field of SciPy's record of an object, such as its name or class, or else the default."""
     if not isinstance(value, MatlabOpaque) or field not in (value.dtype.names or ()):
         return default
     text = value[field].item()
@@ -77,7 +79,7 @@ def _children(value: Any) -> Any:
 
 
 def _array(name: str, value: Any, path: Path) -> Array | None:
-    """Give None for a container."""
+    """Wrap one value as an array, or return None for a container."""
     if isinstance(value, MatlabFunction):
         return from_object(name, "function handle", path)
     if isinstance(value, MatlabOpaque):
@@ -89,7 +91,7 @@ def _array(name: str, value: Any, path: Path) -> Array | None:
     return from_values(value) if isinstance(value, np.ndarray) and not value.dtype.hasobject else None
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     if re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII):
         return name
     words = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
@@ -97,8 +99,9 @@ def _legal(name: str) -> str:
 
 
 def write(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
+    """Write a v5 file, with substitutes for the names that MATLAB forbids, and the roles as a further variable."""
     for name, variable in dataset.variables.items():
         if variable.nbytes >= LARGEST_VARIABLE:
             raise MultiopError(f"'{name}' is over 2 GB, too large for a .mat file. Write .nc or .npz instead.")
-    stored_names = substitutes(map(str, dataset.variables), _legal)
+    stored_names = substitute_names(map(str, dataset.variables), _legal_name)
     scipy.io.savemat(path, plain_arrays(dataset, roles, stored_names), oned_as="column")

@@ -23,6 +23,7 @@ OLD_STYLE_OBJECT = 2
 
 
 def read(path: Path) -> dict[str, Array]:
+    """List every variable, with the axes in MATLAB's order. Groups that start with # are MATLAB's bookkeeping."""
     tree = hdf5.read_tree(path)
     groups: dict[str, dict[str, Any]] = {}
     for key, value in tree.attributes.items():
@@ -32,7 +33,9 @@ def read(path: Path) -> dict[str, Array]:
     # Sparse matrices and some objects are groups, whose members are no variables.
     wholes = {}
     for name, attributes in groups.items():
-        if name and not name.startswith("#") and (whole := _from_group(name, attributes, tree, path)) is not None:
+        if not name or name.startswith("#"):
+            continue
+        if (whole := _from_group(name, attributes, tree, path)) is not None:
             wholes[name] = whole
     arrays = {name: array for name, array in wholes.items() if not _is_within(name, wholes)}
     for name, array in tree.arrays.items():
@@ -56,12 +59,14 @@ def _is_within(name: str, groups: dict[str, Array]) -> bool:
 
 
 def _object_class(attributes: Any) -> str | None:
+    """Return the class of an object, or None for numbers, text, cells and structs."""
     class_name = str(attributes.get("MATLAB_class", "double"))
     is_plain = class_name in PLAIN_CLASSES or np.any(attributes.get("MATLAB_object_decode") == OLD_STYLE_OBJECT)
     return None if is_plain else class_name.replace("_", " ")
 
 
 def _from_group(name: str, attributes: dict[str, Any], tree: Contents, path: Path) -> Array | None:
+    """Read a group that is one sparse matrix or object, and return None for any other."""
     if (class_name := _object_class(attributes)) is not None:
         return from_object(name, class_name, path)
     if "MATLAB_sparse" not in attributes:
@@ -100,6 +105,7 @@ def _cells(name: str, path: Path) -> list[Array | None]:
 
 
 def _as_matlab(array: Array) -> Array:
+    """Undo the way in which MATLAB stores an array: its axes reversed, and its text in UTF-16."""
     if array.attributes.get("MATLAB_empty"):
         return Array.of(np.zeros((0, 0)))
     if array.attributes.get("MATLAB_class") == "char" and len(array.shape) == 2:

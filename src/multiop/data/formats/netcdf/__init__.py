@@ -16,8 +16,8 @@ SUFFIXES = (".nc", ".nc4", ".cdf")
 def read(path: Path) -> Contents:
     """Read a NetCDF file, or an HDF5 file that may be one."""
     if classic.is_classic(path):
-        return cf.decoded(classic.read(path))
+        return cf.decode_variables(classic.read(path))
     tree = hdf5.read_tree(path)
-    if version4.is_netcdf(tree, is_named_so=path.suffix.lower() in SUFFIXES):
-        return cf.decoded(version4.from_tree(tree))
+    if version4.is_netcdf(tree, has_netcdf_suffix=path.suffix.lower() in SUFFIXES):
+        return cf.decode_variables(version4.from_tree(tree))
     return hdf5.from_tree(tree)

@@ -1,6 +1,7 @@
 """The classic NetCDF formats CDF-1, CDF-2 and CDF-5, through netCDF4."""
 
 import math
+import os
 from pathlib import Path
 from typing import IO, Any
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.hierarchical.open_files import opened
-from multiop.data.formats.lazy_arrays import full_index
-from multiop.data.formats.limits import MOST_ENTRIES, check_limit
+from multiop.data.formats.lazy_arrays import index_ranges
+from multiop.data.formats.limits import check_entry_count
 
 # The bytes in a value, by the number of its type.
 TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
@@ -17,6 +18,7 @@ VALUES_PER_BLOCK = 2**20
 
 
 def is_classic(path: Path) -> bool:
+    """Tell a classic NetCDF file from a NetCDF-4 one, by its first bytes."""
     with path.open("rb") as stream:
         return stream.read(3) == b"CDF"
 
@@ -50,16 +52,14 @@ def _attributes(item: Any) -> dict[str, Any]:
 def _variable(path: Path, name: str, variable: Any) -> Array:
     def read_slice(index: Index) -> np.ndarray:
         with opened(path, _open) as file:
-            return _sliced(file.variables[name], index)
+            return _read_slice(file.variables[name], index)
 
     return Array(variable.shape, variable.dtype, read_slice, variable.dimensions, attributes=_attributes(variable))
 
 
-def _sliced(variable: Any, index: Index) -> np.ndarray:
-    """The library takes a stride one value at a time, so whole blocks are read and then thinned."""
-    picks = [range(n)[pick] for n, pick in zip(variable.shape, full_index(index, variable.ndim), strict=True)]
-    ranges = [pick if isinstance(pick, range) else range(pick, pick + 1) for pick in picks]
-    shape = [len(pick) for pick in picks if isinstance(pick, range)]
+def _read_slice(variable: Any, index: Index) -> np.ndarray:
+    """Read a slice. The library takes a stride one value at a time, so whole blocks are read and then thinned."""
+    ranges, shape = index_ranges(index, variable.shape)
     if all(pick.step == 1 for pick in ranges) or 0 in shape:
         return np.asarray(variable[index or ...]).reshape(shape)
     rows, *others = ranges
@@ -73,23 +73,31 @@ def _sliced(variable: Any, index: Index) -> np.ndarray:
     return values.reshape(shape)
 
 
+def _with_padding(size: int) -> int:
+    """Round a size up to the multiple of four bytes that it takes in the file."""
+    return size + -size % 4
+
+
 class _Header:
-    """Walks a header, as the NetCDF format specification lays it out, to find where the data must end."""
+    """A walk through a header, as the NetCDF format specification lays it out, to find where the data must end."""
 
     def __init__(self, stream: IO[bytes], path: Path) -> None:
-        self._stream, self._path = stream, path
+        self._stream = stream
+        self._path = path
         version = self._number(4) % 256
         self._count_bytes = 8 if version == 5 else 4
         self._offset_bytes = 4 if version == 1 else 8
 
     def size_of_file(self) -> int:
+        """Read the rest of the header, and return how many bytes a complete file has."""
         records = self._count()
         lengths = []
         for _ in self._entries():
             self._skip(self._count())
             lengths.append(self._count())
         self._skip_attributes()
-        ends, in_records = [0], []
+        ends = [0]
+        in_records = []
         for _ in self._entries():
             self._skip(self._count())
             shape = [lengths[self._count()] for _ in range(self._count())]
@@ -103,7 +111,9 @@ class _Header:
                 ends.append(start + size)
         # A file that was streamed leaves its number of records unstated, with every bit set.
         if 0 < records < 256**self._count_bytes - 1:
-            stride = in_records[0][1] if len(in_records) == 1 else sum(size + -size % 4 for _, size in in_records)
+            sizes = [size for _, size in in_records]
+            # The records of a single variable are not padded.
+            stride = sizes[0] if len(sizes) == 1 else sum(map(_with_padding, sizes))
             ends += [start + (records - 1) * stride + size for start, size in in_records]
         return max(ends)
 
@@ -116,13 +126,13 @@ class _Header:
         return self._number(self._count_bytes)
 
     def _skip(self, size: int) -> None:
-        self._stream.seek(size + -size % 4, 1)
+        self._stream.seek(_with_padding(size), os.SEEK_CUR)
 
     def _entries(self) -> range:
         self._number(4)
         if (count := self._count()) > self._path.stat().st_size:
             raise EOFError("its header lists more than it can hold")
-        check_limit(f"The number of entries in '{self._path}'", count, MOST_ENTRIES)
+        check_entry_count(self._path, count)
         return range(count)
 
     def _skip_attributes(self) -> None:

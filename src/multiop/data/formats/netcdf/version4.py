@@ -13,29 +13,40 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.hierarchical import cf
-from multiop.data.formats.hierarchical.hdf5 import SCALES
-from multiop.data.formats.lazy_arrays import padded
+from multiop.data.formats.hierarchical.hdf5 import SCALES, decode_if_bytes
+from multiop.data.formats.lazy_arrays import pad_array
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 # A variable that is named like a dimension, without being its coordinate, is stored behind this.
 NOT_A_COORDINATE = "_nc4_non_coord_"
-FILE_MARKS = ("_NCProperties", "_nc3_strict")
-VARIABLE_MARKS = ("_Netcdf4Dimid", "_Netcdf4Coordinates")
+FILE_ATTRIBUTES = ("_NCProperties", "_nc3_strict")
+VARIABLE_ATTRIBUTES = ("_Netcdf4Dimid", "_Netcdf4Coordinates")
 
 
-def is_netcdf(tree: Contents, *, is_named_so: bool) -> bool:
-    """Dimension scales alone, which any HDF5 file may have, are enough only under NetCDF's own extensions."""
+def is_netcdf(tree: Contents, *, has_netcdf_suffix: bool) -> bool:
+    """Tell whether an HDF5 file is NetCDF-4, by the attributes that the NetCDF library writes.
+
+    Any HDF5 file may have dimension scales, so they are enough only with packed values or a NetCDF extension.
+    """
     keys = {key for array in tree.arrays.values() for key in array.attributes}
-    if any(mark in tree.attributes for mark in FILE_MARKS) or keys & set(VARIABLE_MARKS):
+    if any(key in tree.attributes for key in FILE_ATTRIBUTES) or keys & set(VARIABLE_ATTRIBUTES):
         return True
-    return SCALES in keys and (is_named_so or bool(keys & set(cf.PACKING)))
+    return SCALES in keys and (has_netcdf_suffix or bool(keys & set(cf.PACKING)))
 
 
 def from_tree(tree: Contents) -> Contents:
     """Give the raw variables with their dimensions."""
     scales = {name: array for name, array in tree.arrays.items() if array.attributes.get("CLASS") == "DIMENSION_SCALE"}
-    numbered = {_plain(a.attributes["_Netcdf4Dimid"]): n for n, a in scales.items() if "_Netcdf4Dimid" in a.attributes}
-    variables = {n: a for n, a in tree.arrays.items() if not str(a.attributes.get("NAME")).startswith(BARE_DIMENSION)}
+    numbered = {
+        _unwrap(scale.attributes["_Netcdf4Dimid"]): name
+        for name, scale in scales.items()
+        if "_Netcdf4Dimid" in scale.attributes
+    }
+    variables = {
+        name: array
+        for name, array in tree.arrays.items()
+        if not str(array.attributes.get("NAME")).startswith(BARE_DIMENSION)
+    }
     dimensions = {name: _dimensions(name, array, name in scales, numbered) for name, array in variables.items()}
 
     # Along an unlimited dimension, each variable is stored only as far as it was written.
@@ -47,9 +58,9 @@ def from_tree(tree: Contents) -> Contents:
     arrays = {}
     for name, array in variables.items():
         array = replace(array, attributes=_attributes(array.attributes))
-        if (own := dimensions[name]) is not None:
-            array = padded(array, tuple(lengths[dimension] for dimension in own), _fill(array))
-            array = array.named(*(dimension.rpartition("/")[2] for dimension in own))
+        if (paths := dimensions[name]) is not None:
+            array = pad_array(array, tuple(lengths[dimension] for dimension in paths), _fill_value(array))
+            array = array.named(*(dimension.rpartition("/")[2] for dimension in paths))
         arrays[name.replace(NOT_A_COORDINATE, "")] = array
     return Contents(arrays, attributes=_attributes(tree.attributes))
 
@@ -66,7 +77,7 @@ def _dimensions(name: str, array: Array, is_scale: bool, numbered: dict[int, str
     return named if len(named) == len(array.shape) else None
 
 
-def _fill(array: Array) -> Any:
+def _fill_value(array: Array) -> Any:
     if array.dtype.kind in "SO":
         return b""
     if array.dtype.kind == "c":
@@ -75,14 +86,14 @@ def _fill(array: Array) -> Any:
 
 
 def _attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
-    hidden = (*FILE_MARKS, *VARIABLE_MARKS, SCALES, "CLASS", "NAME")
-    return {name: _plain(value) for name, value in stored.items() if name not in hidden}
+    hidden = (*FILE_ATTRIBUTES, *VARIABLE_ATTRIBUTES, SCALES, "CLASS", "NAME")
+    return {name: _unwrap(value) for name, value in stored.items() if name not in hidden}
 
 
-def _plain(value: Any) -> Any:
-    """NetCDF stores a single number or text as a list of one."""
+def _unwrap(value: Any) -> Any:
+    """Unwrap an attribute, since NetCDF stores a single number or text as a list of one."""
     if isinstance(value, h5py.Empty):
         return ""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.flat[0]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return decode_if_bytes(value)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from multiop.data.formats.self_description import own_description, substitutes
+from multiop.data.formats.self_description import description_texts, substitute_names
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles
 
@@ -19,14 +19,14 @@ LONGEST_NAME = 240
 GROUP_PATH = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)+", re.ASCII)
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     name = re.sub(r"[/\x00-\x1f\x7f]| $", "_", unicodedata.normalize("NFC", name))
     name = name.encode()[:LONGEST_NAME].decode(errors="ignore")
     return name if re.match(r"\w|[^\x00-\x7f]", name) else f"_{name}"
 
 
 def _stored_names(dataset: xr.Dataset) -> dict[str, str]:
-    """A variable such as `results/u` goes into a group. Any other name that NetCDF forbids gets a substitute."""
+    """Choose a substitute for each name that NetCDF forbids. One such as `results/u` goes into a group instead."""
     names = [str(name) for name in (*dataset.variables, *dataset.dims)]
     taken = set(names)
 
@@ -34,9 +34,9 @@ def _stored_names(dataset: xr.Dataset) -> dict[str, str]:
         *groups, leaf = name.split("/")
         parents = {"/".join(groups[: depth + 1]) for depth in range(len(groups))}
         is_free = not parents & taken and not {*groups, leaf} & set(dataset.dims)
-        return name if name in dataset.data_vars and GROUP_PATH.fullmatch(name) and is_free else _legal(name)
+        return name if name in dataset.data_vars and GROUP_PATH.fullmatch(name) and is_free else _legal_name(name)
 
-    return substitutes(names, respell)
+    return substitute_names(names, respell)
 
 
 @contextmanager
@@ -54,15 +54,19 @@ def _naming_the_cause(path: Path) -> Iterator[None]:
         raise
 
 
+def _chunk_shape(variable: xr.Variable) -> tuple[int, ...]:
+    samples = max(1, BYTES_PER_CHUNK // variable[0].nbytes)
+    return samples, *variable.shape[1:]
+
+
 def _write_groups(dataset: xr.Dataset, path: Path, roles: Roles | None, *, can_grow: bool) -> dict[str, str]:
-    """Give the substitutes for names that were needed."""
+    """Write the dataset, and return its substitute names. With `can_grow`, samples can be appended later."""
     stored_names = _stored_names(dataset)
-    dataset = dataset.rename(stored_names).assign_attrs(own_description(roles, stored_names))
+    dataset = dataset.rename(stored_names).assign_attrs(description_texts(roles, stored_names))
     # The library stores garbage where one file has complex numbers of both precisions.
     if any(variable.dtype == np.complex128 for variable in dataset.variables.values()):
-        dataset = dataset.assign(
-            {n: v.astype(complex) for n, v in dataset.variables.items() if v.dtype == np.complex64}
-        )
+        singles = {name: variable for name, variable in dataset.variables.items() if variable.dtype == np.complex64}
+        dataset = dataset.assign({name: variable.astype(complex) for name, variable in singles.items()})
     # NetCDF lists a variable's coordinates with spaces between them, so one with a space is stored as plain data.
     dataset = dataset.reset_coords([n for n in dataset.coords if " " in str(n) and n not in dataset.dims])
     nested = [str(name) for name in dataset.data_vars if "/" in str(name)]
@@ -73,21 +77,25 @@ def _write_groups(dataset: xr.Dataset, path: Path, roles: Roles | None, *, can_g
         grid = {dim: dataset.variables[dim] for dim in variable.dims if dim in dataset.coords and dim != SAMPLE}
         groups[group] = groups.get(group, xr.Dataset()).assign({leaf: variable}).assign_coords(grid)
     for group, members in groups.items():
-        growing = {name: v for name, v in members.variables.items() if can_grow and SAMPLE in v.dims}
-        chunks = {n: {"chunksizes": (max(1, BYTES_PER_CHUNK // v[0].nbytes), *v.shape[1:])} for n, v in growing.items()}
+        chunks = {
+            name: {"chunksizes": _chunk_shape(variable)}
+            for name, variable in members.variables.items()
+            if can_grow and SAMPLE in variable.dims
+        }
         members.to_netcdf(
             path.resolve(),
             mode="a" if group else "w",
             group=group or None,
             engine="netcdf4",
             encoding=chunks,
-            unlimited_dims=[SAMPLE] if growing else None,
+            unlimited_dims=[SAMPLE] if chunks else None,
             auto_complex=True,
         )
     return stored_names
 
 
 def write(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
+    """Write a whole dataset, with its roles as an attribute."""
     with _naming_the_cause(path):
         _write_groups(dataset, path, roles, can_grow=False)
 

@@ -4,7 +4,7 @@ import math
 import re
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,7 +15,7 @@ from multiop.data.formats.failures import UNREADABLE, unreadable
 from multiop.data.formats.lazy_arrays import fields_of
 from multiop.data.formats.nesting import leaves, plain_array
 from multiop.data.formats.python.pickles import ArrayUnpickler, ForbiddenNameError
-from multiop.data.formats.self_description import own_description, substitutes, with_own_description
+from multiop.data.formats.self_description import description_texts, substitute_names, with_stored_description
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
@@ -23,24 +23,36 @@ from multiop.errors import MultiopError
 LONGEST_HEADER = 1_000_000
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+class _Header(NamedTuple):
+    """What the start of a .npy file says of its array."""
+
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype
+
+
+def _read_header(stream: IO[bytes]) -> _Header:
     version = npy.read_magic(stream)
     if version == (1, 0):
-        return npy.read_array_header_1_0(stream, max_header_size=LONGEST_HEADER)
+        return _Header(*npy.read_array_header_1_0(stream, max_header_size=LONGEST_HEADER))
     shape, is_fortran, dtype = npy.read_array_header_2_0(stream, max_header_size=LONGEST_HEADER)
     if version == (3, 0) and dtype.names:  # This version differs only in spelling the names of fields in UTF-8.
         dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
-    return shape, is_fortran, dtype
+    return _Header(shape, is_fortran, dtype)
 
 
 def _as_samples(entries: list[Any]) -> Any:
-    """The entries under one key of a list of dicts are one array, if they are alike."""
+    """Join the entries under one key of a list of dicts into one array, if they are alike."""
     arrays = [plain_array(entry) for entry in entries]
-    kinds = {array and (array.shape, array.dtype.kind in "biufc", array.dtype.kind == "U") for array in arrays}
-    return np.array(entries) if len(kinds) == 1 and None not in kinds else entries
+    if any(array is None for array in arrays):
+        return entries
+    kinds = {(array.shape, array.dtype.kind in "biufc", array.dtype.kind == "U") for array in arrays if array}
+    return np.array(entries) if len(kinds) == 1 else entries
 
 
-def _unpickled(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
+def _unpickle_arrays(name: str, stream: IO[bytes], path: Path) -> dict[str, Array]:
+    """Unpickle an object array, and list the arrays that are nested in it."""
+
     def children(value: Any) -> Any:
         if isinstance(value, dict):
             return [(str(key), item) for key, item in value.items()]
@@ -74,11 +86,11 @@ def _contents(arrays: dict[str, Array]) -> Contents:
     reasons = [array.attributes[UNREADABLE] for array in arrays.values() if UNREADABLE in array.attributes]
     if reasons and len(reasons) == len(arrays):
         raise MultiopError(reasons[0])
-    return with_own_description(Contents(arrays))
+    return with_stored_description(Contents(arrays))
 
 
-def _mapped(path: Path, offset: int, header: tuple[tuple[int, ...], bool, np.dtype]) -> Array:
-    """Reads only the pages that an index touches."""
+def _memory_mapped_array(path: Path, offset: int, header: _Header) -> Array:
+    """Map the array of a .npy file, so that only the pages that an index touches are read."""
     shape, is_fortran, dtype = header
     if offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
         raise EOFError(f"it is too short for an array of shape {shape}")
@@ -93,19 +105,20 @@ def _mapped(path: Path, offset: int, header: tuple[tuple[int, ...], bool, np.dty
 
 
 def read_npy(path: Path) -> Contents:
+    """Read one array, which is named after the file. Records and dicts give a variable for each field."""
     with path.open("rb") as stream:
-        header = _header(stream)
-        if header[2].hasobject:
-            arrays = _unpickled(path.stem, stream, path)
+        header = _read_header(stream)
+        if header.dtype.hasobject:
+            arrays = _unpickle_arrays(path.stem, stream, path)
         else:
-            arrays = fields_of(path.stem, _mapped(path, stream.tell(), header))
-    if header[2].names:
-        # Fields have names of their own, which then serve for every file.
+            arrays = fields_of(path.stem, _memory_mapped_array(path, stream.tell(), header))
+    if header.dtype.names:
+        # Without the file's name in front, the fields' names are the same in every file.
         arrays = {name.removeprefix(f"{path.stem}/"): array for name, array in arrays.items()}
     return _contents(arrays)
 
 
-def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], bool, np.dtype]) -> Array:
+def _archived_array(path: Path, entry: zipfile.ZipInfo, header: _Header) -> Array:
     shape, is_fortran, dtype = header
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
 
@@ -117,8 +130,9 @@ def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], b
                 values = npy.read_array(stream, max_header_size=LONGEST_HEADER)
                 return np.array(values[index]) if values[index].size < values.size else values[index]
             # An archive cannot be mapped, so a slice is taken one row at a time.
-            _header(stream)
-            start, within = stream.tell(), index[1:]
+            _read_header(stream)
+            start = stream.tell()
+            within = index[1:]
             values = np.empty((len(rows), *np.broadcast_to(0, shape[1:])[within].shape), dtype)
             for position, row in enumerate(rows):
                 stream.seek(start + row * row_bytes)
@@ -129,18 +143,20 @@ def _member(path: Path, entry: zipfile.ZipInfo, header: tuple[tuple[int, ...], b
 
 
 def read_npz(path: Path) -> Contents:
+    """List the arrays of an archive from their headers, without unpacking their values."""
     arrays: dict[str, Array] = {}
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
             if not entry.filename.endswith(".npy"):
                 continue
             with archive.open(entry) as stream:
-                name, header = entry.filename.removesuffix(".npy"), _header(stream)
-                if header[2].hasobject:
+                name = entry.filename.removesuffix(".npy")
+                header = _read_header(stream)
+                if header.dtype.hasobject:
                     check_fits(f"'{name}' in '{path}'", entry.file_size)
-                    arrays |= _unpickled(name, stream, path)
+                    arrays |= _unpickle_arrays(name, stream, path)
                 else:
-                    arrays |= fields_of(name, _member(path, entry, header))
+                    arrays |= fields_of(name, _archived_array(path, entry, header))
     return _contents(arrays)
 
 
@@ -148,12 +164,13 @@ def plain_arrays(dataset: xr.Dataset, roles: Roles | None, stored_names: dict[st
     """Give the arrays for a format without attributes, which holds its description as further variables."""
     arrays = {stored_names.get(str(name), str(name)): variable.values for name, variable in dataset.variables.items()}
     arrays = {name: values.astype(str) if values.dtype == object else values for name, values in arrays.items()}
-    return arrays | {key: np.array(text) for key, text in own_description(roles, stored_names).items()}
+    return arrays | {key: np.array(text) for key, text in description_texts(roles, stored_names).items()}
 
 
 def write_npz(dataset: xr.Dataset, path: Path, roles: Roles | None) -> None:
+    """Write each variable as one array of an uncompressed archive, and the roles as a further one."""
     # An archive ends a name at a null, and on Windows turns a backslash into a slash.
-    stored_names = substitutes(map(str, dataset.variables), lambda name: re.sub(r"[\0\\]", "_", name))
+    stored_names = substitute_names(map(str, dataset.variables), lambda name: re.sub(r"[\0\\]", "_", name))
     # np.savez takes names as keywords, so it could not store a variable called `file`.
     with zipfile.ZipFile(path, "w") as archive:
         for name, values in plain_arrays(dataset, roles, stored_names).items():

@@ -8,12 +8,12 @@ import numpy as np
 
 
 def _empty_array(*_: Any) -> np.ndarray:
-    """Stands for `_reconstruct`: the array's state, which follows in the pickle, gives its shape and data."""
+    """Stand in for `_reconstruct`. The array's state, which follows in the pickle, gives its shape and data."""
     return np.empty(0, dtype=np.int8)
 
 
 def _array_type() -> None:
-    """Stands for `ndarray`, which is only ever an argument of `_reconstruct`. Called, that could view any memory."""
+    """Stand in for `ndarray`, which is only ever an argument of `_reconstruct`. The real one could view any memory."""
 
 
 def _from_buffer(content: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
@@ -26,22 +26,22 @@ def _scalar(dtype: np.dtype, content: bytes) -> Any:
 
 
 def _latin1(text: str, encoding: str) -> bytes:
-    """Stands for `_codecs.encode`, by which early protocols store bytes."""
+    """Stand in for `_codecs.encode`, by which early protocols store bytes."""
     return text.encode("latin-1")
 
 
 def _no_bytes() -> bytes:
-    """Stands for `bytes`, by which early protocols store the data of an empty array."""
+    """Stand in for `bytes`, by which early protocols store the data of an empty array."""
     return b""
 
 
 def _plain_dict(*_: Any) -> dict[Any, Any]:
-    """Stands for `defaultdict`, whose factory is never called."""
+    """Stand in for `defaultdict`, whose factory is never called."""
     return {}
 
 
 def _factory() -> None:
-    """Stands for `list` and `dict` as the argument of `defaultdict`."""
+    """Stand in for `list` and `dict` as the argument of `defaultdict`."""
 
 
 SHARED_NAMES: dict[str, Any] = {
@@ -67,7 +67,10 @@ class ForbiddenNameError(pickle.UnpicklingError):
 
 
 class ArrayUnpickler(pickle.Unpickler):
+    """An unpickler that finds only the names listed above, so that a file cannot run code."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Return the stand-in for a name, or raise `ForbiddenNameError`."""
         if (found := (SHARED_NAMES | OTHER_NAMES).get(f"{module}.{name}")) is None:
             raise ForbiddenNameError(f"{module}.{name}")
         return found

@@ -12,7 +12,7 @@ import numpy as np
 
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.failures import unreadable
-from multiop.data.formats.lazy_arrays import fields_of, stacked
+from multiop.data.formats.lazy_arrays import fields_of, stack_arrays
 from multiop.data.formats.nesting import leaves, plain_array
 from multiop.data.formats.python.pickles import SHARED_NAMES
 from multiop.errors import MultiopError
@@ -22,14 +22,14 @@ LONGEST_TUPLE = 8
 
 
 class _Settings(dict):
-    """Stands for `argparse.Namespace`, which training scripts save beside their tensors."""
+    """A stand-in for `argparse.Namespace`, which training scripts save beside their tensors."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.update(state)
 
 
 def _path_as_text(*parts: str) -> str:
-    """Stands for a path among such settings."""
+    """Stand in for a path among such settings."""
     return posixpath.join("", *parts)
 
 
@@ -49,9 +49,8 @@ def _load(path: Path) -> Any:
 
     # PyTorch sets the state only of types that it allows. No pickle can name them, as its names end at a newline.
     types = [np.ndarray, *{type(np.dtype(code)) for code in np.typecodes["All"]}]
-    allowed: list[Any] = [(value, name) for name, value in (SHARED_NAMES | SETTINGS_NAMES).items()] + [
-        (kind, f"\n{kind}") for kind in types
-    ]
+    allowed: list[Any] = [(value, name) for name, value in (SHARED_NAMES | SETTINGS_NAMES).items()]
+    allowed += [(kind, f"\n{kind}") for kind in types]
     try:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -111,7 +110,9 @@ def _children(value: Any) -> Any:
     samples = _as_samples(value) if is_long or isinstance(value, list) else None
     if samples is None:
         return enumerate(value)
-    return [(None, samples), *([] if is_long else enumerate(value))]
+    if is_long:
+        return [(None, samples)]
+    return [(None, samples), *enumerate(value)]
 
 
 def _array(name: str, value: Any, path: Path) -> Array | None:
@@ -119,7 +120,7 @@ def _array(name: str, value: Any, path: Path) -> Array | None:
 
     if isinstance(value, _Samples):
         parts = [_array(name, item, path) for item in value]
-        return stacked([part for part in parts if part is not None])
+        return stack_arrays([part for part in parts if part is not None])
     if not isinstance(value, torch.Tensor):
         return plain_array(value)
     if value.layout != torch.strided or value.is_quantized or value.is_meta or value.is_nested:
@@ -136,6 +137,7 @@ def _array(name: str, value: Any, path: Path) -> Array | None:
 
 
 def read(path: Path) -> Contents:
+    """List the tensors and arrays in a file, however they are nested in dicts, lists and tuples."""
     root = _load(path)
     # The keys of a dict, or of each dict in a list, are names enough.
     is_keyed = isinstance(root, dict)

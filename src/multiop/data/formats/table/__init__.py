@@ -1,4 +1,7 @@
-"""Tables: text in its many dialects, solvers' exports, workbooks and Parquet."""
+"""Tables: CSV and other text, solvers' exports, workbooks and Parquet.
+
+`reader` tells these apart. Each kind gives its columns to `variables`, which names them and gathers numbered ones.
+"""
 
 from multiop.data.formats.table.csv.writer import write
 from multiop.data.formats.table.reader import SUFFIXES, read

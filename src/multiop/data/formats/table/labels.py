@@ -38,6 +38,8 @@ class _WithCells(Mapping[str, Any]):
 
 
 def with_cells_on_demand(contents: Contents, read_with_cells: Callable[[], Contents]) -> Contents:
+    """Let each column of numbers give its cells as they were written, by calling `read_with_cells` when asked."""
+
     def cells_of(name: str) -> np.ndarray:
         with warnings.catch_warnings():
             # The first reading gave these warnings already.
@@ -45,13 +47,12 @@ def with_cells_on_demand(contents: Contents, read_with_cells: Callable[[], Conte
             column = read_with_cells()[name]
         return _labels(name, column) if CELLS in column.attributes else column.read(())
 
-    return contents.adding(
-        {
-            name: replace(array, attributes=_WithCells(array.attributes, partial(cells_of, name)))
-            for name, array in contents.arrays.items()
-            if len(array.shape) == 1 and array.dtype.kind in "iuf" and CELLS not in array.attributes
-        }
-    )
+    columns = {
+        name: replace(array, attributes=_WithCells(array.attributes, partial(cells_of, name)))
+        for name, array in contents.arrays.items()
+        if len(array.shape) == 1 and array.dtype.kind in "iuf" and CELLS not in array.attributes
+    }
+    return contents.adding(columns)
 
 
 def _labels(name: str, column: Array) -> np.ndarray:

@@ -17,7 +17,8 @@ KINDS = {
 
 
 def check_is_table(file: TextFile) -> None:
-    start = "\n".join(line[:200] for line in file.head()[:25]).lstrip()
+    """Refuse a text that is known to be no table, and say how to export one from it."""
+    start = "\n".join(line[:200] for line in file.head[:25]).lstrip()
     for signature, kind in KINDS.items():
         if re.match(signature, start):
             raise MultiopError(f"{file.origin} is no table, but {kind}")

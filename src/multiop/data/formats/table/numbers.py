@@ -21,17 +21,18 @@ _NO_WORD = re.compile("|".join(form.pattern for form in (NUMBER, SHORT_EXPONENT,
 
 
 def is_word(cell: str) -> bool:
-    """Whether a cell holds text, and neither a number nor something that stands for one."""
+    """Tell whether a cell holds text, and neither a number nor something that stands for one."""
     return cell not in MISSING and not _NO_WORD.fullmatch(cell)
 
 
 def starts_with_number(line: str) -> bool:
+    """Tell whether a line's first cell is a number, or stands for one, under any common separator."""
     first = re.match(r"\s*([^\s,;]+)", line)
     return first is not None and first[1] != "-" and not is_word(first[1])
 
 
 def to_number(cell: str) -> float | complex:
-    """The value of a cell that has a decimal point and no thousands separators, or NaN if it holds no number."""
+    """Return the value of a cell that has a decimal point and no thousands separators, or NaN if it is no number."""
     if match := LETTER_EXPONENT.fullmatch(cell) or BARE_EXPONENT.fullmatch(cell) or SHORT_EXPONENT.fullmatch(cell):
         return float(f"{match[1]}e{match[2]}")
     try:

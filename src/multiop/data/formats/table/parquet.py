@@ -9,7 +9,7 @@ import numpy as np
 
 from multiop.data.contents import CELLS, Array, check_fits
 from multiop.data.formats.folders import natural_order
-from multiop.data.formats.limits import DEEPEST_NESTING, MOST_COLUMNS, check_limit
+from multiop.data.formats.limits import DEEPEST_NESTING, check_column_count, check_limit
 from multiop.data.formats.table.csv.columns import column_of_cells
 from multiop.data.formats.table.csv.dialect import Dialect
 from multiop.data.formats.table.variables import Variables, name_columns, with_families
@@ -25,12 +25,13 @@ UNNAMED_INDEX = "__index_level_"
 
 
 def is_folder(path: Path) -> bool:
-    """Spark, Dask and pandas write a large table as a folder of parts."""
+    """Tell whether a path is a folder of Parquet files, as Spark, Dask and pandas write a large table."""
     return path.suffix.lower() in SUFFIXES and os.path.isdir(path)  # noqa: PTH112 - unlike Path.is_dir, it never raises
 
 
 def read(path: Path) -> Variables:
-    table = _flattened(_load(path), path)
+    """Read a whole Parquet file or folder. A column of lists gives a variable with further axes."""
+    table = _flatten_structs(_load(path), path)
     if not table.num_rows:
         raise MultiopError(f"The table '{path}' has no rows. Create or copy it again.")
     names, columns, skipped = [], [], []
@@ -48,9 +49,10 @@ def read(path: Path) -> Variables:
         if column is None:
             skipped.append(field.name)
             continue
-        stated = field.metadata or {}
+        metadata = field.metadata or {}
+        units = metadata.get(b"units", metadata.get(b"unit", b"")).decode()
         names.append(field.name.strip())
-        columns.append(replace(column, units=stated.get(b"units", stated.get(b"unit", b"")).decode() or None))
+        columns.append(replace(column, units=units or None))
     if skipped:
         warn(f"The columns {listing(skipped)} of '{path}' hold neither numbers nor text, and are left out.")
     return with_families(name_columns(names, columns, f"'{path}'"))
@@ -76,14 +78,14 @@ def _load(path: Path) -> "pa.Table":
 
 
 def _check_size(path: Path, parts: list["pq.FileMetaData"]) -> None:
-    check_limit(f"The number of columns in '{path}'", max(part.num_columns for part in parts), MOST_COLUMNS)
+    check_column_count(f"'{path}'", max(part.num_columns for part in parts))
     groups = [part.row_group(number) for part in parts for number in range(part.num_row_groups)]
     values = sum(group.column(number).num_values for group in groups for number in range(group.num_columns))
     check_fits(f"Reading '{path}'", max(16 * values, 2 * sum(group.total_byte_size for group in groups)))
 
 
 def _load_parts(folder: Path) -> "pa.Table":
-    """Folders such as `speed=10` give a column."""
+    """Join the files of a folder in natural order. Subfolders such as `speed=10` give a column."""
     import pyarrow as pa
     import pyarrow.dataset as ds
 
@@ -103,8 +105,8 @@ def _load_parts(folder: Path) -> "pa.Table":
     return ds.FileSystemDataset(parts, schema, dataset.format, dataset.filesystem).to_table()
 
 
-def _flattened(table: "pa.Table", path: Path) -> "pa.Table":
-    """The field `a` of a struct `s` becomes the column `s.a`."""
+def _flatten_structs(table: "pa.Table", path: Path) -> "pa.Table":
+    """Turn the field `a` of each struct `s` into the column `s.a`."""
     import pyarrow as pa
 
     depth = 0
@@ -133,7 +135,7 @@ def _column(values: "pa.Array", where: str) -> Array | None:
 
 
 def _numbers(values: "pa.Array", where: str) -> np.ndarray | None:
-    """Each level of lists adds an axis, and NaN pads those that are shorter than the longest."""
+    """Convert a column to numbers, or return None. Each level of lists adds an axis, and NaN pads short lists."""
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -14,7 +14,8 @@ from multiop.data.formats.text_encoding import is_binary, read_text
 from multiop.errors import MultiopError
 
 SOLVERS = (comsol, fluent, tecplot, abaqus, openfoam)
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *workbook.SUFFIXES, *parquet.SUFFIXES)
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+SUFFIXES = (*TEXT_SUFFIXES, *workbook.SUFFIXES, *parquet.SUFFIXES)
 INSPECTED_BYTES = 4096
 ADVICE_BY_SIGNATURE = {
     b"#!TDV": "It is Tecplot's binary format: write it as ASCII.",
@@ -27,10 +28,12 @@ ADVICE_BY_SIGNATURE = {
 
 
 def read(path: Path) -> Contents:
+    """Read a table of any kind: Parquet, a workbook, a solver's export, or else CSV."""
+
     def read_contents(keeps_cells: bool) -> Contents:
         return Contents(_variables(path, keeps_cells), is_table=True)
 
-    return with_cells_on_demand(read_contents(False), lambda: read_contents(True))
+    return with_cells_on_demand(read_contents(keeps_cells=False), lambda: read_contents(keeps_cells=True))
 
 
 def _variables(path: Path, keeps_cells: bool) -> Variables:
@@ -45,20 +48,22 @@ def _variables(path: Path, keeps_cells: bool) -> Variables:
     if suffix in workbook.SUFFIXES and is_binary(start):
         return workbook.read(path, keeps_cells)
     if is_binary(start):
-        raise _not_text(path, start)
+        raise _not_text_error(path, start)
     check_fits(f"Parsing '{path}'", 4 * path.stat().st_size)
     file = TextFile(read_text(path).split("\n"), f"'{path}'", path.stem, path.suffix, keeps_cells)
     check_is_table(file)
-    solver = next((solver for solver in SOLVERS if solver.recognises(file)), csv_reader)
-    return solver.read(file)
+    for solver in SOLVERS:
+        if solver.recognises(file):
+            return solver.read(file)
+    return csv_reader.read(file)
 
 
-def _not_text(path: Path, start: bytes) -> MultiopError:
+def _not_text_error(path: Path, start: bytes) -> MultiopError:
     # The registry imports this module.
     from multiop.data.formats import FORMATS
 
     advice = [text for signature, text in ADVICE_BY_SIGNATURE.items() if start.startswith(signature)]
-    binary = sorted(suffix for suffix in FORMATS if suffix not in (".csv", ".tsv", ".txt", ".dat"))
+    binary = sorted(suffix for suffix in FORMATS if suffix not in TEXT_SUFFIXES)
     return MultiopError(
         f"'{path}' is not text, and its extension names no binary format that can be read. "
         f"{advice[0] if advice else 'Export it as a table, or give it its own extension.'} Text tables are read "

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from multiop.data.contents import check_fits
 from multiop.data.formats.limits import check_limit
-from multiop.data.formats.table.blocks import Block, beside_each_other
+from multiop.data.formats.table.blocks import Block, merge_blocks
 from multiop.data.formats.table.csv import reader as csv_reader
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables
@@ -26,9 +26,11 @@ UNCALCULATED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"(?: s="\d+")?><f[^
 UNCALCULATED = "#UNCALCULATED!"
 
 Faults = dict[tuple[int, int], str]
+"""The error in each faulty cell, such as #DIV/0!, by its row and column."""
 
 
 def read(path: Path, keeps_cells: bool) -> Variables:
+    """Read every sheet that holds a table, and warn of the others. `keeps_cells` is as in `TextFile`."""
     blocks, refusals = [], []
     for title, lines in _sheets(path).items():
         file = TextFile(lines, f"the sheet '{title}' of '{path}'", path.stem, keeps_cells=keeps_cells)
@@ -45,11 +47,11 @@ def read(path: Path, keeps_cells: bool) -> Variables:
         blocks = with_numbers
     for refusal in refusals:
         warn(f"{refusal} That sheet is left out.")
-    return beside_each_other(blocks)
+    return merge_blocks(blocks)
 
 
 def _sheets(path: Path) -> dict[str, list[str]]:
-    """The rows of each filled sheet, as lines of text with tabs between the cells."""
+    """Return the rows of each filled sheet, as lines of text with tabs between the cells."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum
 
     # An .xls file is no archive, though it may hold one.
@@ -80,7 +82,7 @@ def _check_extent(path: Path, title: str, rows: int, columns: int) -> None:
 
 
 def _lines(rows: list[list], faults: Faults) -> list[str]:
-    cells = [[_spelled(value) for value in row] for row in rows]
+    cells = [[_cell_text(value) for value in row] for row in rows]
     width = max([len(cells[0]), *(column + 1 for _, column in faults)])
     cells += [[] for _ in range(len(cells), max((row + 1 for row, _ in faults), default=0))]
     for row in cells:
@@ -92,11 +94,15 @@ def _lines(rows: list[list], faults: Faults) -> list[str]:
     return ["\t".join(row[column] for column in filled) for row in cells] + [""]
 
 
-def _spelled(value: object) -> str:
+def _cell_text(value: object) -> str:
+    """Write a value as it would stand in a CSV file."""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     text = re.sub(r"\s*[\t\r\n]\s*", " ", str(value).translate(TYPOGRAPHY)).strip()
-    return '"' + text.replace('"', '""') + '"' if '"' in text else text
+    if '"' not in text:
+        return text
+    escaped = text.replace('"', '""')
+    return f'"{escaped}"'
 
 
 def _inspect_archive(path: Path) -> dict[str, Faults]:
@@ -112,7 +118,7 @@ def _inspect_archive(path: Path) -> dict[str, Faults]:
 
 
 def _sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
-    """Where an .xlsx or .xlsm file keeps each of its sheets."""
+    """Find where an .xlsx or .xlsm file keeps each of its sheets."""
     parts = set(archive.namelist())
     if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts:
         return {}
@@ -127,7 +133,7 @@ def _sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
 
 
 def _faults(path: Path, title: str, xml: bytes) -> Faults:
-    """The cells that hold an error, or a formula without a stored result, by row and column."""
+    """Find the cells that hold an error, or a formula without a stored result."""
     last_row, letters = 0, {b"A"}
     for cell in FILLED_CELL.finditer(xml):
         last_row = max(last_row, int(cell[2]))

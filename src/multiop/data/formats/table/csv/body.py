@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from multiop.data.formats.limits import MOST_COLUMNS, check_limit
-from multiop.data.formats.table.csv.dialect import WHITESPACE, find_separator, sampled, split, without_empty_end
+from multiop.data.formats.limits import check_column_count
+from multiop.data.formats.table.csv.dialect import WHITESPACE, find_separator, sample_lines, split, without_empty_end
 from multiop.data.formats.table.numbers import MISSING, SPREADSHEET_ERROR, is_word, starts_with_number
 from multiop.data.formats.table.text_file import MOST_LEADING_LINES, TextFile
 from multiop.errors import MultiopError
@@ -29,36 +29,40 @@ class Body:
 
     @classmethod
     def of(cls, lines: list[str], origin: str, separator: str | None = None) -> "Body":
-        lines = sampled(lines)
+        """Judge the columns from some rows of data, and find their separator unless it is given."""
+        lines = sample_lines(lines)
         if separator is None:
             separator, width = find_separator(lines)
         else:
             width = len(split(lines[0], separator))
-        check_limit(f"The number of columns in {origin}", width - 1, MOST_COLUMNS)
+        check_column_count(origin, width - 1)
         rows = [without_empty_end(split(line, separator)) for line in lines]
         width = max(1, min(width, max(map(len, rows))))
-        words = [sum(is_word(row[i]) for row in rows if i < len(row)) for i in range(width)]
-        return cls(separator, [count <= (len(rows) - 1) // 2 for count in words], lines, rows)
+        word_counts = [sum(is_word(row[i]) for row in rows if i < len(row)) for i in range(width)]
+        is_numeric = [count < len(rows) / 2 for count in word_counts]
+        return cls(separator, is_numeric, lines, rows)
 
     @classmethod
     def of_numbers(cls, width: int) -> "Body":
-        """The body of a solver's table, which is known to be numbers that spaces separate."""
+        """Describe a solver's table, which is known to be numbers that spaces separate."""
         return cls(WHITESPACE, [True] * width, [], [])
 
     @property
     def width(self) -> int:
+        """Count the columns."""
         return len(self.is_numeric)
 
     def numeric_cells(self, row: list[str]) -> list[str]:
-        """The filled cells of a row that lie in columns of numbers."""
+        """Return the filled cells of a row that lie in columns of numbers."""
         return [cell for cell, numeric in zip(row, self.is_numeric, strict=False) if numeric and cell not in MISSING]
 
     def is_data(self, row: list[str]) -> bool:
+        """Tell whether a row reaches every column, and has numbers and no words where numbers belong."""
         cells = self.numeric_cells(row)
         return len(row) >= self.width and bool(cells) and not any(map(is_word, cells))
 
-    def uncommented(self, line: str) -> str | None:
-        """The text of a comment. It is None for any other line, such as a row whose first cell is `#1` or `#N/A`."""
+    def comment_text(self, line: str) -> str | None:
+        """Return the text of a comment, or None for any other line, such as a row that starts with `#1` or `#N/A`."""
         if self.separator == WHITESPACE:
             line = line.lstrip()
         mark = HASH.match(line)
@@ -73,22 +77,30 @@ class Body:
 
 
 def later_rows(file: TextFile) -> list[str]:
-    """The second half of a table, without comments, and without the titles that can fill most of a short file."""
+    """Return the second half of a table, without comments, and without titles, which can fill most of a short file."""
     filled = [file.lines[number] for number in file.filled()]
     if not filled:
         raise MultiopError(f"The table {file.origin} has no rows. Create or copy it again.")
     # Summaries and notes below rows of numbers would make their first column look like one of labels.
     for end in range(len(filled) - 1, max(1, len(filled) - MOST_FOOTER_LINES), -1):
         if starts_with_number(filled[end]):
-            filled = filled[: end + 1] if starts_with_number(filled[end - 1]) else filled
+            if starts_with_number(filled[end - 1]):
+                filled = filled[: end + 1]
             break
     half = filled[len(filled) // 2 :]
     half = [line for line in half if not line.lstrip(" ").startswith("#")] or half
     if len(filled) > 2 * SEARCHED_LINES:
         return half
-    starts = [re.split(r"[\s,;|]+", line[:200].replace('"', "").strip()) for line in half]
-    shares = [1 - sum(map(is_word, cells)) / len(cells) for cells in starts]
+    shares = [_share_of_numbers(line) for line in half]
     # One row may have more numbers than the others, but the headings above a single row have far fewer.
-    second, most = sorted(shares)[-2:][0], max(shares)
-    usual = second if 2 * second > most else most
-    return half[next(i for i, share in enumerate(shares) if share >= 0.8 * usual) :]
+    most = max(shares)
+    second_most = min(sorted(shares)[-2:])
+    usual = second_most if 2 * second_most > most else most
+    first_row = next(i for i, share in enumerate(shares) if share >= 0.8 * usual)
+    return half[first_row:]
+
+
+def _share_of_numbers(line: str) -> float:
+    """Estimate the share of a line's cells that are not words, before its separator is known."""
+    cells = re.split(r"[\s,;|]+", line[:200].replace('"', "").strip())
+    return 1 - sum(map(is_word, cells)) / len(cells)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from multiop.data.contents import CELLS, Array, Index
-from multiop.data.formats.limits import MOST_COLUMNS, check_limit
+from multiop.data.formats.limits import check_column_count
 from multiop.data.formats.table.csv.dialect import WHITESPACE, Dialect, cut_at, split, word_ends
 from multiop.data.formats.table.numbers import MISSING, NUMBER, OVERFLOW, SHORT_EXPONENT, SPREADSHEET_ERROR, to_number
 from multiop.data.formats.table.text_file import TextFile
-from multiop.errors import MultiopError, warn
+from multiop.errors import MultiopError, argument, warn
 
 # Text that a spreadsheet would run is written behind an apostrophe.
 APOSTROPHE = re.compile(r"^'(?=[=+@-])")
@@ -23,10 +23,13 @@ SPACES = Dialect()
 def parse_columns(
     file: TextFile, rows: list[int], names: list[str], dialect: Dialect = SPACES, *, may_be_ragged: bool = False
 ) -> list[Array]:
-    """One column for each of `names`, from the lines whose numbers are `rows`."""
-    check_limit(f"The number of columns in {file.origin}", len(names), MOST_COLUMNS)
+    """Parse the lines whose numbers are `rows` into one column for each of `names`.
+
+    With `may_be_ragged`, NaN fills the end of a short row that spaces separate.
+    """
+    check_column_count(file.origin, len(names))
     lines = [file.lines[number] for number in rows]
-    frame = _frame(file, rows, lines, len(names), dialect)
+    frame = _parse_frame(file, rows, lines, len(names), dialect)
     if dialect.separator == WHITESPACE:
         gaps = np.flatnonzero(frame[len(names) - 1].isna())
         short = [int(row) for row in gaps if len(split(lines[row], WHITESPACE)) < len(names)]
@@ -34,8 +37,8 @@ def parse_columns(
             warn(f"{file.origin} has {len(short)} short row(s), such as {file.quote(rows[short[0]])}. NaN fills them.")
         elif short:
             _fill_blank_fields(file, rows, lines, short, len(names))
-            frame = _frame(file, rows, lines, len(names), dialect)
-    cells = _frame(file, rows, lines, len(names), dialect, as_text=True) if file.keeps_cells else None
+            frame = _parse_frame(file, rows, lines, len(names), dialect)
+    cells = _parse_frame(file, rows, lines, len(names), dialect, as_text=True) if file.keeps_cells else None
     columns = []
     for name, (position, values) in zip(names, frame.items(), strict=False):
         if values.dtype.kind not in "biuf":
@@ -49,9 +52,11 @@ def parse_columns(
     return columns
 
 
-def _frame(
+def _parse_frame(
     file: TextFile, rows: list[int], lines: list[str], width: int, dialect: Dialect, *, as_text: bool = False
 ) -> pd.DataFrame:
+    """Parse the lines with pandas, and point at any that has too many cells or an open quote."""
+
     def overflow(row: int) -> MultiopError:
         return MultiopError(
             f"{file.origin} has {width} columns, but this row has more: {file.quote(rows[row])}. Repair it, and "
@@ -92,7 +97,7 @@ def _frame(
 
 
 def _fill_blank_fields(file: TextFile, rows: list[int], lines: list[str], short: list[int], width: int) -> None:
-    """Where spaces separate the cells, only their alignment can tell which one a short row lacks."""
+    """Write NaN into the gaps of short rows. Where spaces separate the cells, only alignment shows where those are."""
     full = next((line for line in lines if len(line.split()) == width), "")
     ends = word_ends(full)
     for row in short:
@@ -111,29 +116,41 @@ def _with_decimal_points(cells: pd.Series, dialect: Dialect) -> pd.Series:
 
 
 def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers: Sequence[int]) -> Array:
-    """Cells that are mostly numbers, in any spelling, are a column of numbers. Others are labels."""
+    """Read cells as numbers if most are, in any spelling, and otherwise as labels.
+
+    `where` and `line_numbers` let a message point at a faulty cell.
+    """
     words = cells.fillna("").astype(str).str.strip().str.replace(APOSTROPHE, "", regex=True)
     codes, distinct = pd.factorize(words)
     is_missing = np.asarray(distinct.isin(MISSING))[codes]
-    is_number, is_doubtful, is_overflow, is_error = (
-        np.array([bool(form.fullmatch(word)) for word in distinct.tolist()], dtype=bool)[codes]
-        for form in (NUMBER, SHORT_EXPONENT, OVERFLOW, SPREADSHEET_ERROR)
-    )
+
+    def matches(form: re.Pattern[str]) -> np.ndarray:
+        return np.array([bool(form.fullmatch(word)) for word in distinct.tolist()], dtype=bool)[codes]
+
+    is_number = matches(NUMBER)
+    is_ambiguous = matches(SHORT_EXPONENT)
+    is_overflow = matches(OVERFLOW)
+    is_error = matches(SPREADSHEET_ERROR)
     is_label = ~(is_number | is_missing | is_overflow | is_error)
-    if is_number.any() and is_doubtful[is_label].all():
-        is_number, is_label = is_number | is_doubtful, np.zeros_like(is_label)
+    if is_number.any() and is_ambiguous[is_label].all():
+        # Among numbers and nothing else, a cell such as 1D0 is a number too.
+        is_number = is_number | is_ambiguous
+        is_label = np.zeros_like(is_label)
     if is_number.sum() <= is_label.sum() and (is_label.any() or is_missing.all()):
         return Array.of(words.to_numpy(dtype=str))
     plain = _with_decimal_points(pd.Series(distinct), dialect)
     numbers = np.array([to_number(word) for word in plain.tolist()])[codes]
-    is_unread = np.isnan(numbers) & ~is_missing & ~is_overflow & (numbers.dtype.kind != "c" or ~is_number)
+    is_unread = np.isnan(numbers) & ~is_missing & ~is_overflow
+    if numbers.dtype.kind == "c":
+        # A complex number may spell out a part that is NaN.
+        is_unread &= ~is_number
 
     problem = notice = None
     if is_unread.any():
         row = is_unread.argmax()
         problem = (
             f"{where} holds numbers, but line {line_numbers[row] + 1} has '{words.iloc[row][:80]}'. "
-            "Repair or remove that line. If the column holds labels, pass --label NAME."
+            f"Repair or remove that line. If the column holds labels, pass {argument('labels', 'NAME')}."
         )
     if is_overflow.any():
         notice = (
@@ -149,5 +166,5 @@ def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers
             warn(notice)
         return np.asarray(numbers[index])
 
-    attributes = {CELLS: words.to_numpy(dtype=str)} if problem or is_doubtful.any() else {}
+    attributes = {CELLS: words.to_numpy(dtype=str)} if problem or is_ambiguous.any() else {}
     return Array(numbers.shape, numbers.dtype, read_numbers, attributes=attributes)

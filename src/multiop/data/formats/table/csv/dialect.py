@@ -17,12 +17,15 @@ LINES_FOR_SEPARATOR = 200
 
 @dataclass(frozen=True)
 class Dialect:
+    """The marks between a table's cells, before its decimals and between its thousands."""
+
     separator: str = WHITESPACE
     decimal: str = "."
     thousands: str | None = None
 
 
 def split(line: str, separator: str) -> list[str]:
+    """Split a line into its cells, with their quotes and the spaces round them removed."""
     if '"' not in line:
         return line.split() if separator == WHITESPACE else [cell.strip() for cell in line.split(separator)]
     if separator == WHITESPACE:
@@ -35,19 +38,23 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def without_empty_end(cells: list[str]) -> list[str]:
+    """Drop the empty cells that trailing separators leave."""
     end = len(cells)
     while end and not cells[end - 1]:
         end -= 1
     return cells[:end]
 
 
-def sampled(lines: list[str]) -> list[str]:
-    """Evenly spaced lines, few enough to be split one by one."""
+def sample_lines(lines: list[str]) -> list[str]:
+    """Pick evenly spaced lines, few enough to be split one by one."""
     return lines[:: 1 + sum(map(len, lines)) // SAMPLED_CHARACTERS]
 
 
 def find_separator(lines: list[str]) -> tuple[str, int]:
-    """The separator of these rows, and their usual number of cells. Commas come late, as they may mark decimals."""
+    """Return the separator of these rows, and their usual number of cells.
+
+    Commas are tried late, as they may mark decimals.
+    """
     lines = lines[:LINES_FOR_SEPARATOR]
     text = "".join(lines)
     for separator in (*(mark for mark in "\t;|," if mark in text), WHITESPACE):
@@ -59,7 +66,8 @@ def find_separator(lines: list[str]) -> tuple[str, int]:
 
 def find_dialect(lines: list[str], separator: str, origin: str) -> Dialect:
     """Tell decimal marks from thousands separators, by the numbers that can be read in only one way."""
-    lines = sampled(lines)
+    lines = sample_lines(lines)
+    # Where commas separate the cells, a number can hold one only within quotes.
     if not any("," in line and (separator != "," or '"' in line) for line in lines):
         return Dialect(separator)
     cells = [cell for line in lines for cell in split(line, separator)]
@@ -82,9 +90,10 @@ def find_dialect(lines: list[str], separator: str, origin: str) -> Dialect:
 
 
 def word_ends(line: str) -> list[int]:
+    """Return the position just after each word, by which right-aligned columns are found."""
     return [word.end() for word in re.finditer(r"\S+", line)]
 
 
 def cut_at(line: str, ends: list[int]) -> list[str]:
-    """The fields of a line of fixed width."""
+    """Cut a line of fixed width into the fields that stop at `ends`."""
     return [line[start:end].strip() for start, end in zip([0, *ends], ends, strict=False)]

@@ -1,4 +1,4 @@
-"""Finding a table's headings, its units and its first row of data, below any titles and comments."""
+"""Reading the header of a text table: the columns' names and units, below any titles and comments."""
 
 import re
 from dataclasses import dataclass
@@ -19,8 +19,12 @@ LIST_OF_HEADINGS = re.compile(r"\s*(?:columns?|fields|variables|format)\s*[:=]\s
 
 @dataclass(frozen=True)
 class Header:
+    """What the lines above a table's rows say of its columns."""
+
     names: list[str] | None
+    """It is None if the table has no headings."""
     units: list[str | None]
+    """It is empty unless a row of units follows the headings."""
     end: int
     """The number of the first line below it, counted from 0."""
     title: str = ""
@@ -28,45 +32,47 @@ class Header:
 
 
 def find_header(file: TextFile, body: Body) -> Header:
-    """The last line that names every column is the heading, and those above it are titles."""
+    """Read the lines down to the first row of data.
+
+    The last of them that names every column holds the headings, and those above it are titles.
+    """
     names: list[str] | None = None
     found_units: list[str | None] = []
     heading_line = -1
+    # The lines since the last heading that are neither headings, units nor data.
     unmatched: list[int] = []
     for number in file.filled()[:SEARCHED_LINES]:
         if RULE.fullmatch(file.lines[number]):
             continue
-        comment = body.uncommented(file.lines[number])
+        comment = body.comment_text(file.lines[number])
         text = file.lines[number] if comment is None else _without_lead(comment)
         row = split(text, body.separator)
-        cells = body.numeric_cells(row)
-        words = [cell for cell in cells if is_word(cell)]
-        has_numbers = len(words) < len(cells)
-        is_commented_alike = names is not None and (comment is None) == _is_plain(file, body, heading_line)
-        is_next = number == heading_line + 1 and is_commented_alike
-        stated = UNITS_CELL.findall(text) if body.separator == WHITESPACE and '"' not in text else row
-        if names is not None and not unmatched and _is_units_row(stated, body, is_next and _name_each(names, stated)):
-            is_placed = len(stated) == body.width or body.separator != WHITESPACE
-            found_units = units.units_in_row(stated) if is_placed else []
-            heading_line = number
+        has_words = any(map(is_word, body.numeric_cells(row)))
+        is_comment = comment is not None
+        # Whether it follows the heading directly, and both or neither of them are comments.
+        is_next = (
+            names is not None and number == heading_line + 1 and is_comment == _is_comment(file, body, heading_line)
+        )
+        if names is not None and not unmatched:
+            stated_units = _units_in_line(text, body, names, is_next)
+            if stated_units is not None:
+                found_units = stated_units
+                heading_line = number
+                continue
+        if names is None and not is_comment and _is_numbered_title(file, body, number):
+            file.warn_left_out([number], "a title, because the next line holds headings")
             continue
-        if names is None and comment is None and _is_numbered_title(file, body, number):
-            file.announce_left_out([number], "a title, because the next line holds headings")
-            continue
-        if comment is None and not words and (names is not None or body.is_data(row)):
+        if not is_comment and not has_words and (names is not None or body.is_data(row)):
             break
-        if names is None:
-            # Headings may be numbers, but not all of them.
-            could_be_heading = bool(words) or (comment is None and not has_numbers)
-        else:
-            # A row of a failed run may say the same in every column, which headings never do.
-            could_be_heading = bool(words) and not has_numbers and (len(set(words)) > 1 or len(words) == 1)
-        is_remark = comment is not None and names is not None and _is_prose(row) and not _is_prose(names)
-        if could_be_heading and not is_remark and (matched := _match(text, body)):
-            if is_next and comment is None and body.separator != WHITESPACE and names and all(map(is_word, names)):
-                file.announce_left_out([heading_line], "a title, because the next line holds headings too")
-            names, found_units, heading_line, unmatched = matched, [], number, []
-        elif row and (comment is None or names is None):
+        could_be_heading = _could_be_heading(row, body, is_comment, names)
+        if could_be_heading and (matched := _headings_in_line(text, body)):
+            if is_next and not is_comment and body.separator != WHITESPACE and names and all(map(is_word, names)):
+                file.warn_left_out([heading_line], "a title, because the next line holds headings too")
+            names = matched
+            heading_line = number
+            found_units = []
+            unmatched = []
+        elif row and (not is_comment or names is None):
             unmatched.append(number)
     else:
         # Rows that each have a word among their numbers are rows all the same.
@@ -78,24 +84,50 @@ def find_header(file: TextFile, body: Body) -> Header:
     if unmatched:
         _check_is_title(file, body, unmatched[-1], is_named=names is not None)
     if names is not None:
-        _announce_doubtful_heading(file, body, names, heading_line)
+        _warn_of_ambiguous_heading(file, body, names, heading_line)
         return Header(names, found_units, heading_line + 1)
     short_rows = [n for n in unmatched if not any(map(is_word, split(file.lines[n], body.separator)))]
-    file.announce_left_out(short_rows, "a title, because it is shorter than the rows")
-    return Header(None, [], number, HASH.sub("", file.lines[unmatched[-1]], count=1) if unmatched else "")
+    file.warn_left_out(short_rows, "a title, because it is shorter than the rows")
+    title = HASH.sub("", file.lines[unmatched[-1]], count=1) if unmatched else ""
+    return Header(None, [], number, title)
+
+
+def _could_be_heading(row: list[str], body: Body, is_comment: bool, earlier_names: list[str] | None) -> bool:
+    """Judge a line by its cells above columns of numbers. It takes more to replace headings that were found."""
+    cells = body.numeric_cells(row)
+    words = [cell for cell in cells if is_word(cell)]
+    has_numbers = len(words) < len(cells)
+    if earlier_names is None:
+        # Headings may be numbers, but not all of them.
+        return bool(words) or not (is_comment or has_numbers)
+    if is_comment and _is_prose(row) and not _is_prose(earlier_names):
+        return False
+    # A row of a failed run may say the same in every column, which headings never do.
+    return bool(words) and not has_numbers and (len(set(words)) > 1 or len(words) == 1)
+
+
+def _units_in_line(text: str, body: Body, names: list[str], follows_heading: bool) -> list[str | None] | None:
+    """Return the units in a line, or None if it is no row of units. They are empty if they do not fit the columns."""
+    is_spaced = body.separator == WHITESPACE
+    cells = UNITS_CELL.findall(text) if is_spaced and '"' not in text else split(text, body.separator)
+    if not _is_units_row(cells, body, follows_heading and _could_head_units(names, cells)):
+        return None
+    if is_spaced and len(cells) != body.width:
+        return []
+    return units.units_in_row(cells)
 
 
 def _is_numbered_title(file: TextFile, body: Body, number: int) -> bool:
-    """`Run 5` looks like a row where the first column holds labels, but no row stands above the headings."""
+    """Tell whether a line such as `Run 5`, which looks like a row with a label, stands above the headings."""
     if body.is_numeric[0] or not body.is_data(split(file.lines[number], body.separator)):
         return False
     below = next((line for line in file.lines[number + 1 : SEARCHED_LINES] if line.strip()), "")
-    names = _match(below, body) if body.uncommented(below) is None else None
+    names = _headings_in_line(below, body) if body.comment_text(below) is None else None
     return names is not None and all(map(is_word, names)) and len(set(names)) == len(names)
 
 
-def _announce_doubtful_heading(file: TextFile, body: Body, names: list[str], number: int) -> None:
-    """One cell above labels and numbers is R's heading for the numbers, or else a title."""
+def _warn_of_ambiguous_heading(file: TextFile, body: Body, names: list[str], number: int) -> None:
+    """Warn of one cell above labels and numbers, which is read as R's heading for the numbers but may be a title."""
     is_one_cell = len(names) == 2 and split(file.lines[number], body.separator) == names[1:]
     if is_one_cell and not body.is_numeric[0] and not file.lines[number].lstrip().startswith('"'):
         warn(
@@ -104,33 +136,38 @@ def _announce_doubtful_heading(file: TextFile, body: Body, names: list[str], num
         )
 
 
-def _is_plain(file: TextFile, body: Body, number: int) -> bool:
-    return body.uncommented(file.lines[number]) is None
+def _is_comment(file: TextFile, body: Body, number: int) -> bool:
+    return body.comment_text(file.lines[number]) is not None
 
 
 def _without_lead(comment: str) -> str:
-    """As in `# Columns: x y z`."""
-    return comment[lead.end() :] if (lead := LIST_OF_HEADINGS.match(comment)) else comment
+    """Remove the words that introduce a list of headings, as in `# Columns: x y z`."""
+    lead = LIST_OF_HEADINGS.match(comment)
+    return comment[lead.end() :] if lead else comment
 
 
 def _is_prose(cells: list[str]) -> bool:
     return not PROSE.isdisjoint(cells)
 
 
-def _name_each(names: list[str], units: list[str]) -> bool:
-    """Whether these could be the headings of the units. Below a title such as `Date: today`, `A V` are headings."""
+def _could_head_units(names: list[str], units: list[str]) -> bool:
+    """Tell whether these could be the headings of the units.
+
+    Below a title such as `Date: today`, `A V` are headings.
+    """
     has_unnamed = any(unit and not name for name, unit in zip(names, units, strict=False))
     return not has_unnamed and not names[0].endswith(":") and not _is_prose(names)
 
 
 def _is_units_row(row: list[str], body: Body, follows_heading: bool) -> bool:
     if any(row) and units.is_bracketed_row(row):
+        # Complex numbers are written in brackets too.
         return not any(re.fullmatch(r"\(.*\d[ij]\)", cell) for cell in row)
     return follows_heading and any(map(is_word, body.numeric_cells(row))) and units.is_bare_row(row)
 
 
-def _match(text: str, body: Body) -> list[str] | None:
-    """The line's headings, if it has exactly one for each column."""
+def _headings_in_line(text: str, body: Body) -> list[str] | None:
+    """Return the line's headings, or None unless it has exactly one for each column."""
     cells = split(text, body.separator)
     if body.separator == WHITESPACE:
         ways = [attach_units(cells), re.split(r"\s{2,}|\t", text.strip())]
@@ -167,17 +204,18 @@ def attach_units(words: list[str]) -> list[str]:
 
 
 def open_brackets(text: str) -> int:
+    """Count the brackets that a text opens and does not close."""
     return sum(map(text.count, "([")) - sum(map(text.count, ")]"))
 
 
 def _stands_alone(word: str) -> bool:
-    """Whether a word could be a whole heading, as `[1]=time` can, and `(K)` cannot."""
+    """Tell whether a word could be a whole heading, as `[1]=time` can, and `(K)` cannot."""
     is_unit = units.BRACKETED.fullmatch(word) and units.unit_in_heading(f"name {word}")
     return not is_unit and not open_brackets(word)
 
 
 def _has_row_names(heading: str, body: Body) -> bool:
-    """R and pandas leave the first column unnamed. That shows in R's quotes, and in the way pandas aligns the rest."""
+    """Tell whether the first column is an index that R or pandas left unnamed, by R's quotes or pandas' alignment."""
     firsts = [row[0] for row in body.rows if row]
     if len(set(firsts)) < len(firsts):
         return False
@@ -187,13 +225,14 @@ def _has_row_names(heading: str, body: Body) -> bool:
 
 
 def _check_is_title(file: TextFile, body: Body, number: int, *, is_named: bool) -> None:
-    """The last text above the rows did not match them. It may have been meant to."""
-    comment = body.uncommented(file.lines[number])
+    """Refuse or warn of the last text above the rows, if it looks like headings that fail to match them."""
+    comment = body.comment_text(file.lines[number])
     cells = without_empty_end(split(file.lines[number] if comment is None else _without_lead(comment), body.separator))
     if len(cells) < 2 or not all(map(is_word, cells)) or (is_named and len(cells) == body.width):
         return
     if comment is None and len(cells) >= body.width - 1:
-        raise mismatch(file, number, len(attach_units(cells) if len(cells) == body.width else cells), body.width)
+        headings = attach_units(cells) if len(cells) == body.width else cells
+        raise heading_count_error(file, number, len(headings), body.width)
     if not is_named:
         warn(
             f"{file.origin} has {body.width} columns, but {len(cells)} words or headings in {file.quote(number)}. "
@@ -201,7 +240,8 @@ def _check_is_title(file: TextFile, body: Body, number: int, *, is_named: bool) 
         )
 
 
-def mismatch(file: TextFile, number: int, headings: int, columns: int) -> MultiopError:
+def heading_count_error(file: TextFile, number: int, headings: int, columns: int) -> MultiopError:
+    """Make the error for headings, in the line of this number, that are more or fewer than the columns."""
     return MultiopError(
         f"{file.origin} has {columns} columns, but {headings} headings in {file.quote(number)}, so they cannot be "
         "matched. Give each column one heading, in quotes if it holds a space or the separator. If that line is a "

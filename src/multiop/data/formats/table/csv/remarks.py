@@ -14,8 +14,9 @@ MARK_OR_QUOTED = re.compile(r'"[^"]*"|((?<=[\s\d.])[#!]|(?<=[,;])[#!] )')
 
 
 def without_remarks(file: TextFile) -> TextFile:
-    """A mark starts a remark only after a whole row, because a label may hold one too."""
-    rows = {n: row for n, line in enumerate(file.lines) if ("#" in line or "!" in line) and (row := _before_mark(line))}
+    """Cut off the remarks. A # or ! starts one only after a whole row, because a label may hold these signs too."""
+    before_marks = {number: _before_mark(line) for number, line in enumerate(file.lines) if "#" in line or "!" in line}
+    rows = {number: row for number, row in before_marks.items() if row}
     if not rows:
         return file
     shortened = replace(file, lines=[rows.get(number, line) for number, line in enumerate(file.lines)])
@@ -27,7 +28,7 @@ def without_remarks(file: TextFile) -> TextFile:
 
 
 def _before_mark(line: str) -> str:
-    """It is empty for a line with no mark, and for one that is a comment throughout."""
+    """Return the text before a # or !. It is empty for a line with neither, and for one that is all comment."""
     if line.lstrip().startswith(("#", "!", "%")):
         return ""
     marks = (match.start() for match in MARK_OR_QUOTED.finditer(line) if match[1])
@@ -36,13 +37,13 @@ def _before_mark(line: str) -> str:
 
 
 def _is_whole(cells: list[str], separator: str, width: int) -> bool:
-    """Unless spaces separate the cells, a mark after a word belongs to that label."""
+    """Tell whether these cells are a whole row. Unless spaces separate them, a sign after a word is part of it."""
     deciding = cells if separator == WHITESPACE else cells[-1:]
     return len(cells) >= width and not all(map(is_word, deciding))
 
 
 def _has_heading_for_marks(file: TextFile, marked: list[int], separator: str, width: int) -> bool:
-    """Whether the marks start the cells of a further column, as `#fine` does below the heading `tag`."""
+    """Tell whether the signs start the cells of a further column, as `#fine` does below the heading `tag`."""
     above = (split(line.lstrip("# "), separator) for line in reversed(file.lines[: min(marked[0], SEARCHED_LINES)]))
     heading = next((cells for cells in above if any(cells) and all(map(is_word, cells))), [])
     rows = [split(file.lines[number], separator) for number in marked]

@@ -16,18 +16,19 @@ STATISTICS_ROW = re.compile(
 )
 NUMBERED_LABEL = re.compile(r"#(?:\d|[\da-fA-F]{6}\b|N/A|[A-Z/0]+[!?])")
 EXPONENT_FORM = re.compile(r"\.\d+[eEdD][+-]\d\d$")
+UNFINISHED_EXPONENT_FORM = re.compile(r"[+-]?\d\.\d*(?:[eEdD][+-]?\d?)?")
 COMPARED_ROWS = 200
 
 
 def data_rows(file: TextFile, body: Body, start: int, names: list[str] | None) -> list[int]:
-    """The numbers of the lines from `start` on that hold data."""
+    """Return the numbers of the lines from `start` on that hold data. `names` are the headings, if there are any."""
     above = {line.strip() for line in file.lines[:start]}
     rows, repeated, commented, marked = [], [], [], []
     for number in file.filled(start):
         line = file.lines[number].strip()
         if line.removeprefix("-")[:1].isdigit() and line not in above:
             rows.append(number)
-        elif (comment := body.uncommented(file.lines[number])) is not None:
+        elif (comment := body.comment_text(file.lines[number])) is not None:
             cells = split(comment, body.separator)
             _check_same_order(file, number, cells, names)
             if body.is_data(cells):
@@ -42,8 +43,8 @@ def data_rows(file: TextFile, body: Body, start: int, names: list[str] | None) -
             rows.append(number)
             if file.lines[number][0] == "#" and not NUMBERED_LABEL.match(line):
                 marked.append(number)
-    file.announce_left_out(commented, "a comment")
-    file.announce_left_out(repeated, "a repeat of the headings")
+    file.warn_left_out(commented, "a comment")
+    file.warn_left_out(repeated, "a repeat of the headings")
     if marked:
         warn(
             f"{file.origin} has {len(marked)} row(s) whose label starts with #, such as {file.quote(marked[0])}. "
@@ -51,22 +52,23 @@ def data_rows(file: TextFile, body: Body, start: int, names: list[str] | None) -
         )
     if not rows:
         raise MultiopError(f"Found no row of data below the headings of {file.origin}. Export it again.")
-    return without_ending(file, body, rows)
+    return without_footer(file, body, rows)
 
 
 def _check_same_order(file: TextFile, number: int, cells: list[str], names: list[str] | None) -> None:
-    """A solver that restarts may append other columns, under a new commented heading."""
+    """Refuse a new commented heading with other columns, as a solver may append when it restarts."""
     if names and len(cells) == len(names) > 1 and cells != names:
         is_reordered = sorted(cells) == sorted(names)
         if is_reordered or (cells[0] == names[0] and all(map(is_word, cells))):
-            raise other_headings(file, number)
+            raise changed_headings_error(file, number)
 
 
-def other_headings(file: TextFile, number: int) -> MultiopError:
+def changed_headings_error(file: TextFile, number: int) -> MultiopError:
+    """Make the error for a file whose headings change in the line of this number."""
     return MultiopError(f"The headings of {file.origin} change in {file.quote(number)}. Split the file there.")
 
 
-def without_ending(file: TextFile, body: Body, rows: list[int]) -> list[int]:
+def without_footer(file: TextFile, body: Body, rows: list[int]) -> list[int]:
     """Leave out the notes and summaries below a table, and a last row that was cut short."""
 
     def cells(number: int) -> list[str]:
@@ -75,7 +77,7 @@ def without_ending(file: TextFile, body: Body, rows: list[int]) -> list[int]:
     end = len(rows)
     while end > 1 and _is_note(cells(rows[end - 1]), body):
         end -= 1
-    file.announce_left_out(rows[end:], "a note below the table")
+    file.warn_left_out(rows[end:], "a note below the table")
     rows = rows[:end]
 
     # In a column of labels, "min" and "max" could be the names of runs.
@@ -83,13 +85,13 @@ def without_ending(file: TextFile, body: Body, rows: list[int]) -> list[int]:
     while end > 1 and summary.match(file.lines[rows[end - 1]]) and (body.is_numeric[0] or end == len(rows)):
         end -= 1
     if end < len(rows) and not any(summary.match(file.lines[number]) for number in rows[:end]):
-        file.announce_left_out(rows[end:], "a summary")
+        file.warn_left_out(rows[end:], "a summary")
         return rows[:end]
 
     earlier = [without_empty_end(cells(number)) for number in rows[-COMPARED_ROWS:-1]]
     is_unfinished = rows[-1] == len(file.lines) - 1
     if earlier and _is_cut_short(cells(rows[-1]), earlier, is_unfinished):
-        file.announce_left_out(rows[-1:], "a last row that was cut short")
+        file.warn_left_out(rows[-1:], "a last row that was cut short")
         return rows[:-1]
     return rows
 
@@ -104,11 +106,11 @@ def _is_note(row: list[str], body: Body) -> bool:
 
 
 def _is_cut_short(last: list[str], earlier: list[list[str]], is_unfinished: bool) -> bool:
-    """Whether it lacks cells that every other row has, or the file ends within a number's exponent form."""
+    """Tell whether the last row lacks cells that every other has, or the file ends within a number's exponent form."""
     if len(last) < min(map(len, earlier)):
         return True
     endings = [EXPONENT_FORM.search(row[-1]) if row else None for row in earlier]
     if not is_unfinished or len(earlier) < 3 or not all(endings):
         return False
     is_one_format = len({len(ending[0]) for ending in endings if ending}) == 1
-    return is_one_format and bool(re.fullmatch(r"[+-]?\d\.\d*(?:[eEdD][+-]?\d?)?", last[-1])) and last[-1] != "0.0"
+    return is_one_format and bool(UNFINISHED_EXPONENT_FORM.fullmatch(last[-1])) and last[-1] != "0.0"

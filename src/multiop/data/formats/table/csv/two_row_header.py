@@ -13,18 +13,18 @@ from multiop.data.formats.table.numbers import is_word
 from multiop.data.formats.table.text_file import TextFile
 
 
-def on_one_line(file: TextFile, body: Body) -> TextFile:
-    """The upper row is used only where the lower one alone would not name every column."""
+def join_header_rows(file: TextFile, body: Body) -> TextFile:
+    """Join two rows of headings into one, if the lower row alone would not name every column."""
     if body.separator == WHITESPACE:
         return file
     rows = (split(line, body.separator) for line in file.lines[:SEARCHED_LINES])
     for number, (upper, lower) in enumerate(pairwise(rows)):
         if body.is_data(upper):
             break
-        is_plain = all(body.uncommented(line) is None for line in file.lines[number : number + 2])
+        is_plain = all(body.comment_text(line) is None for line in file.lines[number : number + 2])
         if is_plain and _are_stacked(upper[: body.width], lower[: body.width], body.width):
             line = io.StringIO()
-            csv.writer(line, delimiter=body.separator, lineterminator="").writerow(_joined(upper, lower, body.width))
+            csv.writer(line, delimiter=body.separator, lineterminator="").writerow(_join_rows(upper, lower, body.width))
             return replace(file, lines=[*file.lines[:number], "", line.getvalue(), *file.lines[number + 2 :]])
     return file
 
@@ -40,16 +40,17 @@ def _are_stacked(upper: list[str], lower: list[str], width: int) -> bool:
     return has_groups and is_incomplete and not is_units and all(map(is_word, above + below))
 
 
-def _joined(upper: list[str], lower: list[str], width: int) -> list[str]:
+def _join_rows(upper: list[str], lower: list[str], width: int) -> list[str]:
+    """Put its group's name before each heading that repeats, and fill each empty one from the row above."""
     groups = accumulate(upper, _group_above)
     counts = Counter(lower)
-    names = [
-        f"{group} {cell}".strip() if cell and counts[cell] > 1 else cell or own
-        for group, own, cell in zip(groups, upper, lower[:width], strict=False)
-    ]
+    names = []
+    for group, above, below in zip(groups, upper, lower[:width], strict=False):
+        is_repeated = bool(below) and counts[below] > 1
+        names.append(f"{group} {below}".strip() if is_repeated else below or above)
     return names + lower[width:]
 
 
 def _group_above(previous: str, cell: str) -> str:
-    """A merged cell keeps its text in its first column."""
+    """Return the group above a column. A merged cell keeps its text in its first column only."""
     return cell or previous

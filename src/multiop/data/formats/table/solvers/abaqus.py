@@ -8,11 +8,11 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.blocks import Block, combine_blocks
 from multiop.data.formats.table.csv.body import Body
 from multiop.data.formats.table.csv.columns import parse_columns
 from multiop.data.formats.table.csv.dialect import cut_at, word_ends
-from multiop.data.formats.table.csv.rows import without_ending
+from multiop.data.formats.table.csv.rows import without_footer
 from multiop.data.formats.table.numbers import is_word, starts_with_number, to_number
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, vector_of, with_families
@@ -38,6 +38,8 @@ MOST_HEADING_LINES = 20
 
 @dataclass
 class _Table:
+    """Where one table of a report lies, by the numbers of its lines, and what the text above it says."""
+
     heading_lines: list[int]
     region: str
     tags: dict[str, str | float]
@@ -45,15 +47,16 @@ class _Table:
 
 
 def recognises(file: TextFile) -> bool:
+    """Tell whether a file is a field output report, a report of probed values or an XY data report."""
     return _is_field_report(file) or _is_xy_report(file)
 
 
 def _is_field_report(file: TextFile) -> bool:
-    return any(FIELD_REPORT.match(line) for line in file.head())
+    return any(FIELD_REPORT.match(line) for line in file.head)
 
 
 def _is_xy_report(file: TextFile) -> bool:
-    """Its first column is X, and a blank line parts its headings from its rows."""
+    """Tell an XY report by its first column, X, and the blank line between its headings and its rows."""
     top = file.lines[:MOST_HEADING_LINES]
     first_row = next((n for n in range(1, len(top)) if not top[n - 1].strip() and starts_with_number(top[n])), 0)
     has_x = any(X_HEADING.match(line) for line in top[:first_row])
@@ -61,20 +64,22 @@ def _is_xy_report(file: TextFile) -> bool:
 
 
 def read(file: TextFile) -> Variables:
+    """Read every table of a report, and join those that have the same columns."""
     is_field = _is_field_report(file)
     file = replace(file, lines=[line.replace("NoValue", "    NaN") for line in file.lines])
-    tables = [table for table in (_field_tables(file) if is_field else _xy_tables(file)) if table.rows]
+    tables = _field_tables(file) if is_field else _xy_tables(file)
+    tables = [table for table in tables if table.rows]
     if not tables:
         raise MultiopError(f"The Abaqus report {file.origin} has no table of values. Write it with its tabular data.")
     blocks = []
     for table in tables:
         names = _headings(file, table, is_field)
-        rows = without_ending(file, Body.of_numbers(len(names)), table.rows)
+        rows = without_footer(file, Body.of_numbers(len(names)), table.rows)
         columns = name_columns(names, parse_columns(file, rows, names), file.origin)
         blocks.append(Block(table.region, columns, table.tags))
     if is_field:
-        return _with_vectors(combine(blocks, "part"))
-    return with_families(combine(_with_wrapped_columns_joined(blocks, file.origin), "table"))
+        return _with_vectors(combine_blocks(blocks, "part"))
+    return with_families(combine_blocks(_with_wrapped_columns_joined(blocks, file.origin), "table"))
 
 
 def _paragraph_above(file: TextFile, end: int) -> list[int]:
@@ -87,7 +92,7 @@ def _paragraph_above(file: TextFile, end: int) -> list[int]:
 
 
 def _field_tables(file: TextFile) -> list[_Table]:
-    """A table's rows follow a rule. Its Minimum, Maximum and Total, and the text above the next, start with words."""
+    """Find the tables, whose rows follow a rule. Their summaries, and the text above the next, start with words."""
     tables: list[_Table] = []
     region = "table"
     tags: dict[str, str | float] = {}
@@ -99,7 +104,8 @@ def _field_tables(file: TextFile) -> list[_Table]:
         elif not line.strip() or re.match(r"\s*(?:Minimum|Maximum|Total|\*{20})", line):
             is_in_table = False
         elif match := REGION.match(line):
-            region, is_in_table = match[1], False
+            region = match[1]
+            is_in_table = False
         elif tables and (is_in_table or starts_with_number(line)):
             tables[-1].rows.append(number)
         elif match := STEP.match(line):
@@ -123,7 +129,7 @@ def _xy_tables(file: TextFile) -> list[_Table]:
         elif tables:
             rows = [n for n in paragraph if starts_with_number(file.lines[n])]
             others = [n for n in paragraph if not starts_with_number(file.lines[n])]
-            file.announce_left_out(others, "a summary")
+            file.warn_left_out(others, "a summary")
             tables[-1].rows += rows
     return tables
 
@@ -138,7 +144,7 @@ def _heads_further_columns(file: TextFile, paragraph: list[int], following: list
 
 
 def _with_wrapped_columns_joined(blocks: list[Block], origin: str) -> list[Block]:
-    """Columns past the page's width follow in a further block, which may repeat X."""
+    """Rejoin the columns past the page's width, which follow in a further block that may repeat X."""
     joined: list[Block] = []
     for block in blocks:
         if joined and _continues(block.columns, joined[-1].columns):
@@ -162,7 +168,7 @@ def _continues(later: Variables, earlier: Variables) -> bool:
 
 
 def _headings(file: TextFile, table: _Table, is_field: bool) -> list[str]:
-    """Headings run over several lines, and each piece belongs to the column that it stands above."""
+    """Assemble headings that run over several lines. Each piece belongs to the column that it stands above."""
     row = max((file.lines[number] for number in table.rows[:200]), key=lambda line: len(line.split()))
     pieces: list[list[str]] = [[] for _ in row.split()]
     for number in table.heading_lines:
@@ -170,9 +176,10 @@ def _headings(file: TextFile, table: _Table, is_field: bool) -> list[str]:
         if cells is None:
             pieces = [[]]
             break
-        for own, cell in zip(pieces, cells, strict=True):
-            own += [cell] if cell else []
-    names = [" ".join(own) if is_field else _unwrapped(own) for own in pieces]
+        for column_pieces, cell in zip(pieces, cells, strict=True):
+            if cell:
+                column_pieces.append(cell)
+    names = [" ".join(column_pieces) if is_field else _join_wrapped_name(column_pieces) for column_pieces in pieces]
     short_names = [LOCATION.sub("", name) for name in names]
     if not all(short_names):
         raise MultiopError(
@@ -186,6 +193,7 @@ def _headings(file: TextFile, table: _Table, is_field: bool) -> list[str]:
 
 
 def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | None:
+    """Return the text of a line that stands above each column of a row, or None if that is unclear."""
     ends = word_ends(row)
     fragments = list(FRAGMENT.finditer(line))
     if len(fragments) == len(ends):
@@ -208,7 +216,8 @@ def _above_columns(line: str, row: str, is_right_aligned: bool) -> list[str] | N
     return cells
 
 
-def _unwrapped(pieces: list[str]) -> str:
+def _join_wrapped_name(pieces: list[str]) -> str:
+    """Join the pieces of a name, with a space wherever the break was between words."""
     name = ""
     for piece, following in pairwise([*pieces, ""]):
         is_between_words = piece.endswith(":") or re.match(r"(?:PI|N|E|IP|SP):", following)
@@ -218,7 +227,7 @@ def _unwrapped(pieces: list[str]) -> str:
 
 
 def _with_vectors(columns: Variables) -> Variables:
-    """`U.U1` and `U.U2` are also the vector `U`, and `S.S11`, `S.S22`, … the tensor `S`, in the report's order."""
+    """Add the vector `U` for `U.U1` and `U.U2`, and the tensor `S` for `S.S11`, `S.S22`, …, in the report's order."""
     components: dict[str, list[str]] = {}
     for name in columns:
         if match := COMPONENT.fullmatch(name):

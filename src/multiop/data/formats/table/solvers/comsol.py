@@ -17,16 +17,16 @@ from multiop.data.formats.table.units import unit_in_heading
 from multiop.data.formats.table.variables import (
     MOST_LISTED_MEMBERS,
     Variables,
+    as_unlisted,
     name_columns,
     number_repeats,
-    side_by_side,
-    unlisted,
+    stack_columns,
     with_families,
 )
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, warn
 
-MARK = re.compile(r'("?)% *')
+COMMENT_START = re.compile(r'("?)% *')
 FACT = re.compile(r'"?% *(Model|Version|Date|Table|Dimension|Nodes|Expressions|Description|Length unit)"?[:,;\t](.*)')
 SECTION = re.compile(r"% *(Coordinates|Grid|Elements.*|Data(?: \(.*)?)[\s,;]*")
 SETTING = re.compile(r"([^\s=,;]+)=([^\s,;]+)")
@@ -39,23 +39,26 @@ SOLUTION = "solution"
 
 
 def recognises(file: TextFile) -> bool:
-    return sum(bool(FACT.match(line)) for line in file.head()[:10]) >= 2
+    """Tell a COMSOL export by lines such as `% Model:` and `% Version:` at its top."""
+    return sum(bool(FACT.match(line)) for line in file.head[:10]) >= 2
 
 
 def read(file: TextFile) -> Variables:
+    """Read an export. The columns of one expression at several times or settings also become one variable."""
     filled = file.filled()
-    marked = [number for number in filled if MARK.match(file.lines[number])]
-    facts = {match[1]: match[2].strip(' \t,;"') for n in marked if (match := FACT.match(file.lines[n]))}
-    if any(SECTION.fullmatch(file.lines[number]) for number in marked):
+    commented = [number for number in filled if COMMENT_START.match(file.lines[number])]
+    matches = (FACT.match(file.lines[number]) for number in commented)
+    facts = {match[1]: match[2].strip(' \t,;"') for match in matches if match}
+    if any(SECTION.fullmatch(file.lines[number]) for number in commented):
         raise MultiopError(
             f"{file.origin} is in COMSOL's sectionwise or grid format, which keeps the points apart from their "
             "values. Export it again with Data format set to Spreadsheet."
         )
-    above = next((i for i, number in enumerate(filled) if not MARK.match(file.lines[number])), None)
+    above = next((i for i, number in enumerate(filled) if not COMMENT_START.match(file.lines[number])), None)
     if above is None:
         raise MultiopError(f"The COMSOL export {file.origin} has no rows. Evaluate its table, and export it again.")
-    if marked[-1] > filled[above]:
-        later = next(number for number in marked if number > filled[above])
+    if commented[-1] > filled[above]:
+        later = next(number for number in commented if number > filled[above])
         raise MultiopError(
             f"A second export starts within {file.origin}, in {file.quote(later)}. Split the file there."
         )
@@ -76,31 +79,32 @@ def read(file: TextFile) -> Variables:
     variables = _with_solutions(with_families(columns, dialect.decimal), names)
     if body.separator != WHITESPACE:
         # A surrogate may know the first column by its whole cell.
-        variables[f"% {names[0]}"] = unlisted(columns[names[0]])
+        variables[f"% {names[0]}"] = as_unlisted(columns[names[0]])
     return variables
 
 
 def _headings(file: TextFile, number: int, body: Body) -> list[str]:
-    """Headings hold spaces and commas. Of the ways to part them, take the first that gives one to each column."""
+    """Split headings that hold spaces and commas, in the first of several ways that gives one to each column."""
     line = file.lines[number]
-    text = MARK.sub(r"\1", line, count=1).strip()
+    text = COMMENT_START.sub(r"\1", line, count=1).strip()
     if FACT.match(line):
         ways = []
     elif body.width == 1:
         ways = [[text.strip('"')]]
     elif body.separator != WHITESPACE:
         cells = without_empty_end(split(text, body.separator))
-        ways = [cells, _rejoined(cells, body.separator)]
+        ways = [cells, _rejoin_headings(cells, body.separator)]
         if body.separator == "\t":
             ways.append(re.split(r"\s{2,}", text))
     else:
         coordinates, *solutions = BEFORE_SOLUTION.split(text)
         expressions = attach_units(coordinates.split()) + solutions
-        ways = [re.split(r"\s{2,}", text), expressions, _aligned(line, body), _parted_after_units(text)]
+        ways = [re.split(r"\s{2,}", text)]
         # Single spaces may part the words of a description, so they are trusted only between expressions.
-        has_expressions = solutions or any(fact.startswith("% Dimension") for fact in file.head())
-        if not has_expressions or any("  " in expression for expression in expressions):
-            del ways[1]
+        has_expressions = solutions or any(fact.startswith("% Dimension") for fact in file.head)
+        if has_expressions and not any("  " in expression for expression in expressions):
+            ways.append(expressions)
+        ways += [_split_by_alignment(line, body), _split_after_units(text)]
     for headings in ways:
         if len(headings) == body.width:
             return headings
@@ -110,7 +114,7 @@ def _headings(file: TextFile, number: int, body: Body) -> list[str]:
     )
 
 
-def _rejoined(cells: list[str], separator: str) -> list[str]:
+def _rejoin_headings(cells: list[str], separator: str) -> list[str]:
     """Mend headings that hold the separator without quotes, as `d(u,x)` and `T (K) @ t=0, a=1` do."""
     headings: list[str] = []
     for cell in cells:
@@ -123,16 +127,16 @@ def _rejoined(cells: list[str], separator: str) -> list[str]:
     return headings
 
 
-def _aligned(line: str, body: Body) -> list[str]:
-    """In a table export, each heading starts directly above its numbers."""
+def _split_by_alignment(line: str, body: Body) -> list[str]:
+    """Split the headings of a table export, in which each starts directly above its numbers."""
     starts = {tuple(cell.start() for cell in re.finditer(r"\S+", row))[1:] for row in body.lines}
     if len(starts) > 1 or not all(re.match(r" [^\s(@]", line[start - 1 : start + 1]) for start in min(starts)):
         return []
     return cut_at(line.replace("%", " ", 1), [*min(starts), len(line)])
 
 
-def _parted_after_units(text: str) -> list[str]:
-    """One space follows a heading that fills its field. It ends with its unit, its point or its settings."""
+def _split_after_units(text: str) -> list[str]:
+    """Split after a unit, a point or a setting, since only one space follows a heading that fills its field."""
     headings: list[list[str]] = []
     for piece in re.split(r"\s{2,}", text):
         headings.append([])
@@ -144,7 +148,8 @@ def _parted_after_units(text: str) -> list[str]:
                 headings.append([])
                 length, has_settings = 0, False
             headings[-1].append(word)
-            length, has_settings = length + len(word) + 1, has_settings or word == "@"
+            length += len(word) + 1
+            has_settings = has_settings or word == "@"
     return [" ".join(words) for words in headings]
 
 
@@ -154,7 +159,8 @@ def _with_solutions(variables: Variables, names: list[str]) -> Variables:
     for name in names:
         expression, at, suffix = name.partition(" @ ")
         if at and expression not in variables:
-            solutions.setdefault(expression, {})[name] = {key: to_number(v) for key, v in SETTING.findall(suffix)}
+            stated = {key: to_number(value) for key, value in SETTING.findall(suffix)}
+            solutions.setdefault(expression, {})[name] = stated
     all_settings = [list(members.values()) for members in solutions.values()]
     if not solutions or any(settings != all_settings[0] for settings in all_settings):
         return variables
@@ -164,17 +170,20 @@ def _with_solutions(variables: Variables, names: list[str]) -> Variables:
     is_axis = len(varying) == 1 and all(column.dtype.kind == "f" for column in varying.values())
     dim = f"{next(iter(varying))}_at" if is_axis else SOLUTION
 
-    gathered = {name: array if name in names else unlisted(array) for name, array in variables.items()}
+    gathered = {name: array if name in names else as_unlisted(array) for name, array in variables.items()}
     for expression, members in solutions.items():
         columns = [variables[name] for name in members]
         if len(columns) == 1:
             gathered[expression] = replace(columns[0], attributes={})
         else:
-            gathered[expression] = side_by_side(columns).named(SAMPLE, dim)
-        if not 1 < len(columns) <= MOST_LISTED_MEMBERS:
-            gathered |= {name: unlisted(variables[name]) for name in members}
+            gathered[expression] = stack_columns(columns).named(SAMPLE, dim)
+        if len(columns) == 1 or len(columns) > MOST_LISTED_MEMBERS:
+            gathered |= {name: as_unlisted(variables[name]) for name in members}
     for key, column in varying.items():
-        gathered[key] = Array.of(column, (dim,))
+        setting = Array.of(column, (dim,))
         if is_axis:
-            gathered[dim], gathered[key] = gathered[key], unlisted(gathered[key])
+            gathered[key] = as_unlisted(setting)
+            gathered[dim] = setting
+        else:
+            gathered[key] = setting
     return gathered

@@ -6,10 +6,10 @@ import re
 import numpy as np
 
 from multiop.data.contents import Array
-from multiop.data.formats.table.blocks import Block, combine
+from multiop.data.formats.table.blocks import Block, combine_blocks
 from multiop.data.formats.table.csv.body import Body
 from multiop.data.formats.table.csv.columns import parse_columns
-from multiop.data.formats.table.csv.rows import data_rows, other_headings
+from multiop.data.formats.table.csv.rows import changed_headings_error, data_rows
 from multiop.data.formats.table.numbers import is_word, to_number
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import Variables, name_columns, number_repeats, with_families
@@ -26,12 +26,14 @@ PROFILE_FIELD = re.compile(r"\(\s*([^\s()]+)([^()]*)\)")
 
 
 def recognises(file: TextFile) -> bool:
-    head = file.head()
+    """Tell Fluent's three kinds of file by the bracketed lists at their top."""
+    head = file.head
     return _is_report(head) or _is_plot(head) or _is_profile(head)
 
 
 def read(file: TextFile) -> Variables:
-    head = file.head()
+    """Read a report as one table, or all the curves of a plot, or all the profiles in a file."""
+    head = file.head
     if _is_plot(head):
         return _read_plot(file)
     return _read_report(file) if _is_report(head) else _read_profiles(file)
@@ -50,20 +52,22 @@ def _is_profile(head: list[str]) -> bool:
 
 
 def _read_report(file: TextFile) -> Variables:
-    """Only the line in brackets names every column. The one above it holds the labels of a plot's axes."""
+    """Take the headings from the line in brackets. The one above it holds only the labels of a plot's axes."""
     first, *later = [number for number, line in enumerate(file.lines) if REPORT_HEADINGS.fullmatch(line)]
     headings = QUOTED.findall(file.lines[first])
     for number in later:
         if QUOTED.findall(file.lines[number]) != headings:
-            raise other_headings(file, number)
+            raise changed_headings_error(file, number)
     names = number_repeats(headings, file.origin)
     rows = data_rows(file, Body.of_numbers(len(names)), first + 1, names)
     columns = parse_columns(file, rows, names)
-    if names[0] in COUNTERS and len(restarts := np.flatnonzero(np.diff(columns[0].read(())) < 0)):
-        warn(
-            f"'{names[0]}' goes back in {file.origin}, as after a restart: {file.quote(rows[restarts[0] + 1])}. All "
-            "rows are read. Remove any that the restart replaced."
-        )
+    if names[0] in COUNTERS:
+        restarts = np.flatnonzero(np.diff(columns[0].read(())) < 0)
+        if len(restarts):
+            warn(
+                f"'{names[0]}' goes back in {file.origin}, as after a restart: {file.quote(rows[restarts[0] + 1])}. "
+                "All rows are read. Remove any that the restart replaced."
+            )
     return with_families(name_columns(names, columns, file.origin))
 
 
@@ -76,8 +80,9 @@ def _read_plot(file: TextFile) -> Variables:
         if line.startswith("(labels"):
             labels = number_repeats(QUOTED.findall(line), file.origin)
             if curves and labels != names:
-                raise other_headings(file, number)
-            names = labels if len(labels) >= 2 and all(labels) else names
+                raise changed_headings_error(file, number)
+            if len(labels) >= 2 and all(labels):
+                names = labels
         elif curve := CURVE.match(line):
             curves.append((curve[1], []))
             is_open = True
@@ -94,7 +99,7 @@ def _read_plot(file: TextFile) -> Variables:
     ]
     if not blocks:
         raise MultiopError(f"The curves in {file.origin} have no points. Write the plot again.")
-    return combine(blocks, "curve")
+    return combine_blocks(blocks, "curve")
 
 
 def _read_profiles(file: TextFile) -> Variables:
@@ -104,7 +109,8 @@ def _read_profiles(file: TextFile) -> Variables:
     for start, end in zip(starts, [*(later.start() for later in starts[1:]), len(text)], strict=True):
         title, kind, *sizes = start.groups()
         # A transient profile's second number says whether it is periodic.
-        count = math.prod(int(size) for size in sizes[: 2 if kind == "mesh" else 1] if size)
+        lengths = sizes if kind == "mesh" else sizes[:1]
+        count = math.prod(int(length) for length in lengths if length)
         fields = text[start.end() : end]
         columns = {}
         for name, values in PROFILE_FIELD.findall(fields):
@@ -118,4 +124,4 @@ def _read_profiles(file: TextFile) -> Variables:
         if not columns or fields.count("(") >= fields.count(")"):
             raise MultiopError(f"{file.origin} ends within the profile '{title}'. Write or copy it again.")
         blocks.append(Block(title, columns))
-    return combine(blocks, "profile")
+    return combine_blocks(blocks, "profile")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from multiop.data.contents import check_fits
-from multiop.data.formats.limits import MOST_COLUMNS, check_limit
+from multiop.data.formats.limits import check_column_count
 from multiop.data.formats.table.csv.dialect import cut_at, word_ends
 from multiop.data.formats.table.numbers import BARE_EXPONENT, OVERFLOW, to_number
 
@@ -22,24 +22,26 @@ SHORTEST_WRAPPED_LINE = 48
 
 
 def as_plain_rows(lines: list[str], origin: str) -> list[str]:
-    """Lines of any other kind are left as they are, and every line keeps its number."""
+    """Expand repeats, part numbers that touch, and join wrapped records.
+
+    Lines of any other kind are left as they are, and every line keeps its number.
+    """
     text = "\n".join(lines)
     if "*" in text:
         repeats = [REPEAT.findall(line) for line in lines if "*" in line and NUMERIC_LINE.fullmatch(line)]
         longest = max((sum(int(count) for count, _ in row) for row in repeats), default=0)
-        check_limit(f"The number of columns in {origin}", longest, MOST_COLUMNS)
-        check_fits(
-            f"Parsing {origin}", sum(int(count) * 8 * (len(value) + 1) for row in repeats for count, value in row)
-        )
+        check_column_count(origin, longest)
+        expanded_bytes = sum(int(count) * 8 * (len(value) + 1) for row in repeats for count, value in row)
+        check_fits(f"Parsing {origin}", expanded_bytes)
     if "(" in text or "*" in text:
-        lines = [_spelled_out(line) for line in lines]
+        lines = [_expand_list_directed(line) for line in lines]
     if any(re.search(sign, text) for sign in SIGNS_OF_TOUCHING) or _is_fixed_but_uneven(lines):
-        lines = _separated(lines)
-    return _unwrapped(lines)
+        lines = _separate_fields(lines)
+    return _join_wrapped_records(lines)
 
 
-def _spelled_out(line: str) -> str:
-    """List-directed output writes a complex number as `(1.0,2.0)`, and may write three zeros as `3*0.0`."""
+def _expand_list_directed(line: str) -> str:
+    """Expand list-directed output, which writes a complex number as `(1.0,2.0)` and three zeros as `3*0.0`."""
     if "(" in line and line.startswith(" ") and NUMERIC_LINE.fullmatch(COMPLEX_PAIR.sub("0", line)):
         return COMPLEX_PAIR.sub(lambda pair: f" {complex(to_number(pair[1]), to_number(pair[2]))} ", line)
     if "*" in line and NUMERIC_LINE.fullmatch(line):
@@ -48,7 +50,7 @@ def _spelled_out(line: str) -> str:
 
 
 def _is_fixed_but_uneven(lines: list[str]) -> bool:
-    """Whether padded rows of one length differ in their number of words, as they do where a whole number touches."""
+    """Tell whether rows of one length differ in their number of words, as they do where a whole number touches."""
     last = next((line for line in reversed(lines) if line.strip()), "")
     if not NUMERIC_LINE.fullmatch(last):
         return False
@@ -59,7 +61,8 @@ def _are_fields(cells: list[str]) -> bool:
     return all(FIELD.fullmatch(cell) for cell in cells)
 
 
-def _separated(lines: list[str]) -> list[str]:
+def _separate_fields(lines: list[str]) -> list[str]:
+    """Put spaces between numbers that touch, such as `1.0-2.5`."""
     rows = {number: line.rstrip() for number, line in enumerate(lines) if NUMERIC_LINE.fullmatch(line)}
     if not rows or _holds_ranges(lines, rows):
         return lines
@@ -75,7 +78,8 @@ def _separated(lines: list[str]) -> list[str]:
         for number in rows.keys() - full:
             line = rows[number]
             is_aligned = len(line) == ends[-1] and all(line[end - 1] != " " for end in ends)
-            if is_aligned and _are_fields(cells := cut_at(line, ends)):
+            cells = cut_at(line, ends)
+            if is_aligned and _are_fields(cells):
                 fields[number] = cells
     return [
         " ".join(fields[number]) if number in fields and fields[number] != line.split() else line
@@ -84,7 +88,7 @@ def _separated(lines: list[str]) -> list[str]:
 
 
 def _holds_ranges(lines: list[str], rows: dict[int, str]) -> bool:
-    """Whether cells such as `0.5-1.0` are labels, which shows in headings that match the rows as they stand."""
+    """Tell whether cells such as `0.5-1.0` are labels, which shows in headings that match the rows as they stand."""
     heading = next((line for line in reversed(lines[: min(rows)]) if line.strip()), "")
     return {len(line.split()) for line in rows.values()} == {len(heading.lstrip("# ").split())}
 
@@ -97,7 +101,7 @@ def _field_ends(line: str, cells: list[str]) -> tuple[int, ...]:
 
 
 def _even_fields(rows: list[str]) -> set[tuple[int, ...]]:
-    """The fields of a format such as 4F7.3 that its numbers always fill, found from their decimal points."""
+    """Find the fields of a format such as 4F7.3 that its numbers always fill, from their decimal points."""
     points = [point.start() for point in re.finditer(r"\.", rows[0])]
     steps = set(np.diff(points).tolist())
     if len(steps) != 1 or word_ends(rows[0])[-1] != len(points) * min(steps):
@@ -105,7 +109,7 @@ def _even_fields(rows: list[str]) -> set[tuple[int, ...]]:
     return {tuple(min(steps) * (field + 1) for field in range(len(points)))}
 
 
-def _unwrapped(lines: list[str]) -> list[str]:
+def _join_wrapped_records(lines: list[str]) -> list[str]:
     """Join records that continue over several lines, which shows in a pattern of long lines and a shorter last one."""
     start = next((number for number, line in enumerate(lines) if NUMERIC_LINE.fullmatch(line)), None)
     if start is None or len(lines[start]) < SHORTEST_WRAPPED_LINE:
@@ -113,7 +117,7 @@ def _unwrapped(lines: list[str]) -> list[str]:
     rows = [number for number in range(start, len(lines)) if lines[number].strip()]
     first = len(lines[start].split())
     counts = [len(lines[number].split()) for number in rows[:1000]]
-    period = next((i for i in range(2, len(counts)) if counts[i - 1] < first == counts[i]), None)
+    period = next((i for i in range(2, len(counts)) if counts[i] == first and counts[i - 1] < first), None)
     if period is None or len(rows) < 2 * period:
         return lines
     if any(len(lines[number].split()) != counts[i % period] for i, number in enumerate(rows[:-1])):

@@ -10,17 +10,17 @@ from multiop.data.contents import Array
 from multiop.data.formats.table.csv import reader as csv_reader
 from multiop.data.formats.table.csv.body import Body
 from multiop.data.formats.table.csv.columns import parse_columns
-from multiop.data.formats.table.csv.header import mismatch
-from multiop.data.formats.table.csv.rows import data_rows, other_headings
+from multiop.data.formats.table.csv.header import heading_count_error
+from multiop.data.formats.table.csv.rows import changed_headings_error, data_rows
 from multiop.data.formats.table.numbers import is_word, to_number
 from multiop.data.formats.table.text_file import TextFile
 from multiop.data.formats.table.variables import (
     UNNAMED_FAMILY,
     Variables,
+    as_unlisted,
     name_columns,
     number_repeats,
-    side_by_side,
-    unlisted,
+    stack_columns,
     vector_of,
 )
 from multiop.data.schema.description import SAMPLE
@@ -46,19 +46,21 @@ SET_FIELD = re.compile(rf"_({SET_SCALARS}|UMean|U)(?=_|$)")
 
 
 def recognises(file: TextFile) -> bool:
-    comments = _comments(file)
+    """Tell OpenFOAM's output by the extension .xy, or by the comments at its top."""
     if file.suffix == ".xy":
         return True
+    comments = _comments(file)
     return any(PROBE.match(line) or TIME_HEADING.match(line) or SURFACE.match(line) for line in comments)
 
 
 def read(file: TextFile) -> Variables:
+    """Read probes, or a table whose vectors may stand in brackets. Components are also gathered into vectors."""
     comments = _comments(file)
     first_row = next((line for line in file.lines if line.strip() and not line.startswith("#")), "")
     if any(PROBE.match(line) for line in comments) or _has_old_probe_positions(comments):
         return _read_probes(file, comments, first_row)
     if comments and re.search(r"\s\(+[-+\d.]+[^\s,]* ", first_row):
-        return _named_by_load(_with_vectors(_read_brackets(file, len(comments), first_row)), comments)
+        return _with_load_names(_with_vectors(_read_brackets(file, len(comments), first_row)), comments)
     if any(re.search(r"_x \w+_y ", line) for line in comments):
         # Tabs part the vectors, and spaces their components.
         file = replace(file, lines=[line.replace("\t", " ") for line in file.lines])
@@ -68,17 +70,17 @@ def read(file: TextFile) -> Variables:
         if int(declared[1]) > rows:
             warn(f"{file.origin} declares {declared[1]} points, but has {rows} rows. It may have been cut short.")
     if file.suffix == ".xy" and "column_0" in variables:
-        variables |= _named_by_file(file.stem, variables)
-    return _named_by_load(_with_vectors(variables), comments)
+        variables |= _columns_named_by_file(file.stem, variables)
+    return _with_load_names(_with_vectors(variables), comments)
 
 
-def _named_by_load(variables: Variables, comments: list[str]) -> Variables:
-    """Forces and moments have the same headings, so `total_x` is also `force_total_x` or `moment_total_x`."""
+def _with_load_names(variables: Variables, comments: list[str]) -> Variables:
+    """Give `total_x` the second name `force_total_x` or `moment_total_x`, as both files have the same headings."""
     title = LOAD_TITLE.fullmatch(comments[0]) if comments else None
     if title is None or "total" not in variables:
         return variables
     loads = {name: array for name, array in variables.items() if name != "Time"}
-    return variables | {f"{title[1].lower()}_{name}": unlisted(array) for name, array in loads.items()}
+    return variables | {f"{title[1].lower()}_{name}": as_unlisted(array) for name, array in loads.items()}
 
 
 def _comments(file: TextFile) -> list[str]:
@@ -86,12 +88,12 @@ def _comments(file: TextFile) -> list[str]:
 
 
 def _has_old_probe_positions(comments: list[str]) -> bool:
-    """Versions up to 2.2 give the probes' positions as three rows, and name no probe."""
+    """Tell whether the probes' positions are three rows with no names, as versions up to 2.2 write them."""
     return [line.lstrip("# \t").split()[:1] for line in comments[:4]] == [["x"], ["y"], ["z"], ["Time"]]
 
 
 def _sizes(row: str) -> list[int | None]:
-    """The number of components of each value in a row, and None for a scalar."""
+    """Return the number of components of each value in a row, and None for a scalar."""
     return [None if value[1] is None else len(value[1].split()) for value in VALUE.finditer(row)]
 
 
@@ -102,13 +104,13 @@ def _component_names(name: str, size: int | None) -> list[str]:
 
 
 def _parse_without_brackets(file: TextFile, start: int, names: list[str]) -> list[Array]:
-    def opened(line: str) -> str:
+    def without_brackets(line: str) -> str:
         return line if line.startswith("#") else re.sub(r"(?<![^\s(])\(+|(?<=[\d.])\)+|(?<=nan|inf)\)+", " ", line)
 
-    lines = [opened(line) for line in file.lines]
+    lines = [without_brackets(line) for line in file.lines]
     last = file.filled()[-1]
     if file.lines[last].count("(") > file.lines[last].count(")"):
-        file.announce_left_out([last], "a last row that was cut short")
+        file.warn_left_out([last], "a last row that was cut short")
         lines[last] = ""
     flat = replace(file, lines=lines)
     return parse_columns(flat, data_rows(flat, Body.of_numbers(len(names)), start, None), names)
@@ -118,29 +120,32 @@ def _read_brackets(file: TextFile, start: int, first_row: str) -> Variables:
     number = max(n for n in range(start) if file.lines[n].strip("# \t") or n == 0)
     for later in range(start, len(file.lines)):
         if TIME_HEADING.match(file.lines[later]) and file.lines[later].split() != file.lines[number].split():
-            raise other_headings(file, later)
+            raise changed_headings_error(file, later)
     headings = []
     for heading in HEADING.findall(file.lines[number].lstrip("#").replace("local ", "local_")):
         parts = FORCE_PARTS.fullmatch(heading)
-        headings += [f"{parts[1]}_{part}" for part in re.findall(r"\w+", parts[2])] if parts else [heading]
+        if parts:
+            headings += [f"{parts[1]}_{part}" for part in re.findall(r"\w+", parts[2])]
+        else:
+            headings.append(heading)
     sizes = _sizes(first_row)
     if len(headings) == sum(size or 1 for size in sizes):
         names = headings
     elif len(headings) == len(sizes):
         names = []
         for heading, size in zip(headings, sizes, strict=True):
-            own = heading.strip("()").split() if heading.startswith("(") else _component_names(heading, size)
-            if len(own) != (size or 1):
-                raise mismatch(file, number, len(own), size or 1)
-            names += own
+            components = heading.strip("()").split() if heading.startswith("(") else _component_names(heading, size)
+            if len(components) != (size or 1):
+                raise heading_count_error(file, number, len(components), size or 1)
+            names += components
     else:
-        raise mismatch(file, number, len(headings), len(sizes))
+        raise heading_count_error(file, number, len(headings), len(sizes))
     names = number_repeats(names, file.origin)
     return name_columns(names, _parse_without_brackets(file, start, names), file.origin)
 
 
 def _with_vectors(variables: Variables) -> Variables:
-    """`U_x`, `U_y` and `U_z` are also the vector `U`, and likewise for tensors."""
+    """Add the vector `U` for `U_x`, `U_y` and `U_z`, and likewise for tensors."""
     vectors: Variables = {}
     for stem in [name.rpartition("_")[0] for name in variables if name.endswith(("_x", "_xx"))]:
         for size in sorted(COMPONENTS, reverse=True):
@@ -151,14 +156,13 @@ def _with_vectors(variables: Variables) -> Variables:
 
 
 def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variables:
-    """The field is named by the file, with an axis for the probes and one for any components."""
+    """Read a field that is named by the file, with an axis for the probes and one for any components."""
     probes = [match for line in comments if (match := PROBE.match(line))]
     if probes:
         positions = [probe[2].split() for probe in probes]
     else:
-        positions = [
-            list(xyz) for xyz in zip(*(line.lstrip("# \t").split()[1:] for line in comments[:3]), strict=False)
-        ]
+        coordinates = [line.lstrip("# \t").split()[1:] for line in comments[:3]]
+        positions = [list(position) for position in zip(*coordinates, strict=False)]
     sizes = _sizes(first_row)[1:]
     if not first_row:
         raise MultiopError(f"Found no row of data below the headings of {file.origin}. Let the solver write some.")
@@ -176,22 +180,22 @@ def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variabl
     time, *columns = _parse_without_brackets(file, len(comments), ["Time", *names])
 
     count = sizes[0] or 1
-    each = [columns[start : start + count] for start in range(0, len(columns), count)]
+    by_probe = [columns[start : start + count] for start in range(0, len(columns), count)]
     not_found = {probe[1] for probe in probes if "Not Found" in probe[3]}
     for index, label in enumerate(labels):
-        is_outside = _lacks_value(each[index][0]) | (label in not_found)
+        is_outside = _lacks_value(by_probe[index][0]) | (label in not_found)
         if is_outside.any():
             when = "" if is_outside.all() else f" at {is_outside.sum()} of its times"
             warn(f"Probe {label} of {file.origin} lies outside the mesh{when}. Those values are read as missing.")
-            each[index] = [Array.of(np.where(is_outside, np.nan, column.read(()))) for column in each[index]]
-    series = [own[0] if sizes[0] is None else vector_of(own) for own in each]
+            by_probe[index] = [Array.of(np.where(is_outside, np.nan, column.read(()))) for column in by_probe[index]]
+    series = [probe_columns[0] if sizes[0] is None else vector_of(probe_columns) for probe_columns in by_probe]
 
     def field(name: str) -> Array:
         dims = (SAMPLE, "probe") if sizes[0] is None else (SAMPLE, "probe", f"{name}_component")
-        return replace(side_by_side(series), dims=dims, is_vector=sizes[0] is not None)
+        return replace(stack_columns(series), dims=dims, is_vector=sizes[0] is not None)
 
     others = {f"probe_{label}": one for label, one in zip(labels, series, strict=True)}
-    others |= dict(zip(names, (column for own in each for column in own), strict=True))
+    others |= dict(zip(names, (column for probe_columns in by_probe for column in probe_columns), strict=True))
     others[UNNAMED_FAMILY] = field(UNNAMED_FAMILY)
     if sizes[0] is None:
         others |= dict(zip(labels, series, strict=True))
@@ -200,15 +204,15 @@ def _read_probes(file: TextFile, comments: list[str], first_row: str) -> Variabl
         others["probe_position"] = Array.of(where, ("probe", "probe_position_component"))
     # A phase's field, such as alpha.water, has no extension though it seems to.
     name = file.stem if file.suffix in (".dat", ".txt", ".csv") else file.stem + file.suffix
-    return {key: unlisted(array) for key, array in others.items()} | {"Time": time, name: field(name)}
+    return {key: as_unlisted(array) for key, array in others.items()} | {"Time": time, name: field(name)}
 
 
 def _lacks_value(column: Array) -> np.ndarray:
     return np.asarray(np.isclose(column.read(())[:, None], NO_VALUE, rtol=1e-3).any(axis=1))
 
 
-def _named_by_file(stem: str, variables: Variables) -> Variables:
-    """A set without headings, such as line_p_U.xy, has its position and then the fields in its file's name.
+def _columns_named_by_file(stem: str, variables: Variables) -> Variables:
+    """Name the columns of a set without headings, such as line_p_U.xy: its position, then the fields in its name.
 
     A field's name may hold underscores itself, so only the standard ones are trusted.
     """
@@ -220,4 +224,4 @@ def _named_by_file(stem: str, variables: Variables) -> Variables:
     if not fields or SET_FIELD.sub("", listed) or position is None:
         return {}
     named = {name: variables[f"column_{number}"] for number, name in enumerate(position + names)}
-    return {name: unlisted(array) for name, array in variables.items()} | named
+    return {name: as_unlisted(array) for name, array in variables.items()} | named

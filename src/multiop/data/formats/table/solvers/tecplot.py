@@ -8,7 +8,7 @@ import numpy as np
 
 from multiop.data.contents import Array, check_fits
 from multiop.data.formats.limits import MOST_COLUMNS, MOST_ENTRIES, check_limit
-from multiop.data.formats.table.blocks import Block, end_to_end
+from multiop.data.formats.table.blocks import Block, concatenate_blocks
 from multiop.data.formats.table.csv.header import attach_units
 from multiop.data.formats.table.numbers import starts_with_number, to_number
 from multiop.data.formats.table.solvers.tecplot_zone import Zone, read_zone
@@ -22,31 +22,42 @@ KEYWORD = re.compile(
 SIGNATURE = re.compile(r"\s*(?:(?:TITLE\s*=.*)?VARIABLES\s*=|ZONE\b.*\b(?:I|N|NODES)\s*=\s*\d)", re.IGNORECASE)
 LATER_KEYWORD = re.compile(r'"[^"]*"|(?<=[\s,])(?=VARIABLES\s*=|ZONE\s+\w+\s*=)', re.IGNORECASE)
 NAME = re.compile(r""""((?:\\.|[^"\\])*)"|'([^']*)'|([^\s,\\]+)""")
+# These records draw on the plot, and their numbers are no data.
+ANNOTATIONS = ("TEXT", "GEOMETRY")
 DATA_LINE = re.compile(r"\s*[+-]?\.?\d")
 COORDINATE = re.compile(r"(?:Coordinate)?[XYZ](?:\W.*)?", re.IGNORECASE)
 
 
 @dataclass
 class _Record:
+    """A keyword such as ZONE, the pieces of text that follow it, and the numbers of its lines of data."""
+
     keyword: str
     parts: list[str]
     rows: list[int] = field(default_factory=list)
 
     @property
     def header(self) -> str:
+        """Join the text after the keyword, which may run over several lines."""
         return " ".join(self.parts)
 
 
 def recognises(file: TextFile) -> bool:
-    """A title such as `Zone 2, N=40` is followed by a row of headings, and Tecplot's records never are."""
-    header = [line for line in takewhile(lambda line: not starts_with_number(line), file.head()) if line[0] != "#"]
+    """Tell a Tecplot file by its VARIABLES or ZONE record.
+
+    A mere title such as `Zone 2, N=40` is followed by a row of headings, and Tecplot's records never are.
+    """
+    header = [line for line in takewhile(lambda line: not starts_with_number(line), file.head) if line[0] != "#"]
     return any(map(SIGNATURE.match, header)) and bool(KEYWORD.match(header[-1]) or re.search(r'[="]', header[-1]))
 
 
 def read(file: TextFile) -> Variables:
+    """Read all zones. Cell-centred variables get coordinates such as `cell_X`."""
     records = _records(file)
     # Numbers directly below the variables are a zone without a header.
-    with_data = [r for r in records if r.keyword == "ZONE" or (r.rows and r.keyword not in ("TEXT", "GEOMETRY"))]
+    with_data = [
+        record for record in records if record.keyword == "ZONE" or (record.rows and record.keyword not in ANNOTATIONS)
+    ]
     if not any(record.rows for record in with_data):
         raise MultiopError(f"The Tecplot file {file.origin} has no zone with data. Write it again.")
     names = _names(file, records, with_data[0])
@@ -68,12 +79,16 @@ def read(file: TextFile) -> Variables:
         columns = name_columns(names, [Array.of(values) for values in zone.values], file.origin)
         cells = {names[variable]: columns.pop(names[variable]) for variable in sorted(zone.centred)}
         at_nodes.append(Block(zone.title, columns, tags))
-        at_cells.append(Block(zone.title, cells | _cell_centres(zone, columns), {f"cell_{k}": tags[k] for k in tags}))
-    variables = with_families(end_to_end(at_nodes, "zone")) if at_nodes[0].columns else {}
+        cell_tags = {f"cell_{name}": value for name, value in tags.items()}
+        at_cells.append(Block(zone.title, cells | _cell_centres(zone, columns), cell_tags))
+    variables = with_families(concatenate_blocks(at_nodes, "zone")) if at_nodes[0].columns else {}
     if zones[0].centred:
         shared = set.intersection(*(set(block.columns) for block in at_cells))
-        at_cells = [replace(b, columns={n: c for n, c in b.columns.items() if n in shared}) for b in at_cells]
-        variables |= with_families(end_to_end(at_cells, "cell_zone"))
+        at_cells = [
+            replace(block, columns={name: column for name, column in block.columns.items() if name in shared})
+            for block in at_cells
+        ]
+        variables |= with_families(concatenate_blocks(at_cells, "cell_zone"))
     return variables
 
 
@@ -91,7 +106,7 @@ def _records(file: TextFile) -> list[_Record]:
         for part in (line[start:end] for start, end in pairwise(starts)):
             if keyword := KEYWORD.match(part):
                 records.append(_Record(keyword[1].upper(), [part[keyword.end() :]]))
-            elif records[-1].rows and records[-1].keyword not in ("TEXT", "GEOMETRY"):
+            elif records[-1].rows and records[-1].keyword not in ANNOTATIONS:
                 raise MultiopError(f"Expected numbers or a new ZONE in {file.origin}, but found {file.quote(number)}.")
             else:
                 records[-1].parts.append(part)
@@ -115,9 +130,11 @@ def _names(file: TextFile, records: list[_Record], first_zone: _Record) -> list[
 
 
 def _cell_centres(zone: Zone, nodal: Variables) -> Variables:
-    """The mean of each cell's corners, which gives cell-centred variables their coordinates."""
+    """Return the mean of each cell's corners, which gives cell-centred variables their coordinates."""
+    if not zone.centred:
+        return {}
     centres: Variables = {}
-    for name in filter(COORDINATE.fullmatch, nodal if zone.centred else ()):
+    for name in filter(COORDINATE.fullmatch, nodal):
         values = nodal[name].read(())
         if zone.shape is not None:
             values = values.reshape(zone.shape[::-1])

@@ -18,6 +18,8 @@ CORNERS = {"LINESEG": 2, "TRIANGLE": 3, "QUADRILATERAL": 4, "TETRAHEDRON": 4, "B
 
 @dataclass(frozen=True)
 class Zone:
+    """The values of one zone, and how its nodes are connected."""
+
     title: str
     time: str | None
     values: list[np.ndarray]
@@ -32,22 +34,23 @@ class Zone:
 
 def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier: list[Zone]) -> Zone:
     """Read a zone of `count` variables, which may share some with the `earlier` zones."""
-    options = {
-        key.upper(): value.strip('"') for key, value in OPTION.findall(re.sub(r"(?i)AUXDATA\s+", "AUX_", header))
-    }
+    header = re.sub(r"(?i)AUXDATA\s+", "AUX_", header)
+    options = {key.upper(): value.strip('"') for key, value in OPTION.findall(header)}
     title = options.get("T", "").strip() or f"zone {len(earlier) + 1}"
     where = f"The zone '{title}' of {file.origin}"
     numbers, line_ends = _numbers(file, rows)
-    centred = _centred(options.get("VARLOCATION", ""), count)
-    shared = _shared(options, count, earlier, where)
+    centred = _cell_centred_variables(options.get("VARLOCATION", ""), count)
+    shared = _shared_values(options, count, earlier, where)
     passive = _variables(options.get("PASSIVEVARLIST", ""), count)
     stored = [variable for variable in range(count) if variable not in shared and variable not in passive]
 
-    nodes, cells = _size(options, where, "NODES", "N"), _size(options, where, "ELEMENTS", "E")
+    nodes = _size(options, where, "NODES", "N")
+    cells = _size(options, where, "ELEMENTS", "E")
     shape = None
     if cells is None and {"I", "J", "K"} & set(options):
         shape = tuple(_size(options, where, axis) or 1 for axis in "IJK")
-        nodes, cells = math.prod(shape), math.prod(max(1, length - 1) for length in shape)
+        nodes = math.prod(shape)
+        cells = math.prod(max(1, length - 1) for length in shape)
     is_counted = nodes is not None
     if nodes is None:
         nodes = len(numbers) // max(1, len(stored))
@@ -57,7 +60,10 @@ def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier:
 
     element = options.get("ET", options.get("ZONETYPE", "")).upper().removeprefix("FE")
     shares_corners = "CONNECTIVITYSHAREZONE" in options or "FECONNECT" in options.get("D", "").upper()
-    listed = (cells or 0) * CORNERS.get(element, 0) if shape is None and not shares_corners else 0
+    # A finite-element zone ends with the nodes of each element.
+    listed = 0
+    if shape is None and not shares_corners:
+        listed = (cells or 0) * CORNERS.get(element, 0)
     # Polygons, polyhedra and lists of neighbours add numbers that no variable needs.
     may_have_more = (shape is None and cells and element not in CORNERS) or "FACENEIGHBORCONNECTIONS" in options
     if len(numbers) < needed + listed or (len(numbers) > needed + listed and not may_have_more) or not nodes:
@@ -70,10 +76,11 @@ def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier:
     block_ends = np.cumsum([lengths[variable] for variable in stored], dtype=int)
     packing = options.get("DATAPACKING", options.get("F", "")).upper()
     if centred or len(stored) < 2 or _is_by_variable(packing, line_ends, block_ends, is_counted, where):
-        own = np.split(numbers[:needed], block_ends[:-1])
+        stored_values = np.split(numbers[:needed], block_ends[:-1])
     else:
-        own = list(numbers[:needed].reshape(nodes, len(stored)).T)
-    values = shared | dict(zip(stored, own, strict=False)) | {v: np.full(lengths[v], np.nan) for v in passive}
+        stored_values = list(numbers[:needed].reshape(nodes, len(stored)).T)
+    values = shared | dict(zip(stored, stored_values, strict=False))
+    values |= {variable: np.full(lengths[variable], np.nan) for variable in passive}
     if any(len(values[variable]) != lengths[variable] for variable in shared):
         raise MultiopError(f"{where} shares variables with a zone of another size. Write it again.")
 
@@ -89,7 +96,7 @@ def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier:
 
 
 def _numbers(file: TextFile, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """All of a zone's numbers, and how many have been given by the end of each line."""
+    """Return all of a zone's numbers, and how many have been given by the end of each line."""
     pieces, counts = [np.zeros(0)], []
     for number in rows:
         cells = file.lines[number].replace(",", " ").split()
@@ -104,7 +111,7 @@ def _numbers(file: TextFile, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _values(file: TextFile, number: int, cell: str) -> np.ndarray:
-    """One of Fortran's spellings, or a repeat such as `12*0.0`."""
+    """Parse one of Fortran's spellings, or a repeat such as `12*0.0`."""
     repeats, _, value = cell.rpartition("*")
     is_number = bool(value) and not is_word(value) and not (NUMBER.fullmatch(value) and value.endswith(("i", "j")))
     if not is_number or not re.fullmatch(r"\d{0,12}", repeats):
@@ -122,12 +129,15 @@ def _size(options: dict[str, str], where: str, *keys: str) -> int | None:
 
 
 def _variables(text: str, count: int) -> set[int]:
-    """The variables of a list such as `1,3-5`, counted from 0."""
+    """Return the variables of a list such as `1,3-5`, counted from 0."""
     ranges = re.findall(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", text)
-    return {v for first, last in ranges for v in range(max(0, int(first) - 1), min(count, int(last or first)))}
+    variables: set[int] = set()
+    for first, last in ranges:
+        variables.update(range(max(0, int(first) - 1), min(count, int(last or first))))
+    return variables
 
 
-def _centred(text: str, count: int) -> set[int]:
+def _cell_centred_variables(text: str, count: int) -> set[int]:
     if "[" not in text:
         places = re.findall(r"[A-Z]+", text.upper())[:count]
         return {variable for variable, place in enumerate(places) if place == "CELLCENTERED"}
@@ -135,7 +145,7 @@ def _centred(text: str, count: int) -> set[int]:
     return _variables(",".join(lists), count)
 
 
-def _shared(options: dict[str, str], count: int, earlier: list[Zone], where: str) -> dict[int, np.ndarray]:
+def _shared_values(options: dict[str, str], count: int, earlier: list[Zone], where: str) -> dict[int, np.ndarray]:
     lists = VARIABLE_SET.findall(options.get("VARSHARELIST", ""))
     if "D" in options:
         lists.append((options["D"], ""))
@@ -147,7 +157,7 @@ def _shared(options: dict[str, str], count: int, earlier: list[Zone], where: str
 
 
 def _earlier_zone(number: str, earlier: list[Zone], where: str) -> Zone:
-    """The zone of this number, or else the one before."""
+    """Return the zone of this number, or else the one before."""
     index = int(number[:9]) if number.isdecimal() else len(earlier)
     if not 1 <= index <= len(earlier):
         raise MultiopError(f"{where} shares data with a zone that does not come before it. Write it again.")
@@ -155,7 +165,7 @@ def _earlier_zone(number: str, earlier: list[Zone], where: str) -> Zone:
 
 
 def _is_by_variable(packing: str, line_ends: np.ndarray, block_ends: np.ndarray, is_counted: bool, where: str) -> bool:
-    """Whether the packing is BLOCK. Where the header does not settle that, the lines' ends must."""
+    """Tell whether the packing is BLOCK. Where the header does not settle that, the lines' ends must."""
     if "BLOCK" in packing or ("POINT" in packing and is_counted):
         return "BLOCK" in packing
     point_ends = np.arange(len(block_ends), block_ends[-1] + 1, len(block_ends))
