@@ -1,4 +1,7 @@
-"""Layouts that other projects publish their data in. Each names the axes and proposes the roles."""
+"""Layouts that other projects publish their data in. Each names the axes and proposes the roles.
+
+To add one, write a module whose `recognise(contents)` returns None for any other file, and try it below.
+"""
 
 from multiop.data.contents import Contents
 from multiop.data.conventions import deepxde, pdebench, splits, the_well
@@ -8,7 +11,10 @@ __all__ = ["on_common_clock", "recognised"]
 
 
 def recognised(contents: Contents, split: str) -> Contents:
-    """The file's own variables stay available under their own names."""
+    """Name the axes and roles of a file that follows a known layout, and return any other file as it is.
+
+    The stored variables stay available under their names. `split` is `train` or `test`, for a file that holds both.
+    """
     if contents.roles is not None:
         return contents
     contents = splits.of_split(contents, split)

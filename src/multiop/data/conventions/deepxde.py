@@ -15,8 +15,13 @@ FIRST_PART = re.compile(r"X(_\w+?)?(?:\[0\]|0)|branch1?(_\w+)?")
 
 
 def recognise(contents: Contents, split: str) -> Contents | None:
+    """Add `branch`, `trunk` and their roles, or return None if the file's names and shapes are not DeepXDE's."""
     stored = contents.arrays
-    firsts = {match[1] or match[2] or "": name for name in stored if (match := FIRST_PART.fullmatch(name))}
+    # The name of the first branch, by its suffix such as _train.
+    firsts = {}
+    for name in stored:
+        if match := FIRST_PART.fullmatch(name):
+            firsts[match[1] or match[2] or ""] = name
     if not firsts or contents.is_table:
         return None
     # One file may hold both X_train0 and X_test0.
@@ -31,10 +36,17 @@ def recognise(contents: Contents, split: str) -> Contents | None:
     numbers = [""] if len(inputs) == 1 else [str(number + 1) for number in range(len(inputs))]
     branches = {f"branch{number}": branch for number, branch in zip(numbers, inputs, strict=True)}
 
-    others = {n.removesuffix(suffix): a for n, a in stored.items() if n.endswith(suffix) and n not in parts}
-    aligned = {n: a.named(SAMPLE, "point") for n, a in others.items() if a.shape == (count, trunk.shape[0])}
-    by_row = {n: a for n, a in others.items() if a.shape and a.size == a.shape[0] == count == trunk.shape[0]}
-    is_aligned = bool(aligned) or (not by_row and count != trunk.shape[0])
+    points = trunk.shape[0]
+    others = {
+        name.removesuffix(suffix): array
+        for name, array in stored.items()
+        if name.endswith(suffix) and name not in parts
+    }
+    aligned = {name: array.named(SAMPLE, "point") for name, array in others.items() if array.shape == (count, points)}
+    by_row = {}
+    if count == points:
+        by_row = {name: array for name, array in others.items() if array.shape[:1] == (count,) and array.size == count}
+    is_aligned = bool(aligned) or (not by_row and count != points)
     if is_aligned:
         arrays = {name: branch.named(SAMPLE, name.replace("branch", "sensor")) for name, branch in branches.items()}
         arrays |= {"trunk": trunk.named("point", "component"), **aligned}

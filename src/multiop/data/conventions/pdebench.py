@@ -21,15 +21,19 @@ SIMULATION_BLOCK = re.compile(r"^sim:\n((?: +.*\n?)+)", re.MULTILINE)
 
 
 def recognise(contents: Contents) -> Contents | None:
+    """Add the inputs, parameters and outputs of a PDEBench file, or return None for any other file."""
     return _incompressible_flow(contents) or _on_stored_grid(contents)
 
 
 def _on_stored_grid(contents: Contents) -> Contents | None:
+    """Recognise the files that store their grid, which are all but those of incompressible flow."""
     stored = contents.arrays
-    axes = {axis: stored[name] for axis in "txyz" if (name := f"{axis}-coordinate") in stored}
-    axes |= {
-        axis: stored[name][0] for axis in "txyz" if (name := f"grid/{axis}") in stored and len(stored[name].shape) == 2
-    }
+    axes = {axis: stored[f"{axis}-coordinate"] for axis in "txyz" if f"{axis}-coordinate" in stored}
+    for axis in "txyz":
+        # Files with a group for each sample repeat the grid in every group.
+        repeated = stored.get(f"grid/{axis}")
+        if repeated is not None and len(repeated.shape) == 2:
+            axes[axis] = repeated[0]
     times = axes.pop("t", None)
     grid = tuple(axis.size for axis in axes.values())
     fields = {name: _with_one_sample_axis(name, stored[name], grid, times) for name in FIELDS if name in stored}
@@ -42,7 +46,8 @@ def _on_stored_grid(contents: Contents) -> Contents | None:
         name: Array.of(np.asarray(value, dtype=np.float64).reshape(()), ())
         for name, value in contents.attributes.items()
         if name not in stored and np.size(value) == 1 and np.asarray(value).dtype.kind in "iuf"
-    } | _configured(contents)
+    }
+    params |= _constants_in_config(contents)
     first = next(iter(fields.values()))
     if "nu" in stored and first.shape[1] == 1 and stored["nu"].shape[1:] == grid:
         # Darcy flow is steady, and its `nu` is the input field.
@@ -54,8 +59,11 @@ def _on_stored_grid(contents: Contents) -> Contents | None:
     elif times is not None and times.size >= first.shape[1] > 1:
         # The stored times run one past the data.
         arrays |= time_axes(times[: first.shape[1]])
-        inputs = ["u0"] if len(fields) == 1 else [f"initial_{name}" for name in fields]
-        outputs = ["solution"] if len(fields) == 1 else [f"later_{name}" for name in fields]
+        if len(fields) == 1:
+            inputs, outputs = ["u0"], ["solution"]
+        else:
+            inputs = [f"initial_{name}" for name in fields]
+            outputs = [f"later_{name}" for name in fields]
         for (name, field), initial, later in zip(fields.items(), inputs, outputs, strict=True):
             trajectories = field.named(*(SAMPLE, STORED_TIME, *axes, "channel")[: len(field.shape)])
             arrays[initial], arrays[later] = first_and_later(trajectories)
@@ -68,7 +76,7 @@ def _on_stored_grid(contents: Contents) -> Contents | None:
 
 
 def _with_one_sample_axis(name: str, field: Array, grid: tuple[int, ...], times: Array | None) -> Array:
-    """The generators write a batch for each device on a further axis, and the shock tubes no axis of samples."""
+    """Give a field one axis of samples. The generators write one more, for their devices, and shock tubes none."""
     leading = field.shape[: len(field.shape) - len(grid)]
     if name == "data" or times is None or not leading or field.shape[len(leading) :] != grid:
         return field
@@ -76,20 +84,21 @@ def _with_one_sample_axis(name: str, field: Array, grid: tuple[int, ...], times:
         return stack_arrays([field])
     if len(leading) == 3 and times.size - leading[2] in (0, 1):
         devices, batch, _ = leading
-        return (
-            field[0] if devices == 1 else stack_arrays([field[d, row] for d in range(devices) for row in range(batch)])
-        )
+        if devices == 1:
+            return field[0]
+        return stack_arrays([field[device, row] for device in range(devices) for row in range(batch)])
     return field
 
 
 def _incompressible_flow(contents: Contents) -> Contents | None:
-    """These files store no grid. A force that is constant in time drives a velocity, which carries particles."""
+    """Recognise the files in which a steady force drives a velocity that moves particles. They store no grid."""
     if not {"velocity", "particles", "force", "t"} <= contents.arrays.keys():
         return None
     velocity, particles, force = (contents[name] for name in ("velocity", "particles", "force"))
     points = velocity.shape[:-1]
-    shapes = (particles.shape, force.shape, contents["t"].shape)
-    if len(points) != 4 or shapes != ((*points, 1), (points[0], *velocity.shape[2:]), points[:2]):
+    if len(points) != 4 or contents["t"].shape != points[:2]:
+        return None
+    if particles.shape != (*points, 1) or force.shape != (points[0], *velocity.shape[2:]):
         return None
     # The arrays are made at full length, and a run that stops early leaves zeros in the rest.
     frames = int(contents.attributes.get("latestIndex", points[1] - 1)) + 1
@@ -106,7 +115,7 @@ def _incompressible_flow(contents: Contents) -> Contents | None:
     arrays = {"force": replace(force, is_vector=True).named(SAMPLE, "x", "y", "component")}
     for name, field in fields.items():
         arrays[f"initial_{name}"], arrays[f"later_{name}"] = first_and_later(field)
-    viscosity = str(_parsed(str(contents.attributes.get("config", ""))).get("NU"))
+    viscosity = str(_parse_yaml(str(contents.attributes.get("config", ""))).get("NU"))
     params = {"NU": Array.of(np.array(float(viscosity)), ())} if reads_as_number(viscosity) else {}
     roles = Roles.given(
         inputs=[*(f"initial_{name}" for name in fields), "force"],
@@ -117,7 +126,7 @@ def _incompressible_flow(contents: Contents) -> Contents | None:
     return with_times(known, contents.load("t")[:, :frames], points[0])
 
 
-def _parsed(text: str) -> dict[Any, Any]:
+def _parse_yaml(text: str) -> dict[Any, Any]:
     try:
         settings = yaml.safe_load(text[:LARGEST_DESCRIPTION])
     except (yaml.YAMLError, RecursionError):
@@ -131,13 +140,13 @@ def _simulation_settings(text: str) -> dict[str, str]:
         indent = len(block[1]) - len(block[1].lstrip(" "))
         entries = re.findall(rf"(?m)^ {{{indent}}}(\w+): +([^#\n]+)", block[1])
         return {name: value.strip(" \r'\"") for name, value in entries}
-    settings = _parsed(text).get("sim") if "sim" in text else None
+    settings = _parse_yaml(text).get("sim") if "sim" in text else None
     if not isinstance(settings, dict):
         return {}
     return {str(name): str(value) for name, value in settings.items() if isinstance(value, int | float | str)}
 
 
-def _configured(contents: Contents) -> dict[str, Array]:
+def _constants_in_config(contents: Contents) -> dict[str, Array]:
     """Give the physical constants in each sample's `config`."""
     config = contents.arrays.get("config")
     if config is None or config.dtype.kind != "U" or len(config.shape) != 1:

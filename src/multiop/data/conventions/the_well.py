@@ -20,12 +20,13 @@ def _words(value: object) -> list[str]:
 
 
 def recognise(contents: Contents) -> Contents | None:
+    """Add the task from each trajectory's first time to its later ones, or return None if this is not The Well's."""
     if "dimensions/spatial_dims" not in contents.attributes or "dimensions/time" not in contents.arrays:
         return None
     space = _words(contents.attributes["dimensions/spatial_dims"])
     arrays, coords = _space_axes(contents, space)
     variables = _variables(contents, space)
-    evolving = [name for name, (group, a) in variables.items() if group != "scalars" and STORED_TIME in a.sizes]
+    evolving = [name for name, (group, field) in variables.items() if group != "scalars" and STORED_TIME in field.sizes]
     # A field that evolves alike in every trajectory drives the others, unless the file has only one trajectory.
     solved = [name for name in evolving if SAMPLE in variables[name][1].sizes] or evolving
 
@@ -43,7 +44,8 @@ def recognise(contents: Contents) -> Contents | None:
             inputs.append(name)
         arrays.setdefault(name, field)
     for name in _words(contents.attributes.get("simulation_parameters", [])):
-        if name not in arrays and np.size(value := contents.attributes.get(name, ())) == 1:
+        value = contents.attributes.get(name, ())
+        if name not in arrays and np.size(value) == 1:
             arrays[name] = Array.of(np.asarray(value).reshape(()), ())
             params.append(name)
 
@@ -58,31 +60,31 @@ def recognise(contents: Contents) -> Contents | None:
     )
     times = contents.load("dimensions/time")
     count = max((field.sizes.get(SAMPLE, 1) for _, field in variables.values()), default=1)
-    return with_times(
-        contents.adding(arrays, roles=roles, convention="The Well"),
-        times.reshape(-1, times.shape[-1]) if times.ndim else times,
-        count if times.ndim < 2 or len(times) == 1 else len(times),
-        contents["dimensions/time"].units,
-    )
+    if times.ndim >= 2 and len(times) != 1:
+        count = len(times)
+    if times.ndim > 0:
+        times = times.reshape(-1, times.shape[-1])
+    known = contents.adding(arrays, roles=roles, convention="The Well")
+    return with_times(known, times, count, contents["dimensions/time"].units)
 
 
 def _space_axes(contents: Contents, space: list[str]) -> tuple[dict[str, Array], list[str]]:
     """Give each axis's coordinate, and the names of those that each trajectory has for itself."""
-    arrays, own = {}, []
+    arrays, per_sample = {}, []
     for dim in space:
         stored = contents[f"dimensions/{dim}"]
         points = contents.load(f"dimensions/{dim}")
-        if stored.attributes.get("time_varying") and points.ndim > 1 and (points != points[..., :1, :]).any():
-            warn(f"'{dim}' moves in time in {contents.origin}, which The Well does not support. Its start is used.")
         if stored.attributes.get("time_varying") and points.ndim > 1:
+            if (points != points[..., :1, :]).any():
+                warn(f"'{dim}' moves in time in {contents.origin}, which The Well does not support. Its start is used.")
             points = points[..., 0, :]
         rows = points.reshape(-1, points.shape[-1])
         if (rows == rows[0]).all():
             arrays[dim] = Array.of(rows[0], (dim,), stored.units)
         else:
             arrays[f"{dim}_points"] = Array.of(rows, (SAMPLE, dim), stored.units)
-            own.append(f"{dim}_points")
-    return arrays, own
+            per_sample.append(f"{dim}_points")
+    return arrays, per_sample
 
 
 def _variables(contents: Contents, space: list[str]) -> dict[str, tuple[str, Array]]:
@@ -92,7 +94,7 @@ def _variables(contents: Contents, space: list[str]) -> dict[str, tuple[str, Arr
         group, _, name = path.partition("/")
         if group not in COMPONENTS or not name:
             continue
-        field = _named(stored, [] if group == "scalars" else space, COMPONENTS[group])
+        field = _with_axis_names(stored, [] if group == "scalars" else space, COMPONENTS[group])
         if field is None:
             warn(
                 f"'{path}' in {contents.origin} is left out: its shape {stored.shape} does not fit its sample_varying, "
@@ -103,8 +105,11 @@ def _variables(contents: Contents, space: list[str]) -> dict[str, tuple[str, Arr
     return variables
 
 
-def _named(field: Array, space: list[str], components: tuple[str, ...]) -> Array | None:
-    """Rank alone is ambiguous, so the attributes decide. An axis that does not vary is absent or of length 1."""
+def _with_axis_names(field: Array, space: list[str], components: tuple[str, ...]) -> Array | None:
+    """Name a field's axes by its attributes, or return None if its shape does not fit them.
+
+    Rank alone is ambiguous. An axis that does not vary is absent or of length 1.
+    """
     flags = field.attributes
     leading = [dim for dim, flag in ((SAMPLE, "sample_varying"), (STORED_TIME, "time_varying")) if flags.get(flag)]
     varying = np.broadcast_to(flags.get("dim_varying", True), len(space) or 1)[: len(space)]
@@ -116,7 +121,9 @@ def _named(field: Array, space: list[str], components: tuple[str, ...]) -> Array
             field, len(field.shape) - 1, square, lambda flat: flat.reshape(*flat.shape[:-1], *square)
         )
     if len(field.shape) == len(leading) + len(space) + len(components):
-        field = field[(*[slice(None)] * len(leading), *(slice(None) if varies else 0 for varies in varying))]
+        leading_index = [slice(None)] * len(leading)
+        space_index = [slice(None) if varies else 0 for varies in varying]
+        field = field[(*leading_index, *space_index)]
     field = field.squeezed(len(leading) + len(kept) + len(components))
     dims = (*leading, *kept, *components)
     return field.named(*dims) if len(dims) == len(field.shape) else None

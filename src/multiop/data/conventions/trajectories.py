@@ -11,11 +11,12 @@ from multiop.errors import MultiopError
 STORED_TIME, LATER_TIME = "time", "t"
 ELAPSED = "elapsed"
 """The time from each sample's first frame to its later ones. It is the coordinate where their steps differ."""
-# As a share of the shortest step.
+# Times are the same if they differ by less than this share of the shortest step.
 SAME_TIME = 1e-3
 
 
 def first_and_later(field: Array) -> tuple[Array, Array]:
+    """Split a trajectory into its first frame, and its later frames along the dimension `t`."""
     assert field.dims is not None
     leading = (slice(None),) * field.dims.index(STORED_TIME)
     later = field[(*leading, slice(1, None))]
@@ -23,6 +24,7 @@ def first_and_later(field: Array) -> tuple[Array, Array]:
 
 
 def time_axes(times: Array) -> dict[str, Array]:
+    """Return the coordinates of all stored frames, `time`, and of those after the first, `t`."""
     return {STORED_TIME: times.named(STORED_TIME), LATER_TIME: times[1:].named(LATER_TIME)}
 
 
@@ -33,32 +35,33 @@ def with_times(contents: Contents, times: np.ndarray, count: int, units: str | N
     """
     rows = np.atleast_2d(times)
     elapsed = rows - rows[:, :1]
-    own = np.broadcast_to(elapsed[:, 1:], (count, rows.shape[1] - 1))
-    contents = contents.adding({ELAPSED: Array.of(own, (SAMPLE, LATER_TIME), units)})
+    since_start = np.broadcast_to(elapsed[:, 1:], (count, rows.shape[1] - 1))
+    contents = contents.adding({ELAPSED: Array.of(since_start, (SAMPLE, LATER_TIME), units)})
     if not _have_same_steps(list(rows)):
-        return _with_own_times(contents)
+        return _with_per_sample_times(contents)
     has_one_start = (np.abs(rows[:, 0] - rows[0, 0]) <= _tolerance(rows[0])).all()
     shared = rows[0] if has_one_start else elapsed[np.abs(rows[:, 0]).argmin()]
     return contents.adding(time_axes(Array.of(shared, units=units)))
 
 
 def _tolerance(times: np.ndarray) -> float:
-    """Single precision rounds late times by far more than early ones."""
+    """Return the difference below which times are equal. Single precision rounds late times far more than early."""
     rounding = 4 * np.finfo(np.float32).eps * np.abs(times).max() if times.dtype.itemsize <= 4 else 0.0
     return float(rounding + SAME_TIME * np.abs(np.diff(times)).min()) if len(times) > 1 else 0.0
 
 
 def _have_same_steps(series: list[np.ndarray]) -> bool:
-    """Shorter trajectories may stop before the longest does."""
+    """Tell whether series of times have the same steps. Some may stop before the longest does."""
     longest = max(series, key=len)
     allowed = _tolerance(longest)
     return all(
-        np.allclose(own - own[0], longest[: len(own)] - longest[0], rtol=0, atol=max(allowed, _tolerance(own)))
-        for own in series
+        np.allclose(times - times[0], longest[: len(times)] - longest[0], rtol=0, atol=max(allowed, _tolerance(times)))
+        for times in series
     )
 
 
-def _with_own_times(contents: Contents) -> Contents:
+def _with_per_sample_times(contents: Contents) -> Contents:
+    """Replace the shared time axes by the elapsed time of each sample."""
     roles = contents.roles
     assert roles is not None
     arrays = {name: array for name, array in contents.arrays.items() if name not in (STORED_TIME, LATER_TIME)}
@@ -73,25 +76,25 @@ def on_common_clock(files: list[Contents], trained_times: np.ndarray | None = No
     series = [file.load(STORED_TIME) for file in files if STORED_TIME in file.arrays]
     if len(series) < len(files) or not _have_same_steps(series):
         if trained_times is not None:
+            where = files[0].origin if len(files) == 1 else f"{files[0].origin} and the other files"
             raise MultiopError(
-                f"The trajectories in {files[0].origin}{' and the other files' * (len(files) > 1)} have different time "
-                "steps, but the model was trained on one series of times. Give those with equal steps together, or "
-                "train on trajectories with different steps."
+                f"The trajectories in {where} have different time steps, but the model was trained on one series of "
+                "times. Give those with equal steps together, or train on trajectories with different steps."
             )
-        return list(map(_with_own_times, files))
+        return list(map(_with_per_sample_times, files))
     clock = max(series, key=len)
-    if any(abs(own[0] - clock[0]) > _tolerance(clock) for own in series):
+    if any(abs(times[0] - clock[0]) > _tolerance(clock) for times in series):
         clock = clock - clock[0]
     if trained_times is not None and len(clock) > 1:
-        clock = _like_trained(clock, trained_times)
+        clock = _shift_to_trained_times(clock, trained_times)
     return [
-        file.adding(time_axes(Array.of(clock[: len(own)], units=file[STORED_TIME].units)))
-        for file, own in zip(files, series, strict=True)
+        file.adding(time_axes(Array.of(clock[: len(times)], units=file[STORED_TIME].units)))
+        for file, times in zip(files, series, strict=True)
     ]
 
 
-def _like_trained(clock: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """A model remembers only the later times, so their start is taken to lie one step before them."""
+def _shift_to_trained_times(clock: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Shift times to match a model's. It remembers only the later times, so the start is one step before them."""
     shared = min(len(clock) - 1, len(trained))
     if _have_same_steps([clock[1:], trained.astype(clock.dtype)]):
         shifted = clock.astype(np.float64) - clock[1] + trained[0]

@@ -8,7 +8,9 @@ from scipy.spatial import KDTree
 from multiop.data.geometry.cells import Cells
 from multiop.data.geometry.frame import frame_of
 
-MOST_COMPONENTS, MOST_NODES = 3, 5000
+MOST_COMPONENTS = 3
+# Only this many nodes of a large mesh are triangulated.
+MOST_NODES = 5000
 # Deforming turns no edge round, except a few short ones where the nodes jitter. This share is too many.
 MOST_REVERSED = 0.05
 # No jitter that keeps a mesh recognisable turns as many.
@@ -19,14 +21,16 @@ LEAST_CORRELATION = 0.5
 
 
 def as_nodes(meshes: np.ndarray) -> np.ndarray:
-    """(sample, node, component), from a coordinate whose last axis lists components only if it is short."""
+    """Reshape a coordinate to (sample, node, component). Its last axis lists components only if it is short."""
     has_components = meshes.ndim > 2 and meshes.shape[-1] <= MOST_COMPONENTS + 1
-    return np.asarray(meshes, dtype=np.float64).reshape(len(meshes), -1, meshes.shape[-1] if has_components else 1)
+    components = meshes.shape[-1] if has_components else 1
+    return np.asarray(meshes, dtype=np.float64).reshape(len(meshes), -1, components)
 
 
 def distance_from(meshes: np.ndarray, reference: np.ndarray) -> float:
-    """How far nodes lie from their place in `reference`, as a share of its size. NaN if any are missing."""
-    meshes, (nodes,) = as_nodes(meshes), as_nodes(reference[None])
+    """Return how far nodes lie from their place in `reference`, as a share of its size, or NaN if any are missing."""
+    meshes = as_nodes(meshes)
+    nodes = as_nodes(reference[None])[0]
     if not np.ptp(meshes, axis=1).any():
         # A constant, such as the third coordinate of a flat mesh, fits every order of the nodes.
         return 0.0
@@ -35,10 +39,10 @@ def distance_from(meshes: np.ndarray, reference: np.ndarray) -> float:
 
 
 def reversed_shares(meshes: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """For each (node, component) mesh, the share of the reference's edges that point the other way in it.
+    """Return, for each (node, component) mesh, the share of the reference's edges that point the other way in it.
 
-    It is 1 where any node has clearly taken another's place. Unlike a distance, this sees nodes that are numbered
-    the other way across a thin channel, and is blind to a beam that bends by many times its thickness.
+    It is 1 where any node has clearly taken another's place. Unlike a distance, this sees nodes that are numbered the
+    other way across a thin channel, and is blind to a beam that bends by many times its thickness.
     """
     starts, ends = _edges(reference).T
     shares = np.zeros(len(meshes))
@@ -56,7 +60,7 @@ def reversed_shares(meshes: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 def share_one_order(meshes: np.ndarray) -> bool:
-    """Whether all samples of one coordinate variable, which has no missing values, number their nodes alike."""
+    """Tell whether all samples of one coordinate variable, which has no missing values, number their nodes alike."""
     meshes = as_nodes(meshes)
     if len(meshes) < 2 or meshes.shape[2] > MOST_COMPONENTS:
         return True
@@ -75,7 +79,7 @@ def share_one_order(meshes: np.ndarray) -> bool:
 
 
 def _edges(nodes: np.ndarray) -> np.ndarray:
-    """Pairs of nodes that are neighbours, in every direction however stretched the cells are."""
+    """Return pairs of nodes that are neighbours, in every direction however stretched the cells are."""
     frame = frame_of(nodes, [nodes.shape[1]])
     places = frame(nodes)
     if not np.ptp(places):

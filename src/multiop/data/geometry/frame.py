@@ -12,8 +12,11 @@ from multiop.data.geometry.rounding import last_place
 # A component this small beside the others is the noise of the arithmetic that placed the nodes.
 NOISE = 1e-12
 # A mesh is flat if it is this thin beside its length, or beside the distance between its nodes.
-FLAT_BESIDE_LENGTH, FLAT_BESIDE_SPACING = 1e-7, 0.02
-PATCH_NODES, FEWEST_PATCH_NODES = 1000, 30
+FLAT_BESIDE_LENGTH = 1e-7
+FLAT_BESIDE_SPACING = 0.02
+# The shape of the cells is judged from a patch of nodes at the centre.
+PATCH_NODES = 1000
+FEWEST_PATCH_NODES = 30
 STRETCHES = 2.0 ** np.arange(-10, 11)
 LEAST_EVENNESS = -0.8
 # The corners of a rectangle lie on one circle, so rounding would choose its diagonal. A slight shear does instead.
@@ -23,6 +26,8 @@ SHEAR = 1e-3
 
 @dataclass(frozen=True)
 class Frame:
+    """An affine map from a mesh's coordinates to ones in which its cells are about as wide as they are long."""
+
     centre: np.ndarray
     metric: np.ndarray
     """(component, component): makes distances comparable in all directions. A constant component's row is zero."""
@@ -30,17 +35,22 @@ class Frame:
     """(component, direction): spans the mesh. A flat one, such as a plate in 3-D, has fewer directions."""
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Map (point, component) positions to (point, direction) ones."""
         return (points - self.centre) @ self.metric @ self.basis
 
     def height(self, points: np.ndarray) -> np.ndarray:
-        """The distance from the plane or line of a flat mesh that is tilted."""
+        """Return each point's distance from the plane or line of a flat mesh that is tilted."""
         return np.linalg.norm((points - self.centre) @ self.metric - self(points) @ self.basis.T, axis=1)
 
 
 def frame_of(nodes: np.ndarray, widths: Sequence[int]) -> Frame:
-    """`widths` counts the components of each coordinate variable. Those of one variable share a unit."""
+    """Fit a frame to (node, component) positions.
+
+    `widths` counts the components of each coordinate variable. Those of one variable share a unit.
+    """
     centre = nodes.mean(axis=0)
-    centred, varies = nodes - centre, _varying(nodes, widths)
+    centred = nodes - centre
+    varies = _varying_components(nodes, widths)
     groups = _unit_groups(centred * varies, widths)
     groups = [group[varies[group]] for group in groups if varies[group].any()]
     gains = varies.astype(np.float64)
@@ -53,8 +63,8 @@ def frame_of(nodes: np.ndarray, widths: Sequence[int]) -> Frame:
     return Frame(centre, metric, _spanning_basis(centred @ metric))
 
 
-def _varying(nodes: np.ndarray, widths: Sequence[int]) -> np.ndarray:
-    """Which components vary by more than rounding."""
+def _varying_components(nodes: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+    """Tell which components vary by more than rounding."""
     extents = np.ptp(nodes, axis=0)
     varies = extents > [2 * last_place(component) for component in nodes.T]
     owners = np.repeat(np.arange(len(widths)), widths)
@@ -68,18 +78,21 @@ def _varying(nodes: np.ndarray, widths: Sequence[int]) -> np.ndarray:
 
 
 def _unit_groups(centred: np.ndarray, widths: Sequence[int]) -> list[np.ndarray]:
-    """The components that share a unit: a variable's, unless one spans a mere fraction of a cell in that unit."""
+    """Group the components that share a unit: a variable's, unless one spans a mere fraction of a cell in it."""
     groups = []
     for group in np.split(np.arange(centred.shape[1]), np.cumsum(widths)[:-1]):
         extents = np.ptp(centred[:, group], axis=0)
         thinnest = extents[extents > 0].min(initial=np.inf)
         is_mixed = thinnest < 0.01 * extents.max() and thinnest < 0.9 * _spacing(_distinct(centred[:, group]))
-        groups += list(group[:, None]) if is_mixed else [group]
+        if is_mixed:
+            groups += np.split(group, len(group))
+        else:
+            groups.append(group)
     return groups
 
 
 def _evening_stretches(standard: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
-    """The factors that make the cells about as wide as they are long, where the nodes' pattern reveals any.
+    """Find the factors that make the cells about as wide as they are long, where the nodes' pattern reveals any.
 
     So a long thin mesh keeps its shape though its coordinates are separate variables.
     """
@@ -91,7 +104,9 @@ def _evening_stretches(standard: np.ndarray, groups: list[np.ndarray]) -> np.nda
     # A node that moves by rounding must not enter or leave the patch, so ties go by the nodes' order.
     patch = standard[np.argsort(np.abs(standard).max(axis=1).round(5), kind="stable")[:PATCH_NODES]]
     neighbours = 2 * in_span.shape[1]
-    for group in groups[1:] if len(groups) == 2 else groups:
+    # Of two groups, stretching one is the same as shrinking the other.
+    free_groups = groups[1:] if len(groups) == 2 else groups
+    for group in free_groups:
         is_stretched = np.isin(np.arange(len(stretches)), group)
         trials = [stretches * np.where(is_stretched, factor, 1) for factor in STRETCHES]
         scores = np.round([_evenness(patch * trial, neighbours).mean() for trial in trials], 3)
@@ -101,18 +116,20 @@ def _evening_stretches(standard: np.ndarray, groups: list[np.ndarray]) -> np.nda
     # What suits a boundary layer would spoil the rest of its mesh.
     stretched = standard * stretches
     is_even = np.quantile(_evenness(stretched, neighbours), 0.08) > LEAST_EVENNESS
-    return (
-        stretches if is_even and flat_share(stretched @ _spanning_basis(stretched)) < 0.2 else np.ones_like(stretches)
-    )
+    if is_even and flat_share(stretched @ _spanning_basis(stretched)) < 0.2:
+        return stretches
+    return np.ones_like(stretches)
 
 
 def _evenness(nodes: np.ndarray, neighbours: int) -> np.ndarray:
-    """For some of the nodes: zero if its neighbours all lie equally far, and negative otherwise."""
-    distances = KDTree(nodes).query(nodes[:: 1 + len(nodes) // (PATCH_NODES + 1)], [2, neighbours + 1])[0]
+    """Score some of the nodes: zero if a node's neighbours all lie equally far, and negative otherwise."""
+    probes = nodes[:: 1 + len(nodes) // (PATCH_NODES + 1)]
+    distances, _ = KDTree(nodes).query(probes, [2, neighbours + 1])
     return np.log(distances[:, 0] / distances[:, 1])
 
 
 def _spanning_basis(centred: np.ndarray) -> np.ndarray:
+    """Return the (component, direction) principal axes, without those in which the nodes are flat."""
     _, extents, directions = np.linalg.svd(centred, full_matrices=False)
     basis = directions[extents >= FLAT_BESIDE_LENGTH * extents[0]].T
     # Rounding gives a tilted plate some thickness.
@@ -128,5 +145,7 @@ def _distinct(nodes: np.ndarray) -> np.ndarray:
 
 
 def _spacing(nodes: np.ndarray) -> float:
-    """The median distance from a node to the next."""
-    return float(np.median(KDTree(nodes).query(nodes[:: 1 + len(nodes) // PATCH_NODES], [2])[0]))
+    """Return the median distance from a node to the next."""
+    probes = nodes[:: 1 + len(nodes) // PATCH_NODES]
+    distances, _ = KDTree(nodes).query(probes, [2])
+    return float(np.median(distances))

@@ -1,4 +1,4 @@
-"""Sparse matrices that carry values from a grid or a mesh to other points."""
+"""Sparse matrices that interpolate values from a grid or a mesh to other points."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ EVEN_STENCIL = 6
 UNEVEN_STENCIL = 4
 # Beyond the last point a high degree amplifies errors more than it gains.
 OUTER_STENCIL = 3
+# A weight this small is only rounding error.
 DUST = 1e-12
 
 
 def neighbourhoods(axis: Axis, queries: np.ndarray) -> tuple[np.ndarray, list[tuple[np.ndarray, ...]]]:
-    """The queries within the axis's reach, and groups of them with the numbers and places of their nodes.
+    """Find the nodes of an axis from which each query is interpolated.
 
-    They wrap round a period. A bounded axis is extended by one step at each end, and held constant beyond that.
+    Queries wrap round a period. A bounded axis is extended by one step at each end, and held constant beyond that. The
+    result is the queries so moved, and two groups: those between nodes and those beyond them. Each group has its
+    queries' rows, and the (query, node) numbers and positions of their nodes.
     """
     queries = np.asarray(queries, dtype=np.float64)
     order = np.argsort(axis.points)
@@ -34,15 +37,16 @@ def neighbourhoods(axis: Axis, queries: np.ndarray) -> tuple[np.ndarray, list[tu
     elif len(nodes) > 1:
         queries = queries.clip(2 * nodes[0] - nodes[1], 2 * nodes[-1] - nodes[-2])
 
-    outside, groups = (queries < nodes[0]) | (queries > nodes[-1]), list[tuple[np.ndarray, ...]]()
+    outside = (queries < nodes[0]) | (queries > nodes[-1])
+    groups: list[tuple[np.ndarray, ...]] = []
     for chosen, count in ((~outside, stencil), (outside, OUTER_STENCIL)):
-        near = _around(nodes, queries[chosen], min(count, len(nodes)))
+        near = _nodes_around(nodes, queries[chosen], min(count, len(nodes)))
         groups.append((np.flatnonzero(chosen), order[near], nodes[near]))
     return queries, groups
 
 
 def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
-    """(query, point) weights of local polynomials."""
+    """Return the (query, point) weights that interpolate along one axis with local polynomials."""
     queries, groups = neighbourhoods(axis, queries)
     weights = np.concatenate([np.stack(lagrange_weights(at, queries[rows]), axis=1).ravel() for rows, _, at in groups])
     rows = np.concatenate([np.repeat(rows, near.shape[1]) for rows, near, _ in groups])
@@ -50,31 +54,36 @@ def along_axis(axis: Axis, queries: np.ndarray) -> sparse.csr_array:
     return _without_dust(sparse.csr_array((weights, (rows, cols)), shape=(len(queries), len(axis))))
 
 
-def _around(nodes: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    return (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)[:, None] + np.arange(count)
+def _nodes_around(nodes: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    """Return the numbers of the `count` sorted nodes round each query."""
+    firsts = (np.searchsorted(nodes, queries) - count // 2).clip(0, len(nodes) - count)
+    return firsts[:, None] + np.arange(count)
 
 
 def lagrange_weights(places: Any, queries: Any) -> list[Any]:
-    """For each of the nodes in the columns of `places`. They may be arrays or tensors."""
+    """Return the Lagrange weights of the queries, for each column of the (query, node) `places`.
+
+    The arguments may be arrays or tensors.
+    """
     count = places.shape[1]
-    return [
-        math.prod(
-            ((queries - places[:, j]) / (places[:, i] - places[:, j]) for j in range(count) if j != i),
-            start=1 + 0 * queries,
-        )
-        for i in range(count)
-    ]
+    # Arithmetic makes ones of the queries' own type, whether that is NumPy's or PyTorch's.
+    ones = 1 + 0 * queries
+    weights = []
+    for i in range(count):
+        factors = ((queries - places[:, j]) / (places[:, i] - places[:, j]) for j in range(count) if j != i)
+        weights.append(math.prod(factors, start=ones))
+    return weights
 
 
 def on_mesh(stencils: Stencils, nodes: int) -> sparse.csr_array:
-    """(query, node) weights."""
+    """Return the (query, node) weights of the stencils, on a mesh with this number of nodes."""
     queries, corners = stencils.corners.shape
     cells = np.repeat(np.arange(queries), corners), stencils.corners.ravel()
     return _without_dust(sparse.csr_array((stencils.weights.ravel(), cells), shape=(queries, nodes)))
 
 
 def row_products(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
-    """Weights on a product grid, from each axis's weights for the same scattered queries."""
+    """Return the weights on a product grid, from each axis's weights for the same scattered queries."""
     product = factors[0]
     for factor in factors[1:]:
         left = product.tocoo()
@@ -86,10 +95,10 @@ def row_products(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
 
 
 def apply(weights: sparse.csr_array, values: np.ndarray, axis: int) -> np.ndarray:
-    """Carry one axis of `values` to the queries."""
+    """Interpolate one axis of `values` to the queries."""
     moved = np.moveaxis(values, axis, 0)
-    carried = weights @ moved.reshape(len(moved), -1)
-    return np.moveaxis(carried.reshape(-1, *moved.shape[1:]), 0, axis)
+    interpolated = weights @ moved.reshape(len(moved), -1)
+    return np.moveaxis(interpolated.reshape(-1, *moved.shape[1:]), 0, axis)
 
 
 def _without_dust(weights: sparse.csr_array) -> sparse.csr_array:

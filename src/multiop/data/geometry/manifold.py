@@ -5,7 +5,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-NEAR = 12
+# The number of nodes in a neighbourhood, and the number of neighbourhoods that stand for a large mesh.
+NEIGHBOURS = 12
 MOST_PROBES = 1000
 # A neighbourhood is flat in a direction in which it spreads less than this share of its widest.
 FLAT = 0.25
@@ -14,12 +15,12 @@ MOST_PIECES = 8
 
 
 def is_curved_manifold(nodes: np.ndarray) -> bool:
-    """The nodes are distinct, and span their space as a whole."""
+    """Tell whether nodes lie on a curve or a curved surface. They must be distinct, and span their space."""
     count, dimensions = nodes.shape
-    if dimensions < 2 or count < NEAR or flat_share(nodes) < 0.6:
+    if dimensions < 2 or count < NEIGHBOURS or flat_share(nodes) < 0.6:
         return False
     # A boundary layer or a stretched grid is locally flat too, but it falls into many rows, or parallel ones.
-    size = _patch_size(nodes, NEAR)
+    size = _patch_size(nodes, NEIGHBOURS)
     neighbours = KDTree(nodes).query(nodes, size)[1]
     is_flat = _is_flat(nodes[neighbours])
     links = sparse.csr_array((np.ones(neighbours.size), (np.repeat(np.arange(count), size), neighbours.ravel())))
@@ -29,7 +30,7 @@ def is_curved_manifold(nodes: np.ndarray) -> bool:
 
 
 def _are_parallel(patches: np.ndarray) -> bool:
-    """Whether most of the (node, component) patches are normal to one direction."""
+    """Tell whether most of the (node, component) patches are normal to one direction."""
     patches = patches - patches.mean(axis=1, keepdims=True)
     patches /= np.linalg.norm(patches, axis=(1, 2), keepdims=True)
     fitted = patches
@@ -41,9 +42,10 @@ def _are_parallel(patches: np.ndarray) -> bool:
 
 
 def flat_share(nodes: np.ndarray) -> float:
-    """The share of the nodes whose neighbours do not surround them in every direction."""
+    """Return the share of the nodes whose neighbours do not surround them in every direction."""
     probes = nodes[:: 1 + len(nodes) // MOST_PROBES]
-    return float(_is_flat(nodes[KDTree(nodes).query(probes, _patch_size(nodes, NEAR))[1]]).mean())
+    _, neighbours = KDTree(nodes).query(probes, _patch_size(nodes, NEIGHBOURS))
+    return float(_is_flat(nodes[neighbours]).mean())
 
 
 def _patch_size(nodes: np.ndarray, most: int) -> int:
@@ -56,11 +58,12 @@ def _is_flat(patches: np.ndarray) -> np.ndarray:
 
 
 def off_manifold(tree: KDTree, points: np.ndarray) -> np.ndarray:
-    """Which points lie beyond the neighbourhood of their nearest node, or off the line or plane that fits it."""
-    nodes, is_surface = tree.data, tree.m > 2 and _is_surface(tree)
+    """Tell which points lie beyond the neighbourhood of their nearest node, or off the line or plane that fits it."""
+    nodes = tree.data
+    is_surface = tree.m > 2 and _is_surface(tree)
     distances, nearest = tree.query(points)
-    size = _patch_size(nodes, NEAR if is_surface else NEAR // 2)
-    radii, neighbours = tree.query(nodes[nearest], min(2 * NEAR, 3 * size, len(nodes)))
+    size = _patch_size(nodes, NEIGHBOURS if is_surface else NEIGHBOURS // 2)
+    radii, neighbours = tree.query(nodes[nearest], min(2 * NEIGHBOURS, 3 * size, len(nodes)))
     patches = nodes[neighbours[:, :size]]
     spreads, directions = _principal_axes(patches)
     # Along a line of a surface's nodes, only the direction towards the next line is unknown.
@@ -78,11 +81,14 @@ def off_manifold(tree: KDTree, points: np.ndarray) -> np.ndarray:
 
 
 def _is_surface(tree: KDTree) -> bool:
-    spreads, _ = _principal_axes(tree.data[tree.query(tree.data[:: 1 + tree.n // MOST_PROBES], NEAR)[1]])
+    """Tell a surface from a curve, by whether enough neighbourhoods spread in a second direction."""
+    probes = tree.data[:: 1 + tree.n // MOST_PROBES]
+    _, neighbours = tree.query(probes, NEIGHBOURS)
+    spreads, _ = _principal_axes(tree.data[neighbours])
     return bool((spreads[:, 1] > FLAT * spreads[:, 0]).mean() > 0.2)
 
 
 def _principal_axes(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The spreads of each (node, component) patch, widest first, and their directions."""
+    """Return the spreads of each (node, component) patch, widest first, and their directions."""
     _, spreads, directions = np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), full_matrices=False)
     return spreads, directions

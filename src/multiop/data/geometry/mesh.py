@@ -15,24 +15,33 @@ from multiop.data.geometry.rounding import NEGLIGIBLE, are_same_points
 BULGE = 0.25
 # Triangulating takes too long in more dimensions to do it only for a warning.
 MOST_DIMENSIONS_FOR_GAPS = 3
-# As shares of the extent of the mesh, and of the range of the values.
-COINCIDENT, SMALLEST_JUMP = 1e-10, 0.02
+# Nodes are at one place if they are closer than this share of the mesh's extent.
+COINCIDENT = 1e-10
+# Such nodes lie across a crack if their values differ by this share of the range.
+SMALLEST_JUMP = 0.02
 
 
 @dataclass(frozen=True)
 class Stencils:
+    """The nodes from which each of some points is interpolated, and their weights."""
+
     corners: np.ndarray
+    """These are the (point, corner) numbers of the nodes."""
     weights: np.ndarray
-    """These two are (point, corner)."""
+    """These are (point, corner) too, and each point's sum to 1."""
     is_outside: np.ndarray
-    """Such a point takes the nearest node's value."""
+    """A point outside the mesh takes the nearest node's value."""
 
 
 class Mesh:
-    """(node, component) positions. `widths` counts the components of each coordinate variable."""
+    """A mesh that is known only by the (node, component) positions of its nodes, and is triangulated on demand.
+
+    `widths` counts the components of each coordinate variable.
+    """
 
     def __init__(self, nodes: np.ndarray, widths: tuple[int, ...]) -> None:
-        self.nodes, self.frame = nodes, frame_of(nodes, widths)
+        self.nodes = nodes
+        self.frame = frame_of(nodes, widths)
         self._tree = KDTree(self.frame(nodes))
         self._extent = float(np.ptp(self._tree.data, axis=0).max())
 
@@ -47,21 +56,25 @@ class Mesh:
 
     @cached_property
     def twins(self) -> np.ndarray:
-        """For each node another at the same place, as across a crack, or else itself."""
+        """A node's twin is another at the same place, as across a crack, or else the node itself."""
         distances, numbers = self._tree.query(self._tree.data, 2)
-        own = np.arange(len(self.nodes))
-        others = np.where(numbers[:, 0] == own, numbers[:, 1], numbers[:, 0])
-        return np.where(distances[:, 1] <= COINCIDENT * self._extent, others, own)
+        itself = np.arange(len(self.nodes))
+        others = np.where(numbers[:, 0] == itself, numbers[:, 1], numbers[:, 0])
+        return np.where(distances[:, 1] <= COINCIDENT * self._extent, others, itself)
 
     def stencils(self, points: np.ndarray, *, skips_nodes: bool = False) -> Stencils:
-        """Linear weights on the simplex round each point. With `skips_nodes`, a point on a node has that one alone."""
+        """Find linear weights on the simplex round each point.
+
+        With `skips_nodes`, a point on a node has that one alone.
+        """
         places = self.frame(points)
         distances, nearest = self._tree.query(places)
         is_on_node = (distances <= NEGLIGIBLE * self._extent) | (self._extent == 0)
         is_settled = is_on_node & skips_nodes
         if are_same_points(self.nodes, points):
             # Only their order tells coincident nodes apart.
-            nearest, is_on_node = np.arange(len(points)), np.full(len(points), True)
+            nearest = np.arange(len(points))
+            is_on_node = np.full(len(points), True)
             is_settled = (self.twins != nearest) | skips_nodes
         corners = np.repeat(nearest[:, None], places.shape[1] + 1, axis=1)
         weights = np.zeros(corners.shape)
@@ -71,16 +84,19 @@ class Mesh:
 
         numbers, barycentric = self._cells.locate(places)
         is_inside = ~is_settled & (numbers >= 0)
-        corners[is_inside], weights[is_inside] = self._cells.corners[numbers[is_inside]], barycentric[is_inside]
+        corners[is_inside] = self._cells.corners[numbers[is_inside]]
+        weights[is_inside] = barycentric[is_inside]
         is_outside = ~is_inside & ~is_on_node
         for row, bulge in self._bulges(places, np.flatnonzero(is_outside)):
-            facet, facet_weights, distance = self._projected(places[row])
+            facet, facet_weights, distance = self._project_on_boundary(places[row])
             if distance <= bulge:
-                corners[row], weights[row], is_outside[row] = facet, facet_weights, False
+                corners[row] = facet
+                weights[row] = facet_weights
+                is_outside[row] = False
         return Stencils(corners, weights, is_outside)
 
     def _bulges(self, places: np.ndarray, rows: np.ndarray) -> list[tuple[int, float]]:
-        """The rows outside all simplices that may yet lie on a curved boundary, and how far out that could be."""
+        """Find the rows outside all simplices that may yet lie on a curved boundary, and how far out that could be."""
         if not len(rows) or places.shape[1] == 1:
             return []
         if self._manifold is not None:
@@ -90,8 +106,8 @@ class Mesh:
         is_near = distances < 2 * sizes
         return list(zip(rows[is_near], BULGE * sizes[is_near], strict=True))
 
-    def _projected(self, place: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """The corners and weights of the closest point on the boundary, and its distance."""
+    def _project_on_boundary(self, place: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return the corners and weights of the closest point on the boundary, and its distance."""
         from scipy.optimize import nnls
 
         count = len(place) + 1
@@ -105,7 +121,7 @@ class Mesh:
         return corners, weights[used], float(np.linalg.norm(weights @ offsets))
 
     def beside_cracks(self, points: np.ndarray, stencils: Stencils, values: np.ndarray) -> np.ndarray:
-        """Which points draw on a node whose twin has other `values`. Those have the nodes on their first axes."""
+        """Tell which points draw on a node whose twin has other `values`. Those have the nodes on their first axes."""
         doubled = np.flatnonzero(self.twins != np.arange(len(self.nodes)))
         if not len(doubled) or are_same_points(self.nodes, points):
             return np.full(len(points), False)
@@ -115,18 +131,20 @@ class Mesh:
         return np.asarray((np.isin(stencils.corners, on_crack) & (stencils.weights > SMALLEST_JUMP)).any(axis=1))
 
     def slopes(self, corners: np.ndarray) -> np.ndarray:
-        """(point, component, corner): the derivatives of the weights. They are zero where all corners are one."""
+        """Return the (point, component, corner) derivatives of the weights. They are zero if all corners are one."""
         edges = self._tree.data[corners[:, 1:]] - self._tree.data[corners[:, :1]]
         slopes = self.frame.metric @ self.frame.basis @ np.linalg.pinv(edges)
         return np.concatenate([-slopes.sum(axis=2, keepdims=True), slopes], axis=2)
 
     def in_gaps(self, points: np.ndarray) -> np.ndarray:
-        """Which points lie in a hole or a notch, well outside the boundary, or off a surface or a curve."""
+        """Tell which points lie in a hole or a notch, well outside the boundary, or off a surface or a curve."""
         if not self._extent or are_same_points(self.nodes, points):
             return np.full(len(points), False)
         places = self.frame(points)
         distances, nearest = self._tree.query(places)
-        spacings = self._tree.query(self._tree.data[nearest], [min(2 * self._tree.m + 1, len(self.nodes))])[0][:, 0]
+        # A node of a grid has two neighbours in each dimension, and the search also finds the node itself.
+        last_neighbour = min(2 * self._tree.m + 1, len(self.nodes))
+        spacings = self._tree.query(self._tree.data[nearest], [last_neighbour])[0][:, 0]
         is_off = self.frame.height(points) > np.maximum(BULGE * spacings, 2 * self.frame.height(self.nodes).max())
         rows = np.flatnonzero(distances > np.maximum(0.1 * spacings, NEGLIGIBLE * self._extent))
         if len(rows) and self._manifold is not None:
@@ -140,7 +158,7 @@ class Mesh:
 
 
 def mesh_of_nodes(nodes: np.ndarray, widths: tuple[int, ...]) -> Mesh:
-    """The last few meshes are kept, so that each batch of samples need not triangulate again."""
+    """Return a `Mesh`. The last few are cached, so that each batch of samples need not triangulate again."""
     return _mesh_of_bytes(np.asarray(nodes, dtype=np.float64).tobytes(), widths)
 
 

@@ -1,6 +1,6 @@
-"""Operators that a label tells apart may each have their own sensors and output points.
+"""Operators that a label tells apart may have different sensors and output points.
 
-They are held on the union of all points, with NaN where an operator has none.
+Their values are held on the union of all points, with NaN where an operator has none.
 """
 
 from collections.abc import Collection, Mapping
@@ -16,40 +16,47 @@ from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError
 
 # Shares of the whole extent: points this close are one, and boxes this close are one domain.
-SAME_POINT, SAME_DOMAIN = 1e-6, 0.1
+SAME_POINT = 1e-6
+SAME_DOMAIN = 0.1
 
 
 def label_of(description: Description) -> Variable | None:
+    """Return the label that tells the operators apart, or None unless exactly one parameter is a label."""
     labels = [param for param in description.params if param.categories]
     return labels[0] if len(labels) == 1 else None
 
 
 def known_by_label(values: np.ndarray, labels: np.ndarray, categories: Collection[str]) -> np.ndarray:
-    """(category, entry): where any of that operator's samples has a value."""
+    """Return a (category, entry) mask of where any sample with that label has a value."""
     known = ~np.isnan(values.reshape(len(values), -1))
     return np.stack([known[labels.ravel() == category].any(axis=0) for category in categories])
 
 
 def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray], has_failed: np.ndarray) -> Description:
-    """Check the gaps in inputs and parameters, and note what differs between operators."""
-    description, label = layout.description, label_of(layout.description)
+    """Check the gaps in inputs and parameters, and note whether operators differ in sensors, points or domains."""
+    description = layout.description
+    label = label_of(description)
     labels = arrays[label.name].ravel() if label else None
-    has_own = [
-        _has_own_sensors(variable, arrays[variable.name], labels, has_failed)
+    # Every variable is checked, so this list is not cut short at the first that differs.
+    sensors_differ = [
+        _sensors_differ(variable, arrays[variable.name], labels, has_failed)
         for variable in description.with_role("input", "param")
         if not variable.categories
     ]
-    has_own_domain = labels is not None and any(_has_own_domain(layout, v, arrays, labels) for v in description.outputs)
-    has_own_points = labels is not None and any(_has_own_points(arrays[v.name], labels) for v in description.outputs)
+    domains_differ = points_differ = False
+    if labels is not None:
+        domains_differ = any(_domains_differ(layout, output, arrays, labels) for output in description.outputs)
+        points_differ = any(_points_differ(arrays[output.name], labels) for output in description.outputs)
     found = {
-        "sensors_differ": any(has_own),
-        "points_differ": has_own_points and not layout.geometry.varies,
-        "domains_differ": has_own_domain,
+        "sensors_differ": any(sensors_differ),
+        "points_differ": points_differ and not layout.geometry.varies,
+        "domains_differ": domains_differ,
     }
     return description.model_copy(update=found)
 
 
-def _has_own_points(values: np.ndarray, labels: np.ndarray) -> bool:
+def _points_differ(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Tell whether an output is missing at different points for different labels."""
     if not np.isnan(values.min()):
         return False
     known = known_by_label(values, labels, np.unique(labels))
@@ -58,7 +65,8 @@ def _has_own_points(values: np.ndarray, labels: np.ndarray) -> bool:
     return bool((known != known[:1]).any())
 
 
-def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray | None, has_failed: np.ndarray) -> bool:
+def _sensors_differ(variable: Variable, values: np.ndarray, labels: np.ndarray | None, has_failed: np.ndarray) -> bool:
+    """Tell whether an input's gaps differ between labels, and refuse gaps that follow neither a mask nor the labels."""
     if not np.isnan(values.min()):
         return False
     missing = np.isnan(values.reshape(len(values), -1))
@@ -77,30 +85,34 @@ def _has_own_sensors(variable: Variable, values: np.ndarray, labels: np.ndarray 
     return True
 
 
-def _has_own_domain(layout: Layout, output: Variable, arrays: Mapping[str, np.ndarray], labels: np.ndarray) -> bool:
+def _domains_differ(layout: Layout, output: Variable, arrays: Mapping[str, np.ndarray], labels: np.ndarray) -> bool:
+    """Tell whether the bounding boxes of an output's points differ between labels."""
     values = arrays[output.name].reshape(len(labels), -1)
     if not (layout.geometry.varies or np.isnan(values.min())):
         return False
-    points, boxes, slack = layout.points(output, arrays), [], SAME_DOMAIN
+    points = layout.points(output, arrays)
+    boxes = []
+    slack = SAME_DOMAIN
     for category in np.unique(labels):
         rows = labels == category
         known = ~np.isnan(values[rows])
-        own = points[rows][known] if points.ndim == 3 else points[known.any(axis=0)]
-        if not len(own):
+        used = points[rows][known] if points.ndim == 3 else points[known.any(axis=0)]
+        if not len(used):
             continue
-        boxes.append([np.nanmin(own, axis=0), np.nanmax(own, axis=0)])
+        boxes.append([np.nanmin(used, axis=0), np.nanmax(used, axis=0)])
         # A few points do not reach the ends of their domain.
-        slack = max(slack, 2 / len(own))
+        slack = max(slack, 2 / len(used))
     return bool(boxes and (np.ptp(boxes, axis=0) > slack * np.ptp(boxes, axis=(0, 1))).any())
 
 
 def _tolerance(points: np.ndarray, is_rounded: bool) -> np.ndarray:
-    """For each column. `is_rounded` allows for one file's being in float32."""
+    """Return the distance within which points are one, for each column. `is_rounded` allows for a file in float32."""
     rounding = np.finfo(np.float32 if is_rounded else np.float64).eps * np.abs(points).max(axis=0)
     return np.maximum(SAME_POINT * np.ptp(points, axis=0), rounding + 1e-300)
 
 
 def _distinct(points: np.ndarray, is_rounded: bool) -> np.ndarray:
+    """Return the points without those that repeat another up to rounding."""
     order = np.argsort(points, axis=0)
     steps = np.diff(np.take_along_axis(points, order, axis=0), axis=0, prepend=-np.inf)
     ranks = np.empty_like(order)
@@ -108,14 +120,17 @@ def _distinct(points: np.ndarray, is_rounded: bool) -> np.ndarray:
     return points[np.unique(ranks, axis=0, return_index=True)[1]]
 
 
-def placed(values: np.ndarray, axis: int, own: np.ndarray, union: np.ndarray) -> np.ndarray | None:
-    """Values at `own` points on the union's, or None if some are not among those. Points are rows."""
+def placed(values: np.ndarray, axis: int, points: np.ndarray, union: np.ndarray) -> np.ndarray | None:
+    """Move one axis of `values` from its `points` to their places in the `union`, with NaN elsewhere.
+
+    Points are rows. The result is None if some are not in the union.
+    """
     from scipy.spatial import KDTree
 
     # Either side may have come from a file in float32, but a copy lies well short of half way to the next point.
     tolerance = _tolerance(union, is_rounded=True)
     tree = KDTree((union - union[0]) / tolerance)
-    distances, places = tree.query((own - union[0]) / tolerance, p=np.inf)
+    distances, places = tree.query((points - union[0]) / tolerance, p=np.inf)
     gaps = tree.query(tree.data[places], [2], p=np.inf)[0][:, 0]
     if (distances > np.minimum(2, gaps / 2.5)).any() or len(set(places)) < len(places):
         return None
@@ -127,52 +142,58 @@ def placed(values: np.ndarray, axis: int, own: np.ndarray, union: np.ndarray) ->
 
 
 def on_united_points(parts: list[Part], coords: Collection[str]) -> list[Part]:
-    """Where each file has one label, and the coordinates of an axis differ between files."""
-    first, chosen = parts[0]
-    if len(parts) == 1 or not any(array.size == 1 and array.dtype.kind in "USO" for array in chosen.values()):
+    """Put all files on the union of their points, if each has one label and their coordinates differ."""
+    first, selected = parts[0]
+    if len(parts) == 1 or not any(array.size == 1 and array.dtype.kind in "USO" for array in selected.values()):
         return parts
-    field_dims = {dim for name, array in chosen.items() if name not in coords for dim in array.dims or ()}
+    field_dims = {dim for name, array in selected.items() if name not in coords for dim in array.dims or ()}
     for dim in sorted(field_dims - {SAMPLE}):
-        names = [name for name in coords if dim in chosen[name].sizes]
-        if any({SAMPLE, *field_dims} & set(chosen[name].sizes) != {dim} for name in names):
+        names = [name for name in coords if dim in selected[name].sizes]
+        if any({SAMPLE, *field_dims} & set(selected[name].sizes) != {dim} for name in names):
             continue
-        if names := names or [dim] * (dim in first.arrays and dim not in chosen):
-            parts = _united_along(parts, dim, names)
+        if not names and dim in first.arrays and dim not in selected:
+            names = [dim]
+        if names:
+            parts = _unite_along(parts, dim, names)
     return parts
 
 
-def _united_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
-    def columns(part: Part, name: str) -> np.ndarray:
-        file, chosen = part
-        values = np.moveaxis(chosen[name].read(()), list(chosen[name].sizes).index(dim), 0) if name in chosen else None
-        return file.load(name).reshape(-1, 1) if values is None else values.reshape(len(values), -1)
+def _unite_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
+    """Put the files on the union of their points along one dimension, or leave them alone if that cannot be done."""
 
-    blocks = [[columns(part, name) for name in names] for part in parts]
-    widths = [block.shape[1] for block in blocks[0]]
-    if any(
-        [block.shape[1] for block in own] != widths
-        or not all(b.dtype.kind in "fiu" and np.isfinite(b).all() for b in own)
-        for own in blocks
-    ):
+    def columns(part: Part, name: str) -> np.ndarray:
+        file, selected = part
+        if name not in selected:
+            return file.load(name).reshape(-1, 1)
+        values = np.moveaxis(selected[name].read(()), list(selected[name].sizes).index(dim), 0)
+        return values.reshape(len(values), -1)
+
+    # For each file, one (point, component) block for each coordinate.
+    blocks_by_file = [[columns(part, name) for name in names] for part in parts]
+    all_blocks = [block for blocks in blocks_by_file for block in blocks]
+    widths = [block.shape[1] for block in blocks_by_file[0]]
+    if any([block.shape[1] for block in blocks] != widths for blocks in blocks_by_file):
         return parts
-    points = [np.hstack(own).astype(np.float64) for own in blocks]
+    if not all(block.dtype.kind in "fiu" and np.isfinite(block).all() for block in all_blocks):
+        return parts
+    points = [np.hstack(blocks).astype(np.float64) for blocks in blocks_by_file]
     if all(map(PointSet(points[0]).is_same, points)):
         return parts
-    union = _distinct(np.vstack(points), any(is_single_precision(block) for own in blocks for block in own))
+    union = _distinct(np.vstack(points), any(map(is_single_precision, all_blocks)))
 
     united = []
-    for (file, chosen), own in zip(parts, points, strict=True):
+    for (file, selected), file_points in zip(parts, points, strict=True):
         changed = {}
         for name, block in zip(names, np.split(union, np.cumsum(widths)[:-1], axis=1), strict=True):
-            stored = chosen.get(name, file[name].named(dim))
+            stored = selected.get(name, file[name].named(dim))
             others = [other for other in stored.sizes if other != dim]
             changed[name] = holding(stored, block if others else block[:, 0], (dim, *others))
-        for name, array in chosen.items():
+        for name, array in selected.items():
             if dim in array.sizes and name not in names:
-                fits = array.sizes[dim] == len(own) and array.dtype.kind in "biufc"
-                values = placed(array.read(()), list(array.sizes).index(dim), own, union) if fits else None
+                fits = array.sizes[dim] == len(file_points) and array.dtype.kind in "biufc"
+                values = placed(array.read(()), list(array.sizes).index(dim), file_points, union) if fits else None
                 if values is None:
                     return parts
                 changed[name] = holding(array, values, array.dims)
-        united.append((file.adding(changed), {name: changed.get(name, array) for name, array in chosen.items()}))
+        united.append((file.adding(changed), {name: changed.get(name, array) for name, array in selected.items()}))
     return united

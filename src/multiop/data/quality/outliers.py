@@ -11,22 +11,27 @@ from multiop.data.schema.description import Description, Variable
 
 FEWEST_RUNS = 5
 # Runs stand out if they are this many times the largest of the rest, and have failed at the second factor.
-STANDS_OUT, FAILS = 10.0, 30.0
+STANDS_OUT = 10.0
+FAILS = 30.0
 # A run with gaps that few others have has failed at this factor already.
 FAILS_WITH_GAPS = 2.0
 # In a long tail, such as a resonance has, a gap must also be this many times the typical one, in logarithms.
-RARE_GAP, TAIL_RUNS = 7.0, 10
+RARE_GAP = 7.0
+TAIL_RUNS = 10
 # An oscillation must be this share of the typical run's size.
 VISIBLE_ZIGZAG = 0.02
 # An input or parameter g times the largest of the rest explains an output up to STANDS_OUT · g^POWER times theirs.
-EXTREME_CAUSE, POWER = 1.5, 4
+EXTREME_CAUSE = 1.5
+POWER = 4
 # Runs that lie together in their parameters are another regime, up to this factor above the rest.
 FARTHEST_REGIME = 1e5
 # They lie together if chance would do the same this rarely. The lenient limit is for one or two runs that stand out
 # little, which could lie nowhere less likely than at an end of a range.
-STRICT_CHANCE, LENIENT_CHANCE = 0.02, 0.3
+STRICT_CHANCE = 0.02
+LENIENT_CHANCE = 0.3
 # Input functions may hide a regime. So many runs of one moderate size count as one, wherever they lie.
-LARGE_SHARE, MODERATE_EXCESS = 0.2, 1e3
+LARGE_SHARE = 0.2
+MODERATE_EXCESS = 1e3
 
 
 @dataclass(frozen=True)
@@ -39,18 +44,20 @@ class Outlier:
 
 
 def outliers(statistics: Mapping[str, RunStatistics], described: Description, rows: np.ndarray) -> list[Outlier]:
-    """Among these rows. A run is named once, for its worst output."""
+    """Find the runs among these rows that stand out. A run is named once, for its worst output."""
     if len(rows) < FEWEST_RUNS:
         return []
-    causes, found = Causes(statistics, described, rows), list[Outlier]()
+    causes = Causes(statistics, described, rows)
+    found: list[Outlier] = []
     outputs = {output.name: statistics[output.name] for output in described.outputs}
     for output in described.outputs:
-        of = outputs[output.name]
-        for number in range(of.lowest.shape[1]):
-            figures = (part[rows, number] for part in (of.lowest, of.highest, of.zigzag, of.has_gaps))
+        stats = outputs[output.name]
+        for number in range(stats.lowest.shape[1]):
+            figures = (part[rows, number] for part in (stats.lowest, stats.highest, stats.zigzag, stats.has_gaps))
             found += _Channel(output, causes, *figures).outliers()
     found += _never_written(outputs, causes)
     worst: dict[int, Outlier] = {}
+    # Failures come first, so that they win over a run's milder findings.
     for outlier in sorted(found, key=lambda outlier: not outlier.has_failed):
         worst.setdefault(outlier.row, outlier)
     return [worst[row] for row in sorted(worst)]
@@ -68,8 +75,12 @@ class _Channel:
         zigzag: np.ndarray,
         has_gaps: np.ndarray,
     ) -> None:
-        self.output, self.causes, self.lowest, self.highest = output, causes, lowest, highest
-        self.sizes, self.has_gaps = reach(lowest, highest), has_gaps
+        self.output = output
+        self.causes = causes
+        self.lowest = lowest
+        self.highest = highest
+        self.has_gaps = has_gaps
+        self.sizes = reach(lowest, highest)
         self.is_large = self._beyond_gap(STANDS_OUT)
         # Below this floor every run counts as smooth, so that a tail of rounding noise hides nothing.
         floor = VISIBLE_ZIGZAG * np.median(self.sizes) / STANDS_OUT
@@ -77,7 +88,9 @@ class _Channel:
         self.excess = self.sizes / (self.sizes[~self.is_large].max() or np.inf)
 
     def outliers(self) -> Iterator[Outlier]:
-        is_blank, broke_off = self._are_blank(), self._broke_off()
+        """Yield the runs that stand out. They have failed unless their inputs or parameters explain that."""
+        is_blank = self._are_blank()
+        broke_off = self._broke_off()
         stands_out = self.is_large | self.is_rough | is_blank | broke_off
         if not stands_out.any():
             return
@@ -100,7 +113,7 @@ class _Channel:
             yield Outlier(int(self.causes.rows[place]), bool(is_wrong[place]), f"'{self.output.name}' {cause}")
 
     def _beyond_gap(self, factor: float) -> np.ndarray:
-        """The largest minority of runs that a gap parts from the rest, unless the rest span as many decades."""
+        """Find the largest minority of runs that a gap parts from the rest, unless the rest span as many decades."""
         for is_beyond in _splits_at_gaps(self.sizes, factor):
             rest = ~is_beyond & ~np.isnan(self.lowest)
             lowest, highest = self.lowest[rest], self.highest[rest]
@@ -112,7 +125,7 @@ class _Channel:
         return np.zeros(len(self.sizes), dtype=bool)
 
     def _are_blank(self) -> np.ndarray:
-        """The runs that lie far from the others, and are flat where those vary, or drop to exactly zero."""
+        """Find the runs that lie far from the others, and are flat where those vary, or drop to exactly zero."""
         is_flat = self.lowest == self.highest
         is_flat &= is_flat.mean() < LARGE_SHARE
         level = np.median(np.nan_to_num(self.lowest + self.highest)) / 2
@@ -120,15 +133,16 @@ class _Channel:
         return (is_flat | drops) & self._beyond_gap(STANDS_OUT**0.5)
 
     def _broke_off(self) -> np.ndarray:
-        """The runs that grew until they turned to NaN."""
+        """Find the runs that grew until they turned to NaN."""
         if self.has_gaps.mean() > LARGE_SHARE:
             return np.zeros(len(self.sizes), dtype=bool)
         complete = self.sizes[~self.has_gaps & ~self.is_large]
         return self.has_gaps & (self.sizes > FAILS_WITH_GAPS * (complete.max(initial=0) or np.inf))
 
     def _form_a_regime(self, stands_out: np.ndarray) -> np.ndarray:
-        """The runs that stand out together, as past an ignition. A solver's limit of stability is no regime."""
-        moderate, nobody = stands_out & (self.excess < FARTHEST_REGIME), np.zeros(len(stands_out), dtype=bool)
+        """Find the runs that stand out together, as past an ignition. A solver's limit of stability is no regime."""
+        moderate = stands_out & (self.excess < FARTHEST_REGIME)
+        nobody = np.zeros(len(stands_out), dtype=bool)
         if not moderate.any():
             return nobody
         chance = self.causes.chance_of_clustering(moderate, ~stands_out, self.sizes)
@@ -143,10 +157,11 @@ class _Channel:
 
 
 def _never_written(outputs: Mapping[str, RunStatistics], causes: Causes) -> list[Outlier]:
-    """Runs whose fields are all zero although they have a load, as a crash leaves an array that was made of zeros."""
-    lowest = np.hstack([of.lowest[causes.rows] for of in outputs.values()])
-    highest = np.hstack([of.highest[causes.rows] for of in outputs.values()])
-    is_zero, widths = ((lowest == 0) & (highest == 0)).all(axis=1), np.nan_to_num(highest - lowest).max(axis=1)
+    """Find the runs whose fields are all zero although they have a load, as a crash leaves an array of zeros."""
+    lowest = np.hstack([stats.lowest[causes.rows] for stats in outputs.values()])
+    highest = np.hstack([stats.highest[causes.rows] for stats in outputs.values()])
+    is_zero = ((lowest == 0) & (highest == 0)).all(axis=1)
+    widths = np.nan_to_num(highest - lowest).max(axis=1)
     is_suspect = is_zero & ~causes.are_unloaded()
     if not is_suspect.any() or is_zero.mean() > LARGE_SHARE:
         return []
@@ -161,13 +176,13 @@ def _never_written(outputs: Mapping[str, RunStatistics], causes: Causes) -> list
 
 
 def _span(values: np.ndarray, quantile: float) -> float:
-    """The largest of the positive values over this quantile of them."""
+    """Return the ratio of the largest of the positive values to this quantile of them."""
     positive = values[values > 0]
     return float(positive.max() / np.quantile(positive, quantile)) if positive.size else 1.0
 
 
 def _splits_at_gaps(sizes: np.ndarray, factor: float) -> Iterator[np.ndarray]:
-    """Each minority of runs that a gap of this factor parts from the rest, the largest minority first."""
+    """Yield each minority of runs that a gap of this factor parts from the rest, the largest minority first."""
     ranked = np.sort(sizes[sizes > 0])[::-1]
     gaps = -np.diff(np.log(ranked))
     # In a power-law tail the kth gap is about 1/k of the first (Hill, 1975).

@@ -3,7 +3,7 @@
 import functools
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,9 @@ INTEGER_LIMITS = (-32768, -32767, 32767, 65535, -(2**31), 2**31 - 1)
 FILL_VALUES = tuple(sign * size for size in (1e9, 1e10, 1e20, 1e30, 1e34, 1e35, 9.96921e36, 1e38) for sign in (1, -1))
 SENTINELS = np.array(NINES + POSITIVE_NINES + INTEGER_LIMITS + FILL_VALUES, dtype=np.float32)
 # A longer parameter vector is summarised as a whole, like a function.
-MOST_ENTRIES, MOST_UNSURE_CHANNELS = 16, 12
+MOST_ENTRIES = 16
+# An axis with no coordinate is taken to hold channels if it is no longer than this.
+MOST_UNSURE_CHANNELS = 12
 PROJECTIONS = 3
 # Fewer steps that go up and down in turn could be a narrow peak beside a jump.
 ZIGZAG_STEPS = 5
@@ -32,7 +34,7 @@ MOST_VALUES_FOR_ZIGZAG = 20_000_000
 
 @dataclass(frozen=True)
 class RunStatistics:
-    """Of one variable. Each array is (sample, channel), and leaves out gaps and the sentinel."""
+    """A summary of one variable in each run. Each array is (sample, channel), and leaves out gaps and the sentinel."""
 
     lowest: np.ndarray
     highest: np.ndarray
@@ -48,6 +50,7 @@ class RunStatistics:
     @classmethod
     @np.errstate(invalid="ignore", over="ignore")
     def of(cls, block: OperatorData, layout: Layout, variable: Variable, total_samples: int) -> Self:
+        """Summarise a variable in one block of samples, out of `total_samples` in the whole set."""
         values = block.dataset[variable.name].values
         if variable.categories:
             values = np.array([zlib.crc32(label.encode()) % 2**20 for label in values.ravel().tolist()], dtype=float)
@@ -65,21 +68,22 @@ class RunStatistics:
             rows = np.where((rows == sentinel[..., None]) | (np.abs(rows) >= np.float64(LARGEST)), np.nan, rows)
             lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
         zigzag = np.zeros(lowest.shape)
-        # A sample's own points come in any order.
-        if (
-            variable.role == "output"
-            and not layout.geometry.varies
-            and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG
-        ):
+        # Points that differ between samples come in any order, so their values need not vary smoothly.
+        is_ordered_output = variable.role == "output" and not layout.geometry.varies
+        if is_ordered_output and variable.size * total_samples <= MOST_VALUES_FOR_ZIGZAG:
             zigzag = _zigzag(rows.reshape(channels.shape))
         if layout.geometry.varies and variable.role in ("output", "coord"):
             rows = np.sort(rows, axis=2)
-        ends = lowest.astype(float), highest.astype(float)
-        return cls(*ends, sentinel, is_infinite, has_gaps, zigzag, _projections(rows))
+        projections = _projections(rows)
+        return cls(lowest.astype(float), highest.astype(float), sentinel, is_infinite, has_gaps, zigzag, projections)
+
+    def figures(self, rows: np.ndarray) -> np.ndarray:
+        """Return the lowest value, the highest and the projections of these runs, as (row, channel, figure)."""
+        return np.dstack([self.lowest, self.highest, self.projections])[rows]
 
 
 def reach(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
-    """How far each run reaches from the usual level, which no choice of a zero changes."""
+    """Return how far each run reaches from the usual level, which no choice of a zero changes."""
     middles = (lowest + highest) / 2
     if np.isnan(middles).all():
         return np.zeros(len(middles))
@@ -88,7 +92,7 @@ def reach(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
 
 
 def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> np.ndarray:
-    """(sample, channel, *grid)."""
+    """Rearrange a variable's values as (sample, channel, *grid)."""
     if variable.role == "coord":
         return values[:, None]
     if variable.role == "param" and variable.size <= MOST_ENTRIES:
@@ -130,21 +134,28 @@ def _projections(rows: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=4)
 def _directions(size: int) -> np.ndarray:
-    """Of mean 0 and length 1, so that a large offset costs no precision. The mean itself shows in the range."""
+    """Draw directions of mean 0, so that a large offset costs no precision. The mean itself shows in the range."""
     directions = np.random.default_rng(0).standard_normal((PROJECTIONS, size))
     return (directions - directions.mean(axis=1, keepdims=True)) / math.sqrt(size)
 
 
 def summarised_variables(layout: Layout) -> list[Variable]:
+    """Return the variables that have statistics, which are those that each sample has its own values of."""
     return [variable for variable in layout.description.variables if variable.per_sample]
 
 
 def statistics_of(block: OperatorData, layout: Layout, total_samples: int) -> dict[str, RunStatistics]:
+    """Summarise each variable in one block of samples, out of `total_samples` in the whole set."""
     return {v.name: RunStatistics.of(block, layout, v, total_samples) for v in summarised_variables(layout)}
 
 
-def concatenated(blocks: list[dict[str, RunStatistics]]) -> dict[str, RunStatistics]:
-    return {
-        name: RunStatistics(*map(np.concatenate, zip(*(vars(block[name]).values() for block in blocks), strict=True)))
-        for name in blocks[0]
-    }
+def concatenate_statistics(blocks: list[dict[str, RunStatistics]]) -> dict[str, RunStatistics]:
+    """Join the statistics of consecutive blocks of samples, variable by variable."""
+    joined = {}
+    for name in blocks[0]:
+        arrays = {
+            field.name: np.concatenate([getattr(block[name], field.name) for block in blocks])
+            for field in fields(RunStatistics)
+        }
+        joined[name] = RunStatistics(**arrays)
+    return joined

@@ -7,12 +7,13 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from multiop.data.files.streamed import BYTES_PER_PART
-from multiop.data.operator_data import OperatorData, layout_of, origin_of
+from multiop.data.operator_data import OperatorData, bytes_per_sample, layout_of, origin_of
 from multiop.data.quality.duplicates import first_equal
 from multiop.data.quality.outliers import outliers
-from multiop.data.quality.run_statistics import RunStatistics, concatenated, statistics_of
+from multiop.data.quality.run_statistics import RunStatistics, concatenate_statistics, statistics_of
 from multiop.data.quality.sentinels import with_true_ranges
 from multiop.data.schema.description import Description
+from multiop.errors import in_callers_terms
 
 # A sentinel in more than this share of the runs marks missing points, not failed runs.
 SHARE_OF_A_MASK = 0.25
@@ -38,6 +39,8 @@ class Finding:
 
 @dataclass
 class Screening:
+    """The runs of a data set that failed, are extreme, or repeat or contradict another."""
+
     findings: list[Finding] = field(default_factory=list)
     sentinels: dict[str, list[float]] = field(default_factory=dict)
     """By variable, the numbers that stand for a missing value in so many runs that they are no failure."""
@@ -46,9 +49,11 @@ class Screening:
 
     @classmethod
     def of(cls, statistics: Mapping[str, RunStatistics], described: Description) -> Self:
-        screening, count = cls(), len(next(iter(statistics.values())).lowest)
+        """Screen all runs from their statistics: first for missing values, then for outliers, then for copies."""
+        screening = cls()
+        count = len(next(iter(statistics.values())).lowest)
         params = {param.name for param in described.params}
-        statistics = {name: with_true_ranges(of, name in params) for name, of in statistics.items()}
+        statistics = {name: with_true_ranges(stats, name in params) for name, stats in statistics.items()}
         screening._find_missing_values(statistics, described)
         for outlier in outliers(statistics, described, screening.rows_without(count, "failed")):
             kind: Kind = "failed" if outlier.has_failed else "extreme"
@@ -59,32 +64,37 @@ class Screening:
 
     @classmethod
     def of_data(cls, data: OperatorData) -> Self:
-        """In one pass, which holds a block of samples at a time."""
-        layout, step = layout_of(data), max(1, BYTES_PER_PART // data._bytes_per_sample)
+        """Screen data in one pass, which holds a block of samples at a time."""
+        layout = layout_of(data)
+        step = max(1, BYTES_PER_PART // bytes_per_sample(data))
         blocks = [statistics_of(data[start : start + step], layout, len(data)) for start in range(0, len(data), step)]
-        return cls.of(concatenated(blocks), layout.description)
+        return cls.of(concatenate_statistics(blocks), layout.description)
 
     def of_kind(self, *kinds: Kind) -> list[Finding]:
+        """Return the findings of any of these kinds, in the order of their runs."""
         return [finding for finding in self.findings if finding.kind in kinds]
 
     def rows_without(self, count: int, *kinds: Kind) -> np.ndarray:
+        """Return the numbers of the runs, among `count`, that have no finding of these kinds."""
         return np.setdiff1d(np.arange(count), [finding.sample for finding in self.of_kind(*kinds)])
 
     def _find_missing_values(self, statistics: Mapping[str, RunStatistics], described: Description) -> None:
         failed: dict[int, Finding] = {}
         for variable in described.with_role("output", "input", "param"):
-            of, name = statistics[variable.name], variable.name
-            is_marked, has_values = ~np.isnan(of.sentinel), ~np.isnan(of.lowest)
-            is_empty, is_infinite = has_values.sum(axis=1) == 0, of.is_infinite.sum(axis=1) > 0
-            is_partly_marked = is_marked.any(axis=1) & ~is_empty
-            is_mask = is_partly_marked.mean() > SHARE_OF_A_MASK
+            name = variable.name
+            stats = statistics[name]
+            has_sentinel = ~np.isnan(stats.sentinel)
+            is_empty = np.isnan(stats.lowest).all(axis=1)
+            is_infinite = stats.is_infinite.any(axis=1)
+            has_some_sentinels = has_sentinel.any(axis=1) & ~is_empty
+            is_mask = has_some_sentinels.mean() > SHARE_OF_A_MASK
             if is_mask:
-                self.sentinels[name] = np.unique(of.sentinel[is_marked]).tolist()
-            for row in np.flatnonzero(is_empty | is_infinite | (is_partly_marked & ~is_mask)).tolist():
+                self.sentinels[name] = np.unique(stats.sentinel[has_sentinel]).tolist()
+            for row in np.flatnonzero(is_empty | is_infinite | (has_some_sentinels & ~is_mask)).tolist():
                 if is_infinite[row]:
                     finding = Finding(row, "failed", f"'{name}' is infinite", is_usable=False)
-                elif is_marked[row].any():
-                    number = of.sentinel[row, is_marked[row].argmax()]
+                elif has_sentinel[row].any():
+                    number = stats.sentinel[row, has_sentinel[row].argmax()]
                     finding = Finding(row, "failed", f"'{name}' holds {number:g}, which marks a missing value")
                 else:
                     finding = Finding(row, "failed", f"'{name}' is missing (NaN) throughout", is_usable=False)
@@ -93,9 +103,10 @@ class Screening:
         self.findings += failed.values()
 
     def _find_duplicates(self, statistics: Mapping[str, RunStatistics], described: Description, count: int) -> None:
-        self.same_inputs, rows = np.arange(count), self.rows_without(count, "failed")
+        self.same_inputs = np.arange(count)
+        rows = self.rows_without(count, "failed")
         outputs = {output.name for output in described.outputs}
-        given = [of for name, of in statistics.items() if name not in outputs]
+        given = [stats for name, stats in statistics.items() if name not in outputs]
         if len(rows) < 2 or not given:
             return
         originals = rows[first_equal(list(statistics.values()), rows, as_written=True)]
@@ -111,7 +122,7 @@ class Screening:
 
 
 def as_facts(findings: list[Finding], data: OperatorData) -> list[dict[str, Any]]:
-    """For `--json`: each run's number, its file and its place there, and what is wrong."""
+    """Describe findings as JSON-ready dicts: each run's number, its file and its place there, and what is wrong."""
     facts = []
     for finding in findings:
         other = "" if finding.other is None else f" {_name_of(_whereabouts(data, finding.other))}"
@@ -136,8 +147,9 @@ def _name_of(run: dict[str, Any]) -> str:
 
 
 def listed(facts: list[dict[str, Any]]) -> str:
-    """One indented line for each of the first runs."""
+    """Describe the first runs of `as_facts` for a message, each on a new indented line."""
     lines = [f"\n  {_name_of(fact)}: {fact['cause']}" for fact in facts[:LISTED_RUNS]]
     if len(facts) > LISTED_RUNS:
-        lines.append(f"\n  and {len(facts) - LISTED_RUNS:,} more, which --json lists")
+        where = in_callers_terms(command=", which --json lists", python="")
+        lines.append(f"\n  and {len(facts) - LISTED_RUNS:,} more{where}")
     return "".join(lines)

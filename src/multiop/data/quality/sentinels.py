@@ -14,12 +14,13 @@ SWEEP_RATIO = 100
 FILL_VALUE_RATIOS = (1e9, 1e3), (1e15, 1e6)
 
 
-def _holds_sentinel(of: RunStatistics, is_parameter: bool) -> np.ndarray:
-    """(sample, channel): where the number that looks like a sentinel is far from every other value."""
-    found = ~np.isnan(of.sentinel)
+def _holds_sentinel(stats: RunStatistics, is_parameter: bool) -> np.ndarray:
+    """Return a (sample, channel) mask of where a number that looks like a sentinel is far from every other value."""
+    found = ~np.isnan(stats.sentinel)
     for channel in np.flatnonzero(found.any(axis=0)):
-        number = of.sentinel[:, channel]
-        lowest, highest = (ends[:, channel][np.isfinite(ends[:, channel])] for ends in (of.lowest, of.highest))
+        number = stats.sentinel[:, channel]
+        lowest = stats.lowest[np.isfinite(stats.lowest[:, channel]), channel]
+        highest = stats.highest[np.isfinite(stats.highest[:, channel]), channel]
         if not lowest.size:
             # A parameter or a channel that is 9999 throughout is just a constant.
             found[:, channel] = False
@@ -37,13 +38,13 @@ def _holds_sentinel(of: RunStatistics, is_parameter: bool) -> np.ndarray:
     return found
 
 
-def with_true_ranges(of: RunStatistics, is_parameter: bool) -> RunStatistics:
-    """With the numbers that only look like sentinels back in the ranges."""
-    is_sentinel = _holds_sentinel(of, is_parameter)
-    numbers = np.where(is_sentinel, np.nan, of.sentinel)
+def with_true_ranges(stats: RunStatistics, is_parameter: bool) -> RunStatistics:
+    """Put the numbers that only look like sentinels back into the runs' ranges."""
+    is_sentinel = _holds_sentinel(stats, is_parameter)
+    numbers = np.where(is_sentinel, np.nan, stats.sentinel)
     return replace(
-        of,
-        lowest=np.fmin(of.lowest, numbers),
-        highest=np.fmax(of.highest, numbers),
-        sentinel=np.where(is_sentinel, of.sentinel, np.nan),
+        stats,
+        lowest=np.fmin(stats.lowest, numbers),
+        highest=np.fmax(stats.highest, numbers),
+        sentinel=np.where(is_sentinel, stats.sentinel, np.nan),
     )
