@@ -123,7 +123,7 @@ def test_numbered_groups_are_samples(stretch, tmp_path):
             add(run, "x", ("x",), X + stretch * row)
             add(run, "u", ("x",), U[row])
     if stretch:
-        with pytest.warns(multiop.MultiopWarning, match="--coord x_points"):
+        with pytest.warns(multiop.MultiopWarning, match="coords='x_points'"):
             dataset = multiop.read(tmp_path / "a.nc", params="speed", outputs="u", coords="x_points").dataset
         assert np.array_equal(dataset.x_points, X + np.arange(4)[:, None])
     else:
