@@ -85,7 +85,7 @@ class Screening:
             stats = statistics[name]
             has_sentinel = ~np.isnan(stats.sentinel)
             is_empty = np.isnan(stats.lowest).all(axis=1)
-            is_infinite = stats.is_infinite.any(axis=1)
+            is_infinite = np.asarray(stats.is_infinite.any(axis=1))
             has_some_sentinels = has_sentinel.any(axis=1) & ~is_empty
             is_mask = has_some_sentinels.mean() > SHARE_OF_A_MASK
             if is_mask:

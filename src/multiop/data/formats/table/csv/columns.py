@@ -147,7 +147,7 @@ def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers
 
     problem = notice = None
     if is_unread.any():
-        row = is_unread.argmax()
+        row = int(is_unread.argmax())
         problem = (
             f"{where} holds numbers, but line {line_numbers[row] + 1} has '{words.iloc[row][:80]}'. "
             f"Repair or remove that line. If the column holds labels, pass {argument('labels', 'NAME')}."
@@ -155,7 +155,7 @@ def column_of_cells(cells: pd.Series, dialect: Dialect, where: str, line_numbers
     if is_overflow.any():
         notice = (
             f"{where} has asterisks for {is_overflow.sum()} number(s) too long for their field, first in line "
-            f"{line_numbers[is_overflow.argmax()] + 1}. They are read as missing. Write them with a wider format."
+            f"{line_numbers[int(is_overflow.argmax())] + 1}. They are read as missing. Write them with a wider format."
         )
 
     def read_numbers(index: Index) -> np.ndarray:
