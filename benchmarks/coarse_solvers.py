@@ -15,7 +15,7 @@ def _resampled(field, shape):
     for axis, n in enumerate(shape, start=-len(shape)):
         if field.shape[axis] > n:
             field = torch.fft.irfft(torch.fft.rfft(field, dim=axis, norm="forward"), n, dim=axis, norm="forward")
-    return PeriodicGrid(dict.fromkeys("xy"[: len(shape)], 1.0), shape).interpolated(field)
+    return PeriodicGrid(dict.fromkeys("xy"[: len(shape)], 1.0), shape).interpolate(field)
 
 
 def frontier(name, dataset):

@@ -18,7 +18,7 @@ SAMPLES = 256
 for name, equation in FAMILIES.items():
     if not isinstance(equation, Equation):
         continue
-    for scaled in (True,) if equation.unscaled_obstacle else (True, False):
+    for scaled in (True,) if equation.unscaled_unsupported_reason else (True, False):
         random = np.random.default_rng(0)
         alpha = torch.from_numpy(equation.draw_alpha(random, SAMPLES, ood=equation.has_ood))
         u0 = InitialConditions.draw(random, SAMPLES).at(grid(FINE_POINTS), scaled=scaled)
@@ -42,7 +42,7 @@ family, random = FAMILIES["navier-stokes"], np.random.default_rng(0)
 u0, viscosity = family.draw_vorticity(random, 16), torch.from_numpy(family.draw_params(random, 16, ood=False)["alpha"])
 start = time.perf_counter()
 stored = torch.stack(list(family.evolve(u0.float(), viscosity)), dim=1)
-seconds, fine = time.perf_counter() - start, PeriodicGrid(family.periods, (128, 128)).interpolated(u0)
+seconds, fine = time.perf_counter() - start, PeriodicGrid(family.periods, (128, 128)).interpolate(u0)
 converged = torch.stack(list(family.evolve(fine, viscosity.double())), dim=1)[..., ::2, ::2]
 error = (stored - converged).flatten(1).norm(dim=1) / converged.flatten(1).norm(dim=1)
 print(f"{'navier-stokes':40}mean {error.mean():.4%}  worst {error.max():.3%}  {1e3 * seconds / 16:.0f} ms a solve")

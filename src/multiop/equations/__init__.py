@@ -27,7 +27,7 @@ FAMILY_NAMES = tuple(FAMILIES)
 
 
 def family_for(family: object) -> Family:
-    """By its name, or the path of its TOML file."""
+    """Return the family that a built-in name, a TOML file's path or a `Family` itself stands for."""
     if isinstance(family, Family):
         return family
     if not isinstance(family, str | os.PathLike):

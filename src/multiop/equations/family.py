@@ -11,30 +11,35 @@ Arrays = dict[str, np.ndarray]
 
 
 class Family(ABC):
+    """A parametrised equation that can draw its parameters and initial conditions, and solve from them."""
+
     training_samples = 51_200
     test_samples, test_per_operator = 4_000, 50
     samples_per_chunk = 1024
     has_ood = False
-    unscaled_obstacle: str | None = "It has no step that scales them."
-    """Why --unscaled does not apply, if it does not."""
+    unscaled_unsupported_reason: str | None = "It has no step that scales them."
+    """Why `generate` cannot leave the initial conditions unscaled, or None if it can."""
 
     text: tuple[str, ...] = ()
-    """The equations in the language of `expression`, for their residual."""
+    """The equations in the language of `custom/expression.py`, from which their residual is computed."""
     periods: dict[str, float]
 
     @property
     @abstractmethod
     def roles(self) -> dict[str, Any]:
-        """The arguments of `OperatorData` for what `solved` gives."""
+        """Return the keywords that make an `OperatorData` of the dataset from `solved`."""
 
     @abstractmethod
     def draw_params(self, random: np.random.Generator, count: int, *, ood: bool) -> Arrays:
-        """Two calls give the rows that one call for both would."""
+        """Draw `count` rows of parameters. Two calls must give the same rows as one call for both would."""
 
     @abstractmethod
     def solved(self, params: Arrays, random: np.random.Generator, *, scaled: bool, device: torch.device) -> xr.Dataset:
-        """Draw an initial condition for each row of the parameters, and solve from it. `sample` numbers the rows."""
+        """Draw an initial condition for each row of `params`, and solve from it.
+
+        `params["sample"]` numbers the rows.
+        """
 
     @abstractmethod
     def symbols(self, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
-        """The value of each name in `text`."""
+        """Return the value in `dataset` of each name that `text` uses."""

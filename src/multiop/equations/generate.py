@@ -18,7 +18,7 @@ from multiop.data.schema.roles import Roles
 from multiop.devices import checked_device
 from multiop.equations import FAMILIES, OwnEquation, family_for
 from multiop.equations.family import Arrays, Family
-from multiop.errors import MultiopError, listing, unknown
+from multiop.errors import MultiopError, argument, listing, unknown
 
 SPLITS = ("train", "test", "ood")
 GPU_CHUNKS = 8
@@ -38,43 +38,56 @@ def generate(
 ) -> OperatorData:
     """Solve a family of equations for random parameters and initial conditions.
 
-    `family` is a built-in one's name, the path of an equation in TOML, or an `OwnEquation`. Each has its own
-    default for `samples`, and for `per_operator`, the number that share an α. `unscaled` leaves the initial
-    conditions outside [0, 1]. Splits never share a random stream, whatever their seeds.
+    Args:
+        family: A name from `multiop.equations.FAMILY_NAMES`, the path of an equation in TOML, or an `OwnEquation`.
+        split: `train`, `test`, or `ood` for wider ranges of the parameters. Splits never share a random stream,
+            whatever their seeds.
+        samples: The number of solves. Each family has a default for each split.
+        per_operator: How many consecutive samples share one draw of the parameters α. The default is 1 for `train`, and
+            depends on the family otherwise.
+        unscaled: Whether to leave the initial conditions as they are drawn, instead of scaling them to [0, 1]. Only
+            some built-in families allow it.
+        seed: Selects the random stream. The same seed draws the same samples.
+        device: Where to solve, such as `cpu` or `cuda`.
+        save: A file to write the samples to. A `.nc` file is written as they are solved and read back on demand, so it
+            may be larger than memory.
+        progress: Whether to show a progress bar.
 
-    With `save`, the samples go to that file and the result reads them from it on demand. A `.nc` file is
-    written as they are solved, so it may be larger than memory.
+    Returns:
+        The initial conditions, parameters and solutions, ready for `fit`.
     """
-    chosen, where = family_for(family), checked_device(device)
+    equation = family_for(family)
+    solver_device = checked_device(device)
     title = "the equation" if isinstance(family, Family) else f"'{family}'"
-    _check_offers(chosen, title, split, unscaled)
+    _check_is_supported(equation, title, split, unscaled)
     if samples is None:
-        samples = chosen.training_samples if split == "train" else chosen.test_samples
+        samples = equation.training_samples if split == "train" else equation.test_samples
     if per_operator is None:
-        per_operator = 1 if split == "train" else chosen.test_per_operator
-    for name, value, least in (("samples", samples, 1), ("per-operator", per_operator, 1), ("seed", seed, 0)):
+        per_operator = 1 if split == "train" else equation.test_per_operator
+    for name, value, least in (("samples", samples, 1), ("per_operator", per_operator, 1), ("seed", seed, 0)):
         if not isinstance(value, int | np.integer) or value < least:
-            raise MultiopError(f"--{name} must be a whole number of at least {least}, but is {value}.")
+            raise MultiopError(f"{argument(name)} must be a whole number of at least {least}, but is {value}.")
     if save is not None:
         check_output(Path(save))
 
-    for_alpha, for_u0 = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split),))).spawn(2)
-    size = chosen.samples_per_chunk * (1 if where.type == "cpu" else GPU_CHUNKS)
+    stream = np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split),))
+    parameter_random, initial_random = np.random.default_rng(stream).spawn(2)
+    size = equation.samples_per_chunk * (1 if solver_device.type == "cpu" else GPU_CHUNKS)
 
     def chunks(report: terminal.Report) -> Iterator[xr.Dataset]:
-        for params in _params(chosen, for_alpha, samples, per_operator, size, ood=split == "ood"):
+        for params in _parameter_chunks(equation, parameter_random, samples, per_operator, size, ood=split == "ood"):
             with torch.no_grad():
-                chunk = chosen.solved(params, for_u0, scaled=not unscaled, device=where)
+                chunk = equation.solved(params, initial_random, scaled=not unscaled, device=solver_device)
             yield chunk
             done = int(params[SAMPLE][-1]) + 1
             report(done / samples, f"{done:,} of {samples:,} samples")
 
     def roles_of(first: xr.Dataset) -> Roles:
-        return Roles.of(layout_of(OperatorData(first, **chosen.roles)).description)
+        return Roles.of(layout_of(OperatorData(first, **equation.roles)).description)
 
     with terminal.progress(f"Solving {title}", shown=progress) as report:
         if save is None or Path(save).suffix.lower() != ".nc":
-            data = OperatorData(joined_parts(chunks(report), samples), **chosen.roles)
+            data = OperatorData(joined_parts(chunks(report), samples), **equation.roles)
             if save is not None:
                 data.save(save)
             return data
@@ -82,31 +95,35 @@ def generate(
     return read(save, stream=True)
 
 
-def _params(
+def _parameter_chunks(
     family: Family, random: np.random.Generator, samples: int, per_operator: int, size: int, *, ood: bool
 ) -> Iterator[Arrays]:
-    """For each chunk, with the samples' numbers under `sample`. An operator may span chunks."""
+    """Yield each chunk's parameters, with the samples' numbers under `sample`. An operator may span chunks."""
     operators: Arrays = {}
     drawn = 0
     for start in range(0, samples, size):
         numbers = np.arange(start, min(start + size, samples))
-        if count := int(numbers[-1]) // per_operator + 1 - drawn:
-            new = family.draw_params(random, count, ood=ood)
+        operator_numbers = numbers // per_operator
+        missing = int(operator_numbers[-1]) + 1 - drawn
+        if missing:
+            new = family.draw_params(random, missing, ood=ood)
+            # The last operator of the chunk before is kept, because this chunk may begin with it.
             operators = {name: np.concatenate([operators.get(name, v)[-1:], v]) for name, v in new.items()}
-            drawn += count
-        yield {name: values[numbers // per_operator - drawn] for name, values in operators.items()} | {SAMPLE: numbers}
+            drawn += missing
+        rows_from_end = operator_numbers - drawn
+        yield {name: values[rows_from_end] for name, values in operators.items()} | {SAMPLE: numbers}
 
 
-def _check_offers(family: Family, title: str, split: str, unscaled: bool) -> None:
+def _check_is_supported(family: Family, title: str, split: str, unscaled: bool) -> None:
     if split not in SPLITS:
         raise unknown("split", split, SPLITS)
     if split == "ood" and not family.has_ood:
         others = listing(name for name, other in FAMILIES.items() if other.has_ood)
         fix = "give a parameter an `ood` range" if isinstance(family, OwnEquation) else f"one of {others}"
-        raise MultiopError(f"There is no ood split of {title}. Use --split test, or {fix}.")
-    if unscaled and family.unscaled_obstacle:
-        others = listing(name for name, other in FAMILIES.items() if not other.unscaled_obstacle)
+        raise MultiopError(f"There is no ood split of {title}. Use {argument('split', 'test')}, or {fix}.")
+    if unscaled and family.unscaled_unsupported_reason:
+        others = listing(name for name, other in FAMILIES.items() if not other.unscaled_unsupported_reason)
         raise MultiopError(
-            f"--unscaled does not apply to the initial conditions of {title}. {family.unscaled_obstacle} "
-            f"Leave it out, or use one of {others}."
+            f"{argument('unscaled', True)} does not apply to the initial conditions of {title}. "
+            f"{family.unscaled_unsupported_reason} Leave it out, or use one of {others}."
         )

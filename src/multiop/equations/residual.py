@@ -19,20 +19,20 @@ WIDEST_STENCIL = 7
 
 
 def residuals(family: Family, dataset: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """∂u − F(u) as (sample, value), and each sample's ‖∂u‖, with ∂ the highest time derivative, at the inner times.
+    """Return ∂u − F(u) as (sample, value), and each sample's ‖∂u‖, where ∂ is the highest time derivative.
 
-    Derivatives are spectral in space and central differences in time.
+    Derivatives are spectral in space and central differences in time, so the first and last few times are left out.
     """
-    dims, values = (SAMPLE, "t", *family.periods), _symbols(family, dataset)
-    symbols = {
-        name: _aligned(value, dims) for name, value in (values | {dim: dataset[dim] for dim in dims[1:]}).items()
-    }
+    dims = (SAMPLE, "t", *family.periods)
+    values = _checked_symbols(family, dataset)
+    coordinates = {dim: dataset[dim] for dim in dims[1:]}
+    symbols = {name: _align(value, dims) for name, value in (values | coordinates).items()}
     grid = PeriodicGrid(family.periods, [dataset.sizes[axis] for axis in family.periods])
     unknowns = {name for name, value in values.items() if value.name in family.roles["outputs"]}
     system = parse_system(family.text, set(values) - unknowns, family.periods)
 
     times = Axis(dataset["t"].values)
-    reach = min(WIDEST_STENCIL, len(times) - 1) // 2 or 1
+    reach = max(1, min(WIDEST_STENCIL, len(times) - 1) // 2)
 
     def derivative(name: str, order: int) -> Tensor:
         offsets = np.arange(-reach, reach + 1)
@@ -46,7 +46,7 @@ def residuals(family: Family, dataset: xr.Dataset) -> tuple[np.ndarray, np.ndarr
     return (left - right).flatten(1).numpy(), left.flatten(1).norm(dim=1).numpy()
 
 
-def _symbols(family: Family, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
+def _checked_symbols(family: Family, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
     if not family.text:
         raise MultiopError("A solver function has no equation to take a residual of. Give the equation as text.")
     needed = [*family.roles["params"], *family.roles["outputs"], "t", *family.periods]
@@ -56,15 +56,18 @@ def _symbols(family: Family, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
             f"{listing(dataset.variables)}. Check the equation, and the names."
         )
     times = Axis(dataset["t"].values)
-    rings = [Axis(dataset[axis].values, period).ring == dataset.sizes[axis] for axis, period in family.periods.items()]
-    is_whole = all(set(dataset[name].dims) == {SAMPLE, "t", *family.periods} for name in family.roles["outputs"])
-    if len(times) < 3 or not times.is_even or not all(rings) or not is_whole:
+    covers_periods = all(
+        Axis(dataset[axis].values, period).ring == dataset.sizes[axis] for axis, period in family.periods.items()
+    )
+    has_all_dims = all(set(dataset[name].dims) == {SAMPLE, "t", *family.periods} for name in family.roles["outputs"])
+    if len(times) < 3 or not times.is_even or not covers_periods or not has_all_dims:
         periods = " and ".join(f"{axis} evenly round its period of {p:g}" for axis, p in family.periods.items())
         raise MultiopError(f"The residual of this equation needs three or more evenly spaced times, and {periods}.")
     return family.symbols(dataset)
 
 
-def _aligned(value: xr.DataArray, dims: tuple[str, ...]) -> Tensor:
+def _align(value: xr.DataArray, dims: tuple[str, ...]) -> Tensor:
+    """Return the values in float64 with exactly `dims`, of length 1 where they do not vary."""
     variable = value.variable.squeeze([dim for dim in value.dims if dim not in dims and value.sizes[dim] == 1])
     if set(variable.dims) - set(dims):
         raise MultiopError(f"'{value.name}' has the dimensions {listing(value.dims)}, which this equation does not.")

@@ -95,7 +95,7 @@ def test_navier_stokes_as_text_agrees_with_the_built_in_solver():
     family = FAMILIES["navier-stokes"]
     stated = {"y": (0, 1), "points": 32, "time": 2, "snapshots": 1, "tolerance": 1e-3}
     data = solved(family.text, 1, parameters={"nu": [5e-4, 1e-3]}, initial={"w": SINES["u"]}, **stated)
-    start = PeriodicGrid(family.periods, (64, 64)).interpolated(torch.tensor(data.w0.values))
+    start = PeriodicGrid(family.periods, (64, 64)).interpolate(torch.tensor(data.w0.values))
     built_in = next(family.evolve(start, torch.tensor(data.nu.values)[:, None]))
     np.testing.assert_allclose(data.solution[:, 0], built_in[:, ::2, ::2], atol=1e-3)
 

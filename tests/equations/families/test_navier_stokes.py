@@ -34,5 +34,5 @@ def test_from_rest_it_follows_the_forcing_exactly():
 def test_stored_solutions_are_near_those_of_a_finer_grid():
     u0, viscosity = FAMILY.draw_vorticity(np.random.default_rng(0), 1), torch.tensor([[1e-4]])
     *_, stored = FAMILY.evolve(u0.float(), viscosity)
-    *_, finer = FAMILY.evolve(PeriodicGrid(FAMILY.periods, (128, 128)).interpolated(u0), viscosity.double())
+    *_, finer = FAMILY.evolve(PeriodicGrid(FAMILY.periods, (128, 128)).interpolate(u0), viscosity.double())
     assert (stored - finer[:, ::2, ::2]).norm() < 1e-3 * stored.norm()

@@ -7,119 +7,156 @@ from dataclasses import dataclass
 
 from multiop.errors import MultiopError, unknown
 
-LONGEST_TEXT, DEEPEST_NESTING, MOST_EQUATIONS, HIGHEST_ORDER = 2_000, 32, 16, 8
+LONGEST_TEXT = 2_000
+DEEPEST_NESTING = 32
+MOST_EQUATIONS = 16
+HIGHEST_ORDER = 8
 ARGUMENT_COUNTS = {
     **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh", "sech", "tanh", "exp", "log", "sqrt", "abs"), 1),
     **dict.fromkeys(("lap", "invlap", "mean"), 1),
     **dict.fromkeys(("min", "max"), 2),
 }
 TOKEN = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\*\*|\S")
-# As a word processor or a paper spells them.
+# An equation may be pasted from a word processor or a paper.
 SPELLINGS = str.maketrans({"\u2212": "-", "·": "*", "×": "*", "²": "^2", "³": "^3", "π": "pi"})
 
 
 @dataclass(frozen=True)
 class ExpressionNode:
+    """A node of an expression's syntax tree."""
+
     operation: str
-    """`number`, `symbol`, `derivative`, `sum`, `product`, `negative`, `inverse`, `power`, or a function."""
+    """One of `number`, `symbol`, `derivative`, `sum`, `product`, `negative`, `inverse`, `power`, or a function."""
     arguments: tuple["ExpressionNode", ...] = ()
     number: float = 0.0
     name: str = ""
-    """Of a symbol, or the axes of a derivative."""
+    """The name of a symbol, or the axes of a derivative."""
 
     def symbols(self) -> set[str]:
-        return {self.name} if self.operation == "symbol" else set().union(*(a.symbols() for a in self.arguments))
+        """Return the names that the expression uses."""
+        if self.operation == "symbol":
+            return {self.name}
+        return set().union(*(argument.symbols() for argument in self.arguments))
 
 
 @dataclass(frozen=True)
 class System:
+    """A system of equations, each solved for the highest time derivative of one unknown."""
+
     definitions: dict[str, ExpressionNode]
-    """In the order in which they may use each other."""
+    """The named quantities. Each may use those before it."""
     rates: dict[str, ExpressionNode]
     """The highest time derivative of each unknown."""
     orders: dict[str, int]
+    """The order in time of each unknown's equation: 1 or 2."""
 
     @property
     def states(self) -> list[str]:
-        """Each unknown, followed by its rate where its equation is of second order."""
+        """List each unknown, followed by its first time derivative where its equation is of second order."""
         return [state for name, order in self.orders.items() for state in (name, f"{name}_t")[:order]]
 
 
 class Parser:
+    """A recursive-descent parser of one text, with a method for each rule of the grammar.
+
+    `names` are the symbols that the text may use, and `axes` those along which it may differentiate.
+    """
+
     def __init__(self, text: str, names: Collection[str], axes: Collection[str]) -> None:
         if len(text) > LONGEST_TEXT:
             raise MultiopError(f"An equation has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}.")
-        self.text, self.names, self.axes = " ".join(text.translate(SPELLINGS).split()), names, "".join(axes)
-        self.tokens = [*((found[0], found.start()) for found in TOKEN.finditer(self.text)), ("", len(self.text))]
-        self.position = self.depth = 0
+        self.text = " ".join(text.translate(SPELLINGS).split())
+        self.names = names
+        self.axes = "".join(axes)
+        # Each token comes with its place in the text, and an empty one marks the end.
+        self.tokens = [(found[0], found.start()) for found in TOKEN.finditer(self.text)]
+        self.tokens.append(("", len(self.text)))
+        self.position = 0
+        self.depth = 0
 
     @property
     def token(self) -> str:
+        """Return the next token without consuming it."""
         return self.tokens[self.position][0]
 
-    def takes(self, *tokens: str) -> bool:
-        is_taken = self.token in tokens
-        self.position += is_taken
-        return is_taken
+    def accept(self, *tokens: str) -> bool:
+        """Consume the next token if it is one of these, and say whether it was."""
+        if self.token not in tokens:
+            return False
+        self.position += 1
+        return True
 
     def expect(self, token: str, wanted: str) -> None:
-        if not self.takes(token):
-            raise self.mistake(wanted)
+        """Consume `token`, or raise an error that describes it as `wanted`."""
+        if not self.accept(token):
+            raise self.syntax_error(wanted)
 
-    def mistake(self, wanted: str) -> MultiopError:
+    def syntax_error(self, wanted: str) -> MultiopError:
+        """Make the error for a token that is not what was `wanted`."""
         found = f"'{self.token}' at character {self.tokens[self.position][1] + 1}" if self.token else "its end"
         return MultiopError(f"In '{self.text}', expected {wanted}, but found {found}.")
 
     def expression(self) -> ExpressionNode:
+        """Parse all the rest of the text as a sum."""
         terms = self.terms()
         self.expect("", "an operator, such as * for a product")
         return ExpressionNode("sum", terms)
 
     def sides(self) -> tuple[tuple[ExpressionNode, ...], tuple[ExpressionNode, ...]]:
+        """Parse an equation, and return the terms on its left and those on its right."""
         left = self.terms()
         self.expect("=", "=, or an operator such as * for a product")
         return left, self.expression().arguments
 
     def terms(self) -> tuple[ExpressionNode, ...]:
+        """Parse the terms of a sum. Each term's sign is parsed with its first factor."""
         terms = [self.product()]
         while self.token in ("+", "-"):
             terms.append(self.product())
         return tuple(terms)
 
     def product(self) -> ExpressionNode:
+        """Parse factors joined by * and /."""
         factors = [self.factor()]
-        while (operator := self.token) in ("*", "/") and self.takes(operator):
-            factors.append(self.factor() if operator == "*" else ExpressionNode("inverse", (self.factor(),)))
+        while self.token in ("*", "/"):
+            is_division = self.token == "/"
+            self.position += 1
+            factor = self.factor()
+            factors.append(ExpressionNode("inverse", (factor,)) if is_division else factor)
         return factors[0] if len(factors) == 1 else ExpressionNode("product", tuple(factors))
 
     def factor(self) -> ExpressionNode:
+        """Parse an atom with any signs before it and any power after it."""
         self.depth += 1
         if self.depth > DEEPEST_NESTING:
             raise MultiopError(f"An equation nests more than {DEEPEST_NESTING} deep. Define its parts first.")
-        if self.takes("+"):
+        if self.accept("+"):
             node = self.factor()
-        elif self.takes("-"):
+        elif self.accept("-"):
             node = negative(self.factor())
         else:
             node = self.atom()
-            node = ExpressionNode("power", (node, self.factor())) if self.takes("^", "**") else node
+            if self.accept("^", "**"):
+                node = ExpressionNode("power", (node, self.factor()))
         self.depth -= 1
         return node
 
     def atom(self) -> ExpressionNode:
+        """Parse a number, a name, a derivative such as `u_xx`, a call, or a sum in parentheses."""
         token = self.token
-        if re.match(r"\.?[0-9]", token) and self.takes(token):
+        if re.match(r"\.?[0-9]", token):
+            self.position += 1
             return ExpressionNode("number", number=float(token))
-        if self.takes("("):
-            return self.closed(ExpressionNode("sum", self.terms()))
+        if self.accept("("):
+            return self.close_parenthesis(ExpressionNode("sum", self.terms()))
         if not token.isidentifier():
-            raise self.mistake("a number, a name or (")
+            raise self.syntax_error("a number, a name or (")
         self.position += 1
         if token in self.names:
             return ExpressionNode("symbol", name=token)
         if token == "pi":
             return ExpressionNode("number", number=math.pi)
-        if self.takes("("):
+        if self.accept("("):
             return self.call(token)
         name, _, axes = token.rpartition("_")
         if name in self.names:
@@ -128,20 +165,26 @@ class Parser:
         raise MultiopError(f"{error} List each parameter under [parameters], and write a product with *.")
 
     def call(self, function: str) -> ExpressionNode:
+        """Parse a function's arguments, after its opening parenthesis."""
         if function not in ARGUMENT_COUNTS:
             raise unknown("function", function, ARGUMENT_COUNTS, f" for '{self.text}'")
         arguments = [ExpressionNode("sum", self.terms())]
         while len(arguments) < ARGUMENT_COUNTS[function]:
             self.expect(",", f"a second argument of {function}")
             arguments.append(ExpressionNode("sum", self.terms()))
-        return self.closed(ExpressionNode(function, tuple(arguments)))
+        return self.close_parenthesis(ExpressionNode(function, tuple(arguments)))
 
-    def closed(self, node: ExpressionNode) -> ExpressionNode:
+    def close_parenthesis(self, node: ExpressionNode) -> ExpressionNode:
+        """Consume the parenthesis that ends `node`, and any derivative after it, as in `(k*u)_x`."""
         self.expect(")", "), or an operator such as * for a product")
         suffix = self.token
-        return self.derivative(node, suffix[1:]) if suffix.startswith("_") and self.takes(suffix) else node
+        if not suffix.startswith("_"):
+            return node
+        self.position += 1
+        return self.derivative(node, suffix[1:])
 
     def derivative(self, node: ExpressionNode, axes: str) -> ExpressionNode:
+        """Return the derivative of `node` along `axes`, such as `xxy`, after checking them."""
         if not 0 < len(axes) <= HIGHEST_ORDER or set(axes) - set(self.axes):
             raise MultiopError(
                 f"In '{self.text}', '_{axes}' is no derivative that can stand there. Derivatives in space are along "
@@ -152,11 +195,12 @@ class Parser:
 
 
 def negative(node: ExpressionNode) -> ExpressionNode:
+    """Negate an expression, so that two minus signs cancel."""
     return node.arguments[0] if node.operation == "negative" else ExpressionNode("negative", (node,))
 
 
 def parse_system(texts: Sequence[str], parameters: Collection[str], axes: Collection[str]) -> System:
-    """Each text has one highest time derivative, or else defines a name, as in `psi = -invlap(w)`."""
+    """Parse equations. Each has one highest time derivative, or else defines a name, as in `psi = -invlap(w)`."""
     if len(texts) > MOST_EQUATIONS:
         raise MultiopError(f"There are {len(texts)} equations, but the limit is {MOST_EQUATIONS}.")
     subjects = [_subject(Parser(text, (), axes), parameters) for text in texts]
@@ -169,26 +213,35 @@ def parse_system(texts: Sequence[str], parameters: Collection[str], axes: Collec
     if not system.orders:
         raise MultiopError("No equation has a time derivative. Write one such as u_t = nu*u_xx.")
     # Definitions first, so that an equation may stand above those that it uses.
-    for text, (name, order) in sorted(zip(texts, subjects, strict=True), key=lambda pair: pair[1][1] > 0):
+    equations = [(text, name, order) for text, (name, order) in zip(texts, subjects, strict=True)]
+    for text, name, order in sorted(equations, key=lambda equation: equation[2] > 0):
         subject = ExpressionNode("symbol", name=f"{name}_{'t' * order}" if order else name)
         known = [*system.states, *system.definitions, *parameters, *axes, "t", subject.name]
         left, right = Parser(text, known, axes).sides()
         terms = [*map(negative, left), *right]
-        own = [term for term in terms if subject.name in term.symbols()]
-        if own not in ([subject], [negative(subject)]):
+        subject_terms = [term for term in terms if subject.name in term.symbols()]
+        if subject_terms not in ([subject], [negative(subject)]):
             raise MultiopError(
                 f"In '{text}', {subject.name} must stand once, as a term of its own. Rearrange it to "
                 f"{subject.name} = …."
             )
-        rest = ExpressionNode("sum", tuple(term for term in terms if term not in own))
-        (system.rates if order else system.definitions)[name] = negative(rest) if own == [subject] else rest
+        rest = ExpressionNode("sum", tuple(term for term in terms if term not in subject_terms))
+        # The terms sum to zero, so the subject is minus the rest, unless it is negated itself.
+        value = negative(rest) if subject_terms == [subject] else rest
+        if order:
+            system.rates[name] = value
+        else:
+            system.definitions[name] = value
     return system
 
 
 def _subject(parser: Parser, parameters: Collection[str]) -> tuple[str, int]:
+    """Return the unknown that an equation is for and its order in time, which is 0 for a definition."""
     words = [token for token, _ in parser.tokens]
-    for side in (words[: words.index("=")] if "=" in words else words, words):
-        rates = [found for word in side if word not in parameters and (found := re.fullmatch(r"(\w+)_(tt?)", word))]
+    left_side = words[: words.index("=")] if "=" in words else words
+    for side in (left_side, words):
+        matches = (re.fullmatch(r"(\w+)_(tt?)", word) for word in side if word not in parameters)
+        rates = [found for found in matches if found]
         if rates:
             highest = max(rates, key=lambda found: len(found[2]))
             return highest[1], len(highest[2])

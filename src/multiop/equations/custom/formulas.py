@@ -29,20 +29,28 @@ POINTWISE = {
 
 
 class Formulas:
-    """Symbols are float64 tensors that broadcast against the grid. Each is transformed at most once."""
+    """Evaluates expressions of symbols, which are float64 tensors that broadcast against the grid.
+
+    Each symbol is Fourier transformed at most once, and not at all if `spectra` has it already.
+    """
 
     def __init__(
         self, grid: PeriodicGrid, symbols: Mapping[str, Tensor], spectra: Mapping[str, Tensor] | None = None
     ) -> None:
-        self.grid, self.symbols, self.spectra = grid, dict(symbols), dict(spectra or {})
+        self.grid = grid
+        self.symbols = dict(symbols)
+        self.spectra = dict(spectra or {})
 
     def rates(self, system: System) -> dict[str, Tensor]:
+        """Evaluate the system's definitions, and return the highest time derivative of each unknown."""
         for name, node in system.definitions.items():
             self.symbols[name] = self.value(node)
         return {name: self.value(node) for name, node in system.rates.items()}
 
     def value(self, node: ExpressionNode) -> Tensor:
-        grid, arguments = self.grid, node.arguments
+        """Evaluate one expression, with spectral derivatives."""
+        grid = self.grid
+        arguments = node.arguments
         match node.operation:
             case "number":
                 return torch.full((), node.number, dtype=torch.float64, device=grid.device)
@@ -50,7 +58,7 @@ class Formulas:
                 return self.symbols[node.name]
             case "sum" | "product":
                 combine = torch.add if node.operation == "sum" else torch.mul
-                return functools.reduce(combine, map(self.value, arguments or [ExpressionNode("number")]))
+                return functools.reduce(combine, map(self.value, arguments or [ExpressionNode("number", number=0.0)]))
             case "power":
                 base, exponent = arguments
                 return self.value(base) ** (exponent.number if exponent.operation == "number" else self.value(exponent))

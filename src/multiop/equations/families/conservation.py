@@ -1,3 +1,5 @@
+"""A viscous conservation law with a cubic flux."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +10,7 @@ from multiop.equations.families.equation import (
     Field,
     Resolution,
     Spectrum,
-    around,
+    draw_around,
     to_field,
     to_spectrum,
     wavenumbers,
@@ -26,7 +28,7 @@ class Conservation(Equation):
     text = ("u_t + (a1*u + a2*u^2 + a3*u^3)_x = a4*u_xx",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
-        return around(random, count, [1, 1, 1, 0.1], 0.2 if ood else 0.1)
+        return draw_around(random, count, [1, 1, 1, 0.1], 0.2 if ood else 0.1)
 
     def resolution(self, amplitude: int) -> Resolution:
         # The speed grows as u², and the fronts narrow with it.

@@ -1,3 +1,5 @@
+"""Logistic reaction with a diffusivity that varies in space."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,18 +28,20 @@ GREATEST_DIFFUSIVITY = 0.01
 class DiffusionReaction(Equation):
     """u_t = (α(x)u_x)_x + u(1 − u), with α a smooth periodic function spanning [0, 0.01].
 
-    Logistic growth, smoothed only where the medium diffuses.
+    The growth is logistic, and is smoothed only where the medium diffuses.
     """
 
     alpha_dim = "xa"
     alpha_sensors = ALPHA_SENSORS
     alpha_along = "x"
-    unscaled_obstacle = NEEDS_UNIT_RANGE
+    unscaled_unsupported_reason = NEEDS_UNIT_RANGE
     text = ("u_t = (a*u_x)_x + u*(1 - u)",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
         x = ALPHA_SENSORS[:-1]
-        draws = gaussian_process(random, count, 2 / np.pi * np.sin(np.pi * (x[:, None] - x) / 2))
+        # Measuring distance along the chord of a circle makes the draws periodic.
+        chords = 2 / np.pi * np.sin(np.pi * (x[:, None] - x) / 2)
+        draws = gaussian_process(random, count, chords)
         return GREATEST_DIFFUSIVITY * np.column_stack([draws, draws[:, 0]])
 
     def resolution(self, amplitude: int) -> Resolution:

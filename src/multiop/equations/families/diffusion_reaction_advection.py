@@ -1,3 +1,5 @@
+"""Diffusion, advection and a reaction with variable exponents."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,12 +25,15 @@ class DiffusionReactionAdvection(Equation):
     """
 
     has_ood = True
-    unscaled_obstacle = NEEDS_UNIT_RANGE
+    unscaled_unsupported_reason = NEEDS_UNIT_RANGE
     text = ("u_t = a1*u_xx + a2*u_x + a3*max(u, 0)^a4*(1 - max(u, 0)^a5)",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
-        centre, spread = np.array([0.01, 1, 1]), 0.2 if ood else 0.1
-        return random.uniform([*centre * (1 - spread), 1, 1], [*centre * (1 + spread), 3, 3], (count, 5))
+        centre = np.array([0.01, 1, 1])
+        spread = 0.2 if ood else 0.1
+        lowest = [*(centre * (1 - spread)), 1, 1]
+        highest = [*(centre * (1 + spread)), 3, 3]
+        return random.uniform(lowest, highest, (count, 5))
 
     def resolution(self, amplitude: int) -> Resolution:
         return Resolution(points=128, steps=2)

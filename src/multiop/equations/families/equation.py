@@ -27,10 +27,12 @@ Alpha = Float[Tensor, "sample parameter"]
 
 @dataclass(frozen=True)
 class Resolution:
+    """The grid and the time step of a solve."""
+
     points: int
-    """A multiple of the number of sensors."""
+    """The number of grid points, which is a multiple of the number of sensors."""
     steps: int
-    """Between two stored times."""
+    """The number of steps between two stored times."""
 
 
 NEEDS_UNIT_RANGE = "Its reaction term is undefined or blows up for negative u."
@@ -41,22 +43,26 @@ class Equation(Family):
 
     alpha_dim = "component"
     alpha_sensors: np.ndarray | None = None
+    """Where α is sampled, if it is a function."""
     alpha_along: str | None = None
+    """The coordinate that α is a function of: `x` or `t`."""
     periods = {"x": PERIOD}
-    unscaled_obstacle: str | None = None
+    unscaled_unsupported_reason: str | None = None
 
     @abstractmethod
-    def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray: ...
+    def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
+        """Draw `count` rows of α, from a wider range if `ood`."""
 
     @abstractmethod
     def resolution(self, amplitude: int) -> Resolution:
-        """What keeps the solver's error within tolerance where |u₀| ≤ amplitude."""
+        """Return a resolution that keeps the solver's error within tolerance where |u₀| ≤ amplitude."""
 
     @abstractmethod
     def evolve(self, u0: Field, alpha: Alpha, resolution: Resolution) -> Iterator[Field]:
-        """The solution on the solver's grid at each stored time. `u0` may be on a finer grid."""
+        """Yield the solution on the solver's grid at each stored time. `u0` may be on a finer grid."""
 
     def solve(self, u0: Field, alpha: Alpha, resolution: Resolution) -> Float[Tensor, "sample time sensor"]:
+        """Return the solution at the sensors, for all stored times."""
         stride = resolution.points // len(SENSORS)
         return torch.stack([u[:, ::stride] for u in self.evolve(u0, alpha, resolution)], dim=1)
 
@@ -72,8 +78,9 @@ class Equation(Family):
         }
 
     def symbols(self, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
-        """`text` calls the entries of α a1, a2, …, and a function a."""
-        alpha, u = dataset["alpha"], {"u": dataset["solution"]}
+        """Give the solution the name u, and α the name a if it is a function, or else a1, a2 and so on."""
+        alpha = dataset["alpha"]
+        u = {"u": dataset["solution"]}
         if self.alpha_along is None:
             return u | {f"a{number + 1}": alpha[:, number] for number in range(alpha.shape[1])}
         return u | {"a": alpha.interp({alpha.dims[1]: dataset[self.alpha_along]}, method="cubic")}
@@ -87,8 +94,8 @@ class Equation(Family):
         solution = fine.new_empty(len(alpha), len(TIMES), len(SENSORS))
         amplitudes = fine.abs().amax(dim=1).ceil().clamp_min(1)
         for amplitude in amplitudes.unique():
-            chosen = amplitudes == amplitude
-            solution[chosen] = self.solve(fine[chosen], alpha[chosen], self.resolution(int(amplitude)))
+            rows = amplitudes == amplitude
+            solution[rows] = self.solve(fine[rows], alpha[rows], self.resolution(int(amplitude)))
         arrays = {
             "u0": ((SAMPLE, "x"), fine[:, :: FINE_POINTS // len(SENSORS)].contiguous().cpu().numpy()),
             "alpha": ((SAMPLE, self.alpha_dim), params["alpha"]),
@@ -99,23 +106,25 @@ class Equation(Family):
 
 
 def grid(points: int) -> np.ndarray:
-    """Shifted so that it passes through the sensors."""
+    """Return evenly spaced points round the period, shifted so that they pass through the sensors."""
     return SENSORS[0] + PERIOD * np.arange(points) / points
 
 
 def wavenumbers(points: int, like: Tensor) -> Float[Tensor, " mode"]:
+    """Return the wavenumbers of a real transform of `points` values, with the type and device of `like`."""
     return 2 * torch.pi / PERIOD * torch.arange(points // 2 + 1, dtype=like.dtype, device=like.device)
 
 
 def to_spectrum(u: Field, points: int | None = None) -> Spectrum:
-    """Fourier coefficients, cut to those of a grid of `points`: dropping beats aliasing at a kink."""
+    """Return the Fourier coefficients that a grid of `points` holds. At a kink, dropping the rest beats aliasing."""
     return torch.fft.rfft(u, norm="forward")[:, : (points or u.shape[1]) // 2 + 1]
 
 
 def to_field(spectrum: Spectrum) -> Field:
+    """Return the values on the grid that has exactly these Fourier coefficients."""
     return torch.fft.irfft(spectrum, norm="forward")
 
 
-def around(random: np.random.Generator, count: int, centre: list[float], spread: float) -> np.ndarray:
-    """Uniform within ±spread of each entry of `centre`, relatively."""
+def draw_around(random: np.random.Generator, count: int, centre: list[float], spread: float) -> np.ndarray:
+    """Draw `count` rows whose entries are uniform within the fraction `spread` of those of `centre`."""
     return np.array(centre) * random.uniform(1 - spread, 1 + spread, (count, len(centre)))

@@ -1,3 +1,5 @@
+"""The nonlinear Klein–Gordon equation."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +13,7 @@ from multiop.equations.families.equation import (
     Field,
     Resolution,
     Spectrum,
-    around,
+    draw_around,
     to_field,
     to_spectrum,
     wavenumbers,
@@ -21,14 +23,14 @@ from multiop.equations.families.equation import (
 class KleinGordon(Equation):
     """u_tt = α₁²u_xx − α₂²α₁⁴u − α₃u³ from rest, with α near (1, 1, 1).
 
-    Dispersive waves that conserve energy. Second-order splitting around the exact linear flow.
+    Its waves disperse and conserve energy. It is solved by second-order splitting around the exact linear flow.
     """
 
     has_ood = True
     text = ("u_tt = a1^2*u_xx - a2^2*a1^4*u - a3*u^3",)
 
     def draw_alpha(self, random: np.random.Generator, count: int, *, ood: bool) -> np.ndarray:
-        return around(random, count, [1, 1, 1], 0.15 if ood else 0.1)
+        return draw_around(random, count, [1, 1, 1], 0.15 if ood else 0.1)
 
     def resolution(self, amplitude: int) -> Resolution:
         return Resolution(points=512, steps=4 * amplitude)
@@ -37,7 +39,7 @@ class KleinGordon(Equation):
         return (to_field(u) for u, _ in self.states(u0, alpha, resolution))
 
     def states(self, u0: Field, alpha: Alpha, resolution: Resolution) -> Iterator[tuple[Spectrum, Spectrum]]:
-        """The spectra of u and u_t at each stored time."""
+        """Yield the spectra of u and u_t at each stored time."""
         speed, mass, coupling = alpha.T[..., None]
         dt = INTERVAL / resolution.steps
         frequency = speed * (wavenumbers(resolution.points, u0) ** 2 + (mass * speed) ** 2).sqrt()

@@ -1,3 +1,5 @@
+"""Forced incompressible flow in two dimensions, in vorticity form."""
+
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +15,8 @@ from multiop.equations.family import Arrays, Family
 from multiop.equations.numerics.integrators import ExponentialRK4
 from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
-POINTS, INTERVAL = 64, 2.0
+POINTS = 64
+INTERVAL = 2.0
 LEAST_VISCOSITY, MOST_VISCOSITY = 1e-4, 1e-3
 # The share of a cell that the fastest fluid crosses in one step, summed over both axes.
 COURANT = 1.25
@@ -28,7 +31,7 @@ class NavierStokes(Family):
     """ω_t + v·∇ω = νΔω + 0.1 (sin 2π(x+y) + cos 2π(x+y)) on the unit torus, with ν log-uniform in [1e-4, 1e-3].
 
     The forcing and initial conditions are those of Li et al. (2021). Eddies shear into filaments along the
-    forced diagonal bands. Pseudo-spectral, with the 2/3 rule and steps set by the fastest speed.
+    forced diagonal bands. The solver is pseudo-spectral, with the 2/3 rule and steps set by the fastest speed.
     """
 
     training_samples = 2048
@@ -51,16 +54,15 @@ class NavierStokes(Family):
         return {"w": dataset["solution"], "nu": dataset["alpha"]}
 
     def draw_params(self, random: np.random.Generator, count: int, *, ood: bool) -> Arrays:
-        return {
-            "alpha": np.exp(random.uniform(math.log(LEAST_VISCOSITY), math.log(MOST_VISCOSITY), (count, 1))).astype(
-                np.float32
-            )
-        }
+        log_viscosity = random.uniform(math.log(LEAST_VISCOSITY), math.log(MOST_VISCOSITY), (count, 1))
+        return {"alpha": np.exp(log_viscosity).astype(np.float32)}
 
     def draw_vorticity(self, random: np.random.Generator, count: int) -> Vorticity:
+        """Draw Gaussian random fields of zero mean, whose covariance is proportional to (49 − Δ)^−2.5."""
         grid = PeriodicGrid(self.periods, (POINTS, POINTS))
         k = (-grid.laplacian).sqrt() / (2 * math.pi)
-        variance = 2 * 7**3 * (49 - grid.laplacian) ** -2.5 * ((k > 0) & (k < POINTS / 2 - 1e-6))
+        is_resolved = (k > 0) & (k < POINTS / 2 - 1e-6)
+        variance = torch.where(is_resolved, 2 * 7**3 * (49 - grid.laplacian) ** -2.5, 0)
         noise = torch.from_numpy(random.standard_normal((count, POINTS, POINTS)))
         return grid.field(POINTS * variance.sqrt() * grid.spectrum(noise))
 
@@ -78,15 +80,18 @@ class NavierStokes(Family):
         return xr.Dataset(arrays, {"t": self.times} | dict.fromkeys(self.periods, np.arange(POINTS) / POINTS))
 
     def evolve(self, u0: Vorticity, viscosity: Float[Tensor, "sample 1"]) -> Iterator[Vorticity]:
-        """At each stored time, on the grid of `u0` and in its precision."""
-        grid, points = PeriodicGrid(self.periods, u0.shape[1:], u0.device), u0.shape[1]
+        """Yield the vorticity at each stored time, on the grid of `u0` and in its precision."""
+        grid = PeriodicGrid(self.periods, u0.shape[1:], u0.device)
+        points = u0.shape[1]
         spectrum = grid.spectrum(u0)
         x, y = grid.positions({"x": 0, "y": 0}).values()
         forcing = grid.spectrum(0.1 * ((2 * math.pi * (x + y)).sin() + (2 * math.pi * (x + y)).cos())).to(spectrum)
-        kept = (3 * grid.numbers["x"].abs() < points) & (3 * grid.numbers["y"] < points)
+        dealiasing_mask = (3 * grid.numbers["x"].abs() < points) & (3 * grid.numbers["y"] < points)
         to_velocity = torch.stack([-grid.derivative("y"), grid.derivative("x")]) * grid.inverse_laplacian
         # Basdevant's form of v·∇ω takes four transforms where the plain one takes five.
-        of_stresses = kept * -torch.stack([grid.derivative("xx") - grid.derivative("yy"), grid.derivative("xy")])
+        of_stresses = dealiasing_mask * -torch.stack(
+            [grid.derivative("xx") - grid.derivative("yy"), grid.derivative("xy")]
+        )
         to_velocity, of_stresses = (factor.to(spectrum)[:, None] for factor in (to_velocity, of_stresses))
 
         def transport(state: Tensor, _: float) -> Tensor:

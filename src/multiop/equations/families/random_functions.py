@@ -14,17 +14,21 @@ FINE_POINTS = 2048
 
 @dataclass(frozen=True)
 class InitialConditions:
-    """Sums of four sines; a tenth folded by |u|, half negated and a tenth windowed."""
+    """Random sums of four sines, of which a tenth are folded by |u|, half are negated and a tenth are windowed."""
 
     draws: np.ndarray
     """One row of uniform numbers for each function, so that more samples only add rows."""
 
     @classmethod
     def draw(cls, random: np.random.Generator, count: int) -> "InitialConditions":
+        """Draw `count` functions, which `at` can then evaluate on any grid."""
         return cls(random.random((count, 3 * WAVES + 5)))
 
     def at(self, points: np.ndarray, *, scaled: bool, device: torch.device | str = "cpu") -> Tensor:
-        """The points cover the period of 2 finely, because they also find the range to scale by."""
+        """Evaluate the functions.
+
+        The points must cover the period finely, because they also set the range to scale by.
+        """
         draws = torch.from_numpy(self.draws).to(device)
         modes, amplitudes, phases = draws[:, : 3 * WAVES].split(WAVES, dim=1)
         folded, negated, windowed, start, end = draws[:, 3 * WAVES :].T
@@ -38,9 +42,9 @@ class InitialConditions:
 
         u[folded < 0.1] = u[folded < 0.1].abs()
         u[negated < 0.5] *= -1
-        chosen = windowed < 0.1
-        a, b = 0.2 + 0.7 * start[chosen, None], 1.1 + 0.7 * end[chosen, None]
-        u[chosen] *= sum(
+        is_windowed = windowed < 0.1
+        a, b = 0.2 + 0.7 * start[is_windowed, None], 1.1 + 0.7 * end[is_windowed, None]
+        u[is_windowed] *= sum(
             (torch.tanh((x + shift - a) / WINDOW_EDGE) - torch.tanh((x + shift - b) / WINDOW_EDGE)) / 2
             for shift in (-2, 0, 2)
         )
@@ -51,7 +55,7 @@ class InitialConditions:
 
 
 def gaussian_process(random: np.random.Generator, count: int, distances: np.ndarray) -> np.ndarray:
-    """Draws with the kernel exp(−d²/(2·0.5²)), each scaled to span [0, 1]."""
+    """Draw from a Gaussian process with the kernel exp(−d²/(2·0.5²)), and scale each draw to span [0, 1]."""
     variances, modes = np.linalg.eigh(np.exp(-(distances**2) / (2 * CORRELATION_LENGTH**2)))
     # The symmetric root is unique, so a seed gives the same draws whichever signs LAPACK chooses.
     root = (modes * np.sqrt(np.where(variances > 1e-11, variances, 0))) @ modes.T

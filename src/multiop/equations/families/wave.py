@@ -1,3 +1,5 @@
+"""The wave equation with a speed that varies in time."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,7 +25,7 @@ ALPHA_SENSORS = np.linspace(0, TIMES[-1], 64)
 class Wave(Equation):
     """u_tt = α(t)²u_xx from rest, with α a smooth function spanning [0, 1].
 
-    Linear in u₀: each mode is an oscillator, stepped exactly at the speed of each step's midpoint.
+    It is linear in u₀, so each mode is an oscillator, which is stepped exactly at the speed of each step's midpoint.
     """
 
     alpha_dim = "ta"
