@@ -1,24 +1,47 @@
-"""Checks on arguments that several constructions share."""
+"""Checks on arguments that several constructions share, and the advice that their messages give."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, in_callers_terms
 
 
-def whole(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    """Return `value` as an int, or raise an error that calls it `name` if it is not one from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
         raise MultiopError(f"{name} must be a whole number from {least:,} to {most:,}, but is {value!r}.")
     return int(value)
 
 
-def positive(name: str, value: Any) -> float:
+def positive_number(name: str, value: Any) -> float:
+    """Return `value` as a float, or raise an error that calls it `name` if it is not finite and above 0."""
     if not isinstance(value, int | float | np.integer | np.floating) or not 0 < float(value) < math.inf:
         raise MultiopError(f"{name} must be a number above 0, but is {value!r}.")
     return float(value)
 
 
 def as_array(values: Any) -> np.ndarray:
-    return np.array(values.detach().cpu().double().numpy() if hasattr(values, "detach") else values, np.float64)
+    """Return a float64 copy of a tensor or of anything like an array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu().double().numpy()
+    return np.array(values, np.float64)
+
+
+def spell_options(**options: object) -> str:
+    """Spell a model's options as the caller would give them to training."""
+    flags = " ".join(f"--option {name}={value}" for name, value in options.items())
+    return in_callers_terms(command=flags, python=f"options={options!r}")
+
+
+def spell_method(method: str) -> str:
+    """Spell the choice of the `narrow` or the `register` compiler as the caller would make it."""
+    return in_callers_terms(command=f"--method {method}", python=f"compile_{method}")
+
+
+def spell_compilable_models() -> str:
+    """Spell the choice of a model that the compilers take as the caller would make it."""
+    return in_callers_terms(
+        command="--model net, deeponet, monet or mno", python="model='net', 'deeponet', 'monet' or 'mno'"
+    )

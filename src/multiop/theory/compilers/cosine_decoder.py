@@ -8,38 +8,45 @@ import numpy as np
 from gmpy2 import mpq
 
 from multiop.errors import MultiopError
-from multiop.theory.compilers.tanh_decoder import of_digits, pre_activations
+from multiop.theory.compilers.tanh_decoder import as_affine, pre_activations
 from multiop.theory.ir.activations import Activation, horner
 from multiop.theory.ir.box import Truncation
 from multiop.theory.ir.compiled import Plan
 from multiop.theory.ir.networks import PreciseNetwork
-from multiop.theory.ir.products import Bend, three_neuron_product
+from multiop.theory.ir.products import CurvedPoint, three_neuron_product
 from multiop.theory.ir.shallow import Shallow
 from multiop.theory.ir.sources import Source
-from multiop.theory.ir.wiring import Affine, Carry, Wiring, constant
+from multiop.theory.ir.wiring import Affine, PassThrough, Wiring, constant
 
 MOST_DEPTH = 30_000
 BYTES_PER_LAYER = 2500
 COSINE = "cosine"
-# sin z is z to four digits up to 1 over this.
+# sin z equals z to four digits while z is below 1 / SINE_MARGIN.
 SINE_MARGIN = 64
 
 
-def _bend_and_slope(activation: Activation) -> tuple[Bend, Any]:
-    """At a point where neither derivative vanishes. Weights are shortest where both are powers of two."""
+def _curved_point_and_slope(activation: Activation) -> tuple[CurvedPoint, Any]:
+    """Choose a whole point at which neither derivative vanishes. Weights are shortest where both are powers of two."""
     series = [[mpq(coefficient) for coefficient in activation.coefficients]]
     for _ in range(2):
         series.append([power * coefficient for power, coefficient in enumerate(series[-1])][1:])
-    found = [(point, *(horner(terms, mpq(point)) for terms in series)) for point in sorted(range(-16, 17), key=abs)]
-    point, value, slope, curvature = min(
-        (entry for entry in found if entry[2] and entry[3]),
-        key=lambda entry: sum(gmpy2.popcount(abs(derivative.numerator)) > 1 for derivative in entry[2:]),
-    )
-    return Bend(point, value, curvature), slope
+    candidates = []
+    for point in sorted(range(-16, 17), key=abs):
+        value, slope, curvature = (horner(terms, mpq(point)) for terms in series)
+        if slope and curvature:
+            candidates.append((CurvedPoint(point, value, curvature), slope))
+
+    def count_long_weights(candidate: tuple[CurvedPoint, Any]) -> int:
+        curved, slope = candidate
+        return sum(gmpy2.popcount(abs(derivative.numerator)) > 1 for derivative in (slope, curved.curvature))
+
+    return min(candidates, key=count_long_weights)
 
 
 def cosine_plan(source: Source, kappa: int, activation: Activation) -> Plan:
-    net, inputs = Shallow.of(source.circuit, "Width 5 with a polynomial"), len(source.box)
+    """Plan a width-5 network of the polynomial `activation`, for a Net that uses cos or that polynomial."""
+    net = Shallow.of(source.circuit, "Width 5 with a polynomial")
+    inputs = len(source.box)
     # A source with the polynomial itself gets its pre-activation z as 2^guard · sin(z / 2^guard).
     applies_polynomial = source.activation == activation
     guard = kappa // 2 if applies_polynomial else 0
@@ -49,35 +56,50 @@ def cosine_plan(source: Source, kappa: int, activation: Activation) -> Plan:
             f"The source's pre-activations reach {reach:.3g}, which {kappa} digits cannot decode. Give a kappa "
             f"of at least {2 * math.ceil(math.log2(reach * SINE_MARGIN))}."
         )
-    nodes, width = pre_activations(net, kappa, 1 / (2 * math.pi)), 2 * kappa + guard
-    later_doublings = width * max(0, len(nodes) - 1)
+    sums = pre_activations(net, kappa, 1 / (2 * math.pi))
+    width = 2 * kappa + guard
+    later_doublings = width * max(0, len(sums) - 1)
     first_doublings = later_doublings // 2 + width + 32 + 2 * max(0, int(reach).bit_length() - 8)
-    carry_bits = 2 * (first_doublings + later_doublings) + 64
-    precision = 2 * carry_bits + 64
+    step_bits = 2 * (first_doublings + later_doublings) + 64
+    precision = 2 * step_bits + 64
 
     def build() -> PreciseNetwork:
-        bend, slope = _bend_and_slope(activation)
-        carry = Carry(bend.point, mpq(1, 2**carry_bits), bend.value, slope)
-        wiring, step = Wiring(inputs, activation, precision, lambda _: carry), mpq(1, 2 ** (carry_bits // 2))
+        curved, slope = _curved_point_and_slope(activation)
+        pass_through = PassThrough(curved.point, mpq(1, 2**step_bits), curved.value, slope)
+        wiring = Wiring(inputs, activation, precision, lambda _: pass_through)
+        step = mpq(1, 2 ** (step_bits // 2))
         turns = constant(0)
-        for found in reversed(nodes):
-            field = of_digits(found) * -1 + mpq(2**width, 4) if applies_polynomial else of_digits(found)
+        for integer_sum in reversed(sums):
+            field = as_affine(integer_sum)
+            if applies_polynomial:
+                # sin z is the cosine of a quarter turn less z.
+                field = field * -1 + mpq(2**width, 4)
             turns = (turns + field) / 2**width
         wiring.hold(COSINE, turns * (2 * mpq(gmpy2.const_pi(precision)) / 2**first_doublings))
-        doublings = iter([first_doublings, *[width] * len(nodes)])
-        gain = 2 / (step**2 * bend.curvature)
+        doublings = iter([first_doublings, *[width] * len(sums)])
+        gain = 2 / (step**2 * curved.curvature)
 
         def feature(_: int) -> Affine:
             # From a tiny angle c, 2c² − 1 is −cos 2c, and each further step doubles the angle.
             cosine = wiring.release(COSINE)
             for _doubling in range(next(doublings)):
-                above, below = wiring.layer(cosine * step + bend.point, cosine * -step + bend.point)
-                cosine = (above + below - 2 * bend.value) * gain - 1
+                above, below = wiring.layer(cosine * step + curved.point, cosine * -step + curved.point)
+                cosine = (above + below - 2 * curved.value) * gain - 1
             wiring.hold(COSINE, cosine)
             return wiring.layer(cosine * 2**guard)[0] if applies_polynomial else cosine
 
-        return net.wire(wiring, feature, three_neuron_product(bend))
+        return net.wire(wiring, feature, three_neuron_product(curved))
 
-    depth = first_doublings + later_doublings + applies_polynomial * len(nodes) + net.product_count + 1
-    sizes = 5, depth, precision, BYTES_PER_LAYER * depth, MOST_DEPTH
-    return Plan(source, "polynomial", *sizes, build, Truncation(kappa=kappa))
+    polynomial_layers = len(sums) if applies_polynomial else 0
+    depth = first_doublings + later_doublings + polynomial_layers + net.product_count + 1
+    return Plan(
+        source,
+        "polynomial",
+        width=5,
+        depth=depth,
+        precision=precision,
+        memory=BYTES_PER_LAYER * depth,
+        most_depth=MOST_DEPTH,
+        build=build,
+        truncation=Truncation(kappa=kappa),
+    )

@@ -10,7 +10,7 @@ from multiop.theory.ir.networks import FLOAT64_BITS, PreciseNetwork
 from multiop.theory.ir.products import tent_product
 from multiop.theory.ir.shallow import Shallow
 from multiop.theory.ir.sources import Source
-from multiop.theory.ir.wiring import Affine, Wiring, constant, neuron, relu_carry, total
+from multiop.theory.ir.wiring import Affine, Wiring, constant, neuron, relu_pass_through, total
 
 FOLDS = 24
 MOST_DEPTH = 200_000
@@ -21,17 +21,20 @@ REGISTER, PRE_ACTIVATION = "register", "pre-activation"
 
 
 def rotating_plan(source: Source, kappa: int, base: int) -> Plan:
-    net, inputs = Shallow.of(source.circuit, "The rotating register"), len(source.box)
+    """Plan a network that reads every input's `kappa` digits in `base` again for each neuron of the source."""
+    net = Shallow.of(source.circuit, "The rotating register")
+    inputs = len(source.box)
     whole_turn = base ** (inputs * kappa)
     bits = (base * whole_turn - 1).bit_length()
     precision = FLOAT64_BITS if bits <= FLOAT64_BITS else bits + 2
 
     def build() -> PreciseNetwork:
-        wiring = Wiring(inputs, RELU, precision, relu_carry)
+        wiring = Wiring(inputs, RELU, precision, relu_pass_through)
         # The register is never negative, so a ReLU passes it as it is.
         wiring.hold(REGISTER, total(neuron(j) * base ** (kappa * (inputs - 1 - j)) for j in range(inputs)), 0)
 
         def read_digit(worth: object) -> None:
+            """Move the register's top digit to its bottom, and add `worth` times it to the pre-activation."""
             wiring.held[REGISTER] *= base
             for part in PARTS[base]:
                 (shortfall,) = wiring.layer(wiring.held[REGISTER] * -1 + part * whole_turn)
@@ -41,7 +44,8 @@ def rotating_plan(source: Source, kappa: int, base: int) -> Plan:
 
         def feature(number: int) -> Affine:
             # The digits are those of t in [0, 1), and the source reads 2t − 1.
-            weights, bias = net.weights[number], float(net.biases[number] - net.weights[number].sum())
+            weights = net.weights[number]
+            bias = float(net.biases[number] - weights.sum())
             wiring.hold(PRE_ACTIVATION, constant(bias), abs(bias) + 2 * float(np.abs(weights).sum()))
             for weight in weights.tolist():
                 for place in range(1, kappa + 1):
@@ -51,5 +55,14 @@ def rotating_plan(source: Source, kappa: int, base: int) -> Plan:
         return net.wire(wiring, feature, tent_product(FOLDS, in_turn=True))
 
     depth = len(net.order) * (2 * len(PARTS[base]) * inputs * kappa + 1) + 2 * FOLDS * net.product_count + 1
-    sizes = 5, depth, precision, BYTES_PER_LAYER * depth, MOST_DEPTH
-    return Plan(source, "rotating", *sizes, build, Truncation(kappa=kappa, base=base, signed=False))
+    return Plan(
+        source,
+        "rotating",
+        width=5,
+        depth=depth,
+        precision=precision,
+        memory=BYTES_PER_LAYER * depth,
+        most_depth=MOST_DEPTH,
+        build=build,
+        truncation=Truncation(kappa=kappa, base=base, signed=False),
+    )

@@ -19,7 +19,11 @@ DIP = -0.28
 
 
 class Polynomial(nn.Module):
-    """The activation Σ_k coefficients[k]·z^k, of degree 2 to 16."""
+    """The activation Σ_k coefficients[k]·z^k.
+
+    Args:
+        coefficients: The constant first, and then each higher power's. The degree must be from 2 to 16.
+    """
 
     def __init__(self, coefficients: Sequence[float]) -> None:
         super().__init__()
@@ -31,10 +35,12 @@ class Polynomial(nn.Module):
             )
 
     def forward(self, values: Tensor) -> Tensor:
+        """Apply the polynomial to each value."""
         return horner(self.coefficients, values)
 
 
 def horner(coefficients: Sequence[Any], z: Any) -> Any:
+    """Evaluate a polynomial, constant first, in whatever arithmetic `z` has."""
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * z + coefficient
@@ -42,11 +48,14 @@ def horner(coefficients: Sequence[Any], z: Any) -> Any:
 
 
 class Activation(Record):
+    """Names an activation, in a form that can be compared and stored. Only a polynomial has coefficients."""
+
     name: Literal["relu", "gelu", "silu", "tanh", "sigmoid", "cos", "polynomial"]
     coefficients: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, module: nn.Module) -> "Activation | None":
+        """Recognise a module as an activation, or return None. The tanh approximation of GELU is not one."""
         if isinstance(module, Polynomial):
             return cls(name="polynomial", coefficients=module.coefficients)
         names = [name for name, kind in ACTIVATIONS.items() if type(module) is kind]
@@ -54,9 +63,11 @@ class Activation(Record):
         return cls.model_validate({"name": names[0]}) if names and is_exact else None
 
     def module(self) -> nn.Module:
+        """Return the activation as a PyTorch module."""
         return Polynomial(self.coefficients) if self.name == "polynomial" else ACTIVATIONS[self.name]()
 
     def interval(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bound the activation's values, given bounds on its arguments."""
         if self.name == "cos":
             return -np.ones_like(lower), np.ones_like(upper)
         if self.name == "polynomial":
@@ -67,8 +78,8 @@ class Activation(Record):
             return np.where(lower < 0, DIP, low), np.maximum(low, high)
         return low, high
 
-    def precisely(self, z: Any) -> Any:
-        """At the precision of gmpy2's context."""
+    def apply_precisely(self, z: Any) -> Any:
+        """Apply a polynomial, tanh or ReLU at the precision of gmpy2's context."""
         if self.name == "polynomial":
             return horner(self.coefficients, z)
         return gmpy2.tanh(z) if self.name == "tanh" else max(z, 0)

@@ -18,11 +18,16 @@ from multiop.theory.ir.box import Box, Truncation
 from multiop.theory.ir.networks import DenseNetwork, PreciseNetwork
 from multiop.theory.ir.sources import Source
 
-# The error is measured on as many inputs as this many layer-bits allow, within these counts.
-MEASURING_WORK, FEWEST_PROBES, MOST_PROBES, DENSE_PROBES = 3e8, 2, 16, 1000
+# The error is measured on as many inputs as this product of layers, bits and inputs allows, within the next two counts.
+MEASURING_WORK = 3e8
+FEWEST_PROBES, MOST_PROBES = 2, 16
+# A float64 network is cheap to run, so it is measured on more.
+DENSE_PROBES = 1000
 
 
 class Facts(Record):
+    """What a compiled network's file says about it, besides its layers and its box."""
+
     method: str
     inputs: tuple[tuple[str, int], ...]
     """The name of each variable and its number of columns, in order."""
@@ -36,37 +41,52 @@ class Facts(Record):
 class CompiledNetwork:
     """A plain network of one activation that stands for a source on a box. Call it with rows of inputs.
 
-    `depth` counts its affine layers, and `width` the neurons of the largest hidden one. `precision` is the
-    bits that a value needs. `error` is the largest measured against the source, and `certificate`, where there
-    is one, bounds it on the whole box.
+    `depth` counts its affine layers, and `width` the neurons of the largest hidden one. `precision` is the bits that a
+    value needs. `error` is the largest measured against the source, and `certificate`, where there is one, bounds it on
+    the whole box.
+
+    `compile_register`, `compile_narrow` and `load_network` make one, so you need not call the constructor.
+
+    Args:
+        network: The layers.
+        box: The inputs that it is valid for.
+        facts: How it was compiled, and how accurate it is.
     """
 
     def __init__(self, network: DenseNetwork | PreciseNetwork, box: Box, facts: Facts) -> None:
-        self._network, self._box, self._facts = network, box, facts
-        self.depth, self.width = len(network.widths), max(network.widths[:-1], default=0)
-        self.precision, self.error, self.certificate = facts.precision, facts.error, facts.certificate
+        self._network = network
+        self._box = box
+        self._facts = facts
+        self.depth = len(network.widths)
+        self.width = max(network.widths[:-1], default=0)
+        self.precision = facts.precision
+        self.error = facts.error
+        self.certificate = facts.certificate
 
     def __call__(self, inputs: Any) -> np.ndarray:
-        """(…, input) to (…). It sets its own precision, and refuses inputs outside its box."""
-        given = self._box.checked(inputs, [name for name, count in self._facts.inputs for _ in range(count)])
+        """Return one float for each row of `inputs`, which are (…, input). Inputs outside the box are refused."""
+        given = self._box.check_inputs(inputs, [name for name, count in self._facts.inputs for _ in range(count)])
         rows = given.reshape(-1, len(self._box))
         if isinstance(self._network, DenseNetwork):
             return self._network(rows).reshape(given.shape[:-1])
         return np.array([float(self.exact(row)) for row in rows]).reshape(given.shape[:-1])
 
     def exact(self, row: Any) -> Fraction:
-        """The output for one row, before it is rounded to a float."""
+        """Return the output for one `row` of inputs, before it is rounded to a float."""
         if isinstance(self._network, DenseNetwork) or self._facts.truncation is None:
-            return Fraction(self(self._box.checked_row(row)).item())
-        return self._network(self._facts.truncation.digits(self._box, self._box.checked_row(row)))
+            return Fraction(self(self._box.check_row(row)).item())
+        return self._network(self._facts.truncation.digits(self._box, self._box.check_row(row)))
 
     def truncated(self, inputs: Any) -> np.ndarray:
-        """The inputs with only the digits that the network reads."""
-        given, truncation = self._box.checked(inputs), self._facts.truncation
-        return np.apply_along_axis(lambda row: truncation.kept(self._box, row), -1, given) if truncation else given
+        """Return `inputs`, which are (…, input), with only the digits that the network reads."""
+        given = self._box.check_inputs(inputs)
+        truncation = self._facts.truncation
+        if truncation is None:
+            return given
+        return np.apply_along_axis(lambda row: truncation.truncate(self._box, row), -1, given)
 
     def to_sequential(self) -> nn.Sequential:
-        """A register network as float64 layers, which do not check the box."""
+        """Return a register network as float64 PyTorch layers, which do not check the box."""
         if not isinstance(self._network, DenseNetwork):
             raise MultiopError(
                 f"A width-5 network reads truncated digits and needs {self.precision:,} bits, so it is no float64 "
@@ -75,13 +95,15 @@ class CompiledNetwork:
         return self._network.to_sequential()
 
     def describe(self) -> dict[str, Any]:
-        """The keys of `multiop theory compile --json`."""
-        facts, truncation = self._facts.model_dump(mode="json", exclude={"truncation"}), self._facts.truncation
+        """Return the network's size, error and box, under the keys of `multiop theory compile --json`."""
+        facts = self._facts.model_dump(mode="json", exclude={"truncation"})
+        truncation = self._facts.truncation
         shape = {"width": self.width, "depth": self.depth, "activation": self._network.activation.name}
         box = {"lower": self._box.lower.tolist(), "upper": self._box.upper.tolist()}
-        return shape | facts | {"kappa": truncation and truncation.kappa, "box": box}
+        return shape | facts | {"kappa": truncation.kappa if truncation else None, "box": box}
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network to a safetensors file at `path`, which `load_network` opens."""
         compiled_file.write(Path(path), self._network, self._box, self._facts.model_dump(mode="json"))
 
     def __repr__(self) -> str:
@@ -89,7 +111,11 @@ class CompiledNetwork:
 
 
 def load_network(path: str | os.PathLike[str]) -> CompiledNetwork:
-    """Open what `CompiledNetwork.save` or `multiop theory compile` wrote."""
+    """Open a compiled network. Nothing in its file is unpickled or run.
+
+    Args:
+        path: A file that `CompiledNetwork.save` or `multiop theory compile` wrote.
+    """
     return CompiledNetwork(*compiled_file.read(Path(path), Facts))
 
 
@@ -103,28 +129,32 @@ class Plan:
     depth: int
     precision: int
     memory: int
-    """In bytes, roughly."""
+    """About how many bytes the network will take."""
     most_depth: int
+    """The greatest depth that this method will build."""
     build: Callable[[], DenseNetwork | PreciseNetwork]
     truncation: Truncation | None = None
     certificate: float | None = None
 
     def describe(self) -> dict[str, Any]:
+        """Return the sizes, under the keys of `multiop theory compile --dry-run --json`."""
         sizes = {
             name: getattr(self, name) for name in ("method", "width", "depth", "precision", "memory", "most_depth")
         }
-        return sizes | {"kappa": self.truncation and self.truncation.kappa, "certificate": self.certificate}
+        return sizes | {"kappa": self.truncation.kappa if self.truncation else None, "certificate": self.certificate}
 
     def compiled(self, precision: int | None = None) -> CompiledNetwork:
+        """Build the network and measure its error, unless it is too deep or needs more bits than `precision`."""
         size = f"width {self.width}, depth {self.depth:,}, {self.precision:,} bits and {self.memory / 1e6:,.0f} MB"
-        if precision is not None and checks.whole("precision, in bits,", precision, 1, 2**62) < self.precision:
+        if precision is not None and checks.whole_number("precision, in bits,", precision, 1, 2**62) < self.precision:
             raise MultiopError(f"The network would have {size}. With {precision} bits its values would be wrong.")
         if self.depth > self.most_depth:
             raise MultiopError(
                 f"The network would have {size}, but its depth is limited to {self.most_depth:,}. "
                 "Use a smaller source, or fewer digits."
             )
-        network, source = self.build(), self.source
+        network = self.build()
+        source = self.source
         names = tuple((columns.name, len(columns.box)) for columns in source.physical.columns)
         facts = Facts(method=self.method, inputs=names, precision=self.precision, truncation=self.truncation)
         count = int(np.clip(MEASURING_WORK / (self.depth * max(self.precision, 3000)), FEWEST_PROBES, MOST_PROBES))

@@ -19,10 +19,11 @@ from multiop.theory.ir.networks import DenseNetwork, PreciseNetwork
 MOST_BITS = 2**24
 
 Network = DenseNetwork | PreciseNetwork
-Facts = TypeVar("Facts", bound=Record)
+FactsT = TypeVar("FactsT", bound=Record)
 
 
 def write(path: Path, network: Network, box: Box, facts: dict[str, Any]) -> None:
+    """Write a dense network as its weights and biases, and a precise one as tables of terms."""
     content = {
         container.NETWORK: facts,
         "activation": network.activation.model_dump(mode="json"),
@@ -41,6 +42,7 @@ def write(path: Path, network: Network, box: Box, facts: dict[str, Any]) -> None
 
 
 def _tables(network: PreciseNetwork) -> dict[str, Tensor]:
+    """Flatten the layers into tensors. Each distinct mantissa is stored once, as bytes, and terms give its number."""
     rows = [row for layer in network.layers for row in layer]
     numbers: dict[int, int] = {}
     terms = ((n, numbers.setdefault(mantissa, len(numbers)), shift) for row in rows for n, mantissa, shift in row)
@@ -53,34 +55,39 @@ def _tables(network: PreciseNetwork) -> dict[str, Tensor]:
     }
 
 
-def read(path: Path, kind: type[Facts]) -> tuple[Network, Box, Facts]:
+def read(path: Path, kind: type[FactsT]) -> tuple[Network, Box, FactsT]:
+    """Return what `write` stored, with the facts validated as a `kind`."""
     tensors, content = container.read(path)
     if container.NETWORK not in content:
         raise MultiopError(f"'{path}' is a surrogate, not a compiled network. Open it with multiop.load.")
     try:
-        box, activation = Box.of(content["box"], len(content["box"][0])), Activation(**content["activation"])
+        box = Box.of(content["box"], len(content["box"][0]))
+        activation = Activation(**content["activation"])
         network: Network
         if "terms" in tensors:
             network = PreciseNetwork(_layers(tensors), len(box), activation, content["floating_point_bits"])
             if max(network.precision or 0, int(tensors["terms"][:, 2].abs().max())) > MOST_BITS:
                 raise container.damaged(path, f"it has numbers of over {MOST_BITS:,} bits")
         else:
-            parts = (
-                [tensors[f"layers.{i}.{name}"].numpy() for i in range(len(tensors) // 2)] for name in ("weight", "bias")
-            )
-            network = DenseNetwork(list(zip(*parts, strict=True)), activation)
+            layers = [
+                (tensors[f"layers.{number}.weight"].numpy(), tensors[f"layers.{number}.bias"].numpy())
+                for number in range(len(tensors) // 2)
+            ]
+            network = DenseNetwork(layers, activation)
         return network, box, kind.model_validate(content[container.NETWORK])
     except (ValidationError, LookupError, TypeError) as error:
         raise container.damaged(path, "its tensors and its description disagree") from error
 
 
-def _runs(items: Any, lengths: Tensor) -> list[Any]:
+def _split_by_lengths(items: Any, lengths: Tensor) -> list[Any]:
     return [items[start:end] for start, end in itertools.pairwise([0, *lengths.cumsum(dim=0).tolist()])]
 
 
 def _layers(tensors: dict[str, Tensor]) -> list[Any]:
-    packed = _runs(tensors["mantissas"].numpy().tobytes(), tensors["mantissa_lengths"])
+    """Rebuild the layers from what `_tables` made."""
+    packed = _split_by_lengths(tensors["mantissas"].numpy().tobytes(), tensors["mantissa_lengths"])
     mantissas = [int.from_bytes(part, "little", signed=True) for part in packed]
     neurons, numbers, shifts = tensors["terms"].T.tolist()
-    terms = list(zip(neurons, map(mantissas.__getitem__, numbers), shifts, strict=True))
-    return _runs(_runs(terms, tensors["term_counts"]), tensors["neurons"])
+    terms = [(neuron, mantissas[n], shift) for neuron, n, shift in zip(neurons, numbers, shifts, strict=True)]
+    rows = _split_by_lengths(terms, tensors["term_counts"])
+    return _split_by_lengths(rows, tensors["neurons"])

@@ -14,34 +14,44 @@ from multiop.models.published.low_rank import fixed_linear
 from multiop.models.published.modules.mno import ExactMNO
 from multiop.theory import checks
 from multiop.theory.lipschitz.hats import Grid, Hats
-from multiop.theory.lipschitz.spaces import SLACK, Discretised, Function, Space, interpolation_error, sampled
+from multiop.theory.lipschitz.spaces import SLACK, Discretisation, Function, Space, interpolation_error, sample_function
 from multiop.theory.rewrites.conversion import Ones
 
-MOST_CALLS, MOST_TERMS, MOST_INTERVALS = 1_000_000, 10_000_000, 10**15
+MOST_CALLS = 1_000_000
+MOST_TERMS = 10_000_000
+MOST_INTERVALS = 10**15
 
 
 class Approximant:
-    """Called as its target is. `bound` limits its error, and `resolution` says how it was discretised."""
+    """Stands in for a target, and is called as the target is.
+
+    `bound` limits its error, and `resolution` says how it was discretised.
+    """
 
     def __init__(
-        self, target: Callable[..., Any], arguments: dict[str, Discretised], output: tuple[Space, int] | None
+        self, target: Callable[..., Any], arguments: dict[str, Discretisation], output: tuple[Space, int] | None
     ) -> None:
-        self._target, self._arguments = target, arguments
-        self._lipschitz = output[0].lipschitz if output else math.inf
-        self._output = output and Grid(output[0].dimension, output[0].radius, output[1])
-        self.bound = sum(argument.error for argument in arguments.values()) + (
-            interpolation_error(*output) if output else 0
-        )
+        self._target = target
+        self._arguments = arguments
+        self._output: Grid | None = None
+        self._lipschitz = math.inf
+        self.bound: float = sum(argument.error for argument in arguments.values())
         self.resolution: dict[str, Any] = {n: (a.sensor_intervals, a.level_intervals) for n, a in arguments.items()}
-        self.resolution |= {"output": output[1]} if output else {}
-        if (calls := math.prod(argument.levels.dimension + 1 for argument in arguments.values())) > MOST_CALLS:
+        if output is not None:
+            space, intervals = output
+            self._output = Grid(space.dimension, space.radius, intervals)
+            self._lipschitz = space.lipschitz
+            self.bound += interpolation_error(space, intervals)
+            self.resolution["output"] = intervals
+        calls = math.prod(argument.levels.dimension + 1 for argument in arguments.values())
+        if calls > MOST_CALLS:
             raise MultiopError(f"Each answer would call the target {calls:,} times, but the limit is {MOST_CALLS:,}.")
 
     def __call__(self, *given: Any) -> Any:
         if len(given) != max(1, len(self._arguments)):
             raise MultiopError(f"The approximant takes {listing(self._arguments or ['points'])}, as its target does.")
         if not self._arguments:
-            return self._interpolated([(1.0, self._target)], given[0])
+            return self._interpolate([(1.0, self._target)], given[0])
         corners = []
         for argument, function in zip(self._arguments.values(), given, strict=True):
             indices, hats = argument.levels.active(argument.encode(function))
@@ -52,10 +62,12 @@ class Approximant:
         ]
         if self._output is None:
             return sum(weight * _number(value) for weight, value in terms)
-        return lambda points: self._interpolated(terms, points)
+        return lambda points: self._interpolate(terms, points)
 
-    def _interpolated(self, terms: list[tuple[float, Function]], points: Any) -> np.ndarray:
-        grid, points = self._output, checks.as_array(points)
+    def _interpolate(self, terms: list[tuple[float, Function]], points: Any) -> np.ndarray:
+        """Interpolate a weighted sum of functions from the output's grid, after checking its slope there."""
+        grid = self._output
+        points = checks.as_array(points)
         assert grid is not None
         if points.ndim != 2 or points.shape[1] != grid.dimension or not (np.abs(points) <= SLACK * grid.radius).all():
             raise MultiopError(
@@ -63,8 +75,11 @@ class Approximant:
             )
         corners, hats = grid.active(points)
         nodes, places = np.unique(corners.reshape(-1, grid.dimension), axis=0, return_inverse=True)
-        values = np.sum([weight * sampled(function, grid.place(nodes)) for weight, function in terms if weight], axis=0)
-        at_corners, spacing = values[places.reshape(hats.shape)], 2 * grid.radius / grid.intervals
+        values = np.sum(
+            [weight * sample_function(function, grid.place(nodes)) for weight, function in terms if weight], axis=0
+        )
+        at_corners = values[places.reshape(hats.shape)]
+        spacing = 2 * grid.radius / grid.intervals
         rise = np.abs(np.diff(at_corners)).max()
         if rise > SLACK * self._lipschitz * spacing + 1e-12 * np.abs(values).max():
             raise MultiopError(
@@ -73,19 +88,21 @@ class Approximant:
         return (at_corners * hats).sum(axis=1)
 
     def materialise(self, most_terms: int = MOST_TERMS) -> ExactMNO:
-        """The same approximant as a float64 module of u and α at their sensors, and x, with every term stored.
+        """Return the same approximant as a float64 module of u and α at their sensors, and x, with every term stored.
 
-        It calls the target for every pair of nodes, and falls to zero outside their grids.
+        It calls the target for every pair of nodes, and falls to zero outside their grids. A model of more than
+        `most_terms` terms is refused.
         """
         arguments, output = self._arguments, self._output
         grids = [argument.levels for argument in arguments.values()] + ([output] if output else [])
         digits = sum(grid.dimension * math.log10(grid.intervals + 1) for grid in grids)
         if digits > math.log10(most_terms) + 1e-12:
             raise MultiopError(f"The model would have about 10^{digits:.1f} terms, but the limit is {most_terms:,}.")
-        points, values = output.nodes() if output else None, []
+        points = output.nodes() if output else None
+        values = []
         for functions in itertools.product(*(map(a.lift, a.levels.nodes()) for a in arguments.values())):
             result: Any = self._target(*functions) if arguments else self._target
-            values.append([_number(result)] if points is None else sampled(result, points))
+            values.append([_number(result)] if points is None else sample_function(result, points))
         counts = [arguments[name].levels.count if name in arguments else 1 for name in ("parameter", "input")]
         shape = counts[0], counts[1], len(values[0])
         with torch.random.fork_rng(devices=[]):
@@ -99,7 +116,8 @@ class Approximant:
         return model
 
     def _network(self, name: str) -> nn.Module:
-        if (argument := self._arguments.get(name)) is None:
+        argument = self._arguments.get(name)
+        if argument is None:
             return Ones()
         projection = [fixed_linear(torch.from_numpy(argument.projection).T)] if argument.space.basis else []
         return nn.Sequential(*projection, Hats(argument.levels))
@@ -116,28 +134,36 @@ def lipschitz_approximant(
 ) -> Approximant:
     """Approximate a Lipschitz target by its values at grid nodes, with a bound on the error.
 
-    The spaces given say what the target is. With `output` alone, it is a function of (point, dimension). Otherwise
-    it takes the `parameter` and `input` functions, and gives a number or, with `output`, a function. It must take
-    every bounded piecewise-linear function, however rough.
+    The spaces that are given say what the target is. With `output` alone, it is a function of (point, dimension).
+    Otherwise it takes the `parameter` and `input` functions, and gives a number or, with `output`, a function.
 
-    Give `eps`, which is split evenly among the error terms, or a `resolution` such as `{"input": (16, 32),
-    "output": 32}`: the intervals between sensors and between levels, and those of the output's grid.
+    Args:
+        target: What to approximate. It must take every bounded piecewise-linear function, however rough.
+        parameter: The space of the parameter function α, if the target takes one.
+        input: The space of the input function u, if the target takes one.
+        output: The space of the function that the target is or returns.
+        eps: The error to reach, which is split evenly among the error terms.
+        resolution: The numbers of intervals, in place of `eps`, as in `{"input": (16, 32), "output": 32}`. A pair gives
+            those between sensors and those between levels, and one number those of the output's grid.
     """
     spaces = {name: space for name, space in (("parameter", parameter), ("input", input)) if space is not None}
-    names = [*spaces, *["output"] * (output is not None)]
+    names = list(spaces) if output is None else [*spaces, "output"]
     if not names or (eps is None) == (resolution is None):
         raise MultiopError("Give at least one of parameter=, input= and output=, and either eps= or resolution=.")
     if resolution is None:
-        term_count = sum(1 if space.basis else 2 for space in spaces.values()) + (output is not None)
-        share = checks.positive("eps", eps) / term_count
-        arguments = {name: Discretised.within(space, share) for name, space in spaces.items()}
+        # A function errs between its sensors and between its levels, but one on a basis only between levels.
+        term_count = sum(1 if space.basis else 2 for space in spaces.values())
+        if output is not None:
+            term_count += 1
+        share = checks.positive_number("eps", eps) / term_count
+        arguments = {name: Discretisation.within(space, share) for name, space in spaces.items()}
         intervals = math.ceil(interpolation_error(output, 1) / share) if output else 1
     else:
         if set(resolution) != set(names) or any(np.shape(resolution[name]) != (2,) for name in spaces):
             raise MultiopError(
                 f"resolution needs {listing(names)}: a pair for each function taken, one number for the output."
             )
-        arguments = {name: Discretised(space, *map(_intervals, resolution[name])) for name, space in spaces.items()}
+        arguments = {name: Discretisation(space, *map(_intervals, resolution[name])) for name, space in spaces.items()}
         intervals = resolution.get("output", 1)
     for argument in arguments.values():
         _intervals(argument.level_intervals)
@@ -145,10 +171,12 @@ def lipschitz_approximant(
 
 
 def _number(value: Any) -> float:
-    if callable(value) or (number := checks.as_array(value)).size != 1 or not np.isfinite(number).all():
-        raise MultiopError("Without output=, the target must give one finite number. For an operator, give output=.")
-    return number.item()
+    if not callable(value):
+        number = checks.as_array(value)
+        if number.size == 1 and np.isfinite(number).all():
+            return number.item()
+    raise MultiopError("Without output=, the target must give one finite number. For an operator, give output=.")
 
 
 def _intervals(count: Any) -> int:
-    return checks.whole("A grid's intervals", count, 1, MOST_INTERVALS)
+    return checks.whole_number("A grid's intervals", count, 1, MOST_INTERVALS)

@@ -16,15 +16,20 @@ MOST_SENSORS = 4096
 SLACK = 1 + 1e-9
 
 Function = Callable[[np.ndarray], np.ndarray]
-"""From (point, dimension) to a value for each point."""
+"""It maps (point, dimension) to a value for each point."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Space:
-    """The `lipschitz`-Lipschitz functions on [−radius, radius]^dimension that are bounded by `bound`.
+    """A class of bounded Lipschitz functions on the cube [−radius, radius]^dimension.
 
-    `sensitivity` is the target's Lipschitz constant in this argument, in the supremum norm. With a `basis`, the
-    functions are its combinations, and `bound` limits their coefficients.
+    Args:
+        dimension: The number of coordinates, which is at most 32.
+        radius: The half-width of the cube.
+        bound: The largest absolute value of a function or, with a `basis`, of a coefficient.
+        lipschitz: The functions' Lipschitz constant.
+        sensitivity: The target's Lipschitz constant in this argument, in the supremum norm.
+        basis: Functions of (point, dimension). If there are any, the space holds only their combinations.
     """
 
     dimension: int = 1
@@ -35,16 +40,18 @@ class Space:
     basis: Sequence[Function] = ()
 
     def __post_init__(self) -> None:
-        checks.whole("dimension", self.dimension, 1, 32)
+        checks.whole_number("dimension", self.dimension, 1, 32)
         for name in ("radius", "bound", "lipschitz", "sensitivity"):
-            checks.positive(name, getattr(self, name))
+            checks.positive_number(name, getattr(self, name))
 
 
 def interpolation_error(space: Space, intervals: int) -> float:
+    """Bound the error of interpolating a function of the space on a grid of that many intervals along each axis."""
     return space.lipschitz * space.radius * math.sqrt(space.dimension) / intervals
 
 
-def sampled(function: Function, points: np.ndarray) -> np.ndarray:
+def sample_function(function: Function, points: np.ndarray) -> np.ndarray:
+    """Return a user's function at the points, after checking that it gives one finite value for each."""
     if not callable(function):
         raise MultiopError(f"Expected a function of rows of points, but got a {type(function).__name__}.")
     values = checks.as_array(function(points))
@@ -56,8 +63,8 @@ def sampled(function: Function, points: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Discretised:
-    """A function as its values at sensors, or its coefficients, which lie on a grid of levels."""
+class Discretisation:
+    """Represents a function by its values at sensors, or its coefficients, which are placed on a grid of levels."""
 
     space: Space
     sensor_intervals: int
@@ -71,8 +78,8 @@ class Discretised:
             )
 
     @classmethod
-    def within(cls, space: Space, eps: float) -> "Discretised":
-        """With each of its error terms at most `eps`."""
+    def within(cls, space: Space, eps: float) -> "Discretisation":
+        """Choose enough sensors and levels for each of the error terms to be at most `eps`."""
         if space.basis:
             sensors = math.ceil((16 * len(space.basis) + 29) ** (1 / space.dimension))
         else:
@@ -81,14 +88,17 @@ class Discretised:
 
     @property
     def sensors(self) -> Grid:
+        """Return the grid of points at which a function is read."""
         return Grid(self.space.dimension, self.space.radius, self.sensor_intervals)
 
     @property
     def levels(self) -> Grid:
+        """Return the grid of codes, which has an axis for each sensor or coefficient."""
         return Grid(len(self.space.basis) or self.sensors.count, self.space.bound, self.level_intervals)
 
     @property
     def level_error(self) -> float:
+        """Bound the error in the target that comes from interpolating between levels."""
         space = self.space
         if not space.basis:
             return space.sensitivity * 2 * space.bound / self.level_intervals
@@ -98,23 +108,26 @@ class Discretised:
 
     @property
     def error(self) -> float:
+        """Bound the error in the target that comes from the sensors and the levels together."""
         between_sensors = 0 if self.space.basis else interpolation_error(self.space, self.sensor_intervals)
         return self.space.sensitivity * between_sensors + self.level_error
 
     def _basis_at(self, points: np.ndarray) -> np.ndarray:
-        return np.column_stack([sampled(function, points) for function in self.space.basis])
+        return np.column_stack([sample_function(function, points) for function in self.space.basis])
 
     @cached_property
     def projection(self) -> np.ndarray:
-        """Least squares, from sensor values to the basis's coefficients."""
+        """Return the least-squares matrix from the values at the sensors to the basis's coefficients."""
         design = self._basis_at(self.sensors.nodes())
         if np.linalg.matrix_rank(design, tol=1e-9 * np.abs(design).max()) < design.shape[1]:
             raise MultiopError(f"{len(design)} sensors cannot tell the basis's functions apart. Give more.")
         return np.linalg.pinv(design)
 
     def encode(self, function: Function) -> np.ndarray:
-        space, nodes = self.space, self.sensors.nodes()
-        values = code = sampled(function, nodes)
+        """Return the function's values at the sensors, or its coefficients, after checking that it is in the space."""
+        space = self.space
+        nodes = self.sensors.nodes()
+        values = code = sample_function(function, nodes)
         if space.basis:
             code = self.projection @ values
             if np.abs(self._basis_at(nodes) @ code - values).max() > 1e-7 * space.bound:
@@ -122,15 +135,19 @@ class Discretised:
         else:
             on_grid = values.reshape([self.sensor_intervals + 1] * space.dimension)
             rise = max(np.abs(np.diff(on_grid, axis=axis)).max() for axis in range(space.dimension))
-            if (slope := rise * self.sensor_intervals / (2 * space.radius)) > SLACK * space.lipschitz:
+            slope = rise * self.sensor_intervals / (2 * space.radius)
+            if slope > SLACK * space.lipschitz:
                 raise MultiopError(
                     f"The function has a slope of {slope:.6g}, but its space allows {space.lipschitz:g}."
                 )
-        if (size := np.abs(code).max()) > SLACK * space.bound:
+        size = np.abs(code).max()
+        if size > SLACK * space.bound:
             raise MultiopError(f"The function reaches {size:.6g}, but its space is bounded by {space.bound:g}.")
         return code
 
     def lift(self, code: np.ndarray) -> Function:
+        """Return the function that a code stands for."""
+
         def function(points: np.ndarray) -> np.ndarray:
             points = np.reshape(points, (-1, self.space.dimension))
             return self._basis_at(points) @ code if self.space.basis else self.sensors.interpolate(code, points)

@@ -13,6 +13,8 @@ ANGLES = np.arange(5) * np.pi / 8
 
 
 class SparseLinear(nn.Module):
+    """A fixed linear layer that stores only the entries of its matrix that are not zero."""
+
     rows: Tensor
     columns: Tensor
     weights: Tensor
@@ -32,12 +34,19 @@ class SparseLinear(nn.Module):
 
 
 def clipping_network(dimension: int, radius: float) -> nn.Sequential:
-    """Float64 ReLU layers that are the identity for ‖z‖₂ ≤ radius, and never give a norm above twice that."""
-    size, radius = checks.whole("dimension", dimension, 1, LARGEST_DIMENSION), checks.positive("radius", radius)
+    """Build float64 ReLU layers that are the identity for ‖z‖₂ ≤ radius, and never give a norm above twice that.
+
+    Args:
+        dimension: The length of z, which is at most 16,384.
+        radius: The norm up to which z is left unchanged.
+    """
+    size = checks.whole_number("dimension", dimension, 1, LARGEST_DIMENSION)
+    radius = checks.positive_number("radius", radius)
     identity = sparse.eye_array(size, format="csr")
     layers = [SparseLinear(sparse.vstack([identity, -identity]))]
     # Every layer begins with relu(z) and relu(−z). `norms` are affine in the last layer.
     norms = sparse.hstack([identity, identity], format="csr")
+    # Each round is one level of a tree, which joins the norms in pairs until one is left.
     while norms.shape[0] > 1:
         if norms.shape[0] % 2:
             norms = sparse.vstack([norms, sparse.csr_array((1, norms.shape[1]))], format="csr")
@@ -47,6 +56,7 @@ def clipping_network(dimension: int, radius: float) -> nn.Sequential:
         layers.append(SparseLinear(sparse.vstack([sparse.eye_array(2 * size, norms.shape[1]), *neurons])))
         pairs = norms.shape[0] // 2
         norms = sparse.hstack([sparse.csr_array((pairs, 2 * size)), *[sparse.eye_array(pairs)] * 5], format="csr")
+    # Each entry is then clamped to ± 2·relu(1.5·radius − norm).
     room = np.append(np.zeros(2 * size), 1.5 * radius)
     layers.append(SparseLinear(sparse.vstack([sparse.eye_array(2 * size, norms.shape[1]), -norms]), room))
     both = sparse.eye_array(2 * size, 2 * size + 1)

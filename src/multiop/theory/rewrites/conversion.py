@@ -20,18 +20,22 @@ FOLDS = ("trunk", "branch")
 
 
 class Ones(nn.Module):
-    """The factor of an argument that a model ignores."""
+    """The constant factor 1, which stands for an argument that a model ignores."""
 
     def forward(self, values: Tensor) -> Tensor:
         return values.new_ones(*values.shape[:-1], 1)
 
 
 class SideBySide(nn.ModuleList):
+    """Runs several networks on the same values, and joins their outputs."""
+
     def forward(self, values: Tensor) -> Tensor:
         return torch.cat([network(values) for network in self], dim=-1)
 
 
 class Multiplied(nn.Module):
+    """Gives each network its own columns, of the given sizes, and multiplies their outputs."""
+
     def __init__(self, networks: Sequence[nn.Module], sizes: Sequence[int]) -> None:
         super().__init__()
         self.networks, self.sizes = nn.ModuleList(networks), list(sizes)
@@ -42,6 +46,7 @@ class Multiplied(nn.Module):
 
 
 def float64_copy(model: Any) -> nn.Module:
+    """Return a float64 copy of a module in evaluation mode, so that a rewrite never changes its argument."""
     if not isinstance(model, nn.Module):
         raise MultiopError(
             f"This rewrite takes a module from multiop.models, but got a {type(model).__name__}. "
@@ -51,9 +56,14 @@ def float64_copy(model: Any) -> nn.Module:
 
 
 def to_mno(model: nn.Module, *, fold: str = "trunk") -> MNO:
-    """A float64 MNO with the same values. A tensor T is folded into the `trunk` or the `branch`.
+    """Rewrite a model as a float64 MNO with the same values.
 
-    A MONet's pairs (i, k) and a MIONet's terms each become one p. A MIONet's first branch must be that of α.
+    A MONet's pairs (i, k) and a MIONet's terms each become one p.
+
+    Args:
+        model: A Net, DeepONet, MIONet, MONet, MultiDeepONet or any form of the MNO. A MIONet's first branch must be
+            that of α.
+        fold: Whether a model's tensor T, if it has one, is fold_into into the `trunk` or the `branch`.
     """
     if fold not in FOLDS:
         raise unknown("fold", fold, FOLDS)
@@ -87,13 +97,15 @@ def _from_exact(model: ExactMNO, fold: str) -> MNO:
 
 
 def _from_labelled(model: MultiDeepONet, fold: str) -> MNO:
-    """l_p(α) is the one-hot row itself."""
+    """Convert a model whose α is a one-hot label, so that its parameter network is the identity."""
 
-    def folded(networks: nn.ModuleList, matrices: Tensor) -> nn.Module:
+    def fold_into(networks: nn.ModuleList, matrices: Tensor) -> SideBySide:
         return SideBySide(nn.Sequential(networks[j % len(networks)], fixed_linear(m)) for j, m in enumerate(matrices))
 
-    branch = SideBySide(model.branches) if fold == "trunk" else folded(model.branches, model.tensor)
-    trunk = folded(model.trunks, model.tensor.mT) if fold == "trunk" else SideBySide(model.trunks)
+    if fold == "trunk":
+        branch, trunk = SideBySide(model.branches), fold_into(model.trunks, model.tensor.mT)
+    else:
+        branch, trunk = fold_into(model.branches, model.tensor), SideBySide(model.trunks)
     is_shared = fold == "trunk" and len(model.branches) == 1
     return MNO(parameter_network=nn.Identity(), branch=branch, trunk=trunk, shared_branch=is_shared)
 

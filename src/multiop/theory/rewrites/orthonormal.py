@@ -18,7 +18,7 @@ MOST_WEIGHTS = 200_000_000
 
 
 class Repeated(nn.Module):
-    """Each branch function once for every trunk function, as a MONet pairs them."""
+    """Repeats each branch function once for every trunk function, as a MONet pairs them."""
 
     def __init__(self, times: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class Repeated(nn.Module):
 
 
 class OrthonormalMONet(MONet):
-    """Its L² norm over the sampled u and x, at α, is the Euclidean norm of `parameter_network(alpha)`."""
+    """A MONet whose L² norm over the sampled u and x, at α, is the Euclidean norm of `parameter_network(alpha)`."""
 
     shape: tuple[int, int]
     """Its numbers of branch functions and of trunk functions."""
@@ -43,8 +43,8 @@ def _rows(name: str, values: Any) -> Tensor:
 
 
 @torch.no_grad()
-def checked_rows(model: nn.Module, u: Any, alpha: Any, x: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """`alpha` may be None for a model that ignores it."""
+def check_rows(model: nn.Module, u: Any, alpha: Any, x: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the rows as float64 tensors, after trying the model on them. `alpha` may be None if it is ignored."""
     u, x = _rows("u", u), _rows("x", x)
     alpha = u[:, :0] if alpha is None else _rows("alpha", alpha)
     try:
@@ -55,8 +55,8 @@ def checked_rows(model: nn.Module, u: Any, alpha: Any, x: Any) -> tuple[Tensor, 
     return u, alpha, x
 
 
-def weighted(features: Tensor, weights: Any) -> Tensor:
-    """Rows times the root of their weight, which by default is 1 over their number."""
+def apply_weights(features: Tensor, weights: Any) -> Tensor:
+    """Multiply each row by the root of its quadrature weight, which by default is 1 over their number."""
     if weights is None:
         return features / len(features) ** 0.5
     weights = torch.from_numpy(as_array(weights))
@@ -66,30 +66,39 @@ def weighted(features: Tensor, weights: Any) -> Tensor:
 
 
 def orthonormal_basis(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Matrices B and C for which features·B is orthonormal, and features·B·Cᵀ is the features again."""
+    """Return matrices B and C for which features·B is orthonormal, and features·B·Cᵀ is the features again."""
     _, singular, right = torch.linalg.svd(features, full_matrices=False)
     if not singular[0] > 0:
-        return right[:1].T * 0, right[:1].T * 0
+        return torch.zeros_like(right[:1].T), torch.zeros_like(right[:1].T)
     kept = singular > RANK_FLOOR * singular[0]
     return right[kept].T / singular[kept], right[kept].T * singular[kept]
 
 
 @torch.no_grad()
 def orthonormalise(model: nn.Module, u: Any, alpha: Any, x: Any, *, weights: Any = None) -> OrthonormalMONet:
-    """A float64 MONet whose branch functions are orthonormal over the rows of `u`, and its trunk's over `x`.
+    """Rewrite a model as a float64 MONet whose branch functions and trunk functions are each orthonormal.
 
-    It equals `model` there for every α; `alpha` is one or more example rows. `weights` are those of a
-    quadrature on `x`. Elsewhere the two agree only where the samples span all that the networks can give.
+    It equals `model` at the given `u` and `x`, for every α. Elsewhere the two agree only where those samples span all
+    that the networks can give.
+
+    Args:
+        model: Any module that `to_mno` takes.
+        u: Rows of inputs, over which the branch functions are orthonormal.
+        alpha: One or more example rows of parameters, or None for a model that ignores them.
+        x: Rows of coordinates, over which the trunk functions are orthonormal.
+        weights: The weight of each row of `x` in a quadrature. By default they are equal.
     """
     mno = to_mno(model).eval()
-    u, alpha, x = checked_rows(mno, u, alpha, x)
-    branch, trunk, heads = mno.branch(u), mno.trunk(x), mno.parameter_network(alpha).shape[1]
+    u, alpha, x = check_rows(mno, u, alpha, x)
+    branch, trunk = mno.branch(u), mno.trunk(x)
+    heads = mno.parameter_network(alpha).shape[1]
     if not (branch.any() and trunk.any()):
         raise MultiopError("The model is zero on all these samples and points, so it has no basis there.")
-    to_branch, from_branch = orthonormal_basis(weighted(branch, None))
-    to_trunk, from_trunk = orthonormal_basis(weighted(trunk, weights))
+    to_branch, from_branch = orthonormal_basis(apply_weights(branch, None))
+    to_trunk, from_trunk = orthonormal_basis(apply_weights(trunk, weights))
     shape = to_branch.shape[1], to_trunk.shape[1]
-    if (size := heads * shape[0] * shape[1]) > MOST_WEIGHTS:
+    size = heads * shape[0] * shape[1]
+    if size > MOST_WEIGHTS:
         raise MultiopError(f"The orthonormal form would have {size:,} weights, but the limit is {MOST_WEIGHTS:,}.")
     terms = torch.arange(branch.shape[1] * (heads if mno.shared_branch else 1)).reshape(heads, -1)
     mixing = torch.einsum("pks,pkr->psr", from_branch[terms % branch.shape[1]], from_trunk[terms % trunk.shape[1]])
@@ -103,7 +112,12 @@ def orthonormalise(model: nn.Module, u: Any, alpha: Any, x: Any, *, weights: Any
 
 
 def clip(model: OrthonormalMONet, radius: float) -> OrthonormalMONet:
-    """A copy that is unchanged wherever its norm is within `radius`, and whose norm is at most twice that at any α."""
+    """Return a copy of a model whose norm is bounded at every α.
+
+    Args:
+        model: The result of `orthonormalise`.
+        radius: The copy is unchanged wherever the model's norm is within this, and its norm is never above twice this.
+    """
     if not isinstance(model, OrthonormalMONet):
         raise MultiopError("clip takes what orthonormalise gives, whose coefficients have the model's own norm.")
     clipped = copy.deepcopy(model)
