@@ -42,6 +42,15 @@ def test_a_volume_is_cut_three_times():
     assert len(titles(multiop.plot(problems.fit(data, "ridge"), data))) == 9
 
 
+def test_bars_beside_a_large_offset_have_labels_that_differ():
+    rate = np.linspace(0, 1, 20)
+    data = multiop.OperatorData({"rate": rate, "y": 1e9 + 100 * rate}, params="rate", outputs="y")
+    off_by_seven = {"rate": rate, "y": 1e9 + 100 * rate + 7}
+    figure = multiop.plot(problems.fit(data, "ridge"), off_by_seven, sample=0)
+    target, predicted = (float(label.get_text()) for label in figure.axes[0].texts)
+    assert target - predicted == pytest.approx(7, abs=5)
+
+
 @pytest.mark.parametrize("name", ["$x_1$", r"$\frac{$", "[kPa]"])
 def test_names_stay_text(name, tmp_path):
     arrays = problems.linear_arrays()

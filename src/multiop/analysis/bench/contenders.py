@@ -14,7 +14,9 @@ PAPER_COLUMNS = {"mno": "mno-s", LARGE_MNO: "mno-l"}
 
 
 @dataclass(frozen=True)
-class Contender:
+class BenchModel:
+    """A model with its options, or a preset, under the name that the table shows."""
+
     name: str
     model: str = "auto"
     preset: str | None = None
@@ -22,23 +24,26 @@ class Contender:
 
     @property
     def paper_column(self) -> str | None:
+        """Return the column of the paper's table that this is compared with, if there is one."""
         column = self.preset or PAPER_COLUMNS.get(self.name, self.name)
         return column if column in paper.COLUMNS else None
 
 
-def contenders(models: Sequence[str], presets: Sequence[str]) -> list[Contender]:
-    """Each model is `NAME` or `NAME:option=value,…`."""
-    found = [_parsed(spec) for spec in models] + [Contender(f"preset {name}", preset=name) for name in presets]
+def contenders(models: Sequence[str], presets: Sequence[str]) -> list[BenchModel]:
+    """Check the models, each `NAME` or `NAME:option=value,…`, and the presets, and return them without repeats."""
+    found = [_parse(spec) for spec in models] + [BenchModel(f"preset {name}", preset=name) for name in presets]
     for contender in found:
         checked(contender.model, contender.preset, contender.options)
     return list({contender.name: contender for contender in found}.values())
 
 
-def _parsed(spec: str) -> Contender:
+def _parse(spec: str) -> BenchModel:
     spec = "".join(spec.split())
     model, _, listed = spec.partition(":")
     pairs = [word.partition("=") for word in listed.split(",") if word]
     if not all(name and value for name, _, value in pairs):
         raise MultiopError(f"Cannot read the options in --model {spec}. Write them as in mno:width=96,heads=4.")
     options = {name: value for name, _, value in sorted(pairs)}
-    return Contender(f"{model}:{','.join(map('='.join, options.items()))}".rstrip(":"), model, options=options)
+    # The name has the options in order, so that a resumed benchmark knows the model however it was spelled.
+    in_order = ",".join(f"{name}={value}" for name, value in options.items())
+    return BenchModel(f"{model}:{in_order}".rstrip(":"), model, options=options)

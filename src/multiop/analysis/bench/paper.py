@@ -17,6 +17,7 @@ FAMILIES = tuple(dict.fromkeys(family for family, _ in _PERCENT))
 
 
 def error(family: str, split: str, column: str | None) -> float | None:
+    """Return the paper's relative L2 error for a family, split and column, or None if it gives none."""
     if column not in COLUMNS or (family, split) not in _PERCENT:
         return None
     return round(_PERCENT[family, split][COLUMNS.index(column)] / 100, 4)

@@ -15,7 +15,7 @@ CAVEAT = "The paper's figures are for its own data, sizes and recipe. This data 
 
 
 class Protocol(Record):
-    """What all runs of one benchmark share."""
+    """The budget and the data that all runs of one benchmark share."""
 
     time: float | None
     steps: int | None
@@ -27,11 +27,16 @@ class Protocol(Record):
 
     @property
     def flags(self) -> str:
+        """Write the flags of `multiop bench` that repeat this protocol."""
         given = [f"--{name} {value}" for name, value in self if name != "per_operator" and value is not None]
-        return " ".join(["--paper"] * (self.per_operator > 1) + given)
+        if self.per_operator > 1:
+            given.insert(0, "--paper")
+        return " ".join(given)
 
 
 class Result(Record):
+    """One model's errors and cost on one family, beside the paper's errors."""
+
     family: str
     model: str
     file: str
@@ -45,6 +50,7 @@ class Result(Record):
 
     @property
     def cells(self) -> list[str]:
+        """Format the result as a row under `HEADINGS`."""
         ours, theirs = (
             ["" if error is None else percent(error) for error in errors]
             for errors in ((self.test, self.ood), (self.paper_test, self.paper_ood))
@@ -54,12 +60,15 @@ class Result(Record):
 
 
 class Results(Record):
+    """The finished runs of a benchmark, as its `results.json` holds them."""
+
     format_version: Literal[1] = 1
     protocol: Protocol
     results: list[Result] = []
 
     @classmethod
-    def resumed(cls, folder: Path, protocol: Protocol) -> "Results":
+    def resume(cls, folder: Path, protocol: Protocol) -> "Results":
+        """Read the runs already in `folder`, if any, after checking that they followed the same protocol."""
         path = folder / "results.json"
         if not path.exists():
             return cls(protocol=protocol)
@@ -75,6 +84,7 @@ class Results(Record):
         return cls(protocol=protocol, results=stored.results)
 
     def save(self, folder: Path) -> None:
+        """Write `results.json` and `table.md` to `folder`."""
         rows = [HEADINGS, ["---"] * len(HEADINGS), *(result.cells for result in self.results)]
         table = "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{CAVEAT}\n"
         for name, text in (("results.json", self.model_dump_json(indent=2)), ("table.md", table)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from multiop import signals, terminal
 from multiop.analysis.bench import paper
-from multiop.analysis.bench.contenders import Contender
+from multiop.analysis.bench.contenders import BenchModel
 from multiop.analysis.bench.results import Protocol, Result, Results
 from multiop.analysis.plots.plot import plot_errors
 from multiop.atomic import save_or_rescue
@@ -23,8 +23,11 @@ from multiop.training.selection.auto import finite
 from multiop.training.selection.request import chosen
 
 
-def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], protocol: Protocol) -> Results:
-    """Each finished run is saved at once. A signal drops the current one, whose error would not be comparable."""
+def run(folder: Path, families: Sequence[str], contenders: Sequence[BenchModel], protocol: Protocol) -> Results:
+    """Train and score each model on each family, unless `folder` has that result already.
+
+    Each finished run is saved at once. A signal drops the current one, whose error would not be comparable.
+    """
     checked_device(protocol.device)
     for family in families:
         if family not in FAMILIES:
@@ -32,7 +35,7 @@ def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], 
         layout = layout_of(generate(family, samples=2, progress=False))
         for contender in contenders:
             chosen(contender.model, contender.preset, contender.options, layout)
-    results = Results.resumed(folder, protocol)
+    results = Results.resume(folder, protocol)
     try:
         for name in ("data", "models"):
             (folder / name).mkdir(parents=True, exist_ok=True)
@@ -42,15 +45,19 @@ def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], 
 
     for family in families:
         done = {result.model for result in results.results if result.family == family}
-        pending, picture = [c for c in contenders if c.name not in done], folder / f"{family}.png"
+        pending = [contender for contender in contenders if contender.name not in done]
+        picture = folder / f"{family}.png"
         if not pending and picture.exists():
             continue
         splits = ("train", "test", "ood") if FAMILIES[family].has_ood else ("train", "test")
-        data = {split: _data(folder, family, split, protocol) for split in splits if pending or split == "test"}
+        data = {
+            split: _read_or_generate(folder, family, split, protocol) for split in splits if pending or split == "test"
+        }
         for contender in pending:
             terminal.say(f"{family}: {contender.name}")
             with signals.finishing(at_once=False) as stop_request:
-                if (result := _result(folder, family, contender, data, protocol)) is not None:
+                result = _train_and_score(folder, family, contender, data, protocol)
+                if result is not None:
                     results.results.append(result)
                     picture.unlink(missing_ok=True)
                     results.save(folder)
@@ -61,8 +68,8 @@ def run(folder: Path, families: Sequence[str], contenders: Sequence[Contender], 
     return results
 
 
-def _data(folder: Path, family: str, split: str, protocol: Protocol) -> OperatorData:
-    size = f"-{protocol.samples}-by-{protocol.per_operator}" * (split == "train")
+def _read_or_generate(folder: Path, family: str, split: str, protocol: Protocol) -> OperatorData:
+    size = f"-{protocol.samples}-by-{protocol.per_operator}" if split == "train" else ""
     path = folder / "data" / f"{family}-{split}{size}-seed-{protocol.seed}.nc"
     if not path.exists():
         if split == "train":
@@ -73,8 +80,8 @@ def _data(folder: Path, family: str, split: str, protocol: Protocol) -> Operator
     return read(path)
 
 
-def _result(
-    folder: Path, family: str, contender: Contender, data: dict[str, OperatorData], protocol: Protocol
+def _train_and_score(
+    folder: Path, family: str, contender: BenchModel, data: dict[str, OperatorData], protocol: Protocol
 ) -> Result | None:
     """Train and score one model. There is no result if a signal cut its training short."""
     started = time.monotonic()
@@ -85,7 +92,8 @@ def _result(
         options=contender.options,
         **protocol.model_dump(exclude={"samples", "per_operator"}),
     )
-    seconds, facts = time.monotonic() - started, surrogate.describe()
+    seconds = time.monotonic() - started
+    facts = surrogate.describe()
     if facts["training"]["interrupted"]:
         return None
     file = f"models/{family}-{re.sub('[^a-zA-Z0-9_-]+', '-', contender.name)}.safetensors"

@@ -6,80 +6,99 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import norm, qmc
 
-# In prior deviations. Float32 rounding would drown a shorter difference.
+# The steps of finite differences are in prior deviations. Float32 rounding would drown a shorter one.
 DIFFERENCE, LONG_DIFFERENCE = 0.02, 0.2
-STARTS, KEPT_STARTS, TRIAL_STEPS = 32, 3, 2
+STARTS = 32
+KEPT_STARTS = 3
+TRIAL_STEPS = 2
 MOST_STEPS = 25
 # A fit ends once a step is below this share of its own uncertainty.
 SETTLED = 0.1
 
 Residuals = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From problems' numbers and a point for each, to (problem, observation), zero where there is none."""
+"""It maps problems' numbers and a point for each to (problem, observation), with zero where nothing is observed."""
 Variances = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From problems' numbers and their residuals, to the variance of each observation."""
-Blur = Callable[[np.ndarray], np.ndarray]
-"""At each problem's point. A change of the residuals may be the model's own error if Σ change² / blur is below 1."""
+"""It maps problems' numbers and their residuals to the variance of each observation."""
+Threshold = Callable[[np.ndarray], np.ndarray]
+"""It maps each problem's point to thresholds. A change with Σ change² / threshold < 1 may be the model's own error."""
 
 
 @dataclass
 class Solution:
+    """The best point found for each problem, with the residuals and the observations' variances there."""
+
     points: np.ndarray
     residuals: np.ndarray
     variances: np.ndarray
     curvatures: np.ndarray
-    """JᵀJ, with each observation divided by its deviation."""
+    """Each problem's JᵀJ, with each observation divided by its deviation."""
 
     @property
     def covariances(self) -> np.ndarray:
+        """Return each problem's posterior covariance, by the Gauss–Newton approximation."""
         return np.linalg.inv(self.curvatures + np.eye(self.points.shape[1]))
 
 
 def _costs(residuals: np.ndarray, variances: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return twice the negative log posterior of each problem, up to a constant."""
     return np.nan_to_num((residuals**2 / variances).sum(axis=1), nan=1e300, posinf=1e300) + (points**2).sum(axis=1)
 
 
-def compared(solutions: Sequence[Solution]) -> np.ndarray:
-    """(solution, problem): twice the negative log posterior, all with the variances of the best fit."""
+def compare(solutions: Sequence[Solution]) -> np.ndarray:
+    """Return the costs as (solution, problem). All use the variances of the best fit, so that they are comparable."""
     variances = np.min([solution.variances for solution in solutions], axis=0)
     return np.array([_costs(solution.residuals, variances, solution.points) for solution in solutions])
 
 
-def solve(residuals: Residuals, variances: Variances, blur_at: Blur, count: int, bounds: np.ndarray) -> Solution:
-    """Levenberg–Marquardt from the best of a spread of starts. `bounds` is (2, unknown)."""
-    problems, size = np.arange(count), bounds.shape[1]
+def solve(
+    residuals: Residuals, variances: Variances, threshold_at: Threshold, count: int, bounds: np.ndarray
+) -> Solution:
+    """Solve `count` problems by Levenberg–Marquardt from the best of a spread of starts. `bounds` is (2, unknown)."""
+    problems = np.arange(count)
+    size = bounds.shape[1]
     spread = norm.ppf(0.04 + 0.92 * qmc.Sobol(size, rng=0).random(STARTS)) if size else np.zeros((0, 0))
     starts = np.vstack([np.zeros((1, size)), spread]).clip(*bounds)
-    at_centre = variances(problems, residuals(problems, np.zeros((count, size))))
-    everywhere = (np.tile(start, (count, 1)) for start in starts)
-    misfits = np.stack([_costs(residuals(problems, points), at_centre, 0 * points) for points in everywhere], axis=1)
+    centre = np.zeros((count, size))
+    at_centre = variances(problems, residuals(problems, centre))
+    # Starts are ranked by their misfit alone, so the prior is charged as at the centre.
+    misfits = np.stack(
+        [_costs(residuals(problems, np.tile(start, (count, 1))), at_centre, centre) for start in starts], axis=1
+    )
     # The nearest start may lie in another valley than the least misfit, so a few are followed a little way.
     nearest = starts[misfits.argsort(axis=1)[:, :KEPT_STARTS].T]
-    trials = [_descended(residuals, variances, points, bounds, TRIAL_STEPS) for points in nearest]
-    points = np.array([trial.points for trial in trials])[compared(trials).argmin(axis=0), problems]
-    found = _descended(residuals, variances, points, bounds, MOST_STEPS)
+    trials = [_descend(residuals, variances, points, bounds, TRIAL_STEPS) for points in nearest]
+    points = np.array([trial.points for trial in trials])[compare(trials).argmin(axis=0), problems]
+    found = _descend(residuals, variances, points, bounds, MOST_STEPS)
 
     # An unknown has no effect if a longer difference does not bear its slope out, or if the model's error could be all
     # that it changes across the prior.
-    is_idle, blur = np.zeros((count, size), dtype=bool), blur_at(found.points)
+    has_no_effect = np.zeros((count, size), dtype=bool)
+    threshold = threshold_at(found.points)
     for number, direction in enumerate(np.eye(size)):
         slopes = (residuals(problems, found.points - LONG_DIFFERENCE * direction) - found.residuals) / LONG_DIFFERENCE
-        is_idle[:, number] = found.curvatures[:, number, number] > 10 * (slopes**2 / found.variances).sum(axis=1)
+        has_no_effect[:, number] = found.curvatures[:, number, number] > 10 * (slopes**2 / found.variances).sum(axis=1)
         low, middle, high = (residuals(problems, np.where(direction, z, found.points)) for z in (-1.0, 0.0, 1.0))
-        is_idle[:, number] |= (((low - middle) ** 2 + (high - middle) ** 2) / (2 * blur)).sum(axis=1) < 1
+        has_no_effect[:, number] |= (((low - middle) ** 2 + (high - middle) ** 2) / (2 * threshold)).sum(axis=1) < 1
     # Such an unknown keeps its prior, and the others the uncertainty that they have while it is free.
-    covariances = np.where(is_idle[:, None] | is_idle[..., None], np.eye(size), found.covariances)
-    points, curvatures = np.where(is_idle, 0, found.points), np.linalg.inv(covariances) - np.eye(size)
+    covariances = np.where(has_no_effect[:, None] | has_no_effect[..., None], np.eye(size), found.covariances)
+    points = np.where(has_no_effect, 0, found.points)
+    curvatures = np.linalg.inv(covariances) - np.eye(size)
     return Solution(points, residuals(problems, points), found.variances, curvatures)
 
 
-def _descended(
+def _descend(
     residuals: Residuals, variances: Variances, points: np.ndarray, bounds: np.ndarray, steps: int
 ) -> Solution:
+    """Take up to `steps` Levenberg–Marquardt steps within the bounds. A problem drops out once it has settled."""
     count, size = points.shape
-    active, identity, damping = np.arange(count), np.eye(size), np.full(count, 1e-3)
+    active = np.arange(count)
+    identity = np.eye(size)
+    damping = np.full(count, 1e-3)
     first = residuals(active, points)
     found = Solution(points.copy(), first, variances(active, first), np.zeros((count, size, size)))
-    for _ in range(steps * bool(size)):
+    if not size:
+        return found
+    for _ in range(steps):
         z, r, variance = found.points[active], found.residuals[active], found.variances[active]
         changes = np.stack([residuals(active, z + DIFFERENCE * direction) - r for direction in identity], axis=1)
         slopes = np.nan_to_num(changes / (DIFFERENCE * np.sqrt(variance)[:, None]))

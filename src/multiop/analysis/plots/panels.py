@@ -19,45 +19,62 @@ from multiop.terminal import printable
 
 MOST_VIEWS = 8
 CUTS = 3
+# A logarithmic colour scale of errors spans this factor.
 ERROR_RANGE = 1000
+FEWEST_DIGITS, MOST_DIGITS = 5, 14
 # A triangle this much longer than its nodes' neighbourhoods spans a hole, or a bay in the boundary.
 LONGEST_EDGE, NEIGHBOURS = 1.3, 14
 
 
 @dataclass(frozen=True)
 class View:
+    """One cut through an output that is small enough to draw: a number, a curve, a map or scattered points."""
+
     title: str
     coordinates: dict[str, np.ndarray]
-    """One for a curve, and two for a map. Scattered points have two or three of equal length."""
+    """There is one for a curve, and two for a map. Scattered points have two or three of equal length."""
     fields: np.ndarray
-    """The target, then each prediction."""
+    """The first is the target, and the others are the predictions."""
     is_logarithmic: bool = False
 
     @property
     def is_curve(self) -> bool:
+        """Say whether the view has only one coordinate."""
         return len(self.coordinates) < 2
+
+    @property
+    def is_number(self) -> bool:
+        """Say whether each field is a single value."""
+        return self.fields[0].size == 1
 
 
 def column_count(view: View) -> int:
-    return 2 if view.is_curve or view.fields[0].size == 1 else 2 * len(view.fields) - 1
+    """Count the panels in a view's row. Curves and bars share two, but each field and each error has its own map."""
+    return 2 if view.is_curve or view.is_number else 2 * len(view.fields) - 1
 
 
 def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.ndarray) -> list[View]:
-    """A view for each channel, and for a few cuts along any axis beyond the two that a map shows."""
+    """Make a view for each channel, and for a few cuts along any axis beyond the two that a map shows."""
     dims = [str(dim) for dim in prediction[output.name].dims]
     mesh = layout.mesh_of(output)
     plain = [dim for dim in dims if dim in layout.plain_dims(output)]
     grids = [dim for dim in plain if not layout.is_channel(dim)]
-    shown = [dim for dim in dims if dim not in plain] if mesh else grids[-2:] or plain[-1:]
+    if mesh:
+        shown = [dim for dim in dims if dim not in plain]
+    elif grids:
+        shown = grids[-2:]
+    else:
+        shown = plain[-1:]
     cuts = {
-        dim: range(n) if layout.is_channel(dim) else np.unique(np.linspace(0, n - 1, CUTS + 1).round().astype(int)[1:])
-        for dim, n in zip(dims, fields.shape[1:], strict=True)
+        dim: range(size) if layout.is_channel(dim) else _cut_indices(size)
+        for dim, size in zip(dims, fields.shape[1:], strict=True)
         if dim not in shown
     }
     coordinates: dict[str, np.ndarray] = {}
     for coord in mesh:
-        placed = prediction[coord.name].broadcast_like(prediction[output.name].isel(dict.fromkeys(cuts, 0), drop=True))
-        columns = placed.transpose(*shown, ...).values.reshape(-1, layout.components(coord)).T
+        first_cut = prediction[output.name].isel(dict.fromkeys(cuts, 0), drop=True)
+        positions = prediction[coord.name].broadcast_like(first_cut)
+        columns = positions.transpose(*shown, ...).values.reshape(-1, layout.components(coord)).T
         coordinates |= {f"{coord.name}[{i}]" if len(columns) > 1 else coord.name: c for i, c in enumerate(columns)}
     if not mesh:
         coordinates = {dim: prediction[dim].values for dim in shown}
@@ -74,53 +91,80 @@ def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.n
     return found
 
 
+def _cut_indices(size: int) -> np.ndarray:
+    """Space the cuts evenly along an axis. They end at its last point, and leave out its first."""
+    return np.unique(np.linspace(0, size - 1, CUTS + 1).round().astype(int)[1:])
+
+
 def _label(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:.4g}"
 
 
 def draw(row: SubFigure, view: View, names: list[str]) -> None:
+    """Draw the target, the prediction of each model in `names`, and their errors, in one row of panels."""
     axes = row.subplots(1, column_count(view))
-    (_bars if view.fields[0].size == 1 else _curves if view.is_curve else _maps)(row, axes, view, names)
+    if view.is_number:
+        _draw_bars(axes, view, names)
+    elif view.is_curve:
+        _draw_curves(axes, view, names)
+    else:
+        _draw_maps(row, axes, view, names)
 
 
-def _bars(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
-    values, colours = view.fields.ravel(), [f"C{number}" for number in range(len(names))]
+def _draw_bars(axes: Any, view: View, names: list[str]) -> None:
+    values = view.fields.ravel()
+    colours = [f"C{number}" for number in range(len(names))]
     for axis, title, labels, heights, palette in (
         (axes[0], view.title, ["target", *names], values, ["0.7", *colours]),
         (axes[1], "error (prediction − target)", names, values[1:] - values[0], colours),
     ):
-        axis.bar_label(axis.bar(range(len(labels)), heights, 0.5, color=palette, tick_label=labels), fmt="%.5g")
+        bars = axis.bar(range(len(labels)), heights, 0.5, color=palette, tick_label=labels)
+        axis.bar_label(bars, fmt=_distinguishing_format(heights))
         axis.set(title=title, xlim=(-1, len(labels)))
         axis.margins(y=0.12)
 
 
-def _curves(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
+def _distinguishing_format(values: np.ndarray) -> str:
+    """Choose enough digits for different values to read differently, as they would not beside a large offset."""
+
+    def count_labels(digits: int) -> int:
+        return len({f"{value:.{digits}g}" for value in values})
+
+    enough = next(n for n in range(FEWEST_DIGITS, MOST_DIGITS + 1) if count_labels(n) == count_labels(MOST_DIGITS))
+    return f"%.{enough}g"
+
+
+def _curve_order(x: np.ndarray) -> np.ndarray:
+    """Sort a curve's points by position, but leave labels in their order."""
+    return np.argsort(x) if x.dtype.kind in "fi" else np.arange(len(x))
+
+
+def _draw_curves(axes: Any, view: View, names: list[str]) -> None:
     ((label, x),) = view.coordinates.items()
-    order = np.argsort(x) if x.dtype.kind in "fi" else np.arange(len(x))
-    x, (target, *predictions) = x[order], view.fields[:, order]
+    order = _curve_order(x)
+    x = x[order]
+    target, *predictions = view.fields[:, order]
     marker = "o" if len(x) <= 32 else None
     lines = axes[0].plot(x, target, color="0.7", linewidth=3.5, marker=marker, markersize=7)
     for number, predicted in enumerate(predictions):
         style = {"color": f"C{number}", "marker": marker, "markersize": 3, "linewidth": 1.2}
         lines += axes[0].plot(x, predicted, **style)
         axes[1].plot(x, predicted - target, **style)
-    # Given outright, because Matplotlib hides labels that start with an underscore.
+    # The labels are passed outright, because Matplotlib hides labels that start with an underscore.
     axes[0].legend(lines, ["target", *(f" {name}" if name.startswith("_") else name for name in names)], frameon=False)
     axes[1].axhline(0, color="0.7", linewidth=0.8, zorder=0)
     for axis, title in zip(axes, (view.title, "error (prediction − target)"), strict=True):
         axis.set(title=title, xlabel=printable(label))
         if view.is_logarithmic:
-            _logarithmic(axis, x)
+            _use_log_x(axis, x)
 
 
-def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
-    """All values share one colour scale, and all errors another."""
+def _draw_maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
+    """Draw all values on one colour scale, and all errors on another."""
     target, *predictions = view.fields
     errors = [predicted - target for predicted in predictions]
     known = view.fields[np.isfinite(view.fields)]
-    scale = (
-        {"cmap": "viridis", "vmin": known.min(initial=np.inf), "vmax": known.max(initial=-np.inf)} if known.size else {}
-    )
+    scale = {"cmap": "viridis", "vmin": known.min(), "vmax": known.max()} if known.size else {}
     largest = float(np.nan_to_num(np.abs(errors)).max()) or 1.0
     count = len(view.fields)
     titles = [
@@ -130,49 +174,50 @@ def _maps(row: SubFigure, axes: Any, view: View, names: list[str]) -> None:
     ]
     for position, (axis, field) in enumerate(zip(axes, [target, *predictions, *errors], strict=True)):
         colours = scale if position < count else {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest}
-        drawn = _map(axis, view, field, colours)
+        drawn = _draw_map(axis, view, field, colours)
         axis.set_title(titles[position])
         if position in (count - 1, len(axes) - 1):
             row.colorbar(drawn, ax=axis).formatter.set_powerlimits((-3, 4))  # type: ignore[attr-defined]
 
 
 def draw_errors(figure: Figure, axes: list[Axes], view: View, titles: list[str]) -> None:
-    """The target, then each absolute error on one colour scale. It is logarithmic, so that no model hides another."""
+    """Draw the target, then each absolute error on one colour scale, which is logarithmic so that none is hidden."""
     target, *predictions = view.fields
     errors = np.abs(np.array(predictions) - target)
     largest = float(np.nan_to_num(errors, posinf=0).max()) or 1.0
     colours = {"cmap": "magma", "norm": LogNorm(largest / ERROR_RANGE, largest, clip=True)}
-    figure.colorbar(_map(axes[0], view, target, {"cmap": "viridis"}), cax=axes[0].inset_axes((1.03, 0, 0.05, 1)))
-    drawn = [_map(axis, view, error + 1e-30, colours) for axis, error in zip(axes[1:], errors, strict=True)]
+    figure.colorbar(_draw_map(axes[0], view, target, {"cmap": "viridis"}), cax=axes[0].inset_axes((1.03, 0, 0.05, 1)))
+    drawn = [_draw_map(axis, view, error + 1e-30, colours) for axis, error in zip(axes[1:], errors, strict=True)]
     figure.colorbar(drawn[0], ax=axes, label="absolute error", extend="min", aspect=40, format="%g")
     for axis, title in zip(axes, [f"{view.title}: target", *titles], strict=True):
         axis.set_title(title)
 
 
-def draw_sizes(figure: Figure, axis: Axes, view: View, *, is_pooled: bool) -> None:
-    """One field of errors. Pooled points come from several samples, and are not joined."""
+def draw_error_field(figure: Figure, axis: Axes, view: View, *, is_pooled: bool) -> None:
+    """Draw a view whose one field is an error. Pooled points come from several samples, and are not joined."""
     (field,) = view.fields
     axis.set_title(view.title)
     if not view.is_curve:
-        figure.colorbar(_map(axis, view, field, {"cmap": "magma", "vmin": 0}), ax=axis, format="%.2g")
+        figure.colorbar(_draw_map(axis, view, field, {"cmap": "magma", "vmin": 0}), ax=axis, format="%.2g")
         return
     ((label, x),) = view.coordinates.items()
-    order = np.argsort(x) if x.dtype.kind in "fi" else np.arange(len(x))
+    order = _curve_order(x)
     is_dotted = is_pooled or x.dtype.kind not in "fi" or len(x) == 1
     axis.plot(x[order], field[order], "o" if is_dotted else "-", markersize=2.5 if is_pooled else 5)
     axis.set(xlabel=printable(label), ylim=(0, None))
     if view.is_logarithmic:
-        _logarithmic(axis, x)
+        _use_log_x(axis, x)
 
 
-def _logarithmic(axis: Axes, x: np.ndarray) -> None:
+def _use_log_x(axis: Axes, x: np.ndarray) -> None:
     axis.set_xscale("log")
     axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.nanmax(x) < 1e3 * np.nanmin(x) else (1,)))
     axis.xaxis.set_major_formatter("{x:g}")
     axis.xaxis.set_minor_formatter("")
 
 
-def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> Any:
+def _draw_map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> Any:
+    """Draw a field on a grid, a mesh or scattered points, and return what a colour bar can describe."""
     axis.set_facecolor("0.9")
     if field.ndim == 2:
         (y_name, y), (x_name, x) = view.coordinates.items()
@@ -183,7 +228,7 @@ def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> 
     widest = sorted(view.coordinates, key=lambda name: np.nanstd(view.coordinates[name]))[-2:]
     (x_name, x), (y_name, y) = ((name, c) for name, c in view.coordinates.items() if name in widest)
     axis.set(xlabel=printable(x_name), ylabel=printable(y_name))
-    known = np.isfinite(x + y + field)
+    known = np.isfinite(x) & np.isfinite(y) & np.isfinite(field)
     x, y, field = x[known], y[known], field[known]
     if len(x) and 0.25 < np.ptp(x) / (np.ptp(y) or np.inf) < 4:
         axis.set_aspect("equal", adjustable="box")
@@ -194,7 +239,7 @@ def _map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]) -> 
 
 
 def _triangles(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
-    """None where the points fill no area, as on an airfoil's surface."""
+    """Triangulate the points, or return None if they fill no area, as on an airfoil's surface."""
     try:
         mesh = Triangulation(x, y)
     except (ValueError, RuntimeError):

@@ -46,7 +46,7 @@ def _times(value: list[Term], spread: Spread, sign: int = 1, shift: int = 0) -> 
 
 
 def _bit(sign: int, shift: int) -> list[Term]:
-    """Return the terms of ± 2^shift times the bit that the last layer took, which is the difference of its two ramps."""
+    """Return the terms of ± 2^shift times the bit that the last layer took: the difference of its two ramps."""
     return [(UPPER_RAMP, sign, shift), (LOWER_RAMP, -sign, shift)]
 
 
