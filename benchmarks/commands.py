@@ -13,12 +13,15 @@ WORK = Path(__file__).parent / "work"
 
 @dataclass
 class Result:
+    """What a command printed as JSON, with its wall time and peak memory."""
+
     output: dict
     seconds: float
     gigabytes: float
 
 
 def measured(command: list[str]) -> tuple[str, float, float]:
+    """Run a command, and return what it printed, its seconds and its peak memory in GB."""
     WORK.mkdir(exist_ok=True)
     start = time.monotonic()
     with (WORK / "stderr.txt").open("w") as log:
@@ -30,6 +33,12 @@ def measured(command: list[str]) -> tuple[str, float, float]:
     return printed, time.monotonic() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
+def splits_of(family) -> tuple[str, ...]:
+    """List the splits that a family can generate."""
+    return ("train", "test", "ood") if family.has_ood else ("train", "test")
+
+
 def multiop(*arguments: object) -> Result:
+    """Run the `multiop` command with `--json`, in a process of its own."""
     printed, seconds, gigabytes = measured([sys.executable, "-m", "multiop", *map(str, arguments), "--json"])
     return Result(json.loads(printed), seconds, gigabytes)

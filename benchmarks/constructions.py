@@ -49,11 +49,13 @@ CASES = [
 
 
 def timed(function, *arguments, **options):
+    """Call a function, and return its result and the seconds that it took."""
     start = time.perf_counter()
     return function(*arguments, **options), time.perf_counter() - start
 
 
-def table():
+def print_table():
+    """Print each construction's size, error and time, and then the sawtooth's least distance from random rivals."""
     print(
         "| Construction | Source | Width | Depth | Bits | Error | Certificate | Compile, s | One input, s |\n"
         + "|---" * 9
@@ -75,13 +77,14 @@ def table():
 
 
 def rival(k, seed):
+    """Make a random network as large as the theorem allows for `k`, whose value at ½ is ½."""
     network = sources.uniform(MLP(1, 1, depth=k - 1, width=(2**k - 1) // (k - 1)), seed)
     network[-1].bias.data += 0.5 - network(torch.tensor([0.5]).double()).detach()
     return network
 
 
-def following(teeth):
-    """One hidden layer that follows the first teeth exactly, and then stays at ½."""
+def shallow_imitation(teeth):
+    """Make one hidden layer that follows the first teeth exactly, and then stays at ½."""
     corners = [*np.arange(2 * teeth + 1) / 16, (2 * teeth + 0.5) / 16]
     slopes = [0, *(16 * (-1) ** i for i in range(2 * teeth + 1)), 0]
     network = MLP(1, 1, depth=1, width=len(corners)).double()
@@ -90,13 +93,15 @@ def following(teeth):
     return network
 
 
-def separation(path):
-    figure, x = Figure(figsize=(9, 3.1), layout="constrained"), np.linspace(0, 1, 257)
+def draw_separation(path):
+    """Draw a sawtooth beside a shallow network, and the distances of random rivals from it."""
+    figure = Figure(figsize=(9, 3.1), layout="constrained")
+    x = np.linspace(0, 1, 257)
     curves, distances = figure.subplots(1, 2, width_ratios=(3, 2))
     curves.plot(
         x, [float(sawtooth(1)([point])) for point in x], color="0.7", lw=3.5, label="sawtooth(1): 8 neurons in 4 layers"
     )
-    curves.plot(x, sources.values(following(3), x[:, None]), label="8 neurons in one layer")
+    curves.plot(x, sources.values(shallow_imitation(3), x[:, None]), label="8 neurons in one layer")
     curves.set(xlabel="x", ylim=(-0.05, 1.4), yticks=(0, 0.5, 1))
     curves.legend(frameon=False, loc="upper right")
     for k in range(2, 7):
@@ -107,14 +112,14 @@ def separation(path):
     figure.savefig(path, dpi=110)
 
 
-def convergence(path):
-    figure, x, levels = (
-        Figure(figsize=(9, 3.1), layout="constrained"),
-        np.linspace(-1, 1, 201)[:, None],
-        (4, 8, 16, 32, 64),
-    )
+def draw_convergence(path):
+    """Draw measured errors beside their bounds, for a Lipschitz approximant and for a width-5 network."""
+    figure = Figure(figsize=(9, 3.1), layout="constrained")
+    x = np.linspace(-1, 1, 201)[:, None]
+    levels = (4, 8, 16, 32, 64)
     of_levels, of_digits = figure.subplots(1, 2)
-    basis, errors = [lambda x: np.sin(np.pi * x[:, 0]), lambda x: np.cos(np.pi * x[:, 0])], []
+    basis = [lambda x: np.sin(np.pi * x[:, 0]), lambda x: np.cos(np.pi * x[:, 0])]
+    errors = []
     inputs = [lambda x, a=a, b=b: a * basis[0](x) + b * basis[1](x) for a, b in sources.rows(200, 2)]
     for count in levels:
         spaces = {"input": Space(basis=basis), "output": Space(lipschitz=np.pi * 2**0.5)}
@@ -143,7 +148,7 @@ def convergence(path):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--pictures", type=Path, help="draw them there, and time nothing")
 if folder := parser.parse_args().pictures:
-    separation(folder / "separation.png")
-    convergence(folder / "convergence.png")
+    draw_separation(folder / "separation.png")
+    draw_convergence(folder / "convergence.png")
 else:
-    table()
+    print_table()

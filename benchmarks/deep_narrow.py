@@ -16,6 +16,7 @@ steps = parser.parse_args().steps
 
 
 def antiderivatives(count, seed):
+    """Draw random sums of four sines and cosines, each with its exact antiderivative."""
     x, k = np.linspace(0, 1, 16), np.pi * np.arange(1, 5)[:, None]
     a, b = np.random.default_rng(seed).normal(size=(2, count, 4)) / np.arange(1, 5)
     arrays = {"u": a @ np.sin(k * x) + b @ np.cos(k * x), "y": a @ ((1 - np.cos(k * x)) / k) + b @ (np.sin(k * x) / k)}
@@ -23,7 +24,7 @@ def antiderivatives(count, seed):
 
 
 def best(name, rates, **arguments):
-    """The rate is chosen on validation error."""
+    """Train at each rate, and print and return the surrogate with the least validation error."""
     runs = [multiop.fit(data, steps=steps, batch_size=32, learning_rate=r, progress=False, **arguments) for r in rates]
     surrogate = min(runs, key=lambda run: run.describe()["training"]["validation_error"])
     facts, error = surrogate.describe(), surrogate.evaluate(test)["relative_l2"]

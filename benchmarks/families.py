@@ -7,13 +7,13 @@ import argparse
 
 import numpy as np
 import xarray as xr
-from commands import WORK, multiop
+from commands import WORK, multiop, splits_of
 
 from multiop.equations import FAMILIES
 
 
 def as_plain_npz(path):
-    """The same arrays with no description, and the flags that a user would then pass."""
+    """Save the same arrays with no description, and return the file with the flags that a user would then pass."""
     with xr.open_dataset(path) as dataset:
         np.savez(path.with_suffix(".npz"), **{name: v.values for name, v in dataset.variables.items()})
         param = ["alpha:sample,xa", "--along", "xa=x"] if "xa" in dataset.dims else ["alpha"]
@@ -33,10 +33,10 @@ arguments = parser.parse_args()
 print("| family | model | validation | test | OOD | fit, s | fit, GB | generate, s | generate, GB |")
 print("|---|---|---|---|---|---|---|---|---|")
 for family in arguments.families:
-    files = {s: WORK / f"{family}-{s}.nc" for s in ("train", "test", "ood")[: 2 + FAMILIES[family].has_ood]}
+    files = {s: WORK / f"{family}-{s}.nc" for s in splits_of(FAMILIES[family])}
     made = {s: multiop("generate", family, "--split", s, "-o", f) for s, f in files.items() if not f.exists()}
     data = as_plain_npz(files["train"]) if arguments.plain else [files["train"]]
-    model = WORK / f"{family}{'-plain' * arguments.plain}.safetensors"
+    model = WORK / (f"{family}-plain.safetensors" if arguments.plain else f"{family}.safetensors")
     trained = multiop("train", *data, "-o", model, "--time", arguments.time, "--seed", arguments.seed)
     errors = [multiop("evaluate", model, file).output["relative_l2"] for file in list(files.values())[1:]]
     training = trained.output["training"]

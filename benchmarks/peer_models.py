@@ -25,7 +25,7 @@ class Fno(nn.Module):
 
 
 class SteppingFno(nn.Module):
-    """The same, for the change over one step."""
+    """An FNO that predicts the change over one stored time, and is applied again and again."""
 
     def __init__(self, shapes, **sizes):
         super().__init__()

@@ -17,22 +17,25 @@ WARM_UP_STEPS, ROLLOUTS_FROM, ROLLOUT = 30, 0.7, 3
 
 
 def errors(predicted, true):
+    """Return each sample's relative L2 error."""
     return (predicted - true).flatten(1).norm(dim=1) / (true.flatten(1).norm(dim=1) + 1e-5)
 
 
 def tensors(data):
+    """Return the initial conditions, the parameters and the solutions."""
     return [torch.from_numpy(data.dataset[name].values) for name in ("u0", "alpha", "solution")]
 
 
 @torch.no_grad()
 def error_on(predict, u0, alpha, solution):
+    """Return the mean error over the samples. A prediction that is not finite gives a huge one."""
     batches = zip(*(part.split(64) for part in (u0, alpha, solution)), strict=True)
     return float(torch.cat([errors(predict(u, a), y) for u, a, y in batches]).mean().nan_to_num(1e9))
 
 
 @torch.no_grad()
 def milliseconds(predict, u0, alpha):
-    """For one sample, in the batch size that suits the model best."""
+    """Time the prediction of one sample, in the batch size that suits the model best."""
     costs = []
     for size in (8, 32, 128, 512)[: 2 if u0.ndim > 2 else 4]:
         for _ in range(4):
@@ -43,7 +46,7 @@ def milliseconds(predict, u0, alpha):
 
 
 def trained_peer(data, name, seconds, rate, batch, **sizes):
-    """Adam with a short warm-up and linear decay, on the relative L2 error."""
+    """Train a peer by Adam, with a short warm-up and linear decay, and return its prediction function and facts."""
     (u0, alpha, solution), dataset = tensors(data), data.dataset
     held = min(MOST_VALIDATION, int(VALIDATION_SHARE * len(u0)))
     shapes = SimpleNamespace(
@@ -63,7 +66,8 @@ def trained_peer(data, name, seconds, rate, batch, **sizes):
     while (spent := (time.monotonic() - started) / seconds) < 1:
         rows = torch.randint(held, len(u0), (batch,))
         if isinstance(model, SteppingFno):
-            length, path = ROLLOUT if spent > ROLLOUTS_FROM else 1, torch.cat([u0[rows, None], solution[rows]], dim=1)
+            length = ROLLOUT if spent > ROLLOUTS_FROM else 1
+            path = torch.cat([u0[rows, None], solution[rows]], dim=1)
             times = torch.randint(path.shape[1] - length, (batch, 1)) + torch.arange(length + 1)
             states = path[torch.arange(batch)[:, None], times]
             loss = errors(predict(states[:, 0], alpha[rows], length), states[:, 1:]).mean()
@@ -75,11 +79,12 @@ def trained_peer(data, name, seconds, rate, batch, **sizes):
         loss.backward()
         optimiser.step()
     validation = error_on(predict, u0[:held], alpha[:held], solution[:held])
-    parameters = sum(p.numel() * (1 + p.is_complex()) for p in model.parameters())
+    parameters = sum(2 * p.numel() if p.is_complex() else p.numel() for p in model.parameters())
     return predict, {"validation": validation, "steps": steps, "parameters": parameters}
 
 
 def trained_multiop(data, family, seconds, seed, **settings):
+    """Fit a surrogate, and return its prediction function and facts."""
     surrogate = multiop.fit(data, time=seconds, seed=seed, progress=False, **settings)
     if (seconds, seed, settings) == (60, 0, {}):
         # It is the one that families.py would train, and that other benchmarks start from.
@@ -91,6 +96,7 @@ def trained_multiop(data, family, seconds, seed, **settings):
 
 
 def score(family, data, predict, found, splits=("test", "ood")):
+    """Add the time of a prediction and each split's error to `found`."""
     found["milliseconds"] = milliseconds(predict, *tensors(data)[:2])
     for split in splits:
         if (path := WORK / f"{family}-{split}.nc").exists():
@@ -99,7 +105,7 @@ def score(family, data, predict, found, splits=("test", "ood")):
 
 
 def search(data, peer, seconds, known):
-    """The best rate and then the best width, by validation error."""
+    """Try three rates and then two more widths, and return all trials in order of validation error."""
 
     def tried(settings):
         predict, found = trained_peer(data, peer, seconds, **settings)
@@ -112,6 +118,7 @@ def search(data, peer, seconds, known):
 
 
 def main(task, family, contender, seconds, settings, seed=0):
+    """Do one job, which is a `search` or a `score`, and return what it found."""
     warnings.simplefilter("ignore")
     torch.manual_seed(seed)
     data = multiop.read(WORK / f"{family}-train.nc")

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from coarse_solvers import frontier
-from commands import WORK, measured, multiop
+from commands import WORK, measured, multiop, splits_of
 
 from multiop import read
 from multiop.equations import FAMILIES
@@ -47,6 +47,7 @@ results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
 def once(key, work):
+    """Return the stored result for `key`, and do the work only if there is none."""
     if key not in results:
         results[key] = work()
         RESULTS.write_text(json.dumps(results, indent=1))
@@ -54,20 +55,24 @@ def once(key, work):
 
 
 def in_own_process(**job):
+    """Run one job of peer_run.py, so that its peak memory is measured apart from the others'."""
+    key = json.dumps(job)
+
     def work():
         printed, _, gigabytes = measured([sys.executable, str(Path(__file__).with_name("peer_run.py")), key])
         return json.loads(printed.splitlines()[-1]) | {"gigabytes": gigabytes}
 
-    return once(key := json.dumps(job), work)
+    return once(key, work)
 
 
 def run(family, contender, seconds, settings, seed=0):
+    """Train and score one contender."""
     job = {"family": family, "contender": contender, "seconds": seconds, "settings": settings}
     return in_own_process(task="score", seed=seed, **job) | job
 
 
 def report(runs, ladder, name=None):
-    """One row, of medians."""
+    """Print one row of medians over the runs, beside the cheapest solver in `ladder` that is as accurate."""
     first, keys = runs[0], ("test", "ood", "milliseconds", "gigabytes")
     median = {key: statistics.median(found[key] for found in runs) for key in keys if key in first}
     solver = min((step for step in ladder if step[0] <= median["test"]), key=lambda step: step[1], default=None)
@@ -78,8 +83,11 @@ def report(runs, ladder, name=None):
 
 
 def compare(family):
-    is_line, short = len(FAMILIES[family].periods) == 1, arguments.short
-    long = (600 if is_line else 300) if arguments.long is None else arguments.long
+    """Run multiop on a family, then search each peer's settings and run it with the best."""
+    is_line = len(FAMILIES[family].periods) == 1
+    short, long = arguments.short, arguments.long
+    if long is None:
+        long = 600 if is_line else 300
     seeds, known = (SEEDS, ON_A_LINE) if is_line else (SEEDS[:1], ON_A_SQUARE)
     ladder = once(f"{family} solvers", lambda: frontier(family, read(WORK / f"{family}-test.nc").dataset))
 
@@ -90,7 +98,7 @@ def compare(family):
     if long:
         report([run(family, "multiop", long, {})], ladder)
 
-    # In two dimensions a step is dear, and FNO starts on a plateau that a short search would not get past.
+    # In two dimensions a step is expensive, and FNO starts on a plateau that a short search would not get past.
     seconds = SEARCH_SHARE * short * (1 if is_line else 3)
     searches = {
         peer: in_own_process(task="search", family=family, contender=peer, seconds=seconds, settings=settings)
@@ -121,7 +129,7 @@ print(
     "| family | contender | seconds | seeds | test | OOD | GB | ms a prediction | ms a solve as accurate | settings |"
 )
 for family in arguments.families:
-    for split in ("train", "test", "ood")[: 2 + FAMILIES[family].has_ood]:
+    for split in splits_of(FAMILIES[family]):
         if not (path := WORK / f"{family}-{split}.nc").exists():
             multiop("generate", family, "--split", split, "-o", path)
     compare(family)

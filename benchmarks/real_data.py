@@ -21,7 +21,7 @@ data = arguments.folder.resolve()
 
 
 def described(name):
-    """The descriptions write the data's folder as DATA."""
+    """Copy a description to the work folder, with the data's folder in place of DATA, and return its path."""
     text = (Path(__file__).parent / "descriptions" / f"{name}.toml").read_text(encoding="utf-8")
     WORK.mkdir(exist_ok=True)
     (WORK / f"{name}.toml").write_text(text.replace("DATA/", f"{data.as_posix()}/"), encoding="utf-8")
@@ -29,6 +29,7 @@ def described(name):
 
 
 def by_description(name, baseline, **more_tests):
+    """Make a task that trains and tests by one description."""
     return [described(name)], {name: (described(name), baseline), **more_tests}
 
 

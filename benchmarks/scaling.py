@@ -30,6 +30,7 @@ data = {}
 
 
 def measured(width=60, trunk_width=None, operators=OPERATORS[-1]):
+    """Return the size and errors of one `mno`, and train it only if the record lacks it."""
     options = {"width": width, "trunk_width": trunk_width or width, "depth": 2, "heads": 4, "terms": 32}
     options["parameter_width"] = 16
     key = json.dumps([options, operators])
@@ -48,6 +49,7 @@ def measured(width=60, trunk_width=None, operators=OPERATORS[-1]):
 
 
 def power_law(axis, x, found, label, ticks):
+    """Plot the test errors against `x`, with the two power laws that fit them best."""
     errors = 100 * np.array([run["test"] for run in found])
     logs = np.log([x, errors])
 

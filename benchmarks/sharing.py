@@ -18,12 +18,13 @@ arguments = parser.parse_args()
 
 
 def green():
+    """Return the Green's function operators, their training samples' count, their output's role and any others."""
     files = {path.stem: loadmat(path) for path in sorted(arguments.green.glob("*.mat"))}
     return {name: (file["F"].T, file["U"].T) for name, file in files.items()}, 80, "y:sample,x", {}
 
 
 def mixture():
-    """One operator of each of three families."""
+    """Return the same as `green`, for one operator of each of three families."""
     operators = {}
     for seed, family in enumerate(("conservation", "diffusion-reaction-advection", "diffusion-reaction")):
         data = multiop.generate(family, samples=1200, per_operator=1200, seed=seed, progress=False).dataset
@@ -32,6 +33,7 @@ def mixture():
 
 
 def arrays(operators, rows):
+    """Join the given rows of each operator, with its name as a label."""
     chosen = [(u[rows[name]], y[rows[name]], name) for name, (u, y) in operators.items()]
     u, y = (np.concatenate([part[side] for part in chosen]) for side in (0, 1))
     return {"u": u, "y": y, "operator": np.concatenate([[name] * len(part) for part, _, name in chosen])}
@@ -50,6 +52,7 @@ for source, scarce, few in ((green, "laplace", 10), (mixture, "conservation", 25
                 data, model="multi-deeponet", options=options, steps=arguments.steps, progress=False
             )
             errors = {of["params"]["operator"]: of["relative_l2"] for of in surrogate.evaluate(test)["operators"]}
-            own, size = errors.pop(scarce), surrogate.describe()["parameters"]
-            cells = f"{share} | {size:,} | {own:.2%} | {np.mean([*errors.values()]):.2%}"
+            of_scarce = errors.pop(scarce)
+            size = surrogate.describe()["parameters"]
+            cells = f"{share} | {size:,} | {of_scarce:.2%} | {np.mean([*errors.values()]):.2%}"
             print(f"| {source.__name__} | {scarce}, {count} | {cells} |", flush=True)

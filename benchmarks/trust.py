@@ -20,6 +20,7 @@ families = sys.argv[1:] or list(FAMILIES)
 
 
 def coverage_and_flags(surrogate, data):
+    """Return the 90% intervals' coverage, how much larger errors are where they are widest, and the share flagged."""
     found = surrogate.predict(data, interval=0.9)
     is_inside = (found.solution_lower <= data.solution) & (data.solution <= found.solution_upper)
     widths, errors = (found.solution_upper - found.solution_lower).values, abs(found.solution - data.solution).values
@@ -41,8 +42,11 @@ for family in families:
     some = {name: test[name].values[:: len(test.u0) // 50] for name in ("u0", "alpha")}
     surrogate.export(WORK / "model.onnx")
     (exported,) = onnxruntime.InferenceSession(WORK / "model.onnx").run(None, some)
-    own = surrogate.predict(some).solution.values
-    print(f"| {family} | {cells} | {ood} | {np.linalg.norm(exported - own) / np.linalg.norm(own):.0e} |", flush=True)
+    predicted = surrogate.predict(some).solution.values
+    print(
+        f"| {family} | {cells} | {ood} | {np.linalg.norm(exported - predicted) / np.linalg.norm(predicted):.0e} |",
+        flush=True,
+    )
 
 print(
     "\n| family | observed | noise | error of α: mean | worst | by entry | all within 1% | within 2 std | poor | ms |"

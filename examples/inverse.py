@@ -12,18 +12,22 @@ true = multiop.generate(heat, split="test", samples=1).dataset
 
 random = np.random.default_rng(0)
 noisy = true.solution + random.normal(0, 0.01, true.solution.shape)
-found = multiop.calibrate(surrogate, {"u0": true.u0, "solution": noisy.where(random.random(noisy.shape) < 0.1)})
+a_tenth_of_it = noisy.where(random.random(noisy.shape) < 0.1)
+found = multiop.calibrate(surrogate, {"u0": true.u0, "solution": a_tenth_of_it})
 print(f"ν = {found.nu.item():.5f} ± {found.nu_std.item():.5f}, and truly {true.nu.item():.5f}")
 assert abs(found.nu - true.nu) < 4 * found.nu_std
 
-module, target = surrogate.to_torch(), torch.tensor(true.solution.values)
+module = surrogate.to_torch()
+target = torch.tensor(true.solution.values)
 # The surrogate has seen only the lowest modes, so the search stays among them.
 modes = torch.zeros(5, dtype=torch.complex64, requires_grad=True)
 optimiser = torch.optim.Adam([modes], lr=0.02)
 for _ in range(300):
     optimiser.zero_grad()
     u0 = torch.fft.irfft(modes, 32, norm="forward")
-    (module({"u0": u0, "nu": true.nu})["solution"] - target).square().mean().backward()
+    predicted = module({"u0": u0, "nu": true.nu})["solution"]
+    loss = (predicted - target).square().mean()
+    loss.backward()
     optimiser.step()
 print(f"The initial condition is recovered to {np.abs(u0.detach().numpy() - true.u0.values).max():.0e}.")
 assert np.allclose(u0.detach(), true.u0, atol=0.02)

@@ -16,7 +16,7 @@ assert result["relative_l2"] < result["training_mean"] / 3
 
 
 def screened_poisson(alpha, load):
-    """−v″ + k²v = load, with v = 0 just outside both ends."""
+    """Solve −v″ + k²v = load, with v = 0 just outside both ends."""
     n = len(load)
     bands = np.outer([-(n**2), 2 * n**2 + alpha["k"] ** 2, -(n**2)], np.ones(n))
     return solve_banded((1, 1), bands, load)

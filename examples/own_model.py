@@ -16,22 +16,26 @@ class SineTrunk(nn.Module):
 
     def __init__(self, terms):
         super().__init__()
-        self.frequencies, self.mix = nn.Linear(COORDINATES, 64), nn.Linear(64, terms)
+        self.frequencies = nn.Linear(COORDINATES, 64)
+        self.mix = nn.Linear(64, terms)
 
     def forward(self, x):
         return self.mix(torch.sin(8 * self.frequencies(x)))
 
 
 def mno_with_own_trunk():
+    """Build an MNO of 2 heads and 24 terms. Its branch and its trunk each give a value for every pair."""
     return MNO(parameter_network=MLP(PARAMETERS, 2), branch=MLP(SENSORS, 2 * 24), trunk=SineTrunk(2 * 24))
 
 
 class ModulatedDecoder(nn.Module):
-    """No sum of products: a code of (α, u) shifts the neurons of a network of x."""
+    """A model that is no sum of products: a code of (α, u) shifts the neurons of a network of x."""
 
     def __init__(self, width=32):
         super().__init__()
-        self.code, self.place, self.decode = MLP(PARAMETERS + SENSORS, width), SineTrunk(width), nn.Linear(width, 1)
+        self.code = MLP(PARAMETERS + SENSORS, width)
+        self.place = SineTrunk(width)
+        self.decode = nn.Linear(width, 1)
 
     def forward(self, u, alpha, x):
         code = self.code(torch.cat([alpha, u], dim=1))

@@ -11,7 +11,9 @@ resumed = multiop.fit(data, resume=True, **job)
 assert resumed.predict(data[:5]).equals(surrogate.predict(data[:5]))
 
 wider = multiop.generate("conservation", split="ood", samples=140, per_operator=1)
-tuned, fresh = multiop.fit(wider[:40], init=surrogate, steps=50), multiop.fit(wider[:40], model="pod-mno", steps=50)
-errors = [model.evaluate(wider[40:])["relative_l2"] for model in (tuned, fresh)]
-print("From 40 new solves: {:.1%} after fine-tuning, and {:.1%} from scratch.".format(*errors))
-assert errors[0] < errors[1]
+tuned = multiop.fit(wider[:40], init=surrogate, steps=50)
+fresh = multiop.fit(wider[:40], model="pod-mno", steps=50)
+tuned_error = tuned.evaluate(wider[40:])["relative_l2"]
+fresh_error = fresh.evaluate(wider[40:])["relative_l2"]
+print(f"From 40 new solves: {tuned_error:.1%} after fine-tuning, and {fresh_error:.1%} from scratch.")
+assert tuned_error < fresh_error

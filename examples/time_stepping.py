@@ -5,7 +5,7 @@ from multiop.equations import OwnEquation
 
 
 def stirring(time):
-    """A dye in a fixed cellular flow."""
+    """Describe a dye in a fixed cellular flow, up to `time`."""
     return OwnEquation(
         "u_t = 0.1*(cos(2*pi*y)*u_x + sin(2*pi*x)*u_y) + nu*lap(u)",
         y=(0, 1),

@@ -5,7 +5,8 @@ import multiop
 surrogate = multiop.fit(multiop.generate("conservation", samples=1024), model="pod-mno", steps=300)
 test = multiop.generate("conservation", split="test", samples=200, per_operator=1)
 
-intervals, true = surrogate.predict(test, interval=0.9), test.dataset.solution
+intervals = surrogate.predict(test, interval=0.9)
+true = test.dataset.solution
 covered = float(((intervals.solution_lower <= true) & (true <= intervals.solution_upper)).mean())
 print(f"The 90% intervals hold {covered:.0%} of the true values.")
 assert 0.85 < covered < 0.97
