@@ -30,12 +30,14 @@ class SampleOrigin:
 
 @dataclass(frozen=True)
 class Array:
+    """A variable of a file, whose shape and type are known and whose values are read on demand."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
     read: Callable[[Index], np.ndarray]
-    """Takes one entry for each leading axis. Slices never run backwards."""
+    """Reads the values at an index, which has one entry for each leading axis. Slices never run backwards."""
     dims: tuple[str, ...] | None = None
-    """None where the format has no names for axes."""
+    """The names of its axes, or None where the format has none."""
     units: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     is_vector: bool = False
@@ -43,27 +45,31 @@ class Array:
 
     @classmethod
     def of(cls, values: np.ndarray, dims: tuple[str, ...] | None = None, units: str | None = None) -> "Array":
+        """Wrap values that are already in memory."""
         return cls(values.shape, values.dtype, lambda index: np.asarray(values[index]), dims, units)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The length of each axis by name. It is empty where the axes have no names."""
         return dict(zip(self.dims or (), self.shape, strict=False))
 
     def named(self, *dims: str) -> "Array":
+        """Return the same array with these names for its axes."""
         return replace(self, dims=dims)
 
     def __getitem__(self, index: int | slice | Index) -> "Array":
-        """A view that has read nothing yet."""
-        picks = _picked([range(n) for n in self.shape], index if isinstance(index, tuple) else (index,))
+        """Return a view, without reading any values."""
+        picks = _apply_index([range(n) for n in self.shape], index if isinstance(index, tuple) else (index,))
         kept = [axis for axis, pick in enumerate(picks) if isinstance(pick, range)]
         ranges = [pick for pick in picks if isinstance(pick, range)]
 
         def read(inner: Index) -> np.ndarray:
-            narrowed = dict(zip(kept, _picked(ranges, inner), strict=True))
+            narrowed = dict(zip(kept, _apply_index(ranges, inner), strict=True))
             final = [narrowed.get(axis, pick) for axis, pick in enumerate(picks)]
             return self.read(tuple(slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in final))
 
@@ -72,26 +78,31 @@ class Array:
 
     def squeezed(self, rank: int) -> "Array":
         """Drop axes of length 1, last first, down to `rank`: MATLAB stores a vector as (n, 1)."""
-        ones = [axis for axis, n in enumerate(self.shape) if n == 1][::-1][: max(0, len(self.shape) - rank)]
-        return self[tuple(0 if axis in ones else slice(None) for axis in range(len(self.shape)))] if ones else self
+        excess = len(self.shape) - rank
+        if excess <= 0 or 1 not in self.shape:
+            return self
+        dropped = [axis for axis, n in enumerate(self.shape) if n == 1][-excess:]
+        return self[tuple(0 if axis in dropped else slice(None) for axis in range(len(self.shape)))]
 
     def as_labels(self) -> "Array":
-        """A table's column knows its cells as they were written."""
+        """Read the values as text. A table's column gives its cells as they were written."""
         return Array.of(as_text(self.attributes[CELLS] if CELLS in self.attributes else self.read(())), self.dims)
 
 
-def _picked(ranges: list[range], index: Index) -> list[int | range]:
+def _apply_index(ranges: list[range], index: Index) -> list[int | range]:
     padded = (*index, *[slice(None)] * (len(ranges) - len(index)))
     return [whole[pick] for whole, pick in zip(ranges, padded, strict=True)]
 
 
 @dataclass(frozen=True)
 class Contents:
+    """The arrays and attributes of a file, or of a dict, by name. `origin` names it in messages."""
+
     arrays: dict[str, Array]
     origin: str = "the data"
     attributes: dict[str, Any] = field(default_factory=dict)
     roles: Roles | None = None
-    """Set where the file describes itself, or follows a known `convention`."""
+    """The roles that the file states, if it describes itself or follows a known `convention`."""
     convention: str | None = None
     is_table: bool = False
     tags: tuple[str, ...] = ()
@@ -103,9 +114,11 @@ class Contents:
         return self.arrays[name]
 
     def adding(self, arrays: Mapping[str, Array], **changes: Any) -> "Contents":
+        """Return a copy with these arrays added or replaced, and with any other fields changed."""
         return replace(self, arrays={**self.arrays, **arrays}, **changes)
 
     def load(self, name: str) -> np.ndarray:
+        """Read all of a variable's values, unless they would not fit in memory."""
         array = self[name]
         check_fits(f"'{name}' in {self.origin}", array.size * array.dtype.itemsize)
         return array.read(())
@@ -121,7 +134,7 @@ def check_fits(what: str, size_in_bytes: int, fix: str = "Use fewer samples or p
 
 
 def from_memory(source: xr.Dataset | Mapping[str, Any] | Contents) -> Contents:
-    """Take a Dataset, or a dict of arrays, tensors, lists and DataArrays."""
+    """Wrap a Dataset, or a dict of arrays, tensors, lists and DataArrays, as if it were a file."""
     if isinstance(source, Contents):
         return source
     if not isinstance(source, Mapping):

@@ -10,37 +10,48 @@ import numpy as np
 import xarray as xr
 
 from multiop.data.build.dataset import assemble
-from multiop.data.build.sample_axis import arranged
-from multiop.data.build.variables import derived
+from multiop.data.build.sample_axis import arrange_samples
+from multiop.data.build.variables import add_variables
 from multiop.data.contents import Contents, SampleOrigin, from_memory
 from multiop.data.formats import write_file
 from multiop.data.schema.description import SAMPLE, Description
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Names, Periodic, Roles
-from multiop.errors import MultiopError, listing
+from multiop.errors import MultiopError, in_callers_terms, listing
 
 
 class OperatorData:
     """Inputs u, parameters α and outputs `G[α][u]`, checked and with their samples first.
 
-    `source` is an `xarray.Dataset` or a dict of arrays. Each name in `inputs`, `params`, `outputs` and
-    `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension `sample` counts the cases. `periodic` lists
-    dimensions, or maps them to periods. `along` maps a dimension to another that samples the same physical
-    axis. Samples with equal values of the variable `group` stay together in validation. Models see the
-    logarithm of the variables in `log`, and the parameters in `labels` as categories even if they are numbers.
-    Every channel is scaled on its own, except the components of the `vectors`, each of which is `U` or `Ux,Uy`.
-    Where each row of the arrays is one point, rows form a sample if they share the variable `sample_id`, or by
-    default their parameters and inputs.
+    Each name in `inputs`, `params`, `outputs` and `coords` is `NAME` or `NAME:dim,dim,…`, where the dimension
+    `sample` counts the cases. A lone name may stand for a list of one.
 
     `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
+
+    Args:
+        source: An `xarray.Dataset`, or a dict of arrays by name.
+        inputs: The input functions, such as an initial condition or a forcing.
+        params: The numbers, labels or functions that select an operator of the family.
+        outputs: The variables to predict.
+        coords: The variables that give the positions of the points, such as the nodes of a mesh.
+        periodic: The dimensions that wrap round, or a dict from each to its period. Without a period, the points
+            must be evenly spaced.
+        along: A dict from a dimension to another that samples the same physical axis.
+        group: A variable with one value for each sample. Samples with equal values stay together in validation.
+        log: The variables whose logarithm the models see.
+        labels: The parameters to read as categories, even if they are numbers.
+        vectors: The vectors and tensors, each as `U` or `Ux,Uy`. The components of one share a scale, whereas every
+            other channel is scaled separately.
+        sample_id: Where each row of the arrays is one point, the variable that says which sample it belongs to. By
+            default, rows form a sample if they share their parameters and inputs.
     """
 
     dataset: xr.Dataset
     _description: Description
-    _recipe: ReadSpec
+    _read_spec: ReadSpec
     _origins: Sequence[SampleOrigin] = ()
-    """Empty for data that was made in memory."""
+    """Where each sample came from. It is empty for data that was made in memory."""
 
     def __init__(
         self,
@@ -72,19 +83,19 @@ class OperatorData:
         )
         contents = from_memory(source)
         require_task(roles, contents)
-        self._recipe = ReadSpec(roles=roles, sample_id=sample_id)
-        contents = derived(contents, self._recipe, None)
-        self.dataset, self._description = assemble(*arranged(contents, self._recipe))
+        self._read_spec = ReadSpec(roles=roles, sample_id=sample_id)
+        contents = add_variables(contents, self._read_spec, None)
+        self.dataset, self._description = assemble(*arrange_samples(contents, self._read_spec))
 
     def __len__(self) -> int:
         return self.dataset.sizes[SAMPLE]
 
     def __getitem__(self, samples: int | slice | Sequence[int] | np.ndarray) -> "OperatorData":
-        chosen = [samples] if isinstance(samples, int | np.integer) else samples
-        some = described(self.dataset.isel({SAMPLE: chosen}), self._description, self._recipe)
+        rows = [samples] if isinstance(samples, int | np.integer) else samples
+        subset = described(self.dataset.isel({SAMPLE: rows}), self._description, self._read_spec)
         if self._origins:
-            some._origins = [self._origins[row] for row in np.arange(len(self))[chosen]]
-        return some
+            subset._origins = [self._origins[row] for row in np.arange(len(self))[rows]]
+        return subset
 
     def __repr__(self) -> str:
         return "\n".join([f"OperatorData of {len(self)} samples", *variable_lines(self._description)])
@@ -99,28 +110,36 @@ class OperatorData:
         return sum(v.nbytes for v in self.dataset.data_vars.values() if SAMPLE in v.dims) // max(1, len(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that describes itself, so that `multiop.read` needs no roles for it."""
+        """Write a file that describes itself, so that `multiop.read` needs no roles for it.
+
+        Args:
+            path: The file to write. Its suffix selects the format.
+        """
         write_file(self.dataset, Path(path), Roles.of(self._description))
 
 
-def described(dataset: xr.Dataset, description: Description, recipe: ReadSpec | None = None) -> OperatorData:
+def described(dataset: xr.Dataset, description: Description, read_spec: ReadSpec | None = None) -> OperatorData:
     """Wrap what `assemble` has already checked."""
     data = object.__new__(OperatorData)
-    data.dataset, data._description, data._recipe = dataset, description, recipe or ReadSpec()
+    data.dataset, data._description, data._read_spec = dataset, description, read_spec or ReadSpec()
     return data
 
 
 def require_task(roles: Roles, contents: Contents) -> None:
+    """Refuse roles that name nothing to predict, or nothing to predict it from."""
     if not roles.outputs or not (roles.inputs or roles.params):
         lacking = "input or parameter" if roles.outputs else "output"
+        fix = in_callers_terms(
+            command="Name at least one --output, and one --input or --param",
+            python="Name at least one variable in outputs=, and one in inputs= or params=",
+        )
         raise MultiopError(
-            f"No {lacking} is named. Name at least one --output, and one --input or --param (in Python: "
-            f"outputs=, inputs=, params=). The variables in {contents.origin} are: {listing(contents.arrays)}."
+            f"No {lacking} is named. {fix}. The variables in {contents.origin} are: {listing(contents.arrays)}."
         )
 
 
 def origin_of(data: OperatorData, row: int) -> SampleOrigin:
-    """Where this sample came from."""
+    """Return the file and the place in it that a sample came from, as far as they are known."""
     return data._origins[row] if data._origins else SampleOrigin()
 
 
@@ -145,11 +164,14 @@ def overview_of(data: OperatorData) -> OperatorData:
 
 
 def recipe_of(data: OperatorData) -> ReadSpec:
-    return data._recipe
+    """Return how the data was read, so that a surrogate can read later files in the same way."""
+    return data._read_spec
 
 
 def layout_of(data: OperatorData) -> Layout:
-    data, description = data._overview, data._description
+    """Return the variables with the points of their grids and meshes. An axis with no coordinate is at i/n."""
+    description = data._description
+    data = data._overview
     coordinates = {
         dim: data.dataset[dim].values if dim in description.gridded else np.arange(n) / n
         for dim, n in description.sizes.items()
@@ -162,14 +184,14 @@ def layout_of(data: OperatorData) -> Layout:
 
 
 def operator_keys(data: OperatorData) -> np.ndarray:
-    """A 64-bit hash of each sample's group, or else of its parameters."""
+    """Return a 64-bit hash of each sample's group, or else of its parameters."""
     description = data._description
     names = [description.group] if description.group else [param.name for param in description.params]
     return row_hashes(len(data), [data.dataset[name].values for name in names])
 
 
 def row_hashes(count: int, arrays: Sequence[Sequence[np.ndarray] | np.ndarray]) -> np.ndarray:
-    """64 bits for each row of the arrays side by side. Text counts by its characters, whatever its padding."""
+    """Return a 64-bit hash of each row of the arrays side by side. The padding of text does not count."""
     columns = [
         np.char.encode(rows.astype(str)).ravel().tolist()
         if isinstance(rows, np.ndarray) and rows.dtype.kind in "USO"
@@ -181,20 +203,32 @@ def row_hashes(count: int, arrays: Sequence[Sequence[np.ndarray] | np.ndarray]) 
 
 
 def operators_of(description: Description, keys: np.ndarray) -> np.ndarray | None:
-    """Number the distinct keys in order of appearance. None where nothing repeats, or there is nothing to."""
+    """Number each sample's operator, in order of first appearance among the `operator_keys`.
+
+    Return None unless there is a group, or some samples share their parameters.
+    """
     _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    repeats = description.group or (description.params and len(firsts) < len(keys))
-    return firsts.argsort().argsort()[numbers] if repeats else None
+    params_repeat = bool(description.params) and len(firsts) < len(keys)
+    if not (description.group or params_repeat):
+        return None
+    rank_of_appearance = firsts.argsort().argsort()
+    return rank_of_appearance[numbers]
 
 
 def variable_lines(description: Description) -> list[str]:
+    """Describe each variable, period and shared axis in an indented line, for a `repr`."""
     lines = []
     for variable in description.variables:
         sizes = [f"{dim} {n}" for dim, n in zip(variable.dims, variable.shape, strict=True)]
-        notes = [f"[{variable.units}]"] * bool(variable.units) + ["on a log scale"] * variable.log
-        notes += [f"one of {listing(variable.categories)}"] if variable.categories else []
-        shape = ", ".join([SAMPLE] * variable.per_sample + sizes)
-        lines.append(" ".join([f"  {variable.role:<7}{variable.name} ({shape})", *notes]))
+        shape = ", ".join([SAMPLE, *sizes] if variable.per_sample else sizes)
+        line = f"  {variable.role:<7}{variable.name} ({shape})"
+        if variable.units:
+            line += f" [{variable.units}]"
+        if variable.log:
+            line += " on a log scale"
+        if variable.categories:
+            line += f" one of {listing(variable.categories)}"
+        lines.append(line)
     lines += [f"  {dim} has the period {period:g}" for dim, period in description.periodic.items()]
     lines += [f"  {dim} lies along {target}" for dim, target in description.along.items()]
     return lines

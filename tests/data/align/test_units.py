@@ -148,7 +148,7 @@ def test_files_with_other_time_origins(together, units, times, message):
 @pytest.mark.parametrize(("calendar", "hours"), [("gregorian", 48), ("noleap", 24), ("360_day", 72)])
 def test_dates_follow_their_calendar(calendar, hours):
     array = replace(Array.of(np.zeros(1), units="days since 2020-03-01"), attributes={"calendar": calendar})
-    assert Target("t", "hours since 2020-02-28", "a file").converted(array, "another").read(()) == hours
+    assert Target("t", "hours since 2020-02-28", "a file").convert(array, "another").read(()) == hours
 
 
 @pytest.mark.filterwarnings("ignore::multiop.MultiopWarning")

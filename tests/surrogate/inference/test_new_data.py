@@ -42,7 +42,7 @@ def test_outputs_beyond_the_training_times_are_flagged(advection):
     later = problems.advection_arrays(3, seed=1, times=3 * problems.TIMES)
     with pytest.warns(multiop.MultiopWarning, match="outside the training range"):
         advection.evaluate(later)
-    with pytest.warns(multiop.MultiopWarning, match="use --at"):
+    with pytest.warns(multiop.MultiopWarning, match="use at="):
         advection.predict(later)
 
 

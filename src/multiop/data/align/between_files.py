@@ -1,4 +1,4 @@
-"""Files that add samples, in the units of the first and with their points in one order."""
+"""Bringing files that add samples to the units of the first, and their points to one order."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from multiop.data.align.points import PointSet, as_rows
 from multiop.data.align.unit_conversion import DATED, Target, calendar_of, name_some, units_of
-from multiop.data.build.views import placed_along
+from multiop.data.build.views import scatter_along
 from multiop.data.contents import Array, Contents
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, listing, warn
@@ -15,34 +15,34 @@ from multiop.errors import MultiopError, listing, warn
 LONGITUDE = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
 
 Part = tuple[Contents, dict[str, Array]]
-"""A file, and its chosen variables with every axis named."""
+"""A file, and its variables that have roles, with every axis named."""
 
 
 def _array(part: Part, name: str) -> Array:
-    """A chosen variable, or the coordinate that is named like a dimension."""
-    file, chosen = part
-    return chosen[name] if name in chosen else file[name].squeezed(1).named(name)
+    """Return a variable that has a role, or the coordinate that is named like a dimension."""
+    file, variables = part
+    return variables[name] if name in variables else file[name].squeezed(1).named(name)
 
 
-def _with(part: Part, arrays: Mapping[str, Array]) -> Part:
-    file, chosen = part
-    others = {name: array for name, array in arrays.items() if name not in chosen or name in array.sizes}
-    return file.adding(others), {name: arrays.get(name, array) for name, array in chosen.items()}
+def _with_arrays(part: Part, arrays: Mapping[str, Array]) -> Part:
+    file, variables = part
+    others = {name: array for name, array in arrays.items() if name not in variables or name in array.sizes}
+    return file.adding(others), {name: arrays.get(name, array) for name, array in variables.items()}
 
 
 def _named_like_dimensions(parts: list[Part]) -> list[str]:
-    """The dimensions for which every file has a coordinate of that name."""
+    """List the dimensions for which every file has a coordinate of that name."""
 
     def has_coordinate(part: Part, dim: str) -> bool:
-        file, chosen = part
-        return dim in file.arrays and dim not in chosen and len(file[dim].squeezed(1).shape) == 1
+        file, variables = part
+        return dim in file.arrays and dim not in variables and len(file[dim].squeezed(1).shape) == 1
 
     dims = dict.fromkeys(dim for array in parts[0][1].values() for dim in array.sizes if dim != SAMPLE)
     return [dim for dim in dims if all(has_coordinate(part, dim) for part in parts)]
 
 
 def in_common_units(parts: list[Part], coords: Collection[str]) -> list[Part]:
-    """Each variable in the units of the first file that declares any."""
+    """Convert each variable to the units of the first file that declares any."""
     if len(parts) == 1:
         return parts
     grids = _named_like_dimensions(parts)
@@ -55,12 +55,12 @@ def in_common_units(parts: list[Part], coords: Collection[str]) -> list[Part]:
             continue
         file, first, units = declared[0]
         is_axis = (name in grids or name in coords) and first.sizes.get(SAMPLE, 1) == 1
-        has_times = is_axis and any(DATED.fullmatch(own) for _, _, own in declared)
+        has_times = is_axis and any(DATED.fullmatch(other) for _, _, other in declared)
         if not has_times and len({(units_of(array), calendar_of(array)) for array in arrays}) == 1:
             continue
         target = Target(name, units, file.origin, np.ravel(first.read(())) if has_times else None, calendar_of(first))
         parts = [
-            _with(part, {name: replace(target.converted(array, part[0].origin), units=units)})
+            _with_arrays(part, {name: replace(target.convert(array, part[0].origin), units=units)})
             for part, array in zip(parts, arrays, strict=True)
         ]
         target.report()
@@ -69,33 +69,37 @@ def in_common_units(parts: list[Part], coords: Collection[str]) -> list[Part]:
 
 @dataclass(frozen=True)
 class _Axis:
+    """A dimension with a list of points that files can be compared by."""
+
     dim: str
     names: list[str]
     """The coordinates that place its points."""
 
     def points(self, part: Part) -> np.ndarray:
-        """As (point, component)."""
+        """Read its points in one file, as (point, component)."""
         arrays = [_array(part, name) for name in self.names]
         columns = [np.moveaxis(array.read(()), list(array.sizes).index(self.dim), 0) for array in arrays]
         return np.hstack([as_rows(column) for column in columns])
 
 
 def _axes(parts: list[Part], coords: Collection[str]) -> list[_Axis]:
-    """Those dimensions whose points can be listed apart from every other dimension's."""
-    chosen, grids = parts[0][1], _named_like_dimensions(parts)
-    field_dims = {dim for name, array in chosen.items() if name not in coords for dim in array.sizes} - {SAMPLE}
+    """Find the dimensions whose points can be listed apart from every other dimension's."""
+    variables = parts[0][1]
+    grids = _named_like_dimensions(parts)
+    field_dims = {dim for name, array in variables.items() if name not in coords for dim in array.sizes} - {SAMPLE}
     spans = {}
     for name in coords:
-        sizes = {dim: n for dim, n in chosen[name].sizes.items() if dim != SAMPLE}
+        sizes = {dim: n for dim, n in variables[name].sizes.items() if dim != SAMPLE}
         # Data to predict for has no output to say which axis of a mesh counts its nodes.
-        spans[name] = sizes.keys() & field_dims or set(sorted(sizes, key=sizes.__getitem__)[-1:])
+        longest = sorted(sizes, key=sizes.__getitem__)[-1:]
+        spans[name] = (sizes.keys() & field_dims) or set(longest)
     axes = []
     for dim in sorted(field_dims.union(*spans.values())):
         names = [name for name, span in spans.items() if dim in span]
         is_listed = all(
-            spans[name] == {dim} and dim in own[name].sizes and own[name].sizes.get(SAMPLE, 1) == 1
+            spans[name] == {dim} and dim in arrays[name].sizes and arrays[name].sizes.get(SAMPLE, 1) == 1
             for name in names
-            for _, own in parts
+            for _, arrays in parts
         )
         if names and is_listed:
             axes.append(_Axis(dim, names))
@@ -110,38 +114,44 @@ def on_common_points(
     outputs: Collection[str],
     periodic: Mapping[str, float | None],
     *,
-    keeps_own_points: bool,
+    per_sample_points: bool,
 ) -> list[Part]:
-    """Where files have the same points in any order, they take one order. Runs that stop early are padded with NaN.
+    """Give one order to files that have the same points, and pad runs that stop early with NaN.
 
-    A file on other points is left as it is, for joining to refuse or to keep as a sample's own.
+    A file on other points is left as it is, for concatenation to refuse or to keep as that sample's mesh.
     """
-    for axis in _axes(parts, coords) if len(parts) > 1 else ():
+    if len(parts) == 1:
+        return parts
+    for axis in _axes(parts, coords):
         may_differ = any(SAMPLE in _array(parts[0], name).sizes for name in axis.names)
-        if may_differ and keeps_own_points:
+        if may_differ and per_sample_points:
             continue
         points = [axis.points(part) for part in parts]
-        leader = _leader(points)
-        common = PointSet(points[leader], _period(axis, parts[leader], points[leader], periodic))
+        reference = _reference_file(points)
+        common = PointSet(points[reference], _period(axis, parts[reference], points[reference], periodic))
         places: list[np.ndarray | None] = []
-        for part, own in zip(parts, points, strict=True):
-            places.append(_places(common, own, part, axis.dim, may_differ))
+        for part, file_points in zip(parts, points, strict=True):
+            places.append(_places(common, file_points, part, axis.dim, may_differ))
             if may_differ and places[-1] is None:
                 break
-        is_mostly_whole = 2 * sum(len(own) == len(common) for own in points) > len(points)
+        is_mostly_whole = 2 * sum(len(file_points) == len(common) for file_points in points) > len(points)
         if not may_differ or (places[-1] is not None and is_mostly_whole):
-            parts = _aligned(parts, axis, leader, places, {*outputs, *axis.names})
+            parts = _align_along(parts, axis, reference, places, {*outputs, *axis.names})
     return parts
 
 
-def _leader(points: list[np.ndarray]) -> int:
-    """The first of the files with the most points, and among those one whose axis is in order."""
+def _reference_file(points: list[np.ndarray]) -> int:
+    """Choose the file whose order the others take: the first with the most points, sorted if there is one."""
 
-    def is_in_order(own: np.ndarray) -> bool:
-        return own.shape[1] == 1 and own.dtype.kind != "U" and len(np.unique(own[1:] > own[:-1])) < 2
+    def is_in_order(file_points: np.ndarray) -> bool:
+        return (
+            file_points.shape[1] == 1
+            and file_points.dtype.kind != "U"
+            and len(np.unique(file_points[1:] > file_points[:-1])) < 2
+        )
 
     longest = max(map(len, points))
-    whole = [number for number, own in enumerate(points) if len(own) == longest]
+    whole = [number for number, file_points in enumerate(points) if len(file_points) == longest]
     return next((number for number in whole if is_in_order(points[number])), whole[0])
 
 
@@ -154,7 +164,10 @@ def _period(axis: _Axis, part: Part, points: np.ndarray, periodic: Mapping[str, 
 
 
 def _places(common: PointSet, points: np.ndarray, part: Part, dim: str, may_differ: bool) -> np.ndarray | None:
-    """Fewer points must be one stretch of the common ones, and their start if samples may have their own."""
+    """Locate a file's points among the common ones, or return None.
+
+    Fewer points must be one stretch of the common ones, and their start if points may differ by sample.
+    """
     places = common.places_of(points)
     if places is None or any(array.sizes.get(dim, len(points)) != len(points) for array in part[1].values()):
         return None
@@ -164,30 +177,32 @@ def _places(common: PointSet, points: np.ndarray, part: Part, dim: str, may_diff
     return places if is_one_stretch else None
 
 
-def _aligned(
-    parts: list[Part], axis: _Axis, leader: int, places: list[np.ndarray | None], may_have_gaps: Collection[str]
+def _align_along(
+    parts: list[Part], axis: _Axis, reference: int, places: list[np.ndarray | None], may_have_gaps: Collection[str]
 ) -> list[Part]:
-    dim, (leading_file, _) = axis.dim, parts[leader]
+    """Move each file's values to their `places` along the axis. A file without places is left as it is."""
+    dim = axis.dim
+    reference_file = parts[reference][0]
     names = [*axis.names, *({dim} & set(_named_like_dimensions(parts)))]
-    shared = {name: _without_samples(_array(parts[leader], name)) for name in names}
+    shared = {name: _without_samples(_array(parts[reference], name)) for name in names}
     length = shared[names[0]].sizes[dim]
     aligned, short = [], []
-    for part, own in zip(parts, places, strict=True):
-        if own is None:
+    for part, file_places in zip(parts, places, strict=True):
+        if file_places is None:
             aligned.append(part)
             continue
         along = {name: array for name, array in part[1].items() if dim in array.sizes and name not in shared}
-        if len(own) < length:
-            short.append((part[0].origin, len(own)))
+        if len(file_places) < length:
+            short.append((part[0].origin, len(file_places)))
             if needed := [name for name in along if name not in may_have_gaps]:
                 raise MultiopError(
-                    f"{part[0].origin} has {len(own)} of the {length} values of {listing(axis.names)} that "
-                    f"{leading_file.origin} has, and the model needs '{needed[0]}' at all of them. If that run "
+                    f"{part[0].origin} has {len(file_places)} of the {length} values of {listing(axis.names)} that "
+                    f"{reference_file.origin} has, and the model needs '{needed[0]}' at all of them. If that run "
                     "stopped early, leave it out."
                 )
-        if not np.array_equal(own, np.arange(length)):
-            along = {name: placed_along(array, dim, own, length) for name, array in along.items()}
-        aligned.append(_with(part, along | shared))
+        if not np.array_equal(file_places, np.arange(length)):
+            along = {name: scatter_along(array, dim, file_places, length) for name, array in along.items()}
+        aligned.append(_with_arrays(part, along | shared))
     if short:
         warn(
             f"Not every run has all {length} values of {listing(axis.names)}: {short[0][0]} has {short[0][1]}. "

@@ -9,34 +9,36 @@ from multiop.data.align.query import Query, query_from
 from multiop.data.align.resample import match
 from multiop.data.align.with_training import in_trained_units
 from multiop.data.build.complex_parts import as_given, parts_of
-from multiop.data.build.long_table import POINT, grouped
+from multiop.data.build.long_table import POINT, group_rows
 from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents
 from multiop.data.schema.checks import as_numbers, check_finite
 from multiop.data.schema.description import PART, SAMPLE, Variable
 from multiop.data.schema.layout import Layout
-from multiop.data.schema.read_spec import ReadSpec
-from multiop.data.schema.roles import Roles
+from multiop.data.schema.roles import ParsedRoles, RoleEntry
 from multiop.errors import MultiopError, listing
 
 
 @dataclass(frozen=True)
 class Observations:
+    """Measured outputs, with the inputs and parameters that are `given` and the points of measurement."""
+
     given: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
-    """(sample, point), at the query's points, and NaN where nothing was measured."""
+    """Each output as (sample, point), at the query's points, and NaN where nothing was measured."""
     query: Query
 
     def __len__(self) -> int:
         return len(next(iter(self.outputs.values())))
 
     def __getitem__(self, rows: slice) -> "Observations":
-        given, outputs = ({name: values[rows] for name, values in side.items()} for side in (self.given, self.outputs))
+        given = {name: values[rows] for name, values in self.given.items()}
+        outputs = {name: values[rows] for name, values in self.outputs.items()}
         return Observations(given, outputs, self.query)
 
 
 def observations_in(layout: Layout, contents: Contents) -> Observations:
-    """`contents` has every input and parameter, and any of the outputs."""
+    """Read observations from `contents`, which has every input and parameter, and any of the outputs."""
     outputs = [output for output in layout.description.outputs if output.name in contents.arrays]
     if not outputs:
         raise MultiopError(
@@ -48,12 +50,12 @@ def observations_in(layout: Layout, contents: Contents) -> Observations:
     if probes is None:
         for output in outputs:
             contents = _with_scalar_axes(layout, contents, output)
-        own_points = [
+        per_sample_coords = [
             coord for coord in layout.description.coords if coord.per_sample and coord.name in contents.arrays
         ]
         single = {
             v.name: _with_sample_axis(contents[v.name])
-            for v in (*outputs, *own_points)
+            for v in (*outputs, *per_sample_coords)
             if _is_one_sample(contents[v.name], v)
         }
         matched = match(layout, contents.adding(single), with_outputs=True, outputs=outputs)
@@ -68,17 +70,19 @@ def observations_in(layout: Layout, contents: Contents) -> Observations:
     counts = {name: len(array) for name, array in (given | values).items()}
     if len(set(counts.values()) - {1}) > 1:
         raise MultiopError(f"The numbers of samples in {contents.origin} differ: {counts}. Give each the same.")
-    given, values = (
-        {name: np.broadcast_to(array, (max(counts.values()), *array.shape[1:])) for name, array in side.items()}
-        for side in (given, values)
-    )
-    return Observations(given, values, query)
+    count = max(counts.values())
+    return Observations(_broadcast_samples(given, count), _broadcast_samples(values, count), query)
+
+
+def _broadcast_samples(arrays: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
+    return {name: np.broadcast_to(array, (count, *array.shape[1:])) for name, array in arrays.items()}
 
 
 def by_sample(layout: Layout, contents: Contents) -> Contents:
-    """A table with a row for each probe, grouped by its `sample` column or else by its parameters."""
-    described, outputs = layout.description, [v.name for v in layout.description.outputs if v.name in contents.arrays]
-    names = [*_axis_names(layout, described.outputs[0]), *(c.name for c in layout.mesh_of(described.outputs[0]))]
+    """Group a table with a row for each probe by its `sample` column, or else by its parameters."""
+    description = layout.description
+    outputs = [output.name for output in description.outputs if output.name in contents.arrays]
+    names = [*_axis_names(layout, description.outputs[0]), *(c.name for c in layout.mesh_of(description.outputs[0]))]
     if not (contents.is_table and outputs) or contents[outputs[0]].dims is not None:
         return contents
     rows = contents[outputs[0]].shape
@@ -88,11 +92,11 @@ def by_sample(layout: Layout, contents: Contents) -> Contents:
 
     if not names or not all(map(is_column, names)):
         return contents
-    params = tuple(param.name for param in described.params if is_column(param.name))
-    roles = Roles(params=params, outputs=tuple(outputs), coords=tuple(names))
-    return grouped(
-        contents, ReadSpec(roles=roles, sample_id=SAMPLE if is_column(SAMPLE) else None), layout.geometry.varies
-    )[0]
+    entries = [RoleEntry("param", param.name) for param in description.params if is_column(param.name)]
+    entries += [RoleEntry("output", name) for name in outputs]
+    entries += [RoleEntry("coord", name) for name in names]
+    sample_id = SAMPLE if is_column(SAMPLE) else None
+    return group_rows(contents, ParsedRoles(tuple(entries)), sample_id, layout.geometry.varies)
 
 
 def _axis_names(layout: Layout, output: Variable) -> list[str]:
@@ -100,24 +104,27 @@ def _axis_names(layout: Layout, output: Variable) -> list[str]:
 
 
 def _probes(layout: Layout, contents: Contents, output: Variable) -> dict[str, Array] | None:
-    """The coordinates, where several of them list the same scattered points."""
+    """Return the output's coordinates if several of them list the same scattered points, and None otherwise."""
     names = [*_axis_names(layout, output), *(coord.name for coord in layout.mesh_of(output))]
     if len(names) < 2 or layout.geometry.varies or any(name not in contents.arrays for name in names):
         return None
     if any(not contents[name].shape for name in names):
         return None
-    arrays, measured = {name: contents[name].squeezed(1) for name in names}, contents[output.name]
-    shapes, dims = (
-        {getattr(array, part)[:1] for array in arrays.values() if getattr(array, part)} for part in ("shape", "dims")
-    )
-    is_listed = len(dims) == 1 if dims else measured.shape[-1:] in shapes and measured.shape[-2:-1] not in shapes
+    arrays = {name: contents[name].squeezed(1) for name in names}
+    measured = contents[output.name]
+    shapes = {array.shape[:1] for array in arrays.values() if array.shape}
+    dims = {array.dims[:1] for array in arrays.values() if array.dims}
+    # Without names, only the output's last axis may be as long as the coordinates. Two such axes are a grid.
+    has_one_point_axis = measured.shape[-1:] in shapes and measured.shape[-2:-1] not in shapes
+    is_listed = len(dims) == 1 if dims else has_one_point_axis
     if len(shapes) > 1 or not is_listed:
         return None
     return {name: array.named(*(POINT, "component")[: len(array.shape)]) for name, array in arrays.items()}
 
 
 def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray:
-    array, sizes = contents[output.name], query.sizes(output)
+    array = contents[output.name]
+    sizes = query.sizes(output)
     values = contents.load(output.name)
     if output.is_complex and PART not in array.sizes and values.dtype.kind in "biufc":
         array = holding(array, parts_of(values.astype(np.complex128)), array.dims and (*array.dims, PART))
@@ -125,7 +132,12 @@ def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray
     values = as_numbers(output.name, values)
     if array.dims is not None:
         order = [SAMPLE, *sizes]
-        known = [dim if dim in order else POINT if n == sizes[POINT] else SAMPLE for dim, n in array.sizes.items()]
+        known = []
+        for dim, n in array.sizes.items():
+            if dim in order:
+                known.append(dim)
+            else:
+                known.append(POINT if n == sizes[POINT] else SAMPLE)
         values = values.transpose(np.argsort([order.index(dim) for dim in known], kind="stable"))
     if values.shape[-len(sizes) :] != tuple(sizes.values()) or values.ndim > len(sizes) + 1:
         raise MultiopError(
@@ -138,9 +150,10 @@ def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray
 
 
 def _with_scalar_axes(layout: Layout, contents: Contents, output: Variable) -> Contents:
-    """One time, as `isel(t=-1)` leaves it, is an axis of length 1."""
+    """Restore an axis of length 1 for each scalar coordinate, such as `isel(t=-1)` leaves."""
     for place, dim in enumerate(output.dims):
-        name, array = layout.description.gridded.get(dim, ""), contents[output.name]
+        name = layout.description.gridded.get(dim, "")
+        array = contents[output.name]
         if name in contents.arrays and not contents[name].shape:
             axis = 0 if array.dims else place - len(as_given(output, array, array.dims).dims)
             wider = holding(array, np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims))

@@ -19,7 +19,7 @@ SINGLE_ROUNDING, DOUBLE_ROUNDING = 1e-6, 1e-12
 
 
 def is_single_precision(values: np.ndarray) -> bool:
-    """Also of values that were widened since. Whole numbers say nothing of their precision."""
+    """Return whether values are float32, or were widened from it. Whole numbers do not tell."""
     if values.dtype.kind == "f" and values.dtype.itemsize <= 4:
         return True
     with np.errstate(over="ignore"):
@@ -27,7 +27,7 @@ def is_single_precision(values: np.ndarray) -> bool:
 
 
 def as_rows(points: np.ndarray) -> np.ndarray:
-    """As (point, component), with dates in seconds and labels as text."""
+    """Reshape points to (point, component), with dates in seconds and labels as text."""
     points = np.atleast_1d(points)
     if points.dtype.kind in "mM":
         points = (points - np.zeros((), points.dtype)) / np.timedelta64(1, "s")
@@ -37,16 +37,20 @@ def as_rows(points: np.ndarray) -> np.ndarray:
 
 
 class PointSet:
-    """Points as (point,) or (point, component), or labels. With a `period`, those of an axis that wraps round."""
+    """A list of points or labels in which others can be looked up, allowing for rounding.
+
+    The points are (point,) or (point, component). With a `period`, they lie on an axis that wraps round.
+    """
 
     def __init__(self, points: np.ndarray, period: float | None = None) -> None:
-        self._points, self._period = as_rows(points), period
+        self._points = as_rows(points)
+        self._period = period
 
     def __len__(self) -> int:
         return len(self._points)
 
     def is_same(self, points: np.ndarray) -> bool:
-        """Whether these are its points, in its order."""
+        """Return whether these are its points, in its order."""
         rows = as_rows(points)
         if rows.shape != self._points.shape:
             return False
@@ -55,10 +59,11 @@ class PointSet:
         return self._can_measure(rows) and self._lie_at(rows, np.arange(len(rows)))
 
     def is_same_set(self, points: np.ndarray) -> bool:
+        """Return whether these are its points, in any order."""
         return len(points) == len(self) and self.places_of(points) is not None
 
     def places_of(self, points: np.ndarray) -> np.ndarray | None:
-        """Where each point stands in the set. None unless each has a place of its own."""
+        """Return the index of each point in the set, or None unless each has a different one."""
         rows = as_rows(points)
         if self.is_same(points):
             return np.arange(len(self))
@@ -68,11 +73,11 @@ class PointSet:
             known = {tuple(row): place for place, row in enumerate(self._points.tolist())}
             places = np.array([known.get(tuple(row), -1) for row in rows.tolist()])
         elif self._can_measure(rows):
-            rows = self._wrapped(rows)
+            rows = self._wrap(rows)
             # Points that coincide, as along a crack, can be told apart only by their order.
             if self._lie_at(rows, np.arange(len(rows))):
                 return np.arange(len(rows))
-            places = self._first_of_each[self._tree.query(self._scaled(rows))[1]]
+            places = self._first_of_each[self._tree.query(self._normalise(rows))[1]]
             if len(self._first_of_each) < len(self) or not self._lie_at(rows, places):
                 return None
         else:
@@ -82,8 +87,8 @@ class PointSet:
     def _can_measure(self, rows: np.ndarray) -> bool:
         return all(side.dtype.kind != "U" and np.isfinite(side).all() for side in (rows, self._points))
 
-    def _wrapped(self, rows: np.ndarray) -> np.ndarray:
-        """Points beyond the ends of a periodic axis, brought inside."""
+    def _wrap(self, rows: np.ndarray) -> np.ndarray:
+        """Bring points beyond the ends of a periodic axis inside it."""
         if self._period is None:
             return rows
         slack = SAME_ROUNDED_POINT * self._spacing.min() * self._extent
@@ -101,9 +106,9 @@ class PointSet:
             spacing = self._spacing[places, None]
             least = np.maximum(SAME_POINT * spacing, LEAST_DISTANCE)
             tolerance = np.maximum(least, np.minimum(rounding, SAME_ROUNDED_POINT * np.maximum(spacing, 1 / len(self))))
-        return bool((np.abs(self._scaled(rows) - self._scaled(self._points[places])) <= tolerance).all())
+        return bool((np.abs(self._normalise(rows) - self._normalise(self._points[places])) <= tolerance).all())
 
-    def _scaled(self, rows: np.ndarray) -> np.ndarray:
+    def _normalise(self, rows: np.ndarray) -> np.ndarray:
         return (rows.astype(np.float64) - self._points[0]) / self._extent
 
     @cached_property
@@ -112,7 +117,7 @@ class PointSet:
 
     @cached_property
     def _extent(self) -> np.ndarray:
-        """Of each component, since they may be in different units. One that is constant takes the largest."""
+        """The range of each component, since their units may differ. A constant one takes the largest."""
         extent = np.ptp(self._points.astype(np.float64), axis=0)
         return np.where(extent > DOUBLE_ROUNDING * extent.max(), extent, extent.max() or 1.0)
 
@@ -124,9 +129,9 @@ class PointSet:
     def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
-        return KDTree(self._scaled(self._points[self._first_of_each]))
+        return KDTree(self._normalise(self._points[self._first_of_each]))
 
     @cached_property
     def _spacing(self) -> np.ndarray:
-        """From each point to the nearest other."""
-        return np.minimum(self._tree.query(self._scaled(self._points), [2])[0][:, 0], 1.0)
+        """The distance from each point to the nearest other, as a share of the extent."""
+        return np.minimum(self._tree.query(self._normalise(self._points), [2])[0][:, 0], 1.0)

@@ -25,11 +25,12 @@ class Query:
 
     layout: Layout
     values: Mapping[str, np.ndarray]
-    """By dimension, (point,), or by mesh coordinate, (point, component)."""
+    """The new points: (point,) for a dimension, and (point, component) for a mesh coordinate."""
     new_dims: Mapping[str, str]
+    """For each key of `values`, the dimension of the result that counts its points."""
 
     def replaced(self, variable: Variable) -> dict[str, str]:
-        """The new dimension of each of the variable's own that is replaced."""
+        """Map each of the variable's dimensions that the query replaces to its new dimension."""
         replaced = {dim: self.new_dims[dim] for dim in self.layout.plain_dims(variable) if dim in self.values}
         for coord in self.layout.mesh_of(variable):
             if coord.name in self.values:
@@ -37,36 +38,46 @@ class Query:
         return replaced
 
     def sizes(self, variable: Variable) -> dict[str, int]:
+        """Return the variable's dimensions at the new points, with their lengths."""
         replaced = self.replaced(variable)
         lengths = {self.new_dims[name]: len(values) for name, values in self.values.items()}
-        pairs = zip(variable.dims, variable.shape, strict=True)
-        return dict((replaced[dim], lengths[replaced[dim]]) if dim in replaced else (dim, n) for dim, n in pairs)
+        sizes = {}
+        for dim, n in zip(variable.dims, variable.shape, strict=True):
+            if dim in replaced:
+                sizes[replaced[dim]] = lengths[replaced[dim]]
+            else:
+                sizes[dim] = n
+        return sizes
 
     def interpolate(self, variable: Variable, values: np.ndarray) -> np.ndarray:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
-        replaced, dims = self.replaced(variable), list(variable.dims)
+        replaced = self.replaced(variable)
+        dims = list(variable.dims)
         mesh_dims = self.layout.mesh_dims(variable)
         mesh_weights = self._mesh_weights(variable, values) if set(mesh_dims) & set(replaced) else None
         for new_dim in dict.fromkeys(replaced.values()):
             plain = [dim for dim in dims if replaced.get(dim) == new_dim and dim not in mesh_dims]
             meshed = [dim for dim in mesh_dims if replaced.get(dim) == new_dim]
             factors = [interpolation.along_axis(self.layout.axis(dim), self.values[dim]) for dim in plain]
-            factors += [mesh_weights] if meshed else []
+            if meshed:
+                factors.append(mesh_weights)
             axes = [dims.index(dim) + 1 for dim in plain + meshed]
             gathered = np.moveaxis(values, axes, range(len(axes)))
             gathered = gathered.reshape(-1, *gathered.shape[len(axes) :])
             values = np.moveaxis(interpolation.apply(interpolation.row_products(factors), gathered, 0), 0, min(axes))
             dims = [dim for dim in dims if dim not in plain + meshed]
+            # The new axis is finished, so it takes a name that nothing replaces.
             dims.insert(min(axes) - 1, "")
         return values
 
     def mesh_points(self, variable: Variable) -> np.ndarray:
-        """The new points of its mesh, with the columns of `Layout.nodes`."""
+        """Return the new points of the variable's mesh, with the columns of `Layout.nodes`."""
         mesh = self.layout.mesh_of(variable)
         return np.hstack([levels_of(c, self.values[c.name]) for c in mesh])
 
     def _mesh_weights(self, variable: Variable, values: np.ndarray) -> sparse.csr_array:
-        mesh, points = self.layout.shared_mesh(variable), self.mesh_points(variable)
+        mesh = self.layout.shared_mesh(variable)
+        points = self.mesh_points(variable)
         stencils = mesh.stencils(points, skips_nodes=True)
         if stencils.is_outside.any():
             warn(
@@ -84,7 +95,7 @@ class Query:
         return interpolation.on_mesh(stencils, len(mesh.nodes))
 
     def in_gaps(self, variable: Variable) -> np.ndarray:
-        """Which points are off the variable's mesh, which all samples share, though within its coordinates' range."""
+        """Mark the points that are off the variable's shared mesh, though within its coordinates' range."""
         coords = self.layout.mesh_of(variable)
         if not coords or coords[0].name not in self.values:
             return np.zeros(0, dtype=bool)
@@ -92,7 +103,7 @@ class Query:
         return self.layout.shared_mesh(variable).in_gaps(self.mesh_points(variable)) & ~is_beyond
 
     def warn_of_gaps(self, variable: Variable, in_gaps: np.ndarray | None = None) -> None:
-        """`in_gaps` stands in for the method's answer where each sample has its own mesh."""
+        """Warn of points off the mesh. Where each sample has a mesh, the caller passes `in_gaps`."""
         in_gaps = self.in_gaps(variable) if in_gaps is None else in_gaps
         if in_gaps.any():
             names = [coord.name for coord in self.layout.mesh_of(variable)]
@@ -103,8 +114,9 @@ class Query:
             )
 
     def points(self, variable: Variable) -> np.ndarray:
-        """The new points, with the columns of `Layout.points`."""
-        sizes, replaced = self.sizes(variable), self.replaced(variable)
+        """Return the new points, with the columns of `Layout.points`."""
+        sizes = self.sizes(variable)
+        replaced = self.replaced(variable)
         indices = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True))
         columns = [np.zeros((math.prod(sizes.values()), 0))]
         for dim in self.layout.plain_dims(variable):
@@ -118,8 +130,10 @@ class Query:
         return np.hstack(columns)
 
     def warn_outside(self) -> None:
+        """Warn of points beyond the range of the training points, or in a hole of the mesh."""
         for dim in set(self.values) & set(self.layout.description.sizes):
-            axis, values = self.layout.axis(dim), self.values[dim]
+            axis = self.layout.axis(dim)
+            values = self.values[dim]
             margin = 1.001 * abs(axis.spacing) if len(axis) > 1 else tolerance(axis.points, values)
             lowest, highest = axis.points.min(), axis.points.max()
             outside = (values < lowest - margin) | (values > highest + margin)
@@ -141,7 +155,7 @@ class Query:
 
 
 def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
-    """For each row of components."""
+    """Mark the points, given as rows of components, that lie outside a coordinate's training range."""
     lowest, highest = np.transpose(coord.bounds)
     extents = highest - lowest
     margin = 0.02 * extents
@@ -155,11 +169,11 @@ def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
 
 def query_from(layout: Layout, at: Any) -> Query:
     """Read a user's `at`: coordinates by name, or one array of scattered points with a column for each."""
-    described = layout.description
-    dims = layout.placed_dims(described.outputs)
-    mesh = {coord.name: coord for output in described.outputs for coord in layout.mesh_of(output)}
+    description = layout.description
+    dims = layout.placed_dims(description.outputs)
+    mesh = {coord.name: coord for output in description.outputs for coord in layout.mesh_of(output)}
     contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
-    aliases = {described.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
+    aliases = {description.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
     if contents.is_table:
         folded = {name.casefold(): key for name, key in aliases.items()}
         aliases = {name: folded[name.casefold()] for name in contents.arrays if name.casefold() in folded} | aliases
@@ -167,7 +181,7 @@ def query_from(layout: Layout, at: Any) -> Query:
     if not found and len(contents.arrays) == 1 and contents.arrays[next(iter(contents.arrays))].dims is None:
         (name,) = contents.arrays
         if len(contents[name].shape) == 2 or not isinstance(at, Mapping):
-            return _scattered(layout, _finite(name, contents.load(name)), mesh)
+            return _query_from_rows(layout, _finite_points(name, contents.load(name)), mesh)
     columns_of_mesh = tuple(f"{name}_" for name in found.values())
     strays = [name for name in contents.arrays if name not in aliases and not name.startswith(columns_of_mesh)]
     # A file may hold other things too, unless one of them could be the coordinate that it lacks.
@@ -181,24 +195,31 @@ def query_from(layout: Layout, at: Any) -> Query:
 
     values, new_dims = {}, {}
     for key, name in found.items():
-        points, named = _finite(name, contents.load(name)), contents[name].dims
+        points = _finite_points(name, contents.load(name))
+        named = contents[name].dims
         components = layout.components(mesh[key]) if key in mesh else 1
         if points.ndim == 2 and points.shape[0] == components != points.shape[1]:
-            points, named = points.T, named and named[::-1]
-        if points.shape[-1] != components if components > 1 else points.size != max(points.shape, default=1):
+            points = points.T
+            named = named[::-1] if named else None
+        if components > 1:
+            lists_points = points.shape[-1] == components
+            wanted = f"points with {components} components"
+        else:
+            lists_points = points.size == max(points.shape, default=1)
+            wanted = "points"
+        if not lists_points:
             raise MultiopError(
-                f"'{name}' has the shape {points.shape}, but must list points"
-                f"{f' with {components} components' * (components > 1)}. For scattered points, give one "
+                f"'{name}' has the shape {points.shape}, but must list {wanted}. For scattered points, give one "
                 f"array with the columns {listing([*dims, *mesh])}."
             )
         values[key] = points.reshape(-1, components) if key in mesh else points.ravel()
-        own_dim = layout.point_dims(mesh[key]) if key in mesh else (key,)
-        default = own_dim[0] if len(own_dim) == 1 else POINT
+        trained_dims = layout.point_dims(mesh[key]) if key in mesh else (key,)
+        default = trained_dims[0] if len(trained_dims) == 1 else POINT
         new_dims[key] = named[0] if named and len(named) <= 2 and named[0] != name else default
-    return _checked(Query(layout, values, new_dims), mesh)
+    return _check_query(Query(layout, values, new_dims), mesh)
 
 
-def _scattered(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) -> Query:
+def _query_from_rows(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) -> Query:
     outputs = layout.description.outputs
     dims = layout.placed_dims(outputs, columns=table.shape[-1] if table.ndim else 1)
     if table.ndim == 1 and len(dims) + sum(map(layout.components, mesh.values())) != len(table):
@@ -212,16 +233,18 @@ def _scattered(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) 
         )
     parts = dict(zip([*dims, *mesh], np.split(table, np.cumsum(widths)[:-1], axis=1), strict=True))
     values = {name: part if name in mesh else part[:, 0] for name, part in parts.items()}
-    return _checked(Query(layout, values, dict.fromkeys(values, POINT)), mesh)
+    return _check_query(Query(layout, values, dict.fromkeys(values, POINT)), mesh)
 
 
-def _finite(name: str, values: np.ndarray) -> np.ndarray:
-    if values.size == 0 or not (np.abs(numbers := as_numbers(name, values).astype(np.float64)) <= LARGEST).all():
-        raise MultiopError(f"The points '{name}' are empty, or have missing or infinite values. Repair them.")
-    return numbers
+def _finite_points(name: str, values: np.ndarray) -> np.ndarray:
+    if values.size:
+        numbers = as_numbers(name, values).astype(np.float64)
+        if (np.abs(numbers) <= LARGEST).all():
+            return numbers
+    raise MultiopError(f"The points '{name}' are empty, or have missing or infinite values. Repair them.")
 
 
-def _checked(query: Query, mesh: Mapping[str, Variable]) -> Query:
+def _check_query(query: Query, mesh: Mapping[str, Variable]) -> Query:
     for output in query.layout.description.outputs:
         names = [coord.name for coord in query.layout.mesh_of(output)]
         lengths = {len(query.values[name]) if name in query.values else None for name in names}

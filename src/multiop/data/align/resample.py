@@ -1,4 +1,4 @@
-"""Carrying new data to the training sensors, and finding where its outputs lie."""
+"""Interpolating new data to the training sensors, and finding where its outputs lie."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,21 +13,22 @@ from multiop.data.geometry.per_operator import placed
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.description import SAMPLE, Variable
 from multiop.data.schema.layout import Layout
-from multiop.errors import MultiopError, listing, warn
+from multiop.errors import MultiopError, argument, listing, warn
 
 Points = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Matched:
-    """New data, with its inputs and parameters carried to the training sensors."""
+    """New data, with its inputs and parameters at the training sensors in `given`."""
 
     data: OperatorData
     given: dict[str, np.ndarray]
     query: Query
-    """From the training points to the data's own."""
+    """Interpolates outputs from the training points to the points of the new data."""
 
     def rows(self, rows: np.ndarray) -> "Matched":
+        """Select some of the samples."""
         return replace(self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()})
 
 
@@ -39,36 +40,45 @@ def match(
     with_points: bool = True,
     outputs: Sequence[Variable] | None = None,
 ) -> Matched:
-    """`outputs` are those to read, if not all."""
+    """Read new data as the model's, and interpolate its inputs and parameters to the training sensors.
+
+    `with_outputs` also reads the `outputs`, which are all by default. `with_points` also reads each sample's mesh.
+    """
     description = trained.description
-    variables = list(description.with_role("input", "param")) + list(outputs or description.outputs) * with_outputs
-    variables += [coord for coord in description.coords if coord.per_sample and with_points]
+    variables = list(description.with_role("input", "param"))
+    if with_outputs:
+        variables += outputs or description.outputs
+    if with_points:
+        variables += [coord for coord in description.coords if coord.per_sample]
     data, reordered = in_training_order(read_as(trained, contents, variables), trained)
     found = layout_of(data)
-    own = {variable.name: variable for variable in found.description.variables}
+    new_variables = {variable.name: variable for variable in found.description.variables}
     moved: dict[str, np.ndarray] = {}
     for variable in variables:
-        moved |= _moved_coordinates(variable, own[variable.name], trained, found, contents.is_table)
+        moved |= _moved_coordinates(variable, new_variables[variable.name], trained, found, contents.is_table)
 
-    # A prediction comes in the order of the data's own points. Outputs to compare with took the training order.
-    asked = moved if with_outputs else _as_queried(reordered, own, trained) | moved
-    dims = {name: trained.point_dims(own[name])[0] if name in own else name for name in asked}
-    back = {name: trained.coordinates[name].reshape(-1, *points.shape[1:]) for name, points in moved.items()}
-    periodic = {dim: period for dim in found.coordinates if dim not in own and (period := trained.axis(dim).period)}
+    # A prediction comes in the order of the new data's points. Outputs to compare with took the training order.
+    asked = moved if with_outputs else _as_query_points(reordered, new_variables, trained) | moved
+    dims = {name: trained.point_dims(new_variables[name])[0] if name in new_variables else name for name in asked}
+    training_points = {name: trained.coordinates[name].reshape(-1, *points.shape[1:]) for name, points in moved.items()}
+    periodic = {
+        dim: period for dim in found.coordinates if dim not in new_variables and (period := trained.axis(dim).period)
+    }
     source = replace(found, description=found.description.model_copy(update={"periodic": periodic}))
-    to_training = Query(source, back, dims)
-    given, resampled = {}, []
+    to_training = Query(source, training_points, dims)
+    given = {}
+    resampled = []
     for variable in variables:
         values = data.dataset[variable.name].values
         if variable.role in ("input", "param"):
             has_moved = {*variable.dims, *(coord.name for coord in trained.mesh_of(variable))} & set(moved)
             if has_moved and description.sensors_differ and variable.role == "input":
-                values = _at_training_sensors(variable, values, moved, back, dims)
+                values = _at_training_sensors(variable, values, moved, training_points, dims)
             elif has_moved:
                 resampled.append(variable.name)
-                _check_covers(variable, source, back)
-                values = to_training.interpolate(own[variable.name], values)
-            if (variable.categories is None) != (own[variable.name].categories is None):
+                _check_covers(variable, source, training_points)
+                values = to_training.interpolate(new_variables[variable.name], values)
+            if (variable.categories is None) != (new_variables[variable.name].categories is None):
                 raise MultiopError(
                     f"'{variable.name}' must hold {'labels' if variable.categories else 'numbers'}, as it did "
                     f"in training, but holds '{values.flat[0]}'."
@@ -84,8 +94,8 @@ def match(
     return Matched(data, given, query)
 
 
-def _as_queried(points: Points, variables: dict[str, Variable], trained: Layout) -> Points:
-    """A query lists a mesh as (point, component)."""
+def _as_query_points(points: Points, variables: dict[str, Variable], trained: Layout) -> Points:
+    """Reshape each mesh to (point, component), as a query lists it."""
     return {
         name: values.reshape(-1, trained.components(variables[name])) if name in variables else values
         for name, values in points.items()
@@ -93,12 +103,12 @@ def _as_queried(points: Points, variables: dict[str, Variable], trained: Layout)
 
 
 def _moved_coordinates(
-    variable: Variable, own: Variable, trained: Layout, found: Layout, is_table: bool
+    variable: Variable, new: Variable, trained: Layout, found: Layout, is_table: bool
 ) -> dict[str, np.ndarray]:
-    """The data's coordinates of this variable, where they differ from the training data's."""
+    """Return the new data's coordinates of this variable, where they differ from those of training."""
     moved: dict[str, np.ndarray] = {}
-    shape: tuple[int | str, ...] = (SAMPLE, *own.shape)
-    if variable.size == own.size == 1:
+    shape: tuple[int | str, ...] = (SAMPLE, *new.shape)
+    if variable.size == new.size == 1:
         return moved
     mesh = trained.mesh_of(variable) if variable.role != "coord" else ()
     for coord in mesh:
@@ -106,21 +116,21 @@ def _moved_coordinates(
             points, known = found.coordinates[coord.name], trained.coordinates[coord.name]
             if points.shape != known.shape or np.abs(points - known).max() > 1e-6 * np.ptp(known):
                 moved |= {c.name: found.coordinates[c.name].reshape(-1, trained.components(c)) for c in mesh}
-    is_own_mesh = variable.role == "coord" or (variable.role == "output" and any(c.per_sample for c in mesh))
-    for dim, n, expected in zip(variable.dims, own.shape, variable.shape, strict=False):
+    has_mesh_per_sample = variable.role == "coord" or (variable.role == "output" and any(c.per_sample for c in mesh))
+    for dim, n, expected in zip(variable.dims, new.shape, variable.shape, strict=False):
         if dim in trained.mesh_dims(variable) or variable.role == "coord":
-            if n != expected and not moved and not is_own_mesh:
+            if n != expected and not moved and not has_mesh_per_sample:
                 raise wrong_shape(variable, shape, f"Include the new mesh, {listing(c.name for c in mesh)}.")
             continue
-        is_placed = dim in trained.description.gridded
+        has_coordinate = dim in trained.description.gridded
         # With no coordinate, another length is another resolution only along an input function. Elsewhere it
         # is more likely a shorter run, or a lost column.
-        is_resizable = is_placed or (
+        is_resizable = has_coordinate or (
             not is_table and any(trained.dim_along(u, dim) for u in trained.description.inputs)
         )
         if n != expected and (trained.is_channel(dim) or not is_resizable):
             raise wrong_shape(variable, shape, "Check for missing or extra entries.")
-        if is_placed and dim not in found.description.gridded:
+        if has_coordinate and dim not in found.description.gridded:
             if n != expected:
                 raise wrong_shape(variable, shape, f"If that is another resolution, include its coordinate '{dim}'.")
         elif not trained.axis(dim).has_points(found.coordinates[dim]):
@@ -129,11 +139,14 @@ def _moved_coordinates(
 
 
 def _at_training_sensors(
-    variable: Variable, values: np.ndarray, own: Points, union: Points, dims: dict[str, str]
+    variable: Variable, values: np.ndarray, sensors: Points, union: Points, dims: dict[str, str]
 ) -> np.ndarray:
+    """Place one operator's sensor values among the sensors of all operators, with NaN elsewhere."""
     for axis, dim in enumerate(variable.dims, start=1):
-        if names := [name for name in own if dims[name] == dim]:
-            found = placed(values, axis, *(np.column_stack([of[name] for name in names]) for of in (own, union)))
+        if names := [name for name in sensors if dims[name] == dim]:
+            points = np.column_stack([sensors[name] for name in names])
+            all_points = np.column_stack([union[name] for name in names])
+            found = placed(values, axis, points, all_points)
             if found is None:
                 raise MultiopError(
                     f"Each operator of this model reads '{variable.name}' at its own sensors, but {listing(names)} "
@@ -145,7 +158,8 @@ def _at_training_sensors(
 
 def _check_covers(variable: Variable, source: Layout, needed: dict[str, np.ndarray]) -> None:
     for dim in set(variable.dims) & set(needed):
-        axis, points = source.axis(dim), needed[dim]
+        axis = source.axis(dim)
+        points = needed[dim]
         reach = 1.5 * abs(axis.spacing)
         lowest, highest = axis.points.min(), axis.points.max()
         if axis.period is None:
@@ -160,16 +174,17 @@ def _check_covers(variable: Variable, source: Layout, needed: dict[str, np.ndarr
 
 
 def _is_training_axis(trained: Layout, dim: str, contents: Contents, name: str) -> bool:
-    array, target = contents[name], targets_of(trained).get(name)
+    array = contents[name]
+    target = targets_of(trained).get(name)
     try:
-        array = array if target is None else target.converted(array, contents.origin)
+        array = array if target is None else target.convert(array, contents.origin)
     except MultiopError:
         return False
     return trained.axis(dim).has_points(array.read(()).ravel())
 
 
 def warn_of_unused_points(contents: Contents, query: Query) -> None:
-    """A file of inputs may also hold output points, which only --at makes the model answer at."""
+    """Warn if a file of inputs also holds output points, since the model answers only at `at`."""
     trained = query.layout
     for dim in {dim for output in trained.description.outputs for dim in output.dims} - set(query.values):
         name = trained.description.gridded.get(dim, "")
@@ -178,5 +193,5 @@ def warn_of_unused_points(contents: Contents, query: Query) -> None:
         if is_axis and not _is_training_axis(trained, dim, contents, name):
             warn(
                 f"The answer is at the training points of '{name}', not at those of {contents.origin}. "
-                "For those, use --at."
+                f"For those, use {argument('at')}."
             )

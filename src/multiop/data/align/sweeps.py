@@ -20,32 +20,36 @@ SOURCE_SAMPLE = "source_sample"
 def with_values(
     layout: Layout, contents: Contents | None, values: Mapping[str, list[list[np.ndarray]]], *, with_points: bool
 ) -> Contents:
-    """Every sample of `contents` with every combination of the values, the last name varying fastest.
+    """Repeat every sample of `contents` for every combination of the values, the last name varying fastest.
 
-    `values` has, for each --set of a name, the choices for each of its entries.
+    `values` has, for each --set of a name, the choices for each of its entries. Only the command calls this.
     """
     description = layout.description
     given = {variable.name: variable for variable in description.with_role("input", "param")}
-    for name in set(values) - set(given):
-        raise unknown("input or parameter", name, given, " in the model")
+    for name in values:
+        if name not in given:
+            raise unknown("input or parameter", name, given, " in the model")
     rest = [variable for name, variable in given.items() if name not in values]
-    own_points = [coord for coord in description.coords if coord.per_sample and with_points]
+    per_sample_coords = [coord for coord in description.coords if coord.per_sample and with_points]
     if contents is None and rest:
         raise MultiopError(
             f"The model also needs the {rest[0].role} '{rest[0].name}'. Give a data file that holds it, or "
             f"supply it with --set {rest[0].name}=VALUES."
         )
-    arrays, tags, sizes = {}, [], {**description.sizes, SAMPLE: 1}
-    if contents is not None and (rest or own_points):
-        dataset = read_as(layout, contents, rest + own_points).dataset
+    arrays = {}
+    tags = []
+    sizes = {**description.sizes, SAMPLE: 1}
+    if contents is not None and (rest or per_sample_coords):
+        dataset = read_as(layout, contents, rest + per_sample_coords).dataset
         arrays = {str(name): Array.of(v.values, tuple(map(str, v.dims))) for name, v in dataset.variables.items()}
         sizes |= {str(dim): n for dim, n in dataset.sizes.items()}
         tags = [name for name in contents.tags if name not in values]
         arrays |= {name: contents[name] for name in tags if name not in arrays}
-    rows, given = {}, {name: without_parts(variable) for name, variable in given.items()}
+    given = {name: without_parts(variable) for name, variable in given.items()}
+    rows = {}
     for name, settings in values.items():
-        own_shape = tuple(sizes[dim] for dim in given[name].dims)
-        rows[name] = np.concatenate([_as_rows(given[name], entries, own_shape, layout) for entries in settings])
+        row_shape = tuple(sizes[dim] for dim in given[name].dims)
+        rows[name] = np.concatenate([_as_rows(given[name], entries, row_shape, layout) for entries in settings])
 
     count = sizes[SAMPLE]
     shape = (count, *map(len, rows.values()))
@@ -65,8 +69,9 @@ def with_values(
 
 
 def _as_rows(variable: Variable, entries: list[np.ndarray], shape: tuple[int, ...], layout: Layout) -> np.ndarray:
-    """The values of one --set. A range in place of an entry sweeps that entry, and alone a constant function."""
-    size, gridded = math.prod(shape), layout.description.gridded
+    """Return the samples of one --set. A range sweeps its entry, and a lone one sweeps a constant function."""
+    size = math.prod(shape)
+    gridded = layout.description.gridded
     is_function = variable.role == "input" or layout.is_function(variable) or any(d in gridded for d in variable.dims)
     if size == 1 or (len(entries) == 1 and is_function):
         return np.repeat(np.concatenate(entries), size).reshape(-1, *shape)

@@ -13,7 +13,7 @@ MOST_VARIATION = 0.15
 
 
 def warn_of_uneven_pairs(files: list[Contents], dim: str) -> None:
-    """Compares each step of each file with the first file's usual one."""
+    """Warn if any time step of any file differs from the first file's usual one."""
     timed = [f for f in files if dim in f.arrays and f[dim].shape[1:] == () and f[dim].size > 1]
     timed = [file for file in timed if file[dim].dtype.kind in "iufmM"]
     if not timed:
@@ -38,6 +38,6 @@ def _step_units(file: Contents, dim: str) -> str | None:
 
 
 def _steps(file: Contents, dim: str, units: str | None) -> np.ndarray:
-    own = _step_units(file, dim)
-    found = conversion(own, units) if own and units else None
+    file_units = _step_units(file, dim)
+    found = conversion(file_units, units) if file_units and units else None
     return np.diff(as_rows(file.load(dim)).ravel().astype(np.float64)) * (found.scale if found else 1.0)

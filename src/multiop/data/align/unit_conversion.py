@@ -1,4 +1,4 @@
-"""A variable in the units that other data has for it, with a warning that says what was done."""
+"""Converting a variable to the units that other data has for it, with a warning that says what was done."""
 
 import re
 import warnings
@@ -26,14 +26,17 @@ SAME_CALENDARS = {
 
 
 def units_of(array: Array) -> str | None:
+    """Return the units in which an array's values are read, which for dates and durations are seconds."""
     return IMPLIED_UNITS.get(array.dtype.kind, array.units) or None
 
 
 def calendar_of(array: Array) -> str:
+    """Return the CF calendar that an array of times declares, or the standard one."""
     return str(array.attributes.get("calendar", "standard")).lower()
 
 
 def name_some(origins: Iterable[str]) -> str:
+    """List up to three files for a message, or two and a count of the rest."""
     first, *others = dict.fromkeys(origins)
     if len(others) < 3:
         return ", ".join([first, *others])
@@ -55,50 +58,53 @@ class Target:
     """Whether units that are not understood are refused, rather than warned of."""
     _notes: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
 
-    def converted(self, array: Array, origin: str) -> Array:
-        own = units_of(array)
-        if own is None or array.dtype.kind in "USO":
+    def convert(self, array: Array, origin: str) -> Array:
+        """Return a view of the array in these units, and note the conversion for `report`."""
+        units = units_of(array)
+        if units is None or array.dtype.kind in "USO":
             return array
-        if DATED.fullmatch(own) or DATED.fullmatch(self.units):
-            found, note = self._of_dates(array, own)
+        if DATED.fullmatch(units) or DATED.fullmatch(self.units):
+            found, note = self._of_dates(array, units)
         else:
-            found = conversion(own, self.units)
+            found = conversion(units, self.units)
             note = f"It is converted, by {found}." if found and found.changes_values else None
         if found is None:
-            if self.is_strict or (is_understood(own) and is_understood(self.units)):
+            if self.is_strict or (is_understood(units) and is_understood(self.units)):
                 raise MultiopError(
-                    f"'{self.name}' is in '{own}' in {origin} but in '{self.units}' in {self.holder}, and the one "
+                    f"'{self.name}' is in '{units}' in {origin} but in '{self.units}' in {self.holder}, and the one "
                     "cannot be converted to the other. Convert it yourself. If the two mean the same, state its "
                     "`units` in a description."
                 )
             found, note = Conversion(), "Nothing is converted, because the units are not understood."
         if note is not None:
-            self._notes.setdefault(note, []).append((origin, own))
+            self._notes.setdefault(note, []).append((origin, units))
         return replace(found.of(array), units=self.units)
 
     def report(self) -> None:
-        """One warning for each kind of conversion, however many files needed it."""
+        """Give one warning for each kind of conversion, however many files needed it."""
         for note, files in self._notes.items():
             origins = name_some(origin for origin, _ in files)
-            spelled = f"'{files[0][1]}'" if len({own for _, own in files}) == 1 else f"units such as '{files[0][1]}'"
-            warn(f"'{self.name}' is in {spelled} in {origins}, but in '{self.units}' in {self.holder}. {note}")
+            stated = f"'{files[0][1]}'" if len({units for _, units in files}) == 1 else f"units such as '{files[0][1]}'"
+            warn(f"'{self.name}' is in {stated} in {origins}, but in '{self.units}' in {self.holder}. {note}")
 
     def _of_dates(self, array: Array, units: str) -> tuple[Conversion | None, str | None]:
-        """Along an axis, times may mean dates or the time since a run began. The reading that fits is taken."""
-        own, other = DATED.fullmatch(units), DATED.fullmatch(self.units)
-        elapsed = conversion(own[1] if own else units, other[1] if other else self.units)
+        """Convert times as dates, or as the time since a run began, whichever fits the axis."""
+        source, target = DATED.fullmatch(units), DATED.fullmatch(self.units)
+        elapsed = conversion(source[1] if source else units, target[1] if target else self.units)
         if elapsed is None:
             return None, None
-        calendar, dates = calendar_of(array), None
+        calendar = calendar_of(array)
+        dates = None
         calendars = {SAME_CALENDARS.get(name, name) for name in (calendar, self.calendar or calendar)}
-        if own and other and len(calendars) == 1:
-            offset = _time_between(other[2], own[2], other[1], calendar)
+        if source and target and len(calendars) == 1:
+            offset = _time_between(target[2], source[2], target[1], calendar)
             dates = None if offset is None else Conversion(elapsed.scale, offset)
         as_dates = "The dates are converted." if dates and dates.changes_values else None
         if self.points is None or not array.size:
             return dates, as_dates
 
-        times, axis = np.ravel(array.read(())), PointSet(self.points)
+        times = np.ravel(array.read(()))
+        axis = PointSet(self.points)
         if dates and axis.is_same_set(dates(times)):
             return dates, as_dates
         start = np.nanmin(self.points)
@@ -106,7 +112,7 @@ class Target:
         as_elapsed = "The runs are taken to begin on different dates, and are compared by the time since each began."
         if axis.is_same_set(elapsed(times)):
             return elapsed, as_elapsed
-        if own and len(times) > 1 and axis.is_same_set(from_first(times)):
+        if source and len(times) > 1 and axis.is_same_set(from_first(times)):
             return from_first, as_elapsed
         if dates and abs(np.nanmin(dates(times)) - start) <= abs(from_first.offset):
             return dates, as_dates
@@ -114,7 +120,7 @@ class Target:
 
 
 def _time_between(earlier: str, later: str, step: str, calendar: str) -> float | None:
-    """From one origin to another, in units of `step`. None where either is no date."""
+    """Measure from one origin to another in units of `step`, or return None if either is no date."""
     import cftime
 
     if earlier == later:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from multiop.data.build.views import mapped
+from multiop.data.build.views import map_values
 from multiop.data.contents import Array
 
 if TYPE_CHECKING:
@@ -38,11 +38,14 @@ EXPRESSION = re.compile(rf"(?:1|{GROUP})(?:[*/]{GROUP})*")
 
 @dataclass(frozen=True)
 class Conversion:
+    """A change of units, which multiplies by `scale` and then adds `offset`."""
+
     scale: float = 1.0
     offset: float = 0.0
 
     @property
     def changes_values(self) -> bool:
+        """Whether it is more than another spelling of the same units."""
         return self != Conversion()
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -51,13 +54,13 @@ class Conversion:
         return np.asarray(values.astype(np.result_type(values.dtype, np.float64)) * self.scale + self.offset)
 
     def of(self, array: Array) -> Array:
-        """A view of the converted values. Scaling alone keeps single precision, and so the size of its rounding."""
+        """Return a converted view. Scaling alone keeps single precision, and so the size of its rounding."""
         is_date = array.dtype.kind in "mM"
         if not (self.changes_values or is_date):
             return array
         least = np.float64 if self.offset else np.float32
         dtype = np.dtype(np.float64) if is_date else np.result_type(array.dtype, least)
-        return mapped(array, lambda values: self(values).astype(dtype, copy=False), dtype)
+        return map_values(array, lambda values: self(values).astype(dtype, copy=False), dtype)
 
     def __str__(self) -> str:
         steps = []
@@ -76,8 +79,8 @@ def _registry() -> "pint.UnitRegistry":
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str) -> tuple[float, "pint.Unit"] | None:
-    """A factor and a unit, from spellings such as `m s-1`, `W/(m2 K)`, `kg.m^-3` and `1e-3 Pa`."""
+def _parse_units(text: str) -> tuple[float, "pint.Unit"] | None:
+    """Parse a factor and a unit from spellings such as `m s-1`, `W/(m2 K)`, `kg.m^-3` and `1e-3 Pa`."""
     import pint
 
     if len(text) > LONGEST_UNITS:
@@ -101,12 +104,13 @@ def _parsed(text: str) -> tuple[float, "pint.Unit"] | None:
 
 
 def is_understood(units: str) -> bool:
-    return _parsed(units) is not None
+    """Return whether the text can be parsed as units."""
+    return _parse_units(units) is not None
 
 
 @lru_cache(maxsize=256)
 def conversion(source: str, target: str) -> Conversion | None:
-    """None where either is not understood, or they measure different things."""
+    """Find the conversion between units. It is None if either is unknown, or they measure different things."""
     if source.strip() == target.strip():
         return Conversion()
     found = _by_pint(source, target) or _by_pint(TEMPERATURES.get(source, source), TEMPERATURES.get(target, target))
@@ -118,15 +122,19 @@ def conversion(source: str, target: str) -> Conversion | None:
 def _by_pint(source: str, target: str) -> Conversion | None:
     import pint
 
-    own, other = _parsed(source), _parsed(target)
-    if own is None or other is None:
+    parsed_source, parsed_target = _parse_units(source), _parse_units(target)
+    if parsed_source is None or parsed_target is None:
         return None
+    source_factor, source_unit = parsed_source
+    target_factor, target_unit = parsed_target
     registry = _registry()
     try:
         # Pint would take a hertz for one radian in a second.
-        if registry.get_root_units(own[1])[1] != registry.get_root_units(other[1])[1]:
+        if registry.get_root_units(source_unit)[1] != registry.get_root_units(target_unit)[1]:
             return None
-        at_0, at_1, at_100 = (registry.convert(x * own[0], own[1], other[1]) / other[0] for x in (0.0, 1.0, 100.0))
+        at_0, at_1, at_100 = (
+            registry.convert(x * source_factor, source_unit, target_unit) / target_factor for x in (0.0, 1.0, 100.0)
+        )
     except (pint.PintError, ArithmeticError, ValueError):
         return None
     scale = (at_100 - at_0) / 100

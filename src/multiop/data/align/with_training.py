@@ -1,4 +1,4 @@
-"""New data in the units of the training data, and with its points in the same order."""
+"""Bringing new data to the units of the training data, and its points to the same order."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ TRAINING = "the training data"
 
 
 def targets_of(trained: Layout) -> dict[str, Target]:
-    """For each name under which new data may hold a variable or a grid's coordinate, the units that it must be in."""
+    """Return the training units for each name under which new data may hold a variable or a coordinate."""
     description = trained.description
     targets = {v.name: Target(v.name, v.units, TRAINING, is_strict=False) for v in description.variables if v.units}
     for dim, units in description.grid_units.items():
@@ -24,16 +24,20 @@ def targets_of(trained: Layout) -> dict[str, Target]:
 
 
 def in_trained_units(trained: Layout, contents: Contents) -> Contents:
+    """Convert the variables that declare other units than in training, and warn of each."""
     converted = {}
     for name, target in targets_of(trained).items():
         if name in contents.arrays:
-            converted[name] = target.converted(contents[name], contents.origin)
+            converted[name] = target.convert(contents[name], contents.origin)
             target.report()
     return contents.adding(converted)
 
 
 def in_training_order(data: OperatorData, trained: Layout) -> tuple[OperatorData, dict[str, np.ndarray]]:
-    """Axes and meshes that have the training points take their order. Also gives those that had another."""
+    """Sort the axes and meshes that have the training points into the training order.
+
+    Return the data, and the coordinates that were reordered, in the order that they had.
+    """
     found = layout_of(data)
     dataset = data.dataset
     reordered: dict[str, np.ndarray] = {}
@@ -44,9 +48,9 @@ def in_training_order(data: OperatorData, trained: Layout) -> tuple[OperatorData
         if labels != expected:
             dataset = dataset.sel({dim: list(expected)})
     for dim, names in _listed_axes(trained, found).items():
-        known, own = (np.column_stack([layout.coordinates[name] for name in names]) for layout in (trained, found))
+        known, points = (np.column_stack([layout.coordinates[name] for name in names]) for layout in (trained, found))
         period = trained.axis(dim).period if names == [dim] else None
-        places = PointSet(known, period).places_of(own) if own.shape == known.shape else None
+        places = PointSet(known, period).places_of(points) if points.shape == known.shape else None
         if places is None:
             continue
         if (places != np.arange(len(places))).any():
@@ -57,7 +61,7 @@ def in_training_order(data: OperatorData, trained: Layout) -> tuple[OperatorData
 
 
 def _listed_axes(trained: Layout, found: Layout) -> dict[str, list[str]]:
-    """The dimensions whose points both have, each with the coordinates that list them."""
+    """Return the dimensions whose points both layouts have, each with the coordinates that list them."""
     meshes: dict[str, list[Variable]] = {}
     for coord in trained.description.coords:
         for dim in trained.point_dims(coord):

@@ -1,1 +1,1 @@
-"""Making variables from the arrays of a file."""
+"""Making a checked data set, with named axes and its samples first, from the arrays of one file."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from multiop.data.build.axis_names import Named
-from multiop.data.build.views import derived_from
+from multiop.data.build.axis_names import NamedVariable
+from multiop.data.build.views import view_of
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import PART, Variable
 from multiop.errors import MultiopError
@@ -15,14 +15,16 @@ PART_LABELS = ("real", "imag")
 
 
 def parts_of(values: np.ndarray) -> np.ndarray:
-    """A value with either part missing is missing."""
+    """Stack the real and imaginary parts on a new last axis. Where either is NaN, both are."""
     parts = np.stack([values.real, values.imag], axis=-1)
     parts[np.isnan(values)] = np.nan
     return parts
 
 
-def with_parts(contents: Contents, named: list[Named], log: tuple[str, ...]) -> tuple[Contents, list[Named]]:
-    """Each complex input, parameter and output with the further axis."""
+def with_parts(
+    contents: Contents, named: list[NamedVariable], log: tuple[str, ...]
+) -> tuple[Contents, list[NamedVariable]]:
+    """Give each complex input, parameter and output a last axis for its two parts."""
     arrays, variables = {}, []
     for variable in named:
         array = contents[variable.name]
@@ -44,11 +46,11 @@ def _as_parts(array: Array) -> Array:
         return parts_of(np.asarray(array.read(index[:rank])))[(..., *index[rank:])]
 
     dims = None if array.dims is None else (*array.dims, PART)
-    return replace(derived_from(array, (*array.shape, 2), np.finfo(array.dtype).dtype, read, dims), is_vector=True)
+    return replace(view_of(array, (*array.shape, 2), np.finfo(array.dtype).dtype, read, dims), is_vector=True)
 
 
 def without_parts(variable: Variable) -> Variable:
-    """The variable as its complex values have it."""
+    """Describe a variable as an array of complex numbers, without the axis of its parts."""
     if not variable.is_complex:
         return variable
     stored_dims = tuple(dim for dim in variable.stored_dims if dim != PART)
@@ -58,17 +60,18 @@ def without_parts(variable: Variable) -> Variable:
 
 
 def as_given(variable: Variable, array: Array, dims: tuple[str, ...] | None) -> Variable:
-    """New data may hold a complex variable as its parts, as complex numbers, or as real ones."""
+    """Describe a variable as new data holds it: as its parts, or as complex or real numbers."""
     has_parts = PART in dims if dims is not None else array.shape[1:] == variable.shape
     return variable if has_parts and array.dtype.kind != "c" else without_parts(variable)
 
 
 def with_complex_values(dataset: xr.Dataset) -> xr.Dataset:
+    """Turn each variable that has an axis of parts back into complex numbers."""
     if PART not in dataset.dims:
         return dataset
-    joined = {}
+    complex_variables = {}
     for name, variable in dataset.data_vars.items():
         if variable.dims[-1:] == (PART,):
             values = variable.values[..., 0] + 1j * variable.values[..., 1]
-            joined[name] = xr.Variable(variable.dims[:-1], values, variable.attrs)
-    return dataset.assign(joined).drop_vars(PART, errors="ignore")
+            complex_variables[name] = xr.Variable(variable.dims[:-1], values, variable.attrs)
+    return dataset.assign(complex_variables).drop_vars(PART, errors="ignore")

@@ -6,41 +6,38 @@ import numpy as np
 import xarray as xr
 
 from multiop.data.align.unit_conversion import units_of
-from multiop.data.build.axis_names import Named, name_axes
+from multiop.data.build.axis_names import NamedVariable, name_axes
 from multiop.data.build.complex_parts import with_parts
 from multiop.data.contents import Contents, check_fits
 from multiop.data.geometry.per_operator import with_own_spaces
-from multiop.data.schema import checks as checks
+from multiop.data.schema import checks
 from multiop.data.schema.axis import SPACING_TOLERANCE, Axis
 from multiop.data.schema.description import SAMPLE, Description, Variable
 from multiop.data.schema.layout import MOST_DISPLACEMENT, Layout, displacement
-from multiop.data.schema.roles import Roles
-from multiop.errors import MultiopError, listing, unknown
+from multiop.data.schema.roles import ParsedRoles, role_arguments
+from multiop.errors import MultiopError, argument, in_callers_terms, listing, unknown
 
 
-def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]:
+def assemble(contents: Contents, roles: ParsedRoles) -> tuple[xr.Dataset, Description]:
+    """Load the variables that have roles, check them, and return them with their description."""
     contents, named = with_parts(contents, name_axes(contents, roles), roles.log)
     fields = [variable for variable in named if variable.role != "coord"]
     sizes = {dim: n for variable in fields for dim, n in variable.sizes.items() if dim != SAMPLE}
     count = max(variable.sizes.get(SAMPLE, 1) for variable in named)
-    check_fits(f"{contents.origin}", sum(contents[v.name].size * 4 for v in named))
+    check_fits(contents.origin, sum(contents[v.name].size * 4 for v in named))
     if contents.is_table:
         spellings = {variable.name.casefold(): variable.name for variable in named}
-        roles = roles.model_copy(update={"log": tuple(spellings.get(name.casefold(), name) for name in roles.log)})
-    for name in set(roles.labels) - {variable.name for variable in named if variable.role == "param"}:
-        raise unknown("parameter", name, (v.name for v in named if v.role == "param"), " to read as labels")
-    for name in roles.log:
-        if name not in (v.name for v in named):
-            raise unknown("variable", name, (v.name for v in named), " to put on a log scale")
+        roles = replace(roles, log=tuple(spellings.get(name.casefold(), name) for name in roles.log))
+    _check_labels_and_logs(roles)
 
     variables, arrays = [], {}
-    for variable in named:
-        described, arrays[variable.name] = _variable(contents, variable, sizes, count, roles)
-        variables.append(described)
+    for stored in named:
+        variable, arrays[stored.name] = _load_variable(contents, stored, sizes, count, roles)
+        variables.append(variable)
     has_failed = checks.have_failed([arrays[v.name].values for v in variables if v.role == "output"], count)
-    for described in variables:
-        if described.role != "output" and described.per_sample and not described.categories:
-            _check_given(described, arrays[described.name].values, has_failed)
+    for variable in variables:
+        if variable.role != "output" and variable.per_sample and not variable.categories:
+            _check_sound_runs(variable, arrays[variable.name].values, has_failed)
     grid, labels = _grid(contents, sizes, {variable.name for variable in fields})
     gridded = {dim: dim for dim in grid}
     for coord in [v for v in variables if v.role == "coord" and _is_grid_axis(v, arrays[v.name].values)]:
@@ -52,7 +49,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
 
     along = _along(roles.along, sizes, grid)
     points = {dim: grid.get(dim, np.arange(n) / n) for dim, n in sizes.items()}
-    own = [arrays[v.name].values for v in variables if v.role == "coord" and v.per_sample]
+    meshes = [arrays[v.name].values for v in variables if v.role == "coord" and v.per_sample]
     description = Description(
         variables=tuple(variables),
         periodic=_periods(roles.periodic, points, along),
@@ -60,7 +57,7 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
         labels=labels,
         gridded=gridded,
         grid_units={dim: known for dim, name in gridded.items() if (known := units_of(contents[name]))},
-        deforms=bool(own) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in own),
+        deforms=bool(meshes) and all(displacement(m, m.mean(axis=0)) < MOST_DISPLACEMENT for m in meshes),
         group=roles.group,
         vectors=_vectors(contents, fields, roles),
     )
@@ -72,13 +69,24 @@ def assemble(contents: Contents, roles: Roles) -> tuple[xr.Dataset, Description]
     return dataset, description
 
 
-def _variable(
-    contents: Contents, named: Named, sizes: dict[str, int], count: int, roles: Roles
+def _check_labels_and_logs(roles: ParsedRoles) -> None:
+    for name in roles.labels:
+        if name not in roles.names("param"):
+            raise unknown("parameter", name, roles.names("param"), " to read as labels")
+    for name in roles.log:
+        if name not in roles.names():
+            raise unknown("variable", name, roles.names(), " to put on a log scale")
+
+
+def _load_variable(
+    contents: Contents, named: NamedVariable, sizes: dict[str, int], count: int, roles: ParsedRoles
 ) -> tuple[Variable, xr.Variable]:
-    values, log = contents.load(named.name).reshape(named.shape), named.name in roles.log
+    """Return a variable's description, and its values with the samples first."""
+    values = contents.load(named.name).reshape(named.shape)
+    log = named.name in roles.log
     dims = [dim for dim in named.dims if dim != SAMPLE]
     # Data to predict for has each sample's points, but no output to attach them to.
-    if named.role == "coord" and (roles.outputs or SAMPLE not in named.dims):
+    if named.role == "coord" and (roles.names("output") or SAMPLE not in named.dims):
         dims = _coord_dims(named, dims, sizes)
     per_sample = named.role != "coord" or SAMPLE in named.dims
     leading = [named.dims.index(SAMPLE)] if SAMPLE in named.dims else []
@@ -92,19 +100,19 @@ def _variable(
     else:
         values = checks.as_numbers(named.name, values)
         if not per_sample:
-            checks.check_finite(named.name, values)
-        if not per_sample and np.isnan(values).any():
-            raise MultiopError(f"The coordinate '{named.name}' has missing values (NaN). Fill them in.")
-        if log and not per_sample:
-            checks.check_not_negative(named.name, values)
-    units, stored = contents[named.name].units, contents[named.name].dims
-    described = Variable(
+            _check_shared_coordinate(named.name, values, log=log)
+    units = contents[named.name].units
+    file_dims = contents[named.name].dims
+    stored_sample = None
+    if leading and file_dims and len(file_dims) == len(named.dims):
+        stored_sample = file_dims[leading[0]]
+    variable = Variable(
         name=named.name,
         role=named.role,
         dims=tuple(dims),
         shape=values.shape[1:],
         stored_dims=named.dims,
-        stored_sample=stored[leading[0]] if leading and stored and len(stored) == len(named.dims) else None,
+        stored_sample=stored_sample,
         bounds=_bounds(values, dims, sizes) if named.role == "coord" else (),
         per_sample=per_sample,
         units=units,
@@ -114,14 +122,22 @@ def _variable(
     )
     attrs = {"units": units} if units else {}
     if not per_sample:
-        return described, xr.Variable(dims, values[0], attrs)
+        return variable, xr.Variable(dims, values[0], attrs)
     if len(values) < count:
         values = np.broadcast_to(values, (count, *values.shape[1:]))
-    return described, xr.Variable([SAMPLE, *dims], values, attrs)
+    return variable, xr.Variable([SAMPLE, *dims], values, attrs)
 
 
-def _check_given(variable: Variable, values: np.ndarray, has_failed: np.ndarray) -> None:
-    """A failed run is no fault of the file, whatever it holds. Training and evaluation name it, and leave it out."""
+def _check_shared_coordinate(name: str, values: np.ndarray, *, log: bool) -> None:
+    checks.check_finite(name, values)
+    if np.isnan(values).any():
+        raise MultiopError(f"The coordinate '{name}' has missing values (NaN). Fill them in.")
+    if log:
+        checks.check_not_negative(name, values)
+
+
+def _check_sound_runs(variable: Variable, values: np.ndarray, has_failed: np.ndarray) -> None:
+    """Check a variable that is no output, except in failed runs, which training and evaluation leave out."""
     if has_failed.any():
         values = np.where(has_failed.reshape(-1, *[1] * (values.ndim - 1)), 1, values)
     checks.check_finite(variable.name, values)
@@ -129,8 +145,8 @@ def _check_given(variable: Variable, values: np.ndarray, has_failed: np.ndarray)
         checks.check_not_negative(variable.name, values)
 
 
-def _vectors(contents: Contents, fields: list[Named], roles: Roles) -> tuple[tuple[str, ...], ...]:
-    """The vectors and tensors that the user declares, and then those that only the file does."""
+def _vectors(contents: Contents, fields: list[NamedVariable], roles: ParsedRoles) -> tuple[tuple[str, ...], ...]:
+    """List the vectors and tensors that the user declares, and then those that only the file does."""
     role_of = {variable.name: variable.role for variable in fields}
     vectors: list[tuple[str, ...]] = []
     for entry in dict.fromkeys(roles.vectors):
@@ -151,6 +167,7 @@ def _vectors(contents: Contents, fields: list[Named], roles: Roles) -> tuple[tup
 
 
 def _knee(values: np.ndarray) -> float | None:
+    """Return the least positive value of a coordinate on a log scale, if it also takes the value zero."""
     if not (values == 0).any():
         return None
     return float(values[values > 0].min()) if (values > 0).any() else 1.0
@@ -174,19 +191,19 @@ def _categories(name: str, words: np.ndarray, *, is_declared: bool) -> tuple[str
         raise MultiopError(
             f"'{name}' mixes numbers with text, such as '{strays[0]}' in sample "
             f"{np.flatnonzero(words == strays[0])[0]}. A parameter holds either numbers or labels: repair it, "
-            f"or pass --label {name}."
+            f"or pass {argument('labels', name)}."
         )
     return tuple(distinct)
 
 
-def _coord_dims(coord: Named, dims: list[str], sizes: dict[str, int]) -> list[str]:
-    """Its point dimensions, then at most one of components."""
+def _coord_dims(coord: NamedVariable, dims: list[str], sizes: dict[str, int]) -> list[str]:
+    """Order a coordinate's dimensions: those of its points, then at most one of components."""
     components = [dim for dim in dims if dim not in sizes]
     if len(components) > 1 or len(components) == len(dims):
+        example = role_arguments(("output", "NAME:sample,node"), ("coord", f"{coord.name}:node,xy"))
         raise MultiopError(
             f"The coordinate '{coord.name}' has the dimensions {listing(dims)}, but the variables have "
-            f"{listing(sizes)}. Name the same dimension in both, as in --output NAME:sample,node "
-            f"--coord {coord.name}:node,xy."
+            f"{listing(sizes)}. Name the same dimension in both, as in {example}."
         )
     return [dim for dim in dims if dim in sizes] + components
 
@@ -203,7 +220,7 @@ def _is_ordered(points: np.ndarray) -> bool:
 def _grid(
     contents: Contents, sizes: dict[str, int], fields: set[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, tuple[str, ...]]]:
-    """A one-dimensional variable named like a dimension is its coordinate, or its labels."""
+    """Find the coordinates and labels of dimensions, in one-dimensional variables of the same names."""
     grid, labels = {}, {}
     for dim, n in sizes.items():
         if dim not in contents.arrays or dim in fields:
@@ -242,14 +259,15 @@ def _along(along: dict[str, str], sizes: dict[str, int], grid: dict[str, np.ndar
     for dim, target in along.items():
         for name in (dim, target):
             if name not in sizes:
-                raise unknown("dimension", name, sizes, " for --along")
+                raise unknown("dimension", name, sizes, f" for {in_callers_terms(command='--along', python='`along`')}")
+        stated = in_callers_terms(command=f"--along {dim}={target}", python=f"along={{{dim!r}: {target!r}}}")
         if target in along:
-            raise MultiopError(f"--along {dim}={target} points at a dimension that is itself along another.")
+            raise MultiopError(f"{stated} points at a dimension that is itself along another.")
         if (dim in grid) != (target in grid):
             has, lacks = (dim, target) if dim in grid else (target, dim)
             raise MultiopError(
-                f"--along {dim}={target} needs to know where both lie, but '{has}' has a coordinate and "
-                f"'{lacks}' has none. Store one named '{lacks}', or name it with --coord NAME:{lacks}."
+                f"{stated} needs to know where both lie, but '{has}' has a coordinate and '{lacks}' has none. "
+                f"Store one named '{lacks}', or name it with {argument('coords', f'NAME:{lacks}')}."
             )
     return along
 
@@ -261,14 +279,14 @@ def _periods(
     # A dimension that lies along another takes that one's period, so it goes first.
     for dim in sorted(periodic, key=lambda dim: dim not in along):
         if dim not in points:
-            error = unknown("dimension", dim, points, " for --periodic")
-            raise MultiopError(f"{error} To name an axis, write --input NAME:sample,{dim}.")
+            keyword = in_callers_terms(command="--periodic", python="`periodic`")
+            error = unknown("dimension", dim, points, f" for {keyword}")
+            raise MultiopError(f"{error} To name an axis, write {argument('inputs', f'NAME:sample,{dim}')}.")
         axis = Axis(points[dim], periodic[dim])
         if axis.period is None:
             if not axis.is_even:
-                raise MultiopError(
-                    f"'{dim}' is not evenly spaced, so its period is unknown. Pass --periodic {dim}=PERIOD."
-                )
+                fix = in_callers_terms(command=f"--periodic {dim}=PERIOD", python=f"periodic={{{dim!r}: PERIOD}}")
+                raise MultiopError(f"'{dim}' is not evenly spaced, so its period is unknown. Pass {fix}.")
             axis = replace(axis, period=len(axis) * abs(axis.spacing))
         assert axis.period is not None
         if (span := np.ptp(axis.points)) > axis.period + SPACING_TOLERANCE * abs(axis.spacing):

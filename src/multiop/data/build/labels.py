@@ -10,12 +10,12 @@ from multiop.errors import listing
 
 
 def tidy(label: str) -> str:
-    """With one encoding of each accent, single spaces, and no invisible characters at its ends."""
+    """Return the label with one encoding of each accent, single spaces, and nothing invisible at its ends."""
     return " ".join(unicodedata.normalize("NFC", label).split()).strip("\u200b\ufeff ")
 
 
 def tidy_labels(values: np.ndarray, known: Collection[str] = ()) -> np.ndarray:
-    """Text takes the spelling that it has in `known`, if any. Other values stay as they are."""
+    """Tidy each label, and give it the spelling that it has in `known`, if any. Numbers stay as they are."""
     if not is_text(values):
         return values
     spellings = {tidy(label): label for label in known}
@@ -24,8 +24,8 @@ def tidy_labels(values: np.ndarray, known: Collection[str] = ()) -> np.ndarray:
     return np.array(labels, dtype=str)[numbers.ravel()].reshape(values.shape)
 
 
-def doubt_of_spellings(name: str, labels: Collection[str]) -> str | None:
-    """Labels that differ only in letter case may be a slip, like Steel and steel, or meant, like Co and CO."""
+def letter_case_warning(name: str, labels: Collection[str]) -> str | None:
+    """Return a warning if labels differ only in case, as a slip (Steel, steel) or not (Co, CO)."""
     alike: dict[str, list[str]] = {}
     for label in labels:
         alike.setdefault(unicodedata.normalize("NFKC", label).casefold(), []).append(label)

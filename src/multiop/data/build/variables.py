@@ -3,70 +3,79 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from multiop.data.align.unit_conversion import Target
 from multiop.data.align.units import conversion
 from multiop.data.build.labels import tidy_labels
-from multiop.data.build.views import mapped
+from multiop.data.build.views import map_values
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.table import split_brackets
 from multiop.data.schema.checks import reads_as_number
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.read_spec import ReadSpec, VariableSource
-from multiop.data.schema.roles import Roles, spelled, split_spec
 from multiop.errors import MultiopError, listing, unknown, warn
 
 ONLY_ARRAY = "*"
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
-def derived(contents: Contents, recipe: ReadSpec, path: Path | None) -> Contents:
+class _AxisUse(NamedTuple):
+    """The first variable that uses a dimension, the indices that it takes, and the coordinate at those."""
+
+    variable: str
+    indices: range
+    coordinate: Array | None
+
+
+def add_variables(contents: Contents, read_spec: ReadSpec, path: Path | None) -> Contents:
     """Add every variable that this file can supply, and the coordinates that its slices leave."""
-    roles = recipe.roles
+    roles = read_spec.roles
+    whole_names = {*read_spec.sources, *(spec for spec in roles.specs if lookup(contents, spec) is not None)}
+    dims_of = roles.parse(whole_names).dims_by_name()
+    wanted = [*read_spec.sources, *dims_of, *filter(None, [roles.group, read_spec.sample_id])]
     arrays: dict[str, Array] = {}
-    axes: dict[str, tuple[str, range, Array | None]] = {}
-    exact = {*recipe.sources, *(spec for spec in roles.specs if lookup(contents, spec) is not None)}
-    dims_of = dict(split_spec(spec, exact) for spec in roles.specs)
-    wanted = [*recipe.sources, *dims_of, *filter(None, [roles.group, recipe.sample_id])]
+    axes: dict[str, _AxisUse] = {}
     for name in dict.fromkeys(wanted):
-        source = recipe.sources.get(name, VariableSource())
-        found = (
-            _from_array(contents, source.array or name)
-            if not (source.attribute or source.filename or source.by_file)
-            else None
-        )
+        source = read_spec.sources.get(name, VariableSource())
+        stored_name = source.array or name
+        is_constant = source.attribute or source.filename or source.by_file
+        found = None if is_constant else _from_array(contents, stored_name)
         if found is not None:
             whole, index = found
-            if contents.is_table and not index and (source.array or name) not in contents.arrays:
-                whole = _in_units_of_name(source.array or name, whole)
-            arrays[name] = whole[index] if index else whole
+            if contents.is_table and not index and stored_name not in contents.arrays:
+                whole = _in_units_of_name(stored_name, whole)
+            array = whole[index] if index else whole
             _note_axes(contents, name, whole, index, dims_of.get(name), axes)
         elif (value := _constant(contents, name, source, path)) is not None:
             values = np.squeeze(value)
-            arrays[name] = Array.of(values, tuple(f"{name}_{axis}" for axis in range(values.ndim)))
-        if name in arrays and name in roles.labels:
-            arrays[name] = arrays[name].as_labels()
-        if name in arrays and arrays[name].dtype.kind in "USO":
-            arrays[name] = mapped(arrays[name], tidy_labels, arrays[name].dtype)
-        if name in arrays and source.units:
-            arrays[name] = _in_stated_units(name, arrays[name], source.units)
-    coordinates = {dim: coordinate for dim, (_, _, coordinate) in axes.items() if coordinate and dim not in arrays}
+            array = Array.of(values, tuple(f"{name}_{axis}" for axis in range(values.ndim)))
+        else:
+            continue
+        if name in roles.labels:
+            array = array.as_labels()
+        if array.dtype.kind in "USO":
+            array = map_values(array, tidy_labels, array.dtype)
+        if source.units:
+            array = _in_stated_units(name, array, source.units)
+        arrays[name] = array
+    coordinates = {dim: use.coordinate for dim, use in axes.items() if use.coordinate and dim not in arrays}
     return contents.adding(coordinates | arrays)
 
 
 def _in_stated_units(name: str, array: Array, units: str) -> Array:
-    """Values in other units of the same quantity are converted. Any other units in the file are overruled."""
+    """Convert values that are in other units of the same quantity, and overrule any other units."""
     if array.units and conversion(array.units, units) is not None:
         target = Target(name, units, "the description")
-        array = target.converted(array, "a file")
+        array = target.convert(array, "a file")
         target.report()
     return replace(array, units=units)
 
 
 def lookup(contents: Contents, name: str) -> Array | None:
+    """Find an array by name, or return None. `*` is a file's only array, and a table's headings match loosely."""
     if name == ONLY_ARRAY and name not in contents.arrays:
         bare = [array for array in contents.arrays.values() if len(contents.arrays) == 1 or len(array.shape) > 1]
         return bare[0] if len(bare) == 1 else None
@@ -91,13 +100,15 @@ def _with_other_units(table: Contents, name: str) -> list[str]:
 
 def _in_units_of_name(name: str, column: Array) -> Array:
     units = split_brackets(name)[1]
-    if not (units and column.units and (found := conversion(column.units, units)) and found.changes_values):
+    found = conversion(column.units, units) if units and column.units else None
+    if found is None or not found.changes_values:
         return column
     warn(f"A table has '{name}' in '{column.units}'. It is converted, by {found}.")
     return replace(found.of(column), units=units)
 
 
 def source_name(text: str) -> str:
+    """Return the array's name in a source such as `u[:, 1:]`."""
     return re.sub(r"\s*\[[-\d:,. ]*\]$", "", text)
 
 
@@ -110,7 +121,7 @@ def _from_array(contents: Contents, text: str) -> tuple[Array, Index] | None:
 
 
 def parse_index(text: str, shape: tuple[int, ...], whole: str) -> Index:
-    """NumPy's basic indexing, parsed and never evaluated."""
+    """Parse NumPy's basic indexing, without evaluating it. `whole` is the text to quote in errors."""
     parts = [part.strip() for part in text.split(",")]
     if "..." in parts:
         at = parts.index("...")
@@ -126,7 +137,8 @@ def parse_index(text: str, shape: tuple[int, ...], whole: str) -> Index:
         if len(numbers) == 3 and numbers[2] is not None and numbers[2] < 1:
             raise MultiopError(f"The step in '{whole}' must be at least 1.")
         pick = slice(*numbers) if len(numbers) > 1 else int(fields[0])
-        if not (range(n)[pick] if isinstance(pick, slice) else -n <= pick < n):
+        selects_some = len(range(n)[pick]) > 0 if isinstance(pick, slice) else -n <= pick < n
+        if not selects_some:
             raise MultiopError(f"'{part}' in '{whole}' selects nothing from an axis of length {n}. Indices start at 0.")
         index.append(pick)
     return tuple(index)
@@ -138,9 +150,9 @@ def _note_axes(
     whole: Array,
     index: Index,
     dims: tuple[str, ...] | None,
-    axes: dict[str, tuple[str, range, Array | None]],
+    axes: dict[str, _AxisUse],
 ) -> None:
-    """A coordinate follows its axis through a slice and a change of name."""
+    """Record the variable's dimensions in `axes`, so that coordinates follow slices and changes of name."""
     picks = [*index, *[slice(None)] * (len(whole.shape) - len(index))]
     stored = whole.dims or (None,) * len(picks)
     kept = [(old, n, pick) for old, n, pick in zip(stored, whole.shape, picks, strict=True) if isinstance(pick, slice)]
@@ -159,7 +171,7 @@ def _note_axes(
             and coordinate is not whole
         )
         sliced = coordinate.squeezed(1)[pick].named(str(dim)) if coordinate and fits else None
-        other, taken, known = axes.setdefault(str(dim), (name, range(n)[pick], sliced))
+        other, taken, known = axes.setdefault(str(dim), _AxisUse(name, range(n)[pick], sliced))
         if known and sliced and taken != range(n)[pick]:
             raise MultiopError(
                 f"'{other}' and '{name}' take different parts of the dimension '{dim}'. Give one of them its own "
@@ -168,7 +180,7 @@ def _note_axes(
 
 
 def _constant(contents: Contents, name: str, source: VariableSource, path: Path | None) -> Any:
-    """One value for all of a file's samples. None where the file has no such thing."""
+    """Return one value for all of a file's samples, from its name or attributes, or None if it has none."""
     if source.filename is not None and path is not None:
         return _from_file_name(name, source.filename, path)
     if source.by_file is not None and path is not None:
@@ -200,13 +212,3 @@ def _from_file_name(name: str, pattern: str, path: Path) -> float | str:
             f"or change the pattern. The file's name has the parts {listing(path.stem.split('_'))}."
         )
     return float(found[-1]) if reads_as_number(found[-1]) else found[-1]
-
-
-def explicit(contents: Contents, roles: Roles) -> Roles:
-    """Spell every variable with its array's own dimensions, where it has any."""
-
-    def respell(spec: str) -> str:
-        name = split_spec(spec, contents.arrays)[0]
-        return spelled(name, contents[name].dims)
-
-    return roles.rewritten(respell)

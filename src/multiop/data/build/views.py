@@ -8,29 +8,30 @@ import numpy as np
 from multiop.data.contents import CELLS, Array, Index
 
 
-def derived_from(
+def view_of(
     array: Array,
     shape: tuple[int, ...],
     dtype: np.dtype,
     read: Callable[[Index], np.ndarray],
     dims: tuple[str, ...] | None,
 ) -> Array:
+    """Return an array that `read` computes from this one, with the same units and attributes."""
     attributes = {key: value for key, value in array.attributes.items() if key != CELLS}
     return replace(array, shape=shape, dtype=dtype, read=read, dims=dims, attributes=attributes)
 
 
 def holding(array: Array, values: np.ndarray, dims: tuple[str, ...] | None) -> Array:
-    """The same variable with other values."""
-    return derived_from(array, values.shape, values.dtype, Array.of(values).read, dims)
+    """Return the same variable with other values."""
+    return view_of(array, values.shape, values.dtype, Array.of(values).read, dims)
 
 
-def mapped(array: Array, change: Callable[[np.ndarray], np.ndarray], dtype: np.dtype) -> Array:
-    """A view in which each value is changed as it is read."""
-    return derived_from(array, array.shape, dtype, lambda index: change(array.read(index)), array.dims)
+def map_values(array: Array, change: Callable[[np.ndarray], np.ndarray], dtype: np.dtype) -> Array:
+    """Return a view in which each value is changed as it is read."""
+    return view_of(array, array.shape, dtype, lambda index: change(array.read(index)), array.dims)
 
 
-def placed_along(array: Array, dim: str, places: np.ndarray, length: int) -> Array:
-    """A view in which entry i along `dim` stands at `places[i]`. Places that nothing fills are NaN."""
+def scatter_along(array: Array, dim: str, places: np.ndarray, length: int) -> Array:
+    """Return a view in which entry i along `dim` stands at `places[i]`. Places left empty are NaN."""
     axis = list(array.sizes).index(dim)
     shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
     has_gaps = len(places) < length
@@ -50,4 +51,4 @@ def placed_along(array: Array, dim: str, places: np.ndarray, length: int) -> Arr
         within: Index = (slice(None),) * kept + rest
         return np.asarray(values[within])
 
-    return derived_from(array, shape, dtype, read, array.dims)
+    return view_of(array, shape, dtype, read, array.dims)

@@ -1,1 +1,1 @@
-"""Many files as one set of samples."""
+"""Reading one or many files as one set of samples."""

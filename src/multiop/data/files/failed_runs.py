@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from multiop.data.align.unit_conversion import name_some
-from multiop.data.build.variables import derived
+from multiop.data.build.variables import add_variables
 from multiop.data.build.views import holding
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
 from multiop.data.files.toml_spec import Job
 from multiop.data.formats import open_file
-from multiop.data.schema.roles import names_in
 from multiop.errors import MultiopError, warn
 
 LONGEST_HEADING = 2**16
@@ -22,7 +21,7 @@ VALUES = re.compile(rb"(?m)^[ \t\"(]*[-+]?\.?\d|\x00")
 
 
 def open_run(path: Path, split: str) -> Contents:
-    """A run that wrote nothing, or only a heading, has no arrays."""
+    """Open one run's file. A run that wrote nothing, or only a heading, has no arrays."""
     nothing = Contents({}, f"'{path}'")
     try:
         file = recognised(open_file(path), split)
@@ -42,47 +41,48 @@ def _is_only_a_heading(path: Path) -> bool:
 
 
 def has_failed(file: Contents) -> bool:
-    """A NetCDF file whose run wrote no time has variables of length 0."""
+    """Return whether a file has no values, as where a NetCDF file's run wrote no time step."""
     largest = max(file.arrays.values(), key=lambda array: len(array.shape), default=None)
     return largest is None or largest.size == 0
 
 
 def series_of(path: Path) -> str:
-    """Files of one kind have one name, but for their numbers."""
+    """Return a file's name without its numbers, which files of one kind share."""
     return re.sub(r"[-+.\d]+", "", path.name)
 
 
 def with_stand_ins(files: list[Contents], job: Job) -> list[Contents]:
-    """Each failed run takes the variables of a sound one, so that the samples keep their numbers."""
+    """Give each failed run the variables of a sound one, so that the samples keep their numbers."""
     failed = [file for file in files if has_failed(file)]
     if not failed:
         return files
     sound = {series_of(path): file for file, path in zip(files, job.paths, strict=True) if not has_failed(file)}
-    stood_in = []
+    completed = []
     for file, path in zip(files, job.paths, strict=True):
         if has_failed(file):
-            model = sound.get(series_of(path), next(iter(sound.values()), None))
-            if model is None or _holds_its_own_case(model, job):
+            template = sound.get(series_of(path), next(iter(sound.values()), None))
+            if template is None or _holds_inputs_or_params(template, job):
                 raise MultiopError(
                     f"{file.origin} holds no values, as if its run had failed at the start. Run it again, or remove "
                     "the file."
                 )
-            file = replace(model, origin=file.origin)
-        stood_in.append(file)
+            file = replace(template, origin=file.origin)
+        completed.append(file)
     warn(f"There are no values in {name_some(file.origin for file in failed)}. Such a file counts as a failed run.")
-    return stood_in
+    return completed
 
 
-def _holds_its_own_case(file: Contents, job: Job) -> bool:
-    """Whether inputs or parameters would have to come from the file itself."""
-    roles, held = job.recipe.roles, derived(file, job.recipe, None).arrays
+def _holds_inputs_or_params(file: Contents, job: Job) -> bool:
+    """Return whether inputs or parameters would have to come from the file itself."""
+    held = add_variables(file, job.read_spec, None).arrays
     is_keyed_inside = job.table is not None and job.table.id is not None
-    return is_keyed_inside or any(name in held for name in names_in(roles.inputs + roles.params, held))
+    return is_keyed_inside or any(name in held for name in job.read_spec.roles.parse(held).names("input", "param"))
 
 
 def without_outputs(file: Contents, job: Job) -> Contents:
-    """A stand-in whose outputs are NaN throughout, which training leaves out."""
-    outputs = {name: file[name] for name in names_in(job.recipe.roles.outputs, file.arrays) if name in file.arrays}
+    """Make a stand-in's outputs NaN throughout, so that training leaves it out."""
+    names = job.read_spec.roles.parse(file.arrays).names("output")
+    outputs = {name: file[name] for name in names if name in file.arrays}
     return file.adding(
         {
             name: holding(array, np.full(array.shape, np.nan, np.result_type(array.dtype, np.float32)), array.dims)

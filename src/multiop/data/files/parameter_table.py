@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.build.variables import derived, lookup, source_name
+from multiop.data.build.variables import add_variables, lookup, source_name
 from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.files.failed_runs import series_of
@@ -14,16 +14,17 @@ from multiop.data.files.toml_spec import Job, ParameterTable
 from multiop.data.formats import open_file
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.read_spec import ReadSpec
-from multiop.data.schema.roles import Roles, names_in
+from multiop.data.schema.roles import Roles, split_spec
 from multiop.errors import MultiopError, listing, warn
 
 
 def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tuple[list[Contents], list[int]]:
-    """Each file gains the wanted columns of its row, as values for all of its samples. Also gives those rows."""
-    table, roles = open_file(Path(join.file)), job.recipe.roles
-    names = _stored_names((*roles.specs, roles.group or join.key), job.recipe)
+    """Add the wanted columns of its row to each file, for all its samples. Return the files and the rows."""
+    table = open_file(Path(join.file))
+    roles = job.read_spec.roles
+    names = _stored_names((*roles.specs, roles.group or join.key), job.read_spec)
     labels = [name for name in roles.labels if name in names]
-    table = derived(table, ReadSpec(roles=Roles(params=(*names, join.key), labels=tuple(labels))), None)
+    table = add_variables(table, ReadSpec(roles=Roles(params=(*names, join.key), labels=tuple(labels))), None)
     columns = {name: table.load(name) for name in names if name in table.arrays}
     keys = Keys(as_text(table.load(join.key)).ravel().tolist(), join.key, Path(join.file))
     if join.id is None:
@@ -34,11 +35,14 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
     if not job.has_other_split:
         _announce_rows_without_files(rows, keys)
 
-    params = [name for name in _stored_names(roles.params, job.recipe) if name in columns and columns[name].ndim == 1]
+    params = [
+        name for name in _stored_names(roles.params, job.read_spec) if name in columns and columns[name].ndim == 1
+    ]
     is_blank = {name: as_text(columns[name]) == "" for name in params}
-    joined, overruled = [], set()
+    extended = []
+    overruled: set[str] = set()
     for file, row in zip(files, rows, strict=True):
-        fields = {name for name in params if job.recipe.one_sample_per_file and _is_field(file, name)}
+        fields = {name for name in params if job.read_spec.one_sample_per_file and _is_field(file, name)}
         overruled |= fields
         arrays = {
             name: holding(table[name], np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1])
@@ -48,16 +52,16 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
         for name in arrays.keys() & params:
             if is_blank[name][row]:
                 arrays[name] = _refusing_blank(arrays[name], name, file, keys, row)
-        joined.append(file.adding(arrays))
+        extended.append(file.adding(arrays))
     if overruled:
         warn(
             f"The runs' files also have a column {listing(sorted(overruled))}. The parameter is that of {table.origin}."
         )
-    return joined, rows
+    return extended, rows
 
 
 def _refusing_blank(array: Array, name: str, file: Contents, keys: Keys, row: int) -> Array:
-    """A blank cell matters only once its run is used."""
+    """Return an array that raises when it is read, since a blank cell matters only if its run is used."""
 
     def read(index: Index) -> np.ndarray:
         raise MultiopError(
@@ -68,29 +72,30 @@ def _refusing_blank(array: Array, name: str, file: Contents, keys: Keys, row: in
     return replace(array, read=read)
 
 
-def _stored_names(specs: tuple[str, ...], recipe: ReadSpec) -> list[str]:
-    """What a file may call these variables. A colon could belong to a name, or stand before its dimensions."""
-    names = dict.fromkeys([*specs, *names_in(specs, recipe.sources)])
-    return [source_name(recipe.sources[n].array or n) if n in recipe.sources else n for n in names]
+def _stored_names(specs: tuple[str, ...], read_spec: ReadSpec) -> list[str]:
+    """List what a file may call these variables: each spec whole, and without its dimensions."""
+    names = dict.fromkeys([*specs, *(split_spec(spec, read_spec.sources)[0] for spec in specs)])
+    return [source_name(read_spec.sources[n].array or n) if n in read_spec.sources else n for n in names]
 
 
 def _kinds(files: list[Contents], job: Job) -> list[str | None]:
-    """A run has one file of each kind. One that holds nothing to learn from is of no kind."""
-    roles = job.recipe.roles
-    wanted = _stored_names(roles.inputs + roles.params + roles.outputs, job.recipe)
+    """Classify the files so that a run has one of each kind. A file with nothing to learn from is of no kind."""
+    roles = job.read_spec.roles
+    wanted = _stored_names(roles.inputs + roles.params + roles.outputs, job.read_spec)
     held = [[name for name in wanted if lookup(file, name) is not None] for file in files]
     return [
-        f"{series_of(path)} {own}" if own or not any(held) else None for path, own in zip(job.paths, held, strict=True)
+        f"{series_of(path)} {names}" if names or not any(held) else None
+        for path, names in zip(job.paths, held, strict=True)
     ]
 
 
 def _is_field(file: Contents, name: str) -> bool:
-    """A result may be named like a parameter, as the velocity at each node is named like that at the inlet."""
+    """Return whether the run's file has a varying column of this name, such as the velocity at each node."""
     return file.is_table and name in file.arrays and len(np.unique(file.load(name))) > 1
 
 
 def _announce_rows_without_files(rows: list[int], keys: Keys) -> None:
-    """A table that mostly lists other runs is a catalogue, and says nothing of these."""
+    """Warn of rows that have no file, unless the table is a catalogue of mostly other runs."""
     used = set(rows)
     unused = [name for row, name in enumerate(keys.names) if row not in used]
     if 0 < len(unused) < len(used):

@@ -1,4 +1,4 @@
-"""`read`: from files to data."""
+"""The function `read`, which turns files into `OperatorData`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,12 +6,12 @@ from dataclasses import replace
 from multiop.data.build.axis_names import name_axes
 from multiop.data.build.variables import source_name
 from multiop.data.contents import Contents
-from multiop.data.files.file_set import Gathering, Paths, bundles_of, job_for, opened
+from multiop.data.files.file_set import Gathering, Paths, job_for, make_bundles, opened
 from multiop.data.files.streamed import StreamedData
 from multiop.data.files.toml_spec import Job
 from multiop.data.operator_data import OperatorData, require_task
 from multiop.data.schema.read_spec import ReadSpec, VariableSource
-from multiop.data.schema.roles import Names, Periodic, Roles, split_spec
+from multiop.data.schema.roles import Names, ParsedRoles, Periodic, Roles, split_spec
 from multiop.errors import unknown
 
 
@@ -32,13 +32,32 @@ def read(
     split: str = "train",
     stream: bool = False,
 ) -> OperatorData:
-    """Read data files, or a TOML description of them. The roles are those of `OperatorData`.
+    """Read data files, or a TOML description of them.
 
-    Files that describe themselves, or follow PDEBench, The Well or DeepXDE, need no roles. Several files add
-    samples, or variables. `split` is `train` or `test`, where a description or a file holds both.
+    Several files add samples, or variables. Files that describe themselves, or follow PDEBench, The Well or DeepXDE,
+    need no roles. Each name in `inputs`, `params`, `outputs` and `coords` is `NAME` or `NAME:dim,dim,…`, where the
+    dimension `sample` counts the cases. A lone name may stand for a list of one.
 
-    With `stream`, the values of NetCDF and HDF5 files are read only as they are needed, so that `fit` can train on
-    more than fits in memory.
+    Args:
+        paths: A path, a pattern such as `runs/*.nc`, or a list of them. A description stands alone.
+        inputs: The input functions, such as an initial condition or a forcing.
+        params: The numbers, labels or functions that select an operator of the family.
+        outputs: The variables to predict. Naming any sets aside the variables that a file or a description lists.
+            Without them, the other arguments add to those.
+        coords: The variables that give the positions of the points, such as the nodes of a mesh.
+        periodic: The dimensions that wrap round, or a dict from each to its period. Without a period, the points
+            must be evenly spaced.
+        along: A dict from a dimension to another that samples the same physical axis.
+        group: A variable with one value for each sample. Samples with equal values stay together in validation.
+        log: The variables whose logarithm the models see.
+        labels: The parameters to read as categories, even if they are numbers.
+        vectors: The vectors and tensors, each as `U` or `Ux,Uy`. The components of one share a scale, whereas every
+            other channel is scaled separately.
+        sample_id: In a table with a row for each point, the column that says which sample the row belongs to. By
+            default, rows form a sample if they share their parameters and inputs.
+        split: `train` or `test`, where a description or a file holds both.
+        stream: Whether to read the values of NetCDF and HDF5 files only as they are needed, so that `fit` can train
+            on more than fits in memory.
     """
     if split not in ("train", "test"):
         raise unknown("split", split, ("train", "test"))
@@ -58,12 +77,12 @@ def read(
     return _read(job, opened(job, split), stated, sample_id, split, stream)
 
 
-def read_like(paths: Paths, recipe: ReadSpec) -> OperatorData:
-    """By the recipe of other files, unless these describe themselves."""
-    job = job_for(paths, recipe, "train")
+def read_like(paths: Paths, read_spec: ReadSpec) -> OperatorData:
+    """Read training files in the way that earlier ones were read, unless these describe themselves."""
+    job = job_for(paths, read_spec, "train")
     files = opened(job, "train")
-    if files[0].roles is not None and files[0].convention is None and job.recipe is recipe:
-        job = replace(job, recipe=ReadSpec())
+    if files[0].roles is not None and files[0].convention is None and job.read_spec is read_spec:
+        job = replace(job, read_spec=ReadSpec())
     return _read(job, files, Roles(), None, "train", stream=True)
 
 
@@ -71,39 +90,40 @@ def _read(
     job: Job, files: list[Contents], stated: Roles, sample_id: str | None, split: str, stream: bool
 ) -> OperatorData:
     # The file that states most decides, so that a parameter which the first lacks is missed and not dropped.
-    own_roles = max((file.roles for file in files), key=lambda roles: len(roles.specs) if roles else 0)
-    names = {*job.recipe.sources, *(name for file in files for name in file.arrays)}
-    roles = stated.over(job.recipe.roles, names).over(own_roles, names)
+    file_roles = max((file.roles for file in files), key=lambda roles: len(roles.specs) if roles else 0)
+    names = {*job.read_spec.sources, *(name for file in files for name in file.arrays)}
+    roles = stated.over(job.read_spec.roles, names).over(file_roles, names)
     if files[0].roles is not None and files[0].convention is None:
         roles = _keeping_stored_axes(roles, files[0].roles)
     require_task(roles, files[0])
-    recipe = job.recipe.changed(roles=roles, sample_id=sample_id or job.recipe.sample_id)
+    read_spec = job.read_spec.with_changes(roles=roles, sample_id=sample_id or job.read_spec.sample_id)
 
-    def name_by_rule(contents: Contents, roles: Roles) -> dict[str, tuple[str, ...]]:
+    def name_by_rule(contents: Contents, roles: ParsedRoles) -> dict[str, tuple[str, ...]]:
         return {variable.name: variable.dims for variable in name_axes(contents, roles)}
 
-    bundles = bundles_of(files, replace(job, recipe=recipe), is_strict=split == "train")
+    job = replace(job, read_spec=read_spec)
+    bundles = make_bundles(files, job, is_strict=split == "train")
     for spec in roles.specs:
-        name = _name_meant(spec, bundles[0], recipe)
-        _require(bundles[0], name, recipe.sources.get(name, VariableSource()))
-    gathering = Gathering(bundles, replace(job, recipe=recipe), split, name_by_rule, None)
-    data = StreamedData(gathering, recipe)
-    return data if stream and gathering.can_stream else data.loaded()
+        name = _name_meant(spec, bundles[0], read_spec)
+        _require(bundles[0], name, read_spec.sources.get(name, VariableSource()))
+    file_set = Gathering(bundles, job, split, name_by_rule, None)
+    data = StreamedData(file_set, read_spec)
+    return data if stream and file_set.can_stream else data.loaded()
 
 
 def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:
-    """Flags that restate a self-describing file's variables keep its dimensions and their periods."""
-    own = {split_spec(spec, ())[0]: spec for spec in stored.specs}
-    roles = roles.rewritten(lambda spec: own.get(spec, spec))
-    dims = {dim for spec in roles.specs for dim in split_spec(spec, ())[1] or ()}
+    """Give the variables that restate a self-describing file's the dimensions and periods that it stores."""
+    stored_specs = dict(zip(stored.parse(()).names(), stored.specs, strict=True))
+    roles = roles.map_specs(lambda spec: stored_specs.get(spec, spec))
+    dims = {dim for entry in roles.parse(()).entries for dim in entry.dims or ()}
     periodic = {dim: period for dim, period in stored.periodic.items() if dim in dims}
     along = {dim: target for dim, target in stored.along.items() if {dim, target} <= dims}
     return roles.model_copy(update={"periodic": periodic | roles.periodic, "along": along | roles.along})
 
 
-def _name_meant(spec: str, contents: Contents, recipe: ReadSpec) -> str:
-    """A misspelt `U:3` is reported whole, where other names start with `U:` too."""
-    name, dims = split_spec(spec, {*contents.arrays, *recipe.sources})
+def _name_meant(spec: str, contents: Contents, read_spec: ReadSpec) -> str:
+    """Return the name to look for. A misspelt `U:3` stays whole, where other names start with `U:` too."""
+    name, dims = split_spec(spec, {*contents.arrays, *read_spec.sources})
     has_siblings = any(other.startswith(f"{name}:") for other in contents.arrays)
     is_missing = name not in contents.arrays or (dims is not None and len(dims) == 1 and dims[0].isdecimal())
     return spec if has_siblings and is_missing else name

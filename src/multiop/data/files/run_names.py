@@ -27,11 +27,12 @@ class Naming:
 
 
 def namings(paths: list[Path], table: Path) -> Iterator[Naming]:
-    own = [_parts(path, table) for path in paths]
-    depth = min(DEEPEST_FOLDER, *map(len, own))
-    stems = [(*parts[:-1], _stem(parts[-1])) for parts in own]
+    """Yield each way to name the runs: by parts of their paths, or by a number within one part."""
+    all_parts = [_parts(path, table) for path in paths]
+    depth = min(DEEPEST_FOLDER, *map(len, all_parts))
+    stems = [(*parts[:-1], _stem(parts[-1])) for parts in all_parts]
     for start in range(1, depth + 1):
-        yield Naming(tuple("/".join(parts[-start:]) for parts in own), is_whole=True)
+        yield Naming(tuple("/".join(parts[-start:]) for parts in all_parts), is_whole=True)
         for end in range(start):
             yield Naming(tuple("/".join(parts[-start : len(parts) - end]) for parts in stems), is_whole=True)
         yield from _numbers_in([parts[-start] for parts in stems])
@@ -42,10 +43,10 @@ def namings(paths: list[Path], table: Path) -> Iterator[Naming]:
 
 
 def shortened_namings(paths: list[Path]) -> Iterator[Naming]:
-    """Names less their first or last words, as case_3 is in case_3_pressure.csv."""
+    """Yield names without their first or last words, such as case_3 for case_3_pressure.csv."""
     for names in filter(None, [[_stem(path.name) for path in paths], _first_folders_that_differ(paths)]):
         starts = [[0, *(gap.end() for gap in PIECE.finditer(name))] for name in names]
-        ends = [[*(start - 1 for start in own[1:]), len(name)] for name, own in zip(names, starts, strict=True)]
+        ends = [[*(start - 1 for start in offsets[1:]), len(name)] for name, offsets in zip(names, starts, strict=True)]
         each = list(zip(names, starts, ends, strict=True))
         pieces = min(MOST_PIECES, *map(len, starts))
         for first, last in product(range(pieces), repeat=2):
@@ -69,19 +70,19 @@ def _numbers_in(names: Sequence[str]) -> Iterator[Naming]:
 
 
 def _parts(path: Path, table: Path) -> tuple[str, ...]:
-    """The folders that also hold the table tell no runs apart, but the table may spell the nearest of them."""
+    """Split a path below the table's folder, but keep its last three parts, which the table may spell."""
     parts, shared = path.absolute().parts, table.absolute().parent.parts
     common = next((i for i, (a, b) in enumerate(zip(parts, shared, strict=False)) if a != b), len(shared))
     return parts[min(common, max(0, len(parts) - 3)) :]
 
 
 def _stem(name: str) -> str:
-    """The end of aoa_1.5 is no extension."""
+    """Remove a file's extension. The end of aoa_1.5 is none."""
     return name if PurePosixPath(name).suffix[1:].isdecimal() else PurePosixPath(name).stem
 
 
 def _readings(matches: list[re.Match[str]]) -> Iterator[Naming]:
-    """A hyphen is a minus sign in aoa_-4, or where only some names have it. In run-4 it may be either."""
+    """Yield the numbers with their signs, and also without if the hyphens may be separators, as in run-4."""
     sizes = [re.sub("[,pP_]", ".", match["size"]) for match in matches]
     before = [match.string[: match.start()] for match in matches]
     words = {"".join(WORD.findall(text)[-1:]).casefold() for text in set(before)}

@@ -21,7 +21,7 @@ def _exact(name: str) -> Key:
 
 
 def _loose(name: str) -> Key:
-    """`DP 3`, `dp3` and `dp_3.cas.h5` are alike."""
+    """Normalise a name so that `DP 3`, `dp3` and `dp_3.cas.h5` are alike."""
     key = _exact(name)
     if isinstance(key, float):
         return key
@@ -39,17 +39,20 @@ class Keys:
 
     @cached_property
     def rows(self) -> dict[Key, list[int]]:
+        """The rows that hold each key."""
         rows: dict[Key, list[int]] = {}
         for row, name in enumerate(self.names):
             rows.setdefault(self.spelling(name), []).append(row)
         return rows
 
     def of_each(self, ways: Iterable[Naming]) -> dict[Naming, list[Key]]:
+        """Return the key of every file under each naming."""
         spelling = cache(self.spelling)
         return {naming: [spelling(name) for name in naming.names] for naming in dict.fromkeys(ways)}
 
 
 def rows_by_name(names: Sequence[str], paths: list[Path], keys: Keys) -> list[int]:
+    """Return the row that holds each name. Each must have exactly one."""
     found = [keys.rows.get(keys.spelling(name), []) for name in names]
     for name, path, rows in zip(names, paths, found, strict=True):
         if len(rows) != 1:
@@ -61,29 +64,36 @@ def rows_by_name(names: Sequence[str], paths: list[Path], keys: Keys) -> list[in
 
 
 def rows_by_path(paths: list[Path], kinds: list[str | None], keys: Keys) -> list[int]:
-    """A run may have several files, of different `kinds`. Names are compared loosely only if no exact rule fits."""
+    """Return the row of each file's run, by a naming that fits all the paths.
+
+    A run may have several files, of different `kinds`. Names are compared loosely only if no exact rule fits.
+    """
     exact = keys.of_each(namings(paths, keys.table))
-    if naming := _fitting(exact, paths, kinds, keys):
+    if naming := _best_naming(exact, paths, kinds, keys):
         return rows_by_name(naming.names, paths, keys)
     loosely = replace(keys, spelling=_loose)
     loose = loosely.of_each([*(naming for naming in exact if naming.is_whole), *shortened_namings(paths)])
-    loose = {naming: own for naming, own in loose.items() if all(isinstance(key, str) for key in own)}
-    if naming := _fitting(loose, paths, kinds, loosely):
+    loose = {naming: file_keys for naming, file_keys in loose.items() if all(isinstance(key, str) for key in file_keys)}
+    if naming := _best_naming(loose, paths, kinds, loosely):
         return rows_by_name(naming.names, paths, loosely)
 
-    telling = [naming for naming, own in exact.items() if _is_distinct(own) or _groups_by_run(own, kinds)]
-    for naming, own in exact.items():
-        if all(isinstance(key, str) and key in keys.rows for key in own) or not telling:
+    distinguishing = [
+        naming for naming, file_keys in exact.items() if _is_distinct(file_keys) or _groups_by_run(file_keys, kinds)
+    ]
+    for naming, file_keys in exact.items():
+        if all(isinstance(key, str) and key in keys.rows for key in file_keys) or not distinguishing:
             _refuse_shared_name(naming, paths, kinds)
-    nearest = max(telling or exact, key=lambda naming: sum(key in keys.rows for key in exact[naming]))
+    nearest = max(distinguishing or exact, key=lambda naming: sum(key in keys.rows for key in exact[naming]))
     return rows_by_name(nearest.names, paths, keys)
 
 
-def _fitting(ways: dict[Naming, list[Key]], paths: list[Path], kinds: list[str | None], keys: Keys) -> Naming | None:
-    listed = {naming: own for naming, own in ways.items() if all(key in keys.rows for key in own)}
-    fitting = [naming for naming, own in listed.items() if _is_distinct(own)]
-    fitting = fitting or [naming for naming, own in listed.items() if _groups_by_run(own, kinds)]
-    return _surest(fitting, ways, paths, keys) if fitting else None
+def _best_naming(
+    ways: dict[Naming, list[Key]], paths: list[Path], kinds: list[str | None], keys: Keys
+) -> Naming | None:
+    listed = {naming: file_keys for naming, file_keys in ways.items() if all(key in keys.rows for key in file_keys)}
+    fitting = [naming for naming, file_keys in listed.items() if _is_distinct(file_keys)]
+    fitting = fitting or [naming for naming, file_keys in listed.items() if _groups_by_run(file_keys, kinds)]
+    return _break_tie(fitting, ways, paths, keys) if fitting else None
 
 
 def _is_distinct(keys: list[Key]) -> bool:
@@ -91,13 +101,13 @@ def _is_distinct(keys: list[Key]) -> bool:
 
 
 def _groups_by_run(keys: list[Key], kinds: list[str | None]) -> bool:
-    """Whether no run then has two files of one kind, and most have one of each."""
+    """Return whether no run then has two files of one kind, and most have one of each."""
     files = [(key, kind) for key, kind in zip(keys, kinds, strict=True) if kind is not None]
     return len(set(files)) == len(files) and 2 * len(files) > len(set(keys)) * len(set(kinds) - {None})
 
 
 def _refuse_shared_name(naming: Naming, paths: list[Path], kinds: list[str | None]) -> None:
-    """As where a solver wrote the same line at several times."""
+    """Refuse two files of one kind for one run, as where a solver wrote a line at several times."""
     firsts: dict[tuple[str, str | None], Path] = {}
     for name, kind, path in zip(naming.names, kinds, paths, strict=True):
         if kind is not None and (name, kind) in firsts:
@@ -105,8 +115,8 @@ def _refuse_shared_name(naming: Naming, paths: list[Path], kinds: list[str | Non
         firsts[name, kind] = path
 
 
-def _surest(fitting: list[Naming], ways: dict[Naming, list[Key]], paths: list[Path], keys: Keys) -> Naming:
-    """A whole name comes before a number, and a number after the key's own name before any other."""
+def _break_tie(fitting: list[Naming], ways: dict[Naming, list[Key]], paths: list[Path], keys: Keys) -> Naming:
+    """Prefer a whole name, then a number that follows the key column's name. Refuse a tie that matters."""
     by_name = [naming for naming in fitting if naming.is_whole and isinstance(ways[naming][0], str)]
     words = WORD.findall(keys.column.casefold())
     first, *others = by_name or [naming for naming in fitting if naming.word in words] or fitting

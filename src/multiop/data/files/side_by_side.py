@@ -1,4 +1,4 @@
-"""Files that hold different variables of the same samples, as one."""
+"""Merging files that hold different variables of the same samples."""
 
 import re
 from collections.abc import Collection
@@ -6,42 +6,39 @@ from dataclasses import replace
 
 from multiop.data.align.points import PointSet
 from multiop.data.align.unit_conversion import Target, calendar_of, units_of
-from multiop.data.build.views import placed_along
+from multiop.data.build.views import scatter_along
 from multiop.data.contents import Array, Contents
 from multiop.errors import MultiopError, listing
 
 
-def bundled(
+def bundle_files(
     files: list[Contents], names: Collection[str], shared_names: Collection[str], *, is_strict: bool
 ) -> list[Contents]:
-    """The nth holders of each variable go together.
+    """Merge the nth file that holds each variable with the nth that holds each other.
 
     `shared_names` are coordinates, which any number of the files may repeat. Unless `is_strict`, a file
     may hold nothing that is needed.
     """
     holders = {name: [file for file in files if name in file.arrays] for name in names}
     holders = {name: found for name, found in holders.items() if found}
-    most = max(reversed(holders), key=lambda name: (name not in shared_names, len(holders[name])), default=None)
-    count = len(holders[most]) if most and most not in shared_names else 1
+    commonest = max(reversed(holders), key=lambda name: (name not in shared_names, len(holders[name])), default=None)
+    count = len(holders[commonest]) if commonest and commonest not in shared_names else 1
     repeated = {id(file) for found in holders.values() if len(found) == count > 1 for file in found}
     for name, found in holders.items():
         serves_all = len(found) == 1 and id(found[0]) not in repeated
         if len(found) != count and name not in shared_names and not serves_all:
-            lacking = next(file for file in holders[most or name] if name not in file.arrays)
+            lacking = next(file for file in holders[commonest or name] if name not in file.arrays)
             raise MultiopError(
-                f"{lacking.origin} has '{most}' but no '{name}', which {found[0].origin} has. Files that add "
+                f"{lacking.origin} has '{commonest}' but no '{name}', which {found[0].origin} has. Files that add "
                 "samples need the same variables."
             )
     used = {id(file) for found in holders.values() for file in found}
     extras = [file for file in files if id(file) not in used]
     for file in extras:
-        if (
-            is_strict
-            and holders
-            and any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values())
-        ):
+        has_fields = any(len(array.shape) > 1 and min(array.shape) > 3 for array in file.arrays.values())
+        if is_strict and holders and has_fields:
             raise MultiopError(
-                f"{file.origin} has none of the variables that were named, such as '{most}'. Leave it out."
+                f"{file.origin} has none of the variables that were named, such as '{commonest}'. Leave it out."
             )
     _check_numbers_agree([found for found in holders.values() if len(found) == count > 1])
 
@@ -49,35 +46,35 @@ def bundled(
     for number in range(count):
         members: list[Contents] = []
         for name, found in holders.items():
-            # A coordinate comes with a sample's own files where it can, and another sample's files stay out.
+            # A coordinate comes from a sample's files where it can, and another sample's files stay out.
             if name not in shared_names or not any(name in file.arrays for file in members):
                 holder = found[min(number, len(found) - 1)]
-                is_anothers = name in shared_names and id(holder) in repeated and len(found) != count
-                members.append(replace(holder, arrays={name: holder[name]}) if is_anothers else holder)
-        bundles.append(merged([*extras, *members], shared_names))
+                is_of_another_sample = name in shared_names and id(holder) in repeated and len(found) != count
+                members.append(replace(holder, arrays={name: holder[name]}) if is_of_another_sample else holder)
+        bundles.append(merge_files([*extras, *members], shared_names))
     return bundles
 
 
 def _check_numbers_agree(series: list[list[Contents]]) -> None:
     """in_2 must not be paired with out_3 because a file is missing from each series."""
     numbers = [_run_numbers(files) for files in series]
-    for files, own in zip(series[1:], numbers[1:], strict=True):
-        if any(a and a == b for a, b in zip(numbers[0], own, strict=True)):
-            for first, file, a, b in zip(series[0], files, numbers[0], own, strict=True):
+    for files, others in zip(series[1:], numbers[1:], strict=True):
+        if any(a and a == b for a, b in zip(numbers[0], others, strict=True)):
+            for first, file, a, b in zip(series[0], files, numbers[0], others, strict=True):
                 if a != b:
                     raise MultiopError(f"{first.origin} would be paired with {file.origin}. Look for missing files.")
 
 
 def _run_numbers(files: list[Contents]) -> list[str]:
-    """The last number in their paths that differs between the files."""
+    """Return the last number in each file's path that differs between the files."""
     backwards = [re.findall(r"\d+", re.sub(r"\.[a-zA-Z]\w*'$", "", file.origin))[::-1] for file in files]
     return next(
         (list(numbers) for numbers in zip(*backwards, strict=False) if len(set(numbers)) > 1), [""] * len(files)
     )
 
 
-def without_bystanders(files: list[Contents], names: Collection[str], outputs: Collection[str]) -> list[Contents]:
-    """A run's files that add none of `names` to those with its outputs may have coordinates of their own."""
+def without_unused_tables(files: list[Contents], names: Collection[str], outputs: Collection[str]) -> list[Contents]:
+    """Drop a run's tables that add none of `names` to its results, as their coordinates may differ."""
     results = [file for file in files if any(name in file.arrays for name in outputs)]
     if not results or not all(file.is_table for file in files):
         return files
@@ -85,8 +82,8 @@ def without_bystanders(files: list[Contents], names: Collection[str], outputs: C
     return [file for file in files if any(name in file.arrays for name in (*outputs, *lacking))]
 
 
-def merged(files: list[Contents], coords: Collection[str], outputs: Collection[str] = ()) -> Contents:
-    """Coordinates that the files repeat must agree, and only one file may hold each of `outputs`."""
+def merge_files(files: list[Contents], coords: Collection[str], outputs: Collection[str] = ()) -> Contents:
+    """Merge files into one. Coordinates that they repeat must agree, and only one may hold each of `outputs`."""
     files = list({id(file): file for file in files}.values())
     arrays: dict[str, Array] = {}
     holders: dict[str, Contents] = {}
@@ -111,25 +108,29 @@ def _held_twice(name: str, first: Contents, second: Contents) -> MultiopError:
 
 
 def _along_same_points(file: Contents, name: str, expected: Array, first: Contents) -> Contents:
-    points, own = expected.read(()), file[name]
-    if (units := units_of(expected)) and units_of(own) != units:
+    """Bring a file to the units and the order that the coordinate `name` has in the first file."""
+    points = expected.read(())
+    coordinate = file[name]
+    if (units := units_of(expected)) and units_of(coordinate) != units:
         # Variables of the same samples are at the same dates, whatever origin their files count from.
         target = Target(name, units, first.origin, calendar=calendar_of(expected))
-        own = target.converted(own, file.origin)
+        coordinate = target.convert(coordinate, file.origin)
         target.report()
-    common, found = PointSet(points), own.read(())
+    common = PointSet(points)
+    found = coordinate.read(())
     if common.is_same(found):
         return file.adding({name: expected})
-    places = common.places_of(found) if own.dims == (name,) and len(found) == len(points) else None
+    places = common.places_of(found) if coordinate.dims == (name,) and len(found) == len(points) else None
     if places is None:
         raise different_points(name, first, file)
     along = {key: array for key, array in file.arrays.items() if name in array.sizes}
     return file.adding(
-        {key: placed_along(array, name, places, len(places)) for key, array in along.items()} | {name: expected}
+        {key: scatter_along(array, name, places, len(places)) for key, array in along.items()} | {name: expected}
     )
 
 
 def different_points(name: str, first: Contents, file: Contents) -> MultiopError:
+    """Make the error for a coordinate that differs between two files."""
     return MultiopError(
         f"The coordinate '{name}' differs between {first.origin} and {file.origin}. Files that are read "
         "together need the same points: interpolate them first, with xarray. If each file is one sample on its own "

@@ -15,13 +15,15 @@ from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.formats.toml import read_toml, validated
 from multiop.data.schema.description import Record
 from multiop.data.schema.read_spec import ReadSpec, VariableSource
-from multiop.data.schema.roles import LISTS, Roles, spelled
+from multiop.data.schema.roles import LISTS, Roles, format_spec
 from multiop.errors import MultiopError
 
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class VariableEntry(VariableSource):
+    """What a description says of one variable, as in its table `[inputs.NAME]`."""
+
     dims: Words | None = None
     log: bool = False
     label: bool = False
@@ -39,6 +41,8 @@ Entries = Annotated[dict[str, VariableEntry], BeforeValidator(_as_entries)]
 
 
 class ParameterTable(Record):
+    """A description's `[table]`, which names a file with a row of parameters for each run."""
+
     file: str
     key: str
     """The column that names each run's file, or its number."""
@@ -46,33 +50,42 @@ class ParameterTable(Record):
     """A variable or attribute of each run to match with the key, in place of its file's name."""
 
 
+def split_by_file(rows: np.ndarray, counts: list[int]) -> list[np.ndarray]:
+    """Turn ascending rows of files set end to end, with `counts` rows each, into the rows within each file."""
+    ends = np.cumsum(counts)
+    parts = np.split(rows, np.searchsorted(rows, ends[:-1]))
+    return [part - start for part, start in zip(parts, ends - counts, strict=True)]
+
+
 class Selection(Record):
-    """Either side defaults to all that the other leaves."""
+    """A description's `[samples]`, which says which are in each split. Either defaults to all the other leaves."""
 
     train: str | tuple[int, ...] | None = None
     test: str | tuple[int, ...] | None = None
     per_file: bool = False
 
     def rows(self, counts: list[int], split: str) -> list[np.ndarray]:
+        """Return the rows of each file that belong to the split, given each file's number of samples."""
         if self.per_file:
             return [self._among(count, split) for count in counts]
-        rows, ends = self._among(sum(counts), split), np.cumsum(counts)
-        parts = np.split(rows, np.searchsorted(rows, ends[:-1]))
-        return [part - start for part, start in zip(parts, ends - counts, strict=True)]
+        return split_by_file(self._among(sum(counts), split), counts)
 
     def _among(self, count: int, split: str) -> np.ndarray:
-        own, other = (self.train, self.test) if split == "train" else (self.test, self.train)
-        chosen = np.zeros(count, dtype=bool)
-        stated = other if own is None else own
-        for part in stated.split(",") if isinstance(stated, str) else map(str, stated or ()):
-            chosen[parse_index(part, (count,), f"[samples] {stated}")] = True
-        rows = np.flatnonzero(~chosen if own is None else chosen)
+        wanted, other = (self.train, self.test) if split == "train" else (self.test, self.train)
+        stated = other if wanted is None else wanted
+        indices = stated.split(",") if isinstance(stated, str) else [str(row) for row in stated or ()]
+        is_stated = np.zeros(count, dtype=bool)
+        for index in indices:
+            is_stated[parse_index(index, (count,), f"[samples] {stated}")] = True
+        rows = np.flatnonzero(~is_stated if wanted is None else is_stated)
         if not len(rows):
             raise MultiopError(f"[samples] leaves none of the {count} samples for the {split} split. Change it.")
         return rows
 
 
 class DescriptionFile(Record):
+    """The keys that a TOML description may have."""
+
     files: Words
     test_files: Words = ()
     inputs: Entries = {}
@@ -80,7 +93,7 @@ class DescriptionFile(Record):
     outputs: Entries = {}
     coords: Entries = {}
     extras: Entries = {}
-    """Variables with no role of their own, such as the group."""
+    """Variables with no role, such as the group."""
     periodic: Words | dict[str, PositiveFloat] = ()
     along: dict[str, str] = {}
     group: str | None = None
@@ -95,10 +108,10 @@ class DescriptionFile(Record):
 
 @dataclass(frozen=True)
 class Job:
-    """Files to read, and how."""
+    """The files to read, how to read them, and which of their samples to take."""
 
     paths: list[Path]
-    recipe: ReadSpec
+    read_spec: ReadSpec
     selection: Selection = field(default_factory=Selection)
     table: ParameterTable | None = None
     has_other_split: bool = False
@@ -106,11 +119,12 @@ class Job:
 
 
 def read_description(path: Path, split: str) -> Job:
+    """Read a TOML description, and find the files that it lists for this split."""
     tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
     stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], VariableEntry))
     entries = {name: entry for key in (*LISTS, "extras") for name, entry in getattr(stated, key).items()}
     roles = Roles.given(
-        **{key: [spelled(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},
+        **{key: [format_spec(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},
         periodic=stated.periodic,
         along=stated.along,
         group=stated.group,
@@ -122,29 +136,29 @@ def read_description(path: Path, split: str) -> Job:
         name: VariableSource(**entry.model_dump(include=set(VariableSource.model_fields)))
         for name, entry in entries.items()
     }
-    recipe = ReadSpec(
+    read_spec = ReadSpec(
         roles=roles,
         sources={name: source for name, source in sources.items() if source != VariableSource()},
         **stated.model_dump(include={"sample_dims", "pairs", "sample_id", "one_sample_per_file"}),
     )
-    # Without a selection of their own, separate test files are taken whole.
-    has_own_files = split == "test" and bool(stated.test_files)
-    patterns = stated.test_files if has_own_files else stated.files
-    table = stated.table and stated.table.model_copy(
-        update={"file": str(path.parent / stated.table.file.replace("\\", "/"))}
-    )
-    paths = [found for pattern in patterns for found in matching(pattern.replace("\\", "/"), path.parent)]
+    # Separate test files are taken whole, unless [samples] selects among them.
+    uses_test_files = split == "test" and bool(stated.test_files)
+    patterns = stated.test_files if uses_test_files else stated.files
+    table = stated.table
+    if table is not None:
+        table = table.model_copy(update={"file": str(path.parent / table.file.replace("\\", "/"))})
+    paths = [found for pattern in patterns for found in expand_pattern(pattern.replace("\\", "/"), path.parent)]
     paths = [found for found in paths if found != path and not (table and found == Path(table.file))]
     if not paths:
         raise MultiopError(
             f'\'{path}\' lists no data files. Set files = ["data.npz"], or a pattern such as "runs/*.nc".'
         )
-    selection = Selection() if has_own_files and stated.samples.test is None else stated.samples
-    return Job(paths, recipe, selection, table, has_other_split=bool(stated.test_files))
+    selection = Selection() if uses_test_files and stated.samples.test is None else stated.samples
+    return Job(paths, read_spec, selection, table, has_other_split=bool(stated.test_files))
 
 
-def matching(pattern: str, folder: Path) -> list[Path]:
-    """In natural order, so that run_10 follows run_9."""
+def expand_pattern(pattern: str, folder: Path) -> list[Path]:
+    """List the files that match a pattern, in natural order, so that run_10 follows run_9."""
     if not re.search(r"[*?[]", pattern) or (folder / pattern).exists():
         return [folder / pattern]
     found = []

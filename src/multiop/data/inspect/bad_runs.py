@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from multiop.data.files.read import read
-from multiop.data.operator_data import OperatorData
+from multiop.data.operator_data import OperatorData, bytes_per_sample
 from multiop.data.quality.screening import Screening, as_facts
 from multiop.data.schema.roles import LISTS, Roles
 from multiop.errors import MultiopError
@@ -15,14 +15,14 @@ MOST_BYTES = 2_000_000_000
 def check_runs(
     files: list[Path], data: OperatorData | None, roles: Roles, *, is_guess: bool
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """The runs that `train` would name, and sentences on anything else. Without `data`, the files are read."""
+    """Return the runs that `train` would name, and sentences on anything else. Without `data`, read the files."""
     if not roles.outputs:
         return [], []
     try:
         if data is None:
             stated = {key: getattr(roles, key) for key in LISTS} if is_guess else {}
             data = read(files, **stated, stream=True)
-        if len(data) * data._bytes_per_sample > MOST_BYTES:
+        if len(data) * bytes_per_sample(data) > MOST_BYTES:
             return [], ["The data is too large to look for failed runs here. `train` names them."]
         screening = Screening.of_data(data)
     except MultiopError as error:

@@ -16,28 +16,31 @@ RUN_HEADING = re.compile(r"(?:sample|run|case)(?:[ _]?(?:id|no\.?|number))?|id",
 
 
 def run_column(contents: Contents) -> str | None:
-    """The column that only numbers a table's samples, and so is no parameter."""
+    """Find the column that only numbers a table's samples, and so is no parameter."""
     if not contents.is_table:
         return None
     columns = [name for name, array in contents.arrays.items() if len(array.shape) == 1 and array.dims is None]
     if SAMPLE in columns:
         return SAMPLE
-    numbered = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
-    return numbered[0] if numbered and len(columns) > 2 else None
+    candidates = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
+    return candidates[0] if candidates and len(columns) > 2 else None
 
 
-def each_once(contents: Contents, names: list[str]) -> list[str]:
-    """A vector or a family stands in place of its members, so that none predicts itself. Empty columns are left out."""
+def without_family_members(contents: Contents, names: list[str]) -> list[str]:
+    """Replace the members of a vector or a family by the whole, so that none predicts itself.
+
+    Empty columns are left out.
+    """
     families = {name for name in names if len(contents[name].shape) > 1}
     columns = [name for name in names if name not in families and _start_of(contents, name) is not None]
     stems = [MEMBER.fullmatch(name) for name in columns]
-    placed = [stem[1] if stem and stem[1] in families else name for name, stem in zip(columns, stems, strict=True)]
-    unplaced = families.difference(placed)
-    return list(dict.fromkeys([*(name for name in names if name in unplaced), *placed]))
+    by_family = [stem[1] if stem and stem[1] in families else name for name, stem in zip(columns, stems, strict=True)]
+    without_members = families.difference(by_family)
+    return list(dict.fromkeys([*(name for name in names if name in without_members), *by_family]))
 
 
 def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str | None, str]:
-    """The roles, the column that tells samples apart if one is needed, and what the user should check.
+    """Return the roles, the column that tells samples apart if one is needed, and what to check.
 
     In a long table the parameters stay the same for runs of rows, and the coordinates do not.
     """
@@ -53,7 +56,8 @@ def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str |
         is_within = ids[1:] == ids[:-1]
         params = [name for name, values in others.items() if (values[1:] == values[:-1])[is_within].all()]
     else:
-        ids, params = None, [name for name, values in others.items() if _share_of_changes(values) < 0.5]
+        ids = None
+        params = [name for name, values in others.items() if _share_of_changes(values) < 0.5]
     varying = [name for name in others if name not in params and name in numeric]
 
     inputs: list[str] = []
@@ -68,13 +72,13 @@ def roles_of_columns(contents: Contents, names: list[str]) -> tuple[Roles, str |
         coords = []
     if not (params or inputs):
         return Roles(), None, f"No column could be an input or a parameter of '{output}'. A description can add some."
-    doubt = f"The roles are a guess, with the last column of numbers, '{output}', as the output. Check them."
+    caveat = f"The roles are a guess, with the last column of numbers, '{output}', as the output. Check them."
     roles = Roles.given(inputs=inputs, params=params, coords=coords, outputs=output)
-    return roles, sample_id if ids is not None and coords else None, doubt
+    return roles, sample_id if ids is not None and coords else None, caveat
 
 
 def _start_of(contents: Contents, name: str) -> np.ndarray | None:
-    """None for a column that is faulty or empty, which the listing of the variables shows."""
+    """Read a column's first rows. Return None if it is faulty or empty, which the list of variables shows."""
     try:
         values = contents[name][:ROWS_LOOKED_AT].read(())
     except MultiopError:

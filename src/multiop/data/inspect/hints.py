@@ -1,49 +1,53 @@
-"""Doubts about how data was read, and spellings that would allow a better model."""
+"""Hints that the command prints: where data may have been misread, and flags that would allow a better model."""
 
 import shlex
 
 import numpy as np
 
 from multiop.data.build.complex_parts import without_parts
-from multiop.data.build.labels import doubt_of_spellings
-from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.build.labels import letter_case_warning
+from multiop.data.operator_data import OperatorData, layout_of, overview_of
 from multiop.data.schema.description import SAMPLE
-from multiop.data.schema.roles import spelled
+from multiop.data.schema.roles import format_spec
 
 SAMPLES_LOOKED_AT = 64
 
 
 def advice(data: OperatorData) -> list[str]:
-    some = data._overview
-    return _doubts(some, len(data)) + (_shared_axis(some) or _periodic_axes(some))
+    """Return sentences on what to check in the data, and on flags that may help."""
+    some = overview_of(data)
+    return _caveats(some, len(data)) + (_shared_axis(some) or _periodic_axes(some))
 
 
-def _doubts(data: OperatorData, count: int) -> list[str]:
-    described = layout_of(data).description
-    fields = [without_parts(variable) for variable in described.with_role("input", "output")]
-    ood_report = [
-        f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
-        for param in described.params
-        if param.size == 1
-        and len(data) == count
-        and ((values := data.dataset[param.name].values) == values.flat[0]).all()
-    ]
-    ood_report += filter(None, (doubt_of_spellings(param.name, param.categories or ()) for param in described.params))
+def _caveats(data: OperatorData, count: int) -> list[str]:
+    description = layout_of(data).description
+    fields = [without_parts(variable) for variable in description.with_role("input", "output")]
+    caveats = []
+    # Only all the samples can show that a parameter is constant.
+    if len(data) == count:
+        for param in description.params:
+            values = data.dataset[param.name].values
+            if param.size == 1 and (values == values.flat[0]).all():
+                caveats.append(
+                    f"'{param.name}' is {values.flat[0]} in every sample, so the model cannot learn its effect."
+                )
+    caveats += filter(None, (letter_case_warning(param.name, param.categories or ()) for param in description.params))
     if all(v.dims and v.dims[-1].startswith("dim_") and v.shape[-1] == count for v in fields):
-        flag = f"--output {spelled(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
-        ood_report.append(
+        flag = f"--output {format_spec(fields[-1].name, (*fields[-1].dims, SAMPLE))}"
+        caveats.append(
             f"The first and last axes are equally long, and the samples were taken to be on the first. If they "
             f"are on the last, name the axes of each variable, as in {flag}."
         )
-    return ood_report
+    return caveats
 
 
 def _shared_axis(data: OperatorData) -> list[str]:
+    """Suggest one name for axes of an input and an output that are equally long."""
     layout = layout_of(data)
-    described = layout.description
-    if layout.shared_grid() or described.coords or not described.inputs:
+    description = layout.description
+    if layout.shared_grid() or description.coords or not description.inputs:
         return []
-    u, y = without_parts(described.inputs[0]), without_parts(described.outputs[0])
+    u, y = without_parts(description.inputs[0]), without_parts(description.outputs[0])
     grid = [dim for dim in u.dims if not layout.is_channel(dim)]
     # Axes that already have one name need no advice.
     if all(layout.dim_along(y, dim) for dim in grid):
@@ -51,17 +55,19 @@ def _shared_axis(data: OperatorData) -> list[str]:
     # Space usually comes last, after time.
     partners: dict[str, str] = {}
     for dim in reversed(grid):
-        equal = [d for d in y.dims if described.sizes[d] == described.sizes[dim] and d not in partners]
-        equal = [dim] if dim in equal else equal
-        partners |= {equal[-1]: dim} if equal else {}
+        equal = [d for d in y.dims if description.sizes[d] == description.sizes[dim] and d not in partners]
+        if dim in equal:
+            partners[dim] = dim
+        elif equal:
+            partners[equal[-1]] = dim
     if not grid or len(partners) < len(grid):
         return []
-    taken = {*data.dataset.variables, *described.sizes}
+    taken = {*data.dataset.variables, *description.sizes}
     fresh = [name for name in ("x", "y", "z", "s", "r", "q", "s1", "s2", "s3") if name not in taken]
     names = {dim: fresh.pop(0) if dim.startswith("dim_") and fresh else dim for dim in grid}
-    names |= {theirs: names[own] for theirs, own in partners.items()}
+    names |= {output_dim: names[input_dim] for output_dim, input_dim in partners.items()}
     flags = [
-        word for v in (u, y) for word in (f"--{v.role}", spelled(v.name, (names.get(d, d) for d in v.stored_dims)))
+        word for v in (u, y) for word in (f"--{v.role}", format_spec(v.name, (names.get(d, d) for d in v.stored_dims)))
     ]
     return [
         f"'{u.name}' and '{y.name}' have axes of equal length. If they are the same grid, naming it allows more "
@@ -70,7 +76,7 @@ def _shared_axis(data: OperatorData) -> list[str]:
 
 
 def _periodic_axes(data: OperatorData) -> list[str]:
-    """The step from an axis's end to its start is as small as any other, and the ends are not pinned."""
+    """Suggest the axes whose step from end to start is as small as any, and whose ends are not pinned."""
     layout = layout_of(data)
     output = data.dataset[layout.description.outputs[0].name].isel({SAMPLE: slice(SAMPLES_LOOKED_AT)})
     hints = []

@@ -16,7 +16,7 @@ LISTED_LABELS = 6
 
 
 def summary(name: str, array: Array) -> dict[str, Any]:
-    """A large array is scanned only in part, from its start, and `scanned` gives the fraction."""
+    """Describe an array's shape, range and gaps. Of a large one only the start is read: the share `scanned`."""
     facts: dict[str, Any] = {
         "name": name,
         "shape": list(array.shape),
@@ -30,12 +30,17 @@ def summary(name: str, array: Array) -> dict[str, Any]:
     view = array
     while view.shape and view.size // view.shape[0] > SCANNED_VALUES:
         view = view[0]
-    step = max(1, VALUES_PER_READ * view.shape[0] // view.size) if view.shape else 1
-    starts = range(0, min(view.shape[0], SCANNED_VALUES * view.shape[0] // view.size), step) if view.shape else [0]
-    lowest, highest, missing, infinite, scanned = np.inf, -np.inf, 0, 0, 0
-    for start in starts:
+    if view.shape:
+        step = max(1, VALUES_PER_READ * view.shape[0] // view.size)
+        starts = range(0, min(view.shape[0], SCANNED_VALUES * view.shape[0] // view.size), step)
+        chunks = [view[start : start + step] for start in starts]
+    else:
+        chunks = [view]
+    lowest, highest = np.inf, -np.inf
+    missing = infinite = scanned = 0
+    for chunk in chunks:
         try:
-            values = view[start : start + step].read(()) if view.shape else view.read(())
+            values = chunk.read(())
         except DamagedFileError:
             raise
         except MultiopError as error:
@@ -51,12 +56,14 @@ def summary(name: str, array: Array) -> dict[str, Any]:
             }
         finite = values[np.isfinite(values)].astype(np.float64, copy=False)
         lowest, highest = finite.min(initial=lowest), finite.max(initial=highest)
-        missing, infinite = missing + int(np.isnan(values).sum()), infinite + int(np.isinf(values).sum())
+        missing += int(np.isnan(values).sum())
+        infinite += int(np.isinf(values).sum())
         scanned += values.size
     extent = {"min": float(lowest), "max": float(highest)} if lowest <= highest else {}
     return facts | extent | {"missing": missing, "infinite": infinite, "scanned": scanned / array.size}
 
 
 def variables_of(contents: Contents) -> list[dict[str, Any]]:
+    """Summarise each variable of a file, with a family of numbered columns as one."""
     hidden = members_of_families(contents)
     return [summary(name, array) for name, array in contents.arrays.items() if name not in hidden]

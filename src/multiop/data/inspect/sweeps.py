@@ -9,7 +9,7 @@ TIMES = ("t", "time")
 
 
 def roles_of_sweep(contents: Contents) -> Roles | None:
-    """None where the columns have no settings, or only a time: such a file is one run."""
+    """Guess a sweep's roles. Return None if the columns have no settings, or only a time, as in one run."""
     arrays = contents.arrays
     settings = {n: a.dims for n, a in arrays.items() if a.dims and a.dims[0] not in (SAMPLE, n) and len(a.dims) == 1}
     axes = set(settings.values())

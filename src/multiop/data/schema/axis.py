@@ -12,6 +12,8 @@ SPACING_TOLERANCE = 2e-2
 
 @dataclass(frozen=True)
 class Axis:
+    """The points along one dimension, and its period if it wraps round."""
+
     points: np.ndarray
     period: float | None = None
 
@@ -25,11 +27,12 @@ class Axis:
 
     @property
     def is_even(self) -> bool:
+        """Whether the points are evenly spaced, to within rounding."""
         return bool(np.allclose(np.diff(self.points), self.spacing, rtol=SPACING_TOLERANCE, atol=0))
 
     @property
     def ring(self) -> int | None:
-        """The distinct points in a period, if they are evenly spaced all the way round.
+        """The number of distinct points in a period, or None unless they are evenly spaced all the way round.
 
         That is one fewer than the length where both ends of the period are stored.
         """
@@ -39,6 +42,7 @@ class Axis:
         return next((n for n in (len(self), len(self) - 1) if abs(steps - n) < SPACING_TOLERANCE), None)
 
     def has_points(self, points: np.ndarray) -> bool:
+        """Return whether these are its points in its order, to a thousandth of its smallest step."""
         if len(self) == 1:
             return points.shape == (1,) and are_same_points(self.points[:, None], points[:, None])
         tolerance = 1e-3 * np.abs(np.diff(self.points)).min(initial=abs(self.spacing))

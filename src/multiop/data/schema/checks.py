@@ -9,13 +9,14 @@ LARGEST = 1e100
 
 
 def is_text(values: np.ndarray) -> bool:
+    """Return whether the array holds strings, as a string type or as objects."""
     return values.dtype.kind in "US" or (
         values.dtype.kind == "O" and all(isinstance(value, str | bytes) for value in values.flat)
     )
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
-    """A whole number is spelled alike in every type, and NaN is empty."""
+    """Convert values to strings. A whole number is spelled alike in every type, and NaN is empty."""
 
     def spell(value: object) -> str:
         if isinstance(value, float | np.floating):
@@ -26,6 +27,7 @@ def as_text(values: np.ndarray) -> np.ndarray:
 
 
 def reads_as_number(word: str) -> bool:
+    """Return whether `float` accepts the word."""
     try:
         float(word)
     except ValueError:
@@ -34,10 +36,12 @@ def reads_as_number(word: str) -> bool:
 
 
 def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
-    """float32 where that is exact, and float64 otherwise."""
+    """Convert to float32 where that is exact and to float64 otherwise, with times in seconds."""
     kind = values.dtype.kind
+    if kind == "M":
+        values = values - np.datetime64(0, "s")
     if kind in "mM":
-        return (values - (np.datetime64(0, "s") if kind == "M" else 0)) / np.timedelta64(1, "s")
+        return values / np.timedelta64(1, "s")
     if kind == "c":
         raise MultiopError(f"'{name}' is complex, but points must be real. Store its two parts as two coordinates.")
     if kind not in "biuf":
@@ -51,7 +55,7 @@ def as_numbers(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def check_finite(name: str, values: np.ndarray) -> None:
-    """NaN is a mask, and passes unless it covers a whole sample."""
+    """Refuse infinite values. NaN marks a masked value, and passes unless it covers a whole sample."""
     if float(values.min()) > -LARGEST and float(values.max()) < LARGEST:
         return
     rows = values.reshape(len(values), -1)
@@ -70,7 +74,7 @@ def check_finite(name: str, values: np.ndarray) -> None:
 
 
 def have_failed(outputs: list[np.ndarray], count: int) -> np.ndarray:
-    """The samples in which an output is infinite, or missing throughout."""
+    """Return a mask of the samples in which an output is infinite, or missing throughout."""
     has_failed = np.zeros(count, dtype=bool)
     for values in outputs:
         if not (float(values.min()) > -LARGEST and float(values.max()) < LARGEST):
@@ -80,6 +84,7 @@ def have_failed(outputs: list[np.ndarray], count: int) -> np.ndarray:
 
 
 def check_not_negative(name: str, values: np.ndarray) -> None:
+    """Refuse negative values of a variable on a log scale that allows zero."""
     if (values < 0).any():
         raise MultiopError(
             f"'{name}' is on a log scale, which needs values that are positive or zero, but it reaches "
@@ -88,6 +93,7 @@ def check_not_negative(name: str, values: np.ndarray) -> None:
 
 
 def check_positive(name: str, values: np.ndarray) -> None:
+    """Refuse zero and negative values of a variable on a log scale."""
     if (least := np.nanmin(values)) <= 0:
         raise MultiopError(
             f"'{name}' is on a log scale, which needs positive values, but it reaches {least:g}. "

@@ -1,4 +1,4 @@
-"""What the variables are: their roles, dimensions and sizes. Stored as JSON in files."""
+"""The roles, dimensions and sizes of a data set's variables, which files store as JSON."""
 
 import math
 from typing import Any, Literal
@@ -13,21 +13,23 @@ Role = Literal["input", "param", "output", "coord"]
 
 
 class Record(BaseModel):
-    """Base of everything that is stored as JSON."""
+    """The base of everything that is stored as JSON. It is immutable, and refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, populate_by_name=True)
 
 
 def omitted_when(default: Any) -> Any:
-    """The default of a field that format version 1 lacks. Leaving it out of the JSON keeps checksums as they were."""
+    """Declare a field that format version 1 lacks. Its default stays out of the JSON, so checksums hold."""
     return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class Variable(Record):
+    """One input, parameter, output or coordinate, described without its values."""
+
     name: str
     role: Role
     dims: tuple[str, ...]
-    """Without `sample`."""
+    """Its dimensions, other than `sample`."""
     shape: tuple[PositiveInt, ...]
     stored_dims: tuple[str, ...]
     """The order of the axes in the user's file, so that the next such file needs no flags."""
@@ -43,18 +45,27 @@ class Variable(Record):
     log: bool = False
     """Whether models see its logarithm."""
     knee: PositiveFloat | None = omitted_when(None)
-    """Of a coordinate on a log scale that reaches zero: the value below which the scale goes on along its tangent."""
+    """For a coordinate on a log scale that reaches zero, the value below which the scale follows its tangent."""
 
     @property
     def size(self) -> int:
+        """The number of values in one sample."""
         return math.prod(self.shape)
 
     @property
+    def full_dims(self) -> tuple[str, ...]:
+        """The dimensions of its array in a data set, where `sample` comes first unless all samples share it."""
+        return (SAMPLE, *self.dims) if self.per_sample else self.dims
+
+    @property
     def is_complex(self) -> bool:
+        """Whether its last dimension holds a real and an imaginary part."""
         return self.dims[-1:] == (PART,)
 
 
 class Description(Record):
+    """The variables of a data set, and how their dimensions relate."""
+
     variables: tuple[Variable, ...]
     periodic: dict[str, PositiveFloat] = {}
     along: dict[str, str] = {}
@@ -65,36 +76,42 @@ class Description(Record):
     grid_units: dict[str, str] = omitted_when({})
     """The units of those coordinates, where they are known."""
     deforms: bool = False
-    """Whether the samples' own points are one mesh that deforms, so that nodes correspond by number."""
+    """Whether the samples' points are one mesh that deforms, so that nodes correspond by number."""
     sensors_differ: bool = False
     points_differ: bool = False
     domains_differ: bool = False
-    """These say whether the operators that a label names have their own sensors, output points and domains."""
+    """These say whether the operators that a label names differ in sensors, output points and domains."""
     group: str | None = None
     vectors: tuple[tuple[str, ...], ...] = omitted_when(())
     """The variables of each vector or tensor. All their channels are its components, and share one scale."""
 
     def with_role(self, *roles: Role) -> tuple[Variable, ...]:
+        """Return the variables that have these roles, in the order of the roles given."""
         return tuple(variable for role in roles for variable in self.variables if variable.role == role)
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
+        """The input functions u."""
         return self.with_role("input")
 
     @property
     def params(self) -> tuple[Variable, ...]:
+        """The parameters α, which select an operator of the family."""
         return self.with_role("param")
 
     @property
     def outputs(self) -> tuple[Variable, ...]:
+        """The variables to predict."""
         return self.with_role("output")
 
     @property
     def coords(self) -> tuple[Variable, ...]:
+        """The coordinates of meshes. Those of grid axes are in `gridded`."""
         return self.with_role("coord")
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The length of every dimension but `sample`."""
         return {dim: n for v in self.variables for dim, n in zip(v.dims, v.shape, strict=True)}
 
     @property

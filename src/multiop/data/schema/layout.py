@@ -41,11 +41,14 @@ class Geometry(Enum):
 
 @dataclass(frozen=True)
 class Layout:
+    """The variables of a data set and the points at which they are given."""
+
     description: Description
     coordinates: Mapping[str, np.ndarray]
-    """Of every dimension, and of every `coord` variable that all samples share, or its mean if it deforms."""
+    """The points of each dimension and each shared `coord` variable, and the mean of a mesh that deforms."""
 
     def axis(self, dim: str) -> Axis:
+        """Return a dimension's points with its period, which is that of any dimension that it lies along."""
         period = self.description.periodic.get(self.description.along.get(dim, dim))
         return Axis(self.coordinates[dim], period)
 
@@ -57,46 +60,48 @@ class Layout:
         return Geometry.DEFORMING if self.description.deforms else Geometry.SCATTERED
 
     def mesh_of(self, variable: Variable) -> tuple[Variable, ...]:
-        """The `coord` variables that place this variable's points."""
+        """Return the `coord` variables that give the positions of this variable's points."""
         return tuple(c for c in self.description.coords if set(self.point_dims(c)) <= set(variable.dims))
 
     def with_mesh(self, meshes: Mapping[str, np.ndarray]) -> "Layout":
-        """As if every sample had this one sample's points."""
+        """Return the layout that the data would have if all samples shared these mesh coordinates."""
         variables = [v.model_copy(update={"per_sample": v.role != "coord"}) for v in self.description.variables]
         return Layout(self.description.model_copy(update={"variables": variables}), {**self.coordinates, **meshes})
 
     def point_dims(self, coord: Variable) -> tuple[str, ...]:
+        """Return the dimensions that count a coordinate's points, without that of its components."""
         return tuple(dim for dim in coord.dims if dim in self.description.field_dims)
 
     def mesh_dims(self, variable: Variable) -> tuple[str, ...]:
+        """Return the variable's dimensions that count the nodes of its mesh."""
         covered = {dim for coord in self.mesh_of(variable) for dim in coord.dims}
         return tuple(dim for dim in variable.dims if dim in covered)
 
     def plain_dims(self, variable: Variable) -> tuple[str, ...]:
-        """The dimensions that no mesh covers."""
+        """Return the variable's dimensions that no mesh covers: its grid axes and channels."""
         return tuple(dim for dim in variable.dims if dim not in self.mesh_dims(variable))
 
     def is_channel(self, dim: str) -> bool:
-        """Whether there is nothing between the entries of this dimension."""
-        described = self.description
-        if dim in described.labels or len(self.axis(dim)) == 1:
+        """Return whether the dimension lists separate quantities, with nothing to interpolate between."""
+        description = self.description
+        if dim in description.labels or len(self.axis(dim)) == 1:
             return True
-        placed = dim in described.gridded or self.axis(dim).period is not None
-        return not placed and len(self.axis(dim)) < SHORTEST_GRID
+        has_positions = dim in description.gridded or self.axis(dim).period is not None
+        return not has_positions and len(self.axis(dim)) < SHORTEST_GRID
 
     def is_unplaced(self, dim: str) -> bool:
-        """Whether nothing that was declared, such as a coordinate or a period, makes this dimension a grid."""
-        described = self.description
-        return dim not in described.gridded and dim not in described.along and self.axis(dim).period is None
+        """Return whether no coordinate, period or `along` declares this dimension to be a grid."""
+        description = self.description
+        return dim not in description.gridded and dim not in description.along and self.axis(dim).period is None
 
     def may_be_channel(self, dim: str) -> bool:
-        """Whether it lies beside a mesh and has no coordinate, as a tensor's components do, or unnamed times."""
-        is_placed = dim in self.description.gridded or self.axis(dim).period is not None
+        """Return whether it lies beside a mesh and has no coordinate, like a tensor's components."""
+        has_positions = dim in self.description.gridded or self.axis(dim).period is not None
         outputs = [output for output in self.description.outputs if dim in output.dims]
-        return not is_placed and all(self.mesh_of(output) for output in outputs)
+        return not has_positions and all(self.mesh_of(output) for output in outputs)
 
     def placed_dims(self, outputs: Iterable[Variable], columns: int | None = None) -> list[str]:
-        """The plain dimensions along which a list of points places these outputs. The others are kept whole.
+        """Return the grid dimensions that a list of query points has columns for. The others are kept whole.
 
         Points with too few `columns` for all of them leave out what may be a tensor, or all that may be channels.
         """
@@ -111,76 +116,79 @@ class Layout:
         return dims
 
     def is_function(self, param: Variable) -> bool:
-        """Whether a parameter samples a function, rather than listing unrelated numbers."""
-        described = self.description
-        placed = {dim for variable in described.with_role("input", "output") for dim in variable.dims}
+        """Return whether a parameter samples a function, rather than listing unrelated numbers."""
+        description = self.description
+        function_dims = {dim for variable in description.with_role("input", "output") for dim in variable.dims}
         return any(
-            dim in described.along or dim in described.periodic or (dim in placed and not self.is_channel(dim))
+            dim in description.along
+            or dim in description.periodic
+            or (dim in function_dims and not self.is_channel(dim))
             for dim in param.dims
         )
 
     def dim_along(self, variable: Variable, dim: str) -> str | None:
-        """The variable's own dimension on the physical axis that `dim` samples."""
+        """Return the variable's dimension on the physical axis that `dim` samples, if it has one."""
         along = self.description.along
-        return next((own for own in variable.dims if along.get(own, own) == along.get(dim, dim)), None)
+        return next((other for other in variable.dims if along.get(other, other) == along.get(dim, dim)), None)
 
     def shared_grid(self) -> tuple[str, ...]:
-        """The grid axes of every output along which an input, or failing that a parameter, also varies."""
-        described = self.description
+        """Return the grid axes of every output along which an input, or else a parameter, also varies."""
+        description = self.description
         grid = [
             dim
-            for dim in described.outputs[0].dims
-            if all(dim in self.plain_dims(output) for output in described.outputs)
+            for dim in description.outputs[0].dims
+            if all(dim in self.plain_dims(output) for output in description.outputs)
             and not self.is_channel(dim)
             and len(self.axis(dim)) >= SHORTEST_GRID
         ]
-        of_inputs, of_params = (
-            tuple(dim for dim in grid if any(self.dim_along(variable, dim) for variable in variables))
-            for variables in (described.inputs, described.params)
-        )
-        return of_inputs or of_params
+        for variables in (description.inputs, description.params):
+            shared = tuple(dim for dim in grid if any(self.dim_along(variable, dim) for variable in variables))
+            if shared:
+                return shared
+        return ()
 
     def periods(self, variable: Variable) -> list[float | None]:
-        """One for each column of `points`."""
+        """Return the period of each column of `points`, or None where it has none."""
         components = sum(self.components(coord) for coord in self.mesh_of(variable))
         return [self.axis(dim).period for dim in self.plain_dims(variable)] + [None] * components
 
-    def points(self, variable: Variable, own: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
-        """Where each value lies: (point, coordinate), after a sample axis if samples have their `own`.
+    def points(self, variable: Variable, meshes: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """Return where each value lies, as (point, coordinate).
 
+        Where each sample has a mesh, `meshes` holds its coordinates by name, and the result has a sample axis first.
         The columns are the plain dimensions in order, then the components of each mesh coordinate.
         """
         dims = self.plain_dims(variable)
-        variable = variable.model_copy(update={"shape": self.shape_with(variable, own or {})})
+        variable = variable.model_copy(update={"shape": self.shape_with(variable, meshes or {})})
         columns = [spread(self.coordinates[dim][None], (dim,), variable) for dim in dims]
-        columns += self._mesh_columns(variable, own or {})
+        columns += self._mesh_columns(variable, meshes or {})
         if not columns:
             return np.zeros((1, 0))
         stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
         return stacked if any(coord.per_sample for coord in self.mesh_of(variable)) else stacked[0]
 
-    def nodes(self, variable: Variable, own: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
-        """The points of its mesh alone, without its other axes."""
+    def nodes(self, variable: Variable, meshes: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """Return the points of the variable's mesh alone, without its other axes."""
         sizes = {dim: self.description.sizes[dim] for dim in self.mesh_dims(variable)}
-        return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}), own)
+        return self.points(variable.model_copy(update={"dims": tuple(sizes), "shape": tuple(sizes.values())}), meshes)
 
     def shared_mesh(self, variable: Variable) -> Mesh:
-        """Its mesh, which all samples share."""
+        """Return the variable's mesh, where all samples share one."""
         return mesh_of_nodes(self.nodes(variable), tuple(map(self.components, self.mesh_of(variable))))
 
-    def shape_with(self, variable: Variable, own: Mapping[str, np.ndarray]) -> tuple[int, ...]:
-        """New samples with their own points may have another number of them."""
+    def shape_with(self, variable: Variable, meshes: Mapping[str, np.ndarray]) -> tuple[int, ...]:
+        """Return the variable's shape on these samples' meshes, which may have another number of nodes."""
         sizes = dict(zip(variable.dims, variable.shape, strict=True))
         for coord in self.mesh_of(variable):
-            if coord.per_sample and coord.name in own:
-                sizes.update(zip(self.point_dims(coord), own[coord.name].shape[1:], strict=False))
+            if coord.per_sample and coord.name in meshes:
+                sizes.update(zip(self.point_dims(coord), meshes[coord.name].shape[1:], strict=False))
         return tuple(sizes.values())
 
-    def _mesh_columns(self, variable: Variable, own: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """Each component of the mesh at each of the variable's points, as (sample or 1, point)."""
+    def _mesh_columns(self, variable: Variable, meshes: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Return each component of the mesh at each of the variable's points, as (sample or 1, point)."""
         columns = []
         for coord in self.mesh_of(variable):
-            values = own[coord.name] if coord.per_sample else self.coordinates[coord.name][None]
+            values = meshes[coord.name] if coord.per_sample else self.coordinates[coord.name][None]
             values = levels_of(coord, values)
             dims = self.point_dims(coord)
             values = values.reshape(*values.shape[: len(dims) + 1], -1)
@@ -188,22 +196,27 @@ class Layout:
         return columns
 
     def components(self, coord: Variable) -> int:
+        """Return the number of spatial components of a coordinate, such as 2 for (node, xy)."""
         return coord.shape[-1] if len(coord.dims) > len(self.point_dims(coord)) else 1
 
 
 def levels_of(coord: Variable, values: Any) -> Any:
-    """A coordinate as models see it, from an array or a tensor. Zero lies 1 below the logarithm of its knee."""
+    """Return a coordinate's values as models see them, from an array or a tensor.
+
+    On a log scale that is the logarithm. Below a knee it follows the tangent, so zero lies 1 below the knee's level.
+    """
     if not coord.log:
         return values
     if isinstance(values, np.ndarray):
-        (check_positive if coord.knee is None else check_not_negative)(coord.name, values)
+        check = check_positive if coord.knee is None else check_not_negative
+        check(coord.name, values)
     above = values if coord.knee is None else values.clip(min=coord.knee)
     levels = np.log(above) if isinstance(above, np.ndarray) else above.log()
     return levels if coord.knee is None else levels + (values - above) / coord.knee
 
 
 def displacement(meshes: np.ndarray, reference: np.ndarray) -> float:
-    """How far the samples' nodes lie from their place in `reference`, as a share of its size.
+    """Return how far the samples' nodes lie from their place in `reference`, as a share of its size.
 
     It is NaN if any are missing, and infinite if the samples number their nodes differently.
     """
@@ -220,15 +233,18 @@ def spread(values: np.ndarray, dims: tuple[str, ...], variable: Variable) -> np.
 
 
 def width(variable: Variable) -> int:
-    """Its columns in a model's tensors, where a label takes one for each category."""
-    return variable.size * len(variable.categories or (None,))
+    """Count the variable's columns in a model's tensors, where a label takes one for each category."""
+    if variable.categories:
+        return variable.size * len(variable.categories)
+    return variable.size
 
 
 def total_width(variables: Iterable[Variable]) -> int:
+    """Count the columns of these variables side by side."""
     return sum(map(width, variables))
 
 
 def columns(variables: tuple[Variable, ...]) -> dict[str, slice]:
-    """Where each variable lies once they are flattened and set side by side."""
+    """Return the columns that each variable takes once they are flattened and set side by side."""
     ends = np.cumsum([width(variable) for variable in variables], dtype=int).tolist()
     return {v.name: slice(end - width(v), end) for v, end in zip(variables, ends, strict=True)}

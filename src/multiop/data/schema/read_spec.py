@@ -11,7 +11,7 @@ Value = float | str | list[float]
 
 
 class VariableSource(Record):
-    """Where a variable comes from, if not from the array of its own name."""
+    """Where a variable comes from, if not from the array of the same name."""
 
     array: str | None = Field(default=None, alias="from")
     """Another array, or a slice of one such as `u[:, 1:]`."""
@@ -23,12 +23,18 @@ class VariableSource(Record):
 
 
 class ReadSpec(Record):
+    """The roles of the variables, where each comes from, and how a file is divided into samples."""
+
     roles: Roles = Roles()
     sources: dict[str, VariableSource] = {}
     sample_dims: tuple[str, ...] = ()
+    """Dimensions whose every combination is a sample."""
     pairs: str | None = None
+    """A time dimension along which each step is a sample, with inputs at its start and outputs at its end."""
     sample_id: str | None = None
+    """The column of a long table that says which sample each row belongs to."""
     one_sample_per_file: bool = False
 
-    def changed(self, **changes: Any) -> "ReadSpec":
+    def with_changes(self, **changes: Any) -> "ReadSpec":
+        """Return a copy with these fields replaced."""
         return self.model_copy(update=changes)

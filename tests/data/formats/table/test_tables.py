@@ -91,7 +91,7 @@ def test_an_id_groups_rows_whose_inputs_vary_and_a_product_of_points_is_a_grid(t
     roles = {"inputs": "u", "coords": ["t", "x"], "outputs": "y"}
     dataset = read(tmp_path, "\n".join(["run,t,x,u,y", *rows]), **roles, sample_id="run")
     assert dataset.y.dims == ("sample", "t", "x") and dataset.y[:, :, 0].values.tolist() == [[7, 14], [3, 6]]
-    with pytest.raises(multiop.MultiopError, match="--sample-id"):
+    with pytest.raises(multiop.MultiopError, match="sample_id="):
         read(tmp_path, "\n".join(["run,t,x,u,y", *rows]), **roles)
 
 
