@@ -105,7 +105,7 @@ def _values(settings: list[str], variables: Sequence["Variable"]) -> dict[str, l
 
 def _labels(text: str, categories: Sequence[str]) -> list[str]:
     """Commas and brackets make a list, except where they are part of a label that the model knows."""
-    from multiop.data.build.labels import tidy
+    from multiop.data.arrays.labels import tidy
 
     known = {tidy(label) for label in categories}
     most_commas = max(label.count(",") for label in known)

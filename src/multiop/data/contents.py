@@ -124,6 +124,10 @@ class Contents:
         return array.read(())
 
 
+Part = tuple[Contents, dict[str, Array]]
+"""One of several files, and its variables that have roles, with every axis named."""
+
+
 def check_fits(what: str, size_in_bytes: int, fix: str = "Use fewer samples or points.") -> None:
     """Refuse, before it is allocated, an array larger than the memory of this machine, container or job."""
     if size_in_bytes > (limit := memory_limit()):

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.align.with_training import in_trained_units
+from multiop.data.arrays.labels import tidy_labels
+from multiop.data.arrays.views import holding
 from multiop.data.build.axis_names import with_dims
 from multiop.data.build.complex_parts import as_given
 from multiop.data.build.dataset import assemble
-from multiop.data.build.labels import tidy_labels
-from multiop.data.build.views import holding
 from multiop.data.contents import Contents
 from multiop.data.operator_data import OperatorData, described
 from multiop.data.schema.description import PART, SAMPLE, Variable

@@ -5,17 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multiop.data.align.points import PointSet, as_rows
-from multiop.data.align.unit_conversion import DATED, Target, calendar_of, name_some, units_of
-from multiop.data.build.views import scatter_along
-from multiop.data.contents import Array, Contents
+from multiop.data.arrays.points import PointSet, as_rows
+from multiop.data.arrays.unit_conversion import DATED, Target, calendar_of, name_some, units_of
+from multiop.data.arrays.views import scatter_along
+from multiop.data.contents import Array, Part
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, listing, warn
 
 LONGITUDE = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
-
-Part = tuple[Contents, dict[str, Array]]
-"""A file, and its variables that have roles, with every axis named."""
 
 
 def _array(part: Part, name: str) -> Array:

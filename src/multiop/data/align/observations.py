@@ -8,9 +8,9 @@ import numpy as np
 from multiop.data.align.query import Query, query_from
 from multiop.data.align.resample import match
 from multiop.data.align.with_training import in_trained_units
+from multiop.data.arrays.views import holding
 from multiop.data.build.complex_parts import as_given, parts_of
 from multiop.data.build.long_table import POINT, group_rows
-from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents
 from multiop.data.schema.checks import as_numbers, check_finite
 from multiop.data.schema.description import PART, SAMPLE, Variable

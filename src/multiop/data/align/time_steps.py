@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from multiop.data.align.points import as_rows
-from multiop.data.align.unit_conversion import DATED, units_of
-from multiop.data.align.units import conversion
+from multiop.data.arrays.points import as_rows
+from multiop.data.arrays.unit_conversion import DATED, units_of
+from multiop.data.arrays.units import conversion
 from multiop.data.contents import Contents
 from multiop.errors import warn
 

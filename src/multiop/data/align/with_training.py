@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from multiop.data.align.points import PointSet
-from multiop.data.align.unit_conversion import Target
+from multiop.data.arrays.points import PointSet
+from multiop.data.arrays.unit_conversion import Target
 from multiop.data.contents import Contents
 from multiop.data.operator_data import OperatorData, described, layout_of
 from multiop.data.schema.description import Variable

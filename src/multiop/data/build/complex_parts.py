@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from multiop.data.arrays.views import view_of
 from multiop.data.build.axis_names import NamedVariable
-from multiop.data.build.views import view_of
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import PART, Variable
 from multiop.errors import MultiopError

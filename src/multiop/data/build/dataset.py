@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from multiop.data.align.unit_conversion import units_of
+from multiop.data.arrays.unit_conversion import units_of
 from multiop.data.build.axis_names import NamedVariable, name_axes
 from multiop.data.build.complex_parts import with_parts
 from multiop.data.contents import Contents, check_fits

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.build.labels import letter_case_warning
-from multiop.data.build.views import holding
+from multiop.data.arrays.labels import letter_case_warning
+from multiop.data.arrays.views import holding
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.schema import checks
 from multiop.data.schema.description import SAMPLE

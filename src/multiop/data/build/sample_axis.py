@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from multiop.data.arrays.views import view_of
 from multiop.data.build.axis_names import with_dims
 from multiop.data.build.long_table import POINT, group_rows, is_long_table
-from multiop.data.build.views import view_of
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.read_spec import ReadSpec

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiop.data.align.unit_conversion import Target
-from multiop.data.align.units import conversion
-from multiop.data.build.labels import tidy_labels
-from multiop.data.build.views import map_values
+from multiop.data.arrays.labels import tidy_labels
+from multiop.data.arrays.unit_conversion import Target
+from multiop.data.arrays.units import conversion
+from multiop.data.arrays.views import map_values
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.table import split_brackets
 from multiop.data.schema.checks import reads_as_number

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiop.data.align.between_files import Part
-from multiop.data.align.points import PointSet
-from multiop.data.build.views import holding
-from multiop.data.contents import Array, Contents, check_fits
+from multiop.data.arrays.points import PointSet
+from multiop.data.arrays.views import holding
+from multiop.data.contents import Array, Contents, Part, check_fits
 from multiop.data.files.side_by_side import different_points
 from multiop.data.schema import checks
 from multiop.data.schema.description import SAMPLE

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.align.unit_conversion import name_some
+from multiop.data.arrays.unit_conversion import name_some
+from multiop.data.arrays.views import holding
 from multiop.data.build.variables import add_variables
-from multiop.data.build.views import holding
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
 from multiop.data.files.toml_spec import Job

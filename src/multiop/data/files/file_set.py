@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.align.between_files import Part, in_common_units, on_common_points
+from multiop.data.align.between_files import in_common_units, on_common_points
 from multiop.data.align.time_steps import warn_of_uneven_pairs
 from multiop.data.build.axis_names import with_dims
 from multiop.data.build.sample_axis import arrange_samples, with_dims_of_arrays
 from multiop.data.build.variables import add_variables, source_name
-from multiop.data.contents import Contents, SampleOrigin
+from multiop.data.contents import Contents, Part, SampleOrigin
 from multiop.data.conventions import on_common_clock, recognised
 from multiop.data.files import failed_runs
 from multiop.data.files.concatenate import concatenate_parts, sample_count

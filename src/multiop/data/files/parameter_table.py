@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from multiop.data.arrays.views import holding
 from multiop.data.build.variables import add_variables, lookup, source_name
-from multiop.data.build.views import holding
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.files.failed_runs import series_of
 from multiop.data.files.run_rows import Keys, rows_by_name, rows_by_path

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.align.unit_conversion import name_some
+from multiop.data.arrays.unit_conversion import name_some
+from multiop.data.arrays.views import view_of
 from multiop.data.build.variables import NUMBER
-from multiop.data.build.views import view_of
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import warn

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from multiop.data.build.labels import tidy
+from multiop.data.arrays.labels import tidy
 from multiop.data.build.variables import NUMBER
 from multiop.data.files.run_names import WORD, Naming, namings, shortened_namings
 from multiop.errors import MultiopError

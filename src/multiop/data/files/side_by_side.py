@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from multiop.data.align.points import PointSet
-from multiop.data.align.unit_conversion import Target, calendar_of, units_of
-from multiop.data.build.views import scatter_along
+from multiop.data.arrays.points import PointSet
+from multiop.data.arrays.unit_conversion import Target, calendar_of, units_of
+from multiop.data.arrays.views import scatter_along
 from multiop.data.contents import Array, Contents
 from multiop.errors import MultiopError, listing
 

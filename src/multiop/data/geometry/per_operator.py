@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from multiop.data.align.between_files import Part
-from multiop.data.align.points import PointSet, is_single_precision
-from multiop.data.build.views import holding
-from multiop.data.contents import check_fits
+from multiop.data.arrays.points import PointSet, is_single_precision
+from multiop.data.arrays.views import holding
+from multiop.data.contents import Part, check_fits
 from multiop.data.schema.description import SAMPLE, Description, Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError

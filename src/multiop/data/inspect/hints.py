@@ -4,8 +4,8 @@ import shlex
 
 import numpy as np
 
+from multiop.data.arrays.labels import letter_case_warning
 from multiop.data.build.complex_parts import without_parts
-from multiop.data.build.labels import letter_case_warning
 from multiop.data.operator_data import OperatorData, layout_of, overview_of
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import format_spec

@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 from multiop.data.align.query import Query
-from multiop.data.align.unit_conversion import DATED
+from multiop.data.arrays.unit_conversion import DATED
 from multiop.data.build.long_table import POINT
 from multiop.data.contents import Contents, check_fits
 from multiop.data.schema.description import SAMPLE

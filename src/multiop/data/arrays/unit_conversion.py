@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from multiop.data.align.points import PointSet
-from multiop.data.align.units import Conversion, conversion, is_understood
+from multiop.data.arrays.points import PointSet
+from multiop.data.arrays.units import Conversion, conversion, is_understood
 from multiop.data.contents import Array
 from multiop.errors import MultiopError, warn
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from multiop.data.build.labels import tidy_labels
+from multiop.data.arrays.labels import tidy_labels
 from multiop.data.schema.checks import as_text
 
 # As shares of the distance from a point to its nearest neighbour: how far a copy of it may lie, and how far

@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import multiop
-from multiop.data.align.unit_conversion import Target
-from multiop.data.align.units import conversion
+from multiop.data.arrays.unit_conversion import Target
+from multiop.data.arrays.units import conversion
 from multiop.data.contents import Array
 
 HOURS = np.arange(8) * 6.0

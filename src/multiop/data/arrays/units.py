@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from multiop.data.build.views import map_values
+from multiop.data.arrays.views import map_values
 from multiop.data.contents import Array
 
 if TYPE_CHECKING:

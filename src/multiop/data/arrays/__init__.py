@@ -1,0 +1,1 @@
+"""Work on single arrays: lazy views, labels, lists of points, and units."""
