@@ -26,7 +26,7 @@ def test_the_tutorial_runs_as_written(run):
     for language, code in blocks:
         if language == "python":
             exec(code, names)
-        else:
+        elif language == "sh":
             for line in code.replace("\\\n", " ").splitlines():
                 run(*shlex.split(line)[1:])
     assert Path("ring.onnx").exists() and Path("report.html").exists()

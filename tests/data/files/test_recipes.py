@@ -30,7 +30,7 @@ def test_recipe(title, run, folder, monkeypatch, capsys):
         elif language == "python":
             exec(code, {})
             errors.append(float(capsys.readouterr().out))
-        else:
+        elif language == "sh":
             for _, command, *words in map(shlex.split, code.splitlines()):
                 outcome = run(command, *words, "--json", *["--steps", 20] * (command == "train"))
                 if command == "evaluate":
