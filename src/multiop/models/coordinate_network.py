@@ -1,24 +1,32 @@
 """Training a plain module of (u, α, x) as a model."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from multiop.data.schema.description import Variable
-from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Draw, Network, Proposal, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.data.schema.layout import Geometry, Layout
+from multiop.models.base import Draw, ErrorEstimator, Network, TrainConfig
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.draws import row_draw
 from multiop.models.published.modules.separable import Coordinates
 
 SHARED_POINTS_PER_BATCH = 256
-OWN_POINTS_PER_BATCH = 1024
+VARYING_POINTS_PER_BATCH = 1024
 SAMPLES_FOR_LEVELS = 1024
 # A user's module may hold a value for every sample, point and neuron.
 UNKNOWN_WIDTH = 64
+
+
+class DrawnPoints(NamedTuple):
+    """A minibatch of samples at some of their points, with the numbers of those points for each output."""
+
+    rows: Tensor
+    points: list[Tensor]
 
 
 class Frame(nn.Module):
@@ -52,6 +60,7 @@ class Frame(nn.Module):
 class CoordinateNetwork(Network):
     """One module for each output, which gives its values at any points."""
 
+    geometries = (Geometry.FIXED, Geometry.DEFORMING, Geometry.SCATTERED)
     mesh_free = True
 
     def __init__(self, layout: Layout, settings: Any, modules: list[nn.Module], *, levels: int = 1) -> None:
@@ -60,10 +69,6 @@ class CoordinateNetwork(Network):
         self.operators = nn.ModuleList(modules)
         self.frames = nn.ModuleList(Frame(layout.periods(output), levels) for output in layout.description.outputs)
 
-    @classmethod
-    def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        return []
-
     @property
     def parts(self) -> list[tuple[Variable, nn.Module, Frame]]:
         frames = [frame for frame in self.frames if isinstance(frame, Frame)]
@@ -71,7 +76,9 @@ class CoordinateNetwork(Network):
 
     def adopt_frames(self, samples: Samples, gain: float = 1.0) -> None:
         sizes = [output.size for output in self.layout.description.outputs]
-        for index, ((_, _, frame), points) in enumerate(zip(self.parts, self._points(samples.points), strict=True)):
+        for index, ((_, _, frame), points) in enumerate(
+            zip(self.parts, self.output_points(samples.points), strict=True)
+        ):
             frame.init_from(points)
             for number, level in enumerate(frame.levels):
                 rows = samples.alpha[:, number] > 0 if len(frame.levels) > 1 else torch.ones(len(samples))
@@ -92,47 +99,70 @@ class CoordinateNetwork(Network):
     def values_per_sample(self) -> int:
         return super().values_per_sample() * self.values_per_point()
 
-    def _points(self, points: Points | None) -> Points:
-        device, outputs = self.parts[0][2].centre.device, self.layout.description.outputs
-        return points or tuple(torch.from_numpy(self.layout.points(output)).to(device) for output in outputs)
+    def output_points(self, points: Points | None) -> Points:
+        """Return the given points of each output, or else those of the layout."""
+        if points:
+            return points
+        device = self.parts[0][2].centre.device
+        outputs = self.layout.description.outputs
+        return tuple(torch.from_numpy(self.layout.points(output)).to(device) for output in outputs)
+
+    _points = output_points
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         outputs = []
-        for (_, operator, frame), at in zip(self.parts, self._points(points), strict=True):
+        for (_, operator, frame), at in zip(self.parts, self.output_points(points), strict=True):
             levels = frame.levels if len(frame.levels) == 1 else alpha @ frame.levels
             outputs.append(torch.addcmul(levels[:, :1], levels[:, 1:], operator(u, alpha, frame(at))))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
-        points, draw_rows = self._points(samples.points), row_draw(samples, recipe)
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
+        points = self.output_points(samples.points)
+        most = self._points_per_batch(recipe)
+        if any(at.shape[-2] > most for at in points):
+            return self._estimator_at_some_points(samples, points, row_draw(samples, recipe), most)
+
+        def errors(rows: Tensor) -> Tensor:
+            minibatch = samples[rows]
+            return minibatch.errors(self(minibatch.u.float(), minibatch.alpha.float(), minibatch.points or points))
+
+        return ErrorEstimator(row_draw(samples, recipe), errors)
+
+    def _points_per_batch(self, recipe: TrainConfig) -> int:
+        if recipe.points_per_batch:
+            return recipe.points_per_batch
+        if self.layout.geometry.varies:
+            return max(8, VARYING_POINTS_PER_BATCH // recipe.batch_size)
+        return SHARED_POINTS_PER_BATCH
+
+    def _estimator_at_some_points(
+        self, samples: Samples, points: Points, draw_rows: Callable[[Draw], Tensor], most: int
+    ) -> ErrorEstimator[DrawnPoints]:
         sizes = [at.shape[-2] for at in points]
-        most = recipe.points_per_batch or (
-            max(8, OWN_POINTS_PER_BATCH // recipe.batch_size)
-            if self.layout.geometry.varies
-            else SHARED_POINTS_PER_BATCH
-        )
-
-        def at_all_points(draw: Draw) -> Tensor:
-            batch = samples[draw_rows(draw)]
-            return batch.errors(self(batch.u.float(), batch.alpha.float(), batch.points or points))
-
-        if max(sizes) <= most:
-            return at_all_points
         starts = np.cumsum([0, *sizes[:-1]]).tolist()
-        # Each drawn point stands for this many, so that the error estimates the whole.
+        # Each drawn point stands for several, so that the error estimates the whole.
         weights = torch.cat([torch.full((min(n, most),), math.sqrt(n / min(n, most))) for n in sizes])
-        weights = weights.to(samples.y.device)
+        weights = weights.to(samples.device)
 
-        def at_some_points(draw: Draw) -> Tensor:
+        def draw_points(draw: Draw) -> DrawnPoints:
             rows = draw_rows(draw)
-            drawn = [draw(n, most) if n > most else torch.arange(n, device=rows.device) for n in sizes]
-            at = tuple(p[i] if p.ndim == 2 else p[rows[:, None], i] for p, i in zip(points, drawn, strict=True))
-            columns = torch.cat([start + i for start, i in zip(starts, drawn, strict=True)])
-            cells = rows[:, None] * samples.y.shape[1] + columns
-            predicted = self(samples.u[rows].float(), samples.alpha[rows].float(), at)
+            return DrawnPoints(
+                rows, [draw(n, most) if n > most else torch.arange(n, device=rows.device) for n in sizes]
+            )
+
+        def errors(minibatch: DrawnPoints) -> Tensor:
+            rows, drawn = minibatch
+            positions = tuple(
+                at[numbers] if at.ndim == 2 else at[rows[:, None], numbers]
+                for at, numbers in zip(points, drawn, strict=True)
+            )
+            columns = torch.cat([start + numbers for start, numbers in zip(starts, drawn, strict=True)])
+            cells = rows[:, None] * samples.values_per_sample + columns
+            predicted = self(samples.u[rows].float(), samples.alpha[rows].float(), positions)
             difference = (predicted - samples.y.take(cells).float()) * weights
             if samples.mask is not None:
                 difference = difference * samples.mask.take(cells)
             return difference.norm(dim=1) / samples.norms[rows]
 
-        return at_some_points
+        return ErrorEstimator(draw_points, errors)

@@ -37,7 +37,7 @@ class OwnModel(CoordinateNetwork):
     def around(cls, module: nn.Module, layout: Layout, samples: Samples) -> Self:
         model = cls(layout, module).to(samples.y.device)
         model.adopt_frames(samples)
-        points = model._points(samples[:2].points)
+        points = model.output_points(samples[:2].points)
         model._try(samples[:2], points)
         # Training draws some of the points, and `predict` takes any.
         model._try(samples[:2], tuple(at[..., :3, :] for at in points))

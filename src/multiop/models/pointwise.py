@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from multiop.data.schema.description import Description, Role, Variable
-from multiop.data.schema.layout import Layout, total_width
-from multiop.models.base import OWN_POINTS, BatchErrors, ClosedForm, Model, Network, Proposal, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.data.schema.layout import Geometry, Layout, total_width
+from multiop.models.base import POINTS_DIFFER, ClosedForm, ErrorEstimator, Model, Network, Proposal, TrainConfig
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.closed_form.kernel import Kernel
 from multiop.models.closed_form.ridge import Ridge
 from multiop.models.mno.pod import PodMNO
@@ -36,6 +36,7 @@ class Pointwise(Model):
     """Wraps a model for fixed points."""
 
     Inner: ClassVar[Any]
+    geometries = (Geometry.DEFORMING, Geometry.SCATTERED)
     mesh_free = True
     centre: Tensor
     spread: Tensor
@@ -49,9 +50,11 @@ class Pointwise(Model):
 
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
-        if not layout.geometry.varies:
-            return "all samples share their points"
-        return "the outputs lie on different points" if len({v.dims for v in layout.description.outputs}) > 1 else None
+        if reason := super().unsupported_reason(layout):
+            return reason
+        if len({output.dims for output in layout.description.outputs}) > 1:
+            return "the outputs lie on different points"
+        return None
 
     @classmethod
     def _around(cls, layout: Layout, inner: Model, centre: Tensor, spread: Tensor) -> Self:
@@ -140,7 +143,7 @@ class PointMNO(Pointwise, Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        return [Proposal(OWN_POINTS)]
+        return [Proposal(POINTS_DIFFER)]
 
     quick_proposals = proposals
 
@@ -152,6 +155,7 @@ class PointMNO(Pointwise, Network):
     def recipe(self, sample_count: int) -> TrainConfig:
         return self.inner.recipe(sample_count * self.layout.description.outputs[0].size)
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
         most = MOST_TRAINING_VALUES // (samples.u.shape[1] + samples.alpha.shape[1] + 8)
-        return self.inner.batch_errors(_rows(samples, self.centre, self.spread, most), recipe)
+        return self.inner.error_estimator(_rows(samples, self.centre, self.spread, most), recipe)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from multiop.models.base import Draw, Model, Network, TrainConfig
-from multiop.models.batch import Samples
+from multiop.models.batch import Batch
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.training.budget import Budget
 from multiop.training.distributed import worker
@@ -56,7 +56,7 @@ class Run:
         self._objective: Objective | None = None
         self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.averaged.parameters()), list(model.parameters())
 
-    def use(self, samples: Samples | None) -> None:
+    def use(self, samples: Batch | None) -> None:
         """Prepare the batches, or with None release them."""
         self._objective = None
         if samples is not None:

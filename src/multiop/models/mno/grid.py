@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import Count, Depth, ErrorEstimator, Network, Proposal, Size, TrainConfig, uniform_rows
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import Gate, ParameterNetwork, linear, mix_heads
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
@@ -143,7 +143,7 @@ class GridMNO(Network):
     def values_per_sample(self) -> int:
         return super().values_per_sample() + 2 * self.positions.numel()
 
-    def _encoded(self, u: Inputs, alpha: Params) -> tuple[Tokens, Tensor]:
+    def _encode(self, u: Inputs, alpha: Params) -> tuple[Tokens, Tensor]:
         fields, constants = self.view(u.float(), alpha.float())
         return self.encode_patch(to_patches(fields, self.settings.patch)), self.encode_constants(constants)
 
@@ -157,23 +157,24 @@ class GridMNO(Network):
         return (mix_heads(self.last(hidden), weights) + self.skip(flat)).unflatten(1, tokens.shape[1:-1])
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
-        patches = self.decode(self._coefficients(*self._encoded(u, alpha)))
+        patches = self.decode(self._coefficients(*self._encode(u, alpha)))
         return self.view.from_grid(from_patches(patches, self.settings.patch, self.view.shape))
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
         patch = self.settings.patch
-        if samples.mask is not None or any(n % p for n, p in zip(self.view.shape, patch, strict=True)):
-            return super().batch_errors(samples, recipe)
-        tokens, constants = self._encoded(samples.u, samples.alpha)
+        is_padded = any(n % p for n, p in zip(self.view.shape, patch, strict=True))
+        if samples.mask is not None or is_padded:
+            return super().error_estimator(samples, recipe)
+        tokens, constants = self._encode(samples.u, samples.alpha)
         targets, residuals = self.decode.targets(samples.y, lambda y: to_patches(self.view.to_grid(y), patch))
 
-        def errors(draw: Draw) -> Tensor:
-            rows = draw(len(samples), recipe.batch_size)
+        def errors(rows: Tensor) -> Tensor:
             predicted = self._coefficients(tokens[rows], constants[rows])
             squared = self.decode.squared_error(predicted, targets[rows], residuals[rows])
             return squared.flatten(1).sum(dim=1).sqrt() / samples.norms[rows]
 
-        return errors
+        return ErrorEstimator(uniform_rows(samples, recipe), errors)
 
 
 def _patch_side(points: int, patches: int) -> int:

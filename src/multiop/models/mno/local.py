@@ -1,7 +1,7 @@
 import copy
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import Count, Depth, Draw, ErrorEstimator, Network, Proposal, Size, TrainConfig
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import ConditionedBranch, harmonics
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
@@ -41,6 +41,13 @@ class LocalSettings(LocalOptions):
     window_components: Count
     constant_components: Count
     output_components: Count
+
+
+class DrawnPatches(NamedTuple):
+    """A minibatch of single patches: the sample that each is from, and the point that it starts at."""
+
+    rows: Tensor
+    starts: Tensor
 
 
 class Windows:
@@ -179,23 +186,28 @@ class LocalMNO(Network):
             by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
         return self.view.from_grid(by_channel.transpose(1, 2))
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
         windows, constants = self.windows(fields), self.encode_constants(constants)
         patch = self.settings.patch
         targets = self.view.to_grid(samples.y).unfold(1, patch, 1)
         known = None if samples.mask is None else self.view.to_grid(samples.mask).unfold(1, patch, 1)
+        # One patch stands for the whole axis.
         weights = math.sqrt(self.view.shape[0] / patch) / samples.norms
 
-        def errors(draw: Draw) -> Tensor:
-            rows, starts = draw(len(samples), recipe.batch_size), draw(self.windows.starts, recipe.batch_size)
+        def draw_patches(draw: Draw) -> DrawnPatches:
+            return DrawnPatches(draw(len(samples), recipe.batch_size), draw(self.windows.starts, recipe.batch_size))
+
+        def errors(patches: DrawnPatches) -> Tensor:
+            rows, starts = patches
             predicted = self._patches(windows[rows, starts], self.positions[starts], constants[rows])
             difference = predicted - targets[rows, starts].flatten(1).float()
             if known is not None:
                 difference = difference * known[rows, starts].flatten(1)
             return difference.norm(dim=1) * weights[rows]
 
-        return errors
+        return ErrorEstimator(draw_patches, errors)
 
     def simplified(self) -> Self | None:
         if self.windows.ring is None:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, total_width, width
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import Count, Depth, ErrorEstimator, Network, Proposal, Size, TrainConfig, uniform_rows
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import ConditionedBranch, linear
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
 
@@ -72,11 +72,6 @@ class PodMNO(Network):
         model.decode.init_from(y)
         return model
 
-    def recipe(self, sample_count: int) -> TrainConfig:
-        if sample_count < 4096:
-            return TrainConfig(learning_rate=5e-3, batch_size=min(128, 2 * sample_count), weight_decay=0.03)
-        return TrainConfig(learning_rate=1e-2, batch_size=512)
-
     def coefficients(self, u: Tensor, alpha: Tensor) -> Tensor:
         terms = self.branch(u, alpha)
         return torch.cat([terms, self.weak_modes(terms)], dim=1)
@@ -84,15 +79,15 @@ class PodMNO(Network):
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         return self.decode(self.coefficients(self.encode_u(u), self.encode_alpha(alpha)))
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
         if samples.has_gaps:
-            return super().batch_errors(samples, recipe)
+            return super().error_estimator(samples, recipe)
         u, alpha = self.encode_u(samples.u), self.encode_alpha(samples.alpha)
         targets, residuals = self.decode.targets(samples.y)
 
-        def errors(draw: Draw) -> Tensor:
-            rows = draw(len(samples), recipe.batch_size)
+        def errors(rows: Tensor) -> Tensor:
             squared = self.decode.squared_error(self.coefficients(u[rows], alpha[rows]), targets[rows], residuals[rows])
             return squared.sqrt() / samples.norms[rows]
 
-        return errors
+        return ErrorEstimator(uniform_rows(samples, recipe), errors)

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import BatchErrors, Count, Depth, Draw, Network, Proposal, Size, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import Count, Depth, ErrorEstimator, Network, Proposal, Size, TrainConfig, uniform_rows
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import ResidualNetwork
 from multiop.models.layers.fourier import fields_of, spectra_of
 from multiop.models.layers.grid_view import GridView, OnGrid
@@ -168,17 +168,19 @@ class SpectralMNO(Network):
         real, imag = (part.unflatten(2, (*shape[:-1], shape[-1] // 2 + 1)) for part in parts)
         return self.view.from_grid(fields_of(real, imag, shape).movedim(1, -1))
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
         if samples.mask is not None:
-            return super().batch_errors(samples, recipe)
+            return super().error_estimator(samples, recipe)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
-        u, constants = self._spectra(fields), self.encode_constants(constants)
+        u_real, u_imag = self._spectra(fields)
+        constants = self.encode_constants(constants)
 
-        def errors(draw: Draw) -> Tensor:
-            rows = draw(len(samples), recipe.batch_size)
-            real, imag = self._response((u[0][rows], u[1][rows]), constants[rows])
-            y = self._spectra(self.view.to_grid(samples.y[rows].float()))
-            squared = ((real - y[0]).square() + (imag - y[1]).square()).sum(dim=1) @ self.multiplicity
+        def errors(rows: Tensor) -> Tensor:
+            # By Parseval's theorem the error needs no inverse transform.
+            real, imag = self._response((u_real[rows], u_imag[rows]), constants[rows])
+            y_real, y_imag = self._spectra(self.view.to_grid(samples.y[rows].float()))
+            squared = ((real - y_real).square() + (imag - y_imag).square()).sum(dim=1) @ self.multiplicity
             return (squared + 1e-20).sqrt() / samples.norms[rows]
 
-        return errors
+        return ErrorEstimator(uniform_rows(samples, recipe), errors)

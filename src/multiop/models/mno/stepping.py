@@ -9,8 +9,8 @@ from torch import Tensor
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError
-from multiop.models.base import BatchErrors, Draw, Network, Proposal, TrainConfig
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.base import Draw, ErrorEstimator, Network, Proposal, TrainConfig
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.mno.grid import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.mno.state_map import SAME_STATE, state_map
 from multiop.models.mno.time_axis import State, could_precede, earliest_first, is_named_time, time_dim, time_obstacle
@@ -28,6 +28,14 @@ class SteppingSettings(GridSettings):
     """For each output, the input that it starts from."""
     starts_at_input: bool
     """Whether the input is the state at the first time, rather than one step earlier."""
+
+
+class DrawnRollouts(NamedTuple):
+    """A minibatch of short rollouts: the sample that each is from, the time that it starts at, and their length."""
+
+    rows: Tensor
+    starts: Tensor
+    length: int
 
 
 def _candidates(layout: Layout, output: Variable) -> list[Variable]:
@@ -142,30 +150,41 @@ class SteppingMNO(Network):
             state = (state + self.step(torch.cat([state, others], dim=1), alpha)) * self.known
             yield state
 
-    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
-        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
-        first = frames.start(u, self.gains, self.offsets)
-        later = self._rollout(first, frames.others(u), alpha, self.times - repeats)
-        return frames.outputs(torch.stack([first] * repeats + list(later), dim=1))
+    @property
+    def _step_count(self) -> int:
+        return self.times - 1 if self.settings.starts_at_input else self.times
 
-    def batch_errors(self, samples: Samples, recipe: TrainConfig) -> BatchErrors:
-        frames, repeats = _Frames(self.layout, self.settings.states), self.settings.starts_at_input
-        steps = self.times - repeats
+    def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
+        frames = _Frames(self.layout, self.settings.states)
+        first = frames.start(u, self.gains, self.offsets)
+        states = list(self._rollout(first, frames.others(u), alpha, self._step_count))
+        if self.settings.starts_at_input:
+            states.insert(0, first)
+        return frames.outputs(torch.stack(states, dim=1))
+
+    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+        samples = require_dense(batch)
+        frames = _Frames(self.layout, self.settings.states)
         if samples.mask is not None and (frames.trajectory(samples.mask) != self.known).any():
             # A state with gaps cannot start a step, so every example starts from its input.
-            return super().batch_errors(samples, recipe)
-
+            return super().error_estimator(samples, recipe)
         u, alpha = samples.u.float(), samples.alpha.float()
-        path, others = frames.path(u, samples.y.float(), self.gains, self.offsets, repeats), frames.others(u)
+        path = frames.path(u, samples.y.float(), self.gains, self.offsets, self.settings.starts_at_input)
+        others = frames.others(u)
 
-        def errors(draw: Draw) -> Tensor:
-            length = min(steps, ROLLOUT if draw.progress >= ROLLOUTS_FROM else 1)
-            rows, starts = draw(len(samples), recipe.batch_size), draw(steps - length + 1, recipe.batch_size)
-            later = rows[:, None], starts[:, None] + torch.arange(1, length + 1, device=rows.device)
+        def draw_rollouts(draw: Draw) -> DrawnRollouts:
+            length = min(self._step_count, ROLLOUT) if draw.progress >= ROLLOUTS_FROM else 1
+            rows = draw(len(samples), recipe.batch_size)
+            return DrawnRollouts(rows, draw(self._step_count - length + 1, recipe.batch_size), length)
+
+        def errors(rollouts: DrawnRollouts) -> Tensor:
+            rows, starts, length = rollouts
+            times = starts[:, None] + torch.arange(1, length + 1, device=rows.device)
             predicted = torch.stack(list(self._rollout(path[rows, starts], others[rows], alpha[rows], length)), dim=1)
-            return (predicted - path[later]).flatten(1).norm(dim=1) * (self.times / length) ** 0.5 / samples.norms[rows]
+            distances = (predicted - path[rows[:, None], times]).flatten(1).norm(dim=1)
+            return distances * (self.times / length) ** 0.5 / samples.norms[rows]
 
-        return errors
+        return ErrorEstimator(draw_rollouts, errors)
 
 
 class _Frames:

@@ -78,7 +78,9 @@ class AssembledModel(CoordinateNetwork):
 
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
-        return LACKING[cls.needs] if cls.needs and not layout.description.with_role(cls.needs) else None
+        if cls.needs and not layout.description.with_role(cls.needs):
+            return LACKING[cls.needs]
+        return super().unsupported_reason(layout)
 
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:

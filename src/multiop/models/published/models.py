@@ -7,7 +7,7 @@ from torch import nn
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, total_width, width
-from multiop.models.base import OWN_POINTS, Proposal, Size, TrainConfig
+from multiop.models.base import POINTS_DIFFER, Proposal, Size, TrainConfig
 from multiop.models.batch import Samples
 from multiop.models.published.adapter import AssembledModel
 from multiop.models.published.builders import DeepOptions, Factors
@@ -169,7 +169,7 @@ class MNOModel(AssembledModel):
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         # On shared points the POD basis is the best trunk there is, and needs no training.
-        return [Proposal(OWN_POINTS)] if layout.geometry.varies else []
+        return [Proposal(POINTS_DIFFER)] if layout.geometry.varies else []
 
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
+from multiop.models.batch import Batch, Inputs, Outputs, Params, Points
 from multiop.surrogate.uncertainty.ood import OODDetector
 
 MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000
@@ -38,14 +38,17 @@ class ConformalIntervals:
         return self.ood_detector.scaling.layout
 
     @classmethod
-    def calibrated(cls, ood_detector: OODDetector, on_nodes: bool, samples: Samples, predicted: Outputs) -> Self:
-        count = min(len(samples), max(100, MOST_VALUES // samples.y.shape[1]))
-        samples, predicted = samples[:count].to(torch.device("cpu")), predicted[:count].cpu()
+    def calibrated(cls, ood_detector: OODDetector, on_nodes: bool, samples: Batch, predicted: Tensor) -> Self:
+        """Fit intervals to the errors of `predicted`, which a model gave for samples that it was not trained on."""
+        count = min(len(samples), max(100, MOST_VALUES // samples.values_per_sample))
+        dense, predicted = samples.to_dense(predicted, count)
+        dense, predicted = dense.to(torch.device("cpu")), predicted.cpu()
         intervals = cls(ood_detector, on_nodes, {"samples": torch.tensor(count)})
-        known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
-        errors, known = (predicted - samples.y).abs().float(), known & predicted.isfinite()
-        points, of_samples = intervals._points(samples.points), ood_detector.features(samples.u, samples.alpha).float()
-        sizes = ood_detector.scaling.output_sizes(samples.points)
+        errors = (predicted - dense.y).abs().float()
+        known = dense.known() & predicted.isfinite()
+        points = intervals._points(dense.points)
+        of_samples = ood_detector.features(dense.u, dense.alpha).float()
+        sizes = dense.output_sizes(intervals.layout.description.outputs)
         parts = (whole.split(sizes, dim=1) for whole in (predicted.float().nan_to_num(0, 0, 0), errors, known))
         for number, (values, error, mask) in enumerate(zip(*parts, strict=True)):
             intervals._calibrate(number, of_samples, points[number], values, error.where(mask, 0), mask)
