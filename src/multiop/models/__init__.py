@@ -1,4 +1,4 @@
-"""The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`."""
+"""The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`, as `base.py` explains."""
 
 from multiop.models.base import Model
 from multiop.models.closed_form.kernel import Kernel
@@ -76,4 +76,5 @@ PRESET_NAMES = tuple(PRESETS)
 
 
 def name_of(model: Model) -> str:
+    """Return the key of a model in `MODELS`, or the name under which a user's module is saved."""
     return next((name for name, kind in MODELS.items() if type(model) is kind), OWN)

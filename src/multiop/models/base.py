@@ -47,6 +47,8 @@ Preference = Literal["accuracy", "speed"]
 Optimizer = Literal["soap", "adamw"]
 Minibatch = TypeVar("Minibatch")
 
+# Below this many training samples, networks are trained with weight decay.
+FEW_SAMPLES = 4096
 POINTS_DIFFER = "each sample has its own points"
 # How a refusal words a geometry. Any other is worded as `Geometry` describes it.
 GEOMETRY_REASONS = {Geometry.FIXED: "all samples share their points", Geometry.SCATTERED: POINTS_DIFFER}
@@ -247,7 +249,7 @@ class Network(Model):
 
     def recipe(self, sample_count: int) -> TrainConfig:
         """Return how to train it on so many samples, unless the user says otherwise."""
-        if sample_count < 4096:
+        if sample_count < FEW_SAMPLES:
             return TrainConfig(learning_rate=5e-3, batch_size=min(128, 2 * sample_count), weight_decay=0.03)
         return TrainConfig(learning_rate=1e-2, batch_size=512)
 

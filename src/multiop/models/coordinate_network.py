@@ -1,7 +1,8 @@
-"""Training a plain module of (u, α, x) as a model."""
+"""The adapter that trains a plain module of (u, α, x) as a model."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Geometry, Layout
-from multiop.models.base import Draw, ErrorEstimator, Network, TrainConfig
+from multiop.models.base import FEW_SAMPLES, Draw, ErrorEstimator, Network, TrainConfig
 from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.draws import row_draw
 from multiop.models.published.modules.separable import Coordinates
@@ -30,7 +31,7 @@ class DrawnPoints(NamedTuple):
 
 
 class Frame(nn.Module):
-    """Maps an output's coordinates to [−1, 1], and values of size 1 to that output's mean and spread."""
+    """Maps an output's coordinates to [−1, 1]. `levels` holds that output's mean and spread, to rescale by."""
 
     centre: Tensor
     radius: Tensor
@@ -46,19 +47,22 @@ class Frame(nn.Module):
         self.register_buffer("levels", torch.tensor([[0.0, 1.0]] * levels))
 
     def init_from(self, points: Tensor) -> None:
+        """Take the centre and radius from the training points. A periodic coordinate spans its period."""
         if self.periods:
             lowest, highest = points.flatten(0, -2).aminmax(dim=0)
-            extents = [p or float(extent) or 1.0 for p, extent in zip(self.periods, highest - lowest, strict=True)]
+            spans = (highest - lowest).tolist()
+            extents = [period or span or 1.0 for period, span in zip(self.periods, spans, strict=True)]
             self.centre.copy_((lowest + highest) / 2)
             self.radius.copy_(torch.tensor(extents, dtype=torch.float64) / 2)
 
     def forward(self, points: Tensor) -> Coordinates:
+        """Return the points in [−1, 1], with periodic coordinates wrapped into it."""
         unit = (points - self.centre) / self.radius
         return torch.where(self.periodic & (unit.abs() > 1), (unit + 1) % 2 - 1, unit).to(self.levels.dtype)
 
 
 class CoordinateNetwork(Network):
-    """One module for each output, which gives its values at any points."""
+    """A model with one module for each output, which gives its values at any points."""
 
     geometries = (Geometry.FIXED, Geometry.DEFORMING, Geometry.SCATTERED)
     mesh_free = True
@@ -71,10 +75,12 @@ class CoordinateNetwork(Network):
 
     @property
     def parts(self) -> list[tuple[Variable, nn.Module, Frame]]:
+        """Each output with its module and its frame."""
         frames = [frame for frame in self.frames if isinstance(frame, Frame)]
         return list(zip(self.layout.description.outputs, self.operators, frames, strict=True))
 
-    def adopt_frames(self, samples: Samples, gain: float = 1.0) -> None:
+    def init_frames(self, samples: Samples, gain: float = 1.0) -> None:
+        """Fit each frame to the samples' points and values. `gain` multiplies the spread."""
         sizes = [output.size for output in self.layout.description.outputs]
         for index, ((_, _, frame), points) in enumerate(
             zip(self.parts, self.output_points(samples.points), strict=True)
@@ -84,16 +90,20 @@ class CoordinateNetwork(Network):
                 rows = samples.alpha[:, number] > 0 if len(frame.levels) > 1 else torch.ones(len(samples))
                 some = samples[rows.nonzero()[:SAMPLES_FOR_LEVELS, 0]]
                 values = some.y.split(sizes, dim=1)[index]
-                values = values if some.mask is None else values[some.mask.split(sizes, dim=1)[index]]
+                if some.mask is not None:
+                    values = values[some.mask.split(sizes, dim=1)[index]]
                 if values.numel():
                     level.copy_(torch.stack([values.mean(), gain * values.std(correction=0)]))
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        is_ragged, is_small = self.layout.geometry.varies, sample_count < 4096
-        most = (32 if is_ragged else 128) if is_small else (64 if is_ragged else 512)
-        return TrainConfig(5e-3 if is_small else 1e-2, min(most, 2 * sample_count), weight_decay=0.03 * is_small)
+        recipe = super().recipe(sample_count)
+        if not self.layout.geometry.varies:
+            return recipe
+        # The trunk then runs on the points of every sample, so a batch costs more.
+        return replace(recipe, batch_size=min(recipe.batch_size, 32 if sample_count < FEW_SAMPLES else 64))
 
     def values_per_point(self) -> int:
+        """Estimate how many numbers a module holds at once for each sample and point."""
         return UNKNOWN_WIDTH
 
     def values_per_sample(self) -> int:

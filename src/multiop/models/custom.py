@@ -1,4 +1,4 @@
-"""A user's own module as a model."""
+"""A module of (u, α, x) that a user wrote, as a model."""
 
 import copy
 import math
@@ -17,12 +17,14 @@ OWN = "own"
 
 
 class OwnSettings(Record):
+    """What a file records of a user's module. The user passes the module itself again to load it."""
+
     module: str
     """The name of its class, for messages. It is never imported."""
 
 
 class OwnModel(CoordinateNetwork):
-    """A copy of the module for each output, so that the user's own stays as it was."""
+    """A copy of the user's module for each output, so that the original stays as it was."""
 
     Settings = OwnSettings
 
@@ -35,12 +37,13 @@ class OwnModel(CoordinateNetwork):
 
     @classmethod
     def around(cls, module: nn.Module, layout: Layout, samples: Samples) -> Self:
+        """Wrap a module for training, after checking that it takes this data and has weights to train."""
         model = cls(layout, module).to(samples.y.device)
-        model.adopt_frames(samples)
+        model.init_frames(samples)
         points = model.output_points(samples[:2].points)
-        model._try(samples[:2], points)
+        model._check_call(samples[:2], points)
         # Training draws some of the points, and `predict` takes any.
-        model._try(samples[:2], tuple(at[..., :3, :] for at in points))
+        model._check_call(samples[:2], tuple(at[..., :3, :] for at in points))
         weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if not weights or any(parameter.is_complex() for parameter in weights):
             raise MultiopError(
@@ -51,20 +54,22 @@ class OwnModel(CoordinateNetwork):
 
     @torch.no_grad()
     def signature(self) -> Tensor:
-        """Its values at fixed arguments. They show a change of code that left the weights' shapes alone."""
+        """Return its values at fixed arguments. They show a change of code that left the weights' shapes alone."""
 
         def ramp(*shape: int) -> Tensor:
             return torch.linspace(-1, 1, math.prod(shape)).reshape(shape)
 
         described = self.layout.description
         u, alpha = (ramp(2, total_width(side)) for side in (described.inputs, described.params))
-        samples = (2,) * self.layout.geometry.varies
-        return torch.cat([op.eval()(u, alpha, ramp(*samples, 3, len(frame.periods))) for _, op, frame in self.parts])
+        leading = (2, 3) if self.layout.geometry.varies else (3,)
+        values = [module.eval()(u, alpha, ramp(*leading, len(frame.periods))) for _, module, frame in self.parts]
+        return torch.cat(values)
 
     @torch.no_grad()
-    def _try(self, samples: Samples, every_output: Points) -> None:
+    def _check_call(self, samples: Samples, every_output: Points) -> None:
         """Report a wrong size now, with the sizes that the data has."""
-        name, u, alpha = self.settings.module, samples.u.float(), samples.alpha.float()
+        name = self.settings.module
+        u, alpha = samples.u.float(), samples.alpha.float()
         for (_, operator, frame), points in zip(self.parts, every_output, strict=True):
             x = frame(points)
             call = f"{name}.forward(u, alpha, x) got the shapes {tuple(u.shape)}, {tuple(alpha.shape)} and "

@@ -1,4 +1,4 @@
-"""Models for samples with their own points: each point is a sample, its position a parameter."""
+"""Models for points that differ between samples. They treat a point as a sample, and its position as a parameter."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -20,6 +20,7 @@ ROWS_PER_BATCH = 1024
 
 
 def _row_layout(layout: Layout) -> Layout:
+    """Return the layout that the inner model sees, with one value of each output for a sample."""
     described = layout.description
     widths: dict[Role, int] = {
         "input": total_width(described.inputs),
@@ -33,7 +34,7 @@ def _row_layout(layout: Layout) -> Layout:
 
 
 class Pointwise(Model):
-    """Wraps a model for fixed points."""
+    """Runs `Inner`, a model for fixed points, once for each point. `centre` and `spread` standardise the position."""
 
     Inner: ClassVar[Any]
     geometries = (Geometry.DEFORMING, Geometry.SCATTERED)
@@ -72,11 +73,10 @@ class Pointwise(Model):
         owners = torch.arange(u.shape[0], device=u.device)[:, None].expand(at.shape[:2]).flatten()
         flat = at.flatten(0, 1)
         # An exported graph cannot loop over a number of rows that it does not know.
-        batches = (
-            [(owners, flat)]
-            if torch.compiler.is_exporting()
-            else zip(owners.split(ROWS_PER_BATCH), flat.split(ROWS_PER_BATCH), strict=True)
-        )
+        if torch.compiler.is_exporting():
+            batches = [(owners, flat)]
+        else:
+            batches = list(zip(owners.split(ROWS_PER_BATCH), flat.split(ROWS_PER_BATCH), strict=True))
         values = torch.cat(
             [self.inner(u[rows], torch.cat([alpha[rows], x.to(alpha.dtype)], dim=1)) for rows, x in batches]
         )
@@ -90,13 +90,13 @@ def _standardisation(samples: Samples) -> tuple[Tensor, Tensor]:
 
 
 def _rows(samples: Samples, centre: Tensor, spread: Tensor, most: int = MOST_ROWS) -> Samples:
-    """A random choice of the points where every output is known. A sample's points stay in one group."""
+    """Choose at random among the points where every output is known. A sample's points stay in one group."""
     assert samples.points is not None
     at = samples.points[0]
     y = samples.y.unflatten(1, (-1, at.shape[1])).transpose(1, 2)
-    known = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
-    known = known.unflatten(1, (-1, at.shape[1])).transpose(1, 2)
-    cells = (known.all(dim=2) if known.all(dim=2).any() else known.any(dim=2)).nonzero()
+    known = samples.known().unflatten(1, (-1, at.shape[1])).transpose(1, 2)
+    is_complete = known.all(dim=2)
+    cells = (is_complete if is_complete.any() else known.any(dim=2)).nonzero()
     owners, slots = cells[torch.randperm(len(cells))[:most]].T
     alpha = torch.cat([samples.alpha[owners], (at[owners, slots] - centre) / spread], dim=1)
     norms = (samples.norms / known.any(dim=2).sum(dim=1).sqrt())[owners]
@@ -106,6 +106,8 @@ def _rows(samples: Samples, centre: Tensor, spread: Tensor, most: int = MOST_ROW
 
 
 class PointwiseClosedForm(Pointwise, ClosedForm):
+    """A closed form that is solved on a random choice of the training points."""
+
     @classmethod
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         scale = _standardisation(samples)

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop, which every network shares."""
 
 import copy
 import math
@@ -24,11 +24,16 @@ CHECKS = 12
 # A validation error this many times the untrained model's is a divergence.
 BLOW_UP = 10.0
 MOST_DIVERGENCES = 3
+# A checkpoint stores these attributes of a run under their names.
 FIGURES = "rate", "error", "best_error", "steps", "divergences", "curve", "checked"
 
 
 class Run:
-    """One network's training. It can be paused, stored, and continued on other samples."""
+    """One network's training. It can be paused, stored, and continued on other samples.
+
+    The optimiser moves `model`. `validate` scores `averaged`, the running average of its weights, and `best` keeps the
+    one that scored lowest.
+    """
 
     def __init__(
         self,
@@ -38,46 +43,48 @@ class Run:
         seed: int,
         process_group: ProcessGroup | None = None,
     ) -> None:
-        self.model, self.recipe, self.validate, self.process_group = (
-            model.train(),
-            recipe,
-            validate,
-            process_group or ProcessGroup(),
-        )
+        self.model = model.train()
+        self.recipe = recipe
+        self.validate = validate
+        self.process_group = process_group or ProcessGroup()
         self.rate = recipe.learning_rate
-        self.averaged, self.best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+        self.averaged = copy.deepcopy(model).eval()
+        self.best = copy.deepcopy(model).eval()
         self.error = self.best_error = validate(self.best)
         self.steps = self.divergences = 0
         self.curve: list[tuple[int, float]] = []
         self.checked: float | None = None
         """The share of the budget at the last check of an unfinished `advance`."""
         self._optimiser = optimiser_for(model, recipe)
-        self._seed, self._random = seed, torch.Generator().manual_seed(seed)
+        self._seed = seed
+        self._random = torch.Generator().manual_seed(seed)
         self._objective: Objective | None = None
-        self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.averaged.parameters()), list(model.parameters())
+        self._parameters: list[Tensor] = list(model.parameters())
+        self._averaged_parameters: list[Tensor] = list(self.averaged.parameters())
 
     def use(self, samples: Batch | None) -> None:
-        """Prepare the batches, or with None release them."""
+        """Train on these samples from now on. None releases the last ones, and what was computed from them."""
         self._objective = None
         if samples is not None:
             self._objective = Objective(self.model, self.recipe, samples)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """All that the next step depends on, apart from `model`'s own tensors."""
+        """Return the figures and tensors that the next step depends on, apart from `model`'s tensors."""
         tensors: dict[str, dict[str, Tensor]] = {
             "averaged": dict(self.averaged.named_parameters()),
-            "best": self._changing(self.best),
+            "best": self._changed_tensors(self.best),
             "optimiser": self._optimiser.state(),
             "draws": {"random": self._random.get_state()},
         }
         return {name: getattr(self, name) for name in FIGURES}, flattened(tensors)
 
-    def _changing(self, copied: Network) -> dict[str, Tensor]:
-        """Bases are large, and the same in every copy."""
-        own = self.model.state_dict()
-        return {name: tensor for name, tensor in copied.state_dict().items() if not torch.equal(tensor, own[name])}
+    def _changed_tensors(self, copied: Network) -> dict[str, Tensor]:
+        """Return the tensors in which a copy differs from `model`. That leaves out the bases, which are large."""
+        current = self.model.state_dict()
+        return {name: tensor for name, tensor in copied.state_dict().items() if not torch.equal(tensor, current[name])}
 
     def restore(self, figures: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        """Go on from what `state` returned."""
         for name in FIGURES:
             setattr(self, name, figures[name])
         for name in ("averaged", "best"):
@@ -87,6 +94,7 @@ class Run:
 
     @property
     def has_given_up(self) -> bool:
+        """Whether it has diverged so often that `advance` takes no more steps."""
         return self.divergences >= MOST_DIVERGENCES
 
     def advance(
@@ -100,12 +108,17 @@ class Run:
 
         The rate is constant, or follows its schedule to zero between the two fractions of `annealing`.
         """
-        self.checked = budget.spent if self.checked is None else self.checked
+        if self.checked is None:
+            self.checked = budget.spent
         while (spent := budget.spent) < until and not self.has_given_up:
             if spent - self.checked > 1 / CHECKS:
                 self.checked = spent
                 self._check()
-            self._step((spent - annealing[0]) / (annealing[1] - annealing[0]) if annealing else None)
+            if annealing is None:
+                self._step(None)
+            else:
+                start, end = annealing
+                self._step((spent - start) / (end - start))
             budget.steps_taken += 1
             on_step()
         self.checked = None
@@ -113,7 +126,7 @@ class Run:
 
     def _step(self, progress: float | None) -> None:
         assert self._objective is not None
-        parameters = self._pairs[1]
+        parameters = self._parameters
         worker.step(self.process_group, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
         loss = self._objective.backward(Draw(self._random, parameters[0].device, progress or 0.0))
         if not math.isfinite(self.process_group.average_gradients(parameters, loss).item()):
@@ -130,13 +143,14 @@ class Run:
         horizon = min(AVERAGED_SHARE * self.steps, 200) / STEPS_PER_AVERAGE
         if horizon <= 1 or self.steps % STEPS_PER_AVERAGE == 0:
             with torch.no_grad():
-                torch._foreach_lerp_(*self._pairs, 1 / max(horizon, 1))
+                torch._foreach_lerp_(self._averaged_parameters, self._parameters, 1 / max(horizon, 1))
 
     def _check(self) -> None:
+        """Validate the averaged weights, keep them if they are the best, and recover if they have diverged."""
         with torch.no_grad():
-            # Buffers, such as a batch norm's, are taken as they are.
-            copied = torch.nn.Module.buffers if self.recipe.averaged else _tensors
-            for target, source in zip(copied(self.averaged), copied(self.model), strict=True):
+            # Buffers, such as a batch norm's, are never averaged.
+            tensors_to_copy = torch.nn.Module.buffers if self.recipe.averaged else _tensors
+            for target, source in zip(tensors_to_copy(self.averaged), tensors_to_copy(self.model), strict=True):
                 target.copy_(source)
         self.error = self.validate(self.averaged)
         if self.error <= self.best_error and math.isfinite(self.error):

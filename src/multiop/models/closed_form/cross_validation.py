@@ -11,11 +11,12 @@ from multiop.models.batch import Samples
 from multiop.models.layers.pca import principal_components
 
 PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
-"""Relative to the mean of the kernel matrix's diagonal."""
-SCORED_COMPONENTS, FEWEST_SCORED_COMPONENTS = 48, 24
+"""They are relative to the mean of the kernel matrix's diagonal."""
+SCORED_COMPONENTS = 48
+FEWEST_SCORED_COMPONENTS = 24
 MOST_PENALTIES = 12
 FOLDS = 5
-# Multiplications. Past this, gaps keep the estimates that they came with.
+# Past this many multiplications, gaps keep the estimates that they came with.
 MOST_WORK_FOR_GAPS = 2e10
 
 Penalty = PositiveFloat | tuple[PositiveFloat, ...]
@@ -23,15 +24,17 @@ Penalty = PositiveFloat | tuple[PositiveFloat, ...]
 
 
 class CrossValidation:
-    """The mean relative error of leaving each sample out, or each fold of whole groups."""
+    """Scores kernel matrices by the mean relative error of leaving out each sample, or each fold of whole groups."""
 
     def __init__(self, samples: Samples) -> None:
-        y, quantities = samples.filled().double(), samples.quantities
+        y = samples.filled().double()
+        quantities = samples.quantities
         parts = [y]
         if quantities is not None and quantities.max() < MOST_PENALTIES:
             parts = [y[:, quantities == number] for number in quantities.unique()]
-        parts = [_compressed(part, max(FEWEST_SCORED_COMPONENTS, SCORED_COMPONENTS // len(parts))) for part in parts]
-        self.targets, self.widths = torch.cat(parts, dim=1), [part.shape[1] for part in parts]
+        parts = [_compress(part, max(FEWEST_SCORED_COMPONENTS, SCORED_COMPONENTS // len(parts))) for part in parts]
+        self.targets = torch.cat(parts, dim=1)
+        self.widths = [part.shape[1] for part in parts]
         self.norms = samples.norms.double()
         self.folds = None
         if samples.groups is not None and len(samples.groups.unique()) > 1:
@@ -39,17 +42,22 @@ class CrossValidation:
             self.folds = [(fold == number).nonzero()[:, 0] for number in fold.unique()]
 
     def best_penalty(self, gram: Float[Tensor, "sample sample"]) -> tuple[float, Penalty]:
-        """The least error of a kernel matrix, and the relative penalty that gives it."""
+        """Return the least error of a kernel matrix, and the relative penalty that gives it."""
         variances, vectors = torch.linalg.eigh(gram)
-        variances, unit = variances.clamp_min(0), float(gram.diagonal().mean()) or 1.0
-        rotated, squares, ones = vectors.T @ self.targets, vectors.square(), vectors.sum(dim=0)
+        variances = variances.clamp_min(0)
+        unit = float(gram.diagonal().mean()) or 1.0
+        squares = vectors.square()
+        # The targets and the vector of ones, in the basis of the eigenvectors.
+        rotated = vectors.T @ self.targets
+        ones = vectors.sum(dim=0)
 
         @functools.cache
         def errors(penalty: float) -> list[float]:
             # With an unpenalised intercept, H = G − G11ᵀG / 1ᵀG1 for G = (K + λ)⁻¹, and the residuals of a
             # block B that is left out are H_BB⁻¹ (Hy)_B.
             inverse = 1 / (variances + penalty * unit)
-            total, pull = ones @ (inverse * ones), vectors @ (inverse * ones)
+            pull = vectors @ (inverse * ones)  # G1
+            total = ones @ (inverse * ones)  # 1ᵀG1
             residuals = vectors @ (inverse[:, None] * rotated) - pull[:, None] * ((inverse * ones) @ rotated) / total
             if self.folds is None:
                 residuals = residuals / (squares @ inverse - pull**2 / total)[:, None]
@@ -67,8 +75,8 @@ class CrossValidation:
         return sum(least), penalties if len(set(penalties)) > 1 else penalties[0]
 
 
-def _compressed(y: Tensor, components: int) -> Tensor:
-    """Centred, as the leading components and a random sketch that keeps the size of the rest."""
+def _compress(y: Tensor, components: int) -> Tensor:
+    """Centre the outputs, and keep their leading components and a random sketch that has the size of the rest."""
     centred = y - y.mean(dim=0)
     if y.shape[1] <= components:
         return centred
@@ -79,25 +87,27 @@ def _compressed(y: Tensor, components: int) -> Tensor:
 
 
 def penalty_of_columns(penalty: Penalty, samples: Samples) -> Float[Tensor, " point"]:
+    """Return the penalty that applies to each column of the outputs."""
     penalties = torch.tensor(penalty, dtype=torch.float64, device=samples.y.device)
     return penalties[samples.quantities] if isinstance(penalty, tuple) else penalties.expand(samples.y.shape[1])
 
 
 def solve_for(gram: Tensor, samples: Samples, penalty: Penalty) -> tuple[Tensor, Tensor]:
-    """`solve_dual` for the outputs of the samples, with each column's penalty. `gram` may be overwritten."""
-    y, known = samples.filled().double(), samples.gaps_mask
+    """Run `solve_dual` for the outputs of the samples, with each column's penalty. `gram` may be overwritten."""
+    y = samples.filled().double()
+    known = samples.gaps_mask
     if not isinstance(penalty, tuple):
         return solve_dual(gram, y, penalty, known)
     weights, intercept = torch.empty_like(y), torch.empty_like(y[0])
-    for own in set(penalty):
-        columns = penalty_of_columns(penalty, samples) == own
-        own_known = None if known is None else known[:, columns]
-        weights[:, columns], intercept[columns] = solve_dual(gram.clone(), y[:, columns], own, own_known)
+    for value in set(penalty):
+        columns = penalty_of_columns(penalty, samples) == value
+        known_here = None if known is None else known[:, columns]
+        weights[:, columns], intercept[columns] = solve_dual(gram.clone(), y[:, columns], value, known_here)
     return weights, intercept
 
 
 def solve_dual(gram: Tensor, y: Tensor, penalty: float, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Weights W and an unpenalised intercept c, so that predictions are K W + c. `gram` is overwritten.
+    """Return weights W and an unpenalised intercept c, so that predictions are K W + c. `gram` is overwritten.
 
     Each column is fitted to the entries that are `known` alone.
     """
@@ -124,7 +134,8 @@ def _with_neutral_gaps(y: Tensor, known: Tensor, factor: Tensor, pull: Tensor) -
     # W = RᵀR y. Least squares on R is far better conditioned than a solve with RᵀR.
     root = torch.linalg.solve_triangular(factor, torch.eye(len(y), dtype=y.dtype, device=y.device), upper=False)
     root = root - root.sum(dim=1, keepdim=True) * (pull.T / pull.sum())
-    y, residuals = y.clone(), root @ (y - y.mean(dim=0))
+    residuals = root @ (y - y.mean(dim=0))
+    y = y.clone()
     for number, missing in enumerate(patterns.T):
         if missing.any() and not missing.all():
             rows, cols = missing.nonzero(), (pattern_of == number).nonzero()[:, 0]

@@ -1,3 +1,5 @@
+"""Kernel ridge regression with one kernel on the inputs and one on the parameters."""
+
 import itertools
 import math
 from collections.abc import Callable
@@ -39,23 +41,27 @@ class Factor(Record):
 
 
 class KernelSettings(Record):
+    """What cross-validation chose, and the number of samples that the model stores."""
+
     on_inputs: Factor
     on_params: Factor
     param_weights: tuple[PositiveFloat, ...]
-    """Empty where all parameters count alike."""
+    """They are empty where all parameters count alike."""
     penalty: Penalty
     samples: Count
 
 
 def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the inner product and the squared distance of each row of `a` with each row of `b`."""
     products = a @ b.T
     return products, (a.square().sum(dim=1)[:, None] + b.square().sum(dim=1) - 2 * products).clamp_min(0)
 
 
-def _normalised(samples: Samples, param_weights: tuple[float, ...]) -> tuple[Tensor, Tensor, Tensor]:
-    """The centre and gain of every feature, and the features after them. A constant side gets no gain."""
+def _normalise(samples: Samples, param_weights: tuple[float, ...]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the centre and gain of every feature, and the features after them. A constant side gets no gain."""
     features = torch.cat([samples.u, samples.alpha], dim=1).double()
-    centre, gain = features.mean(dim=0), torch.ones_like(features[0])
+    centre = features.mean(dim=0)
+    gain = torch.ones_like(features[0])
     inputs = samples.u.shape[1]
     if param_weights:
         gain[inputs:] = gain.new_tensor(param_weights)
@@ -99,8 +105,11 @@ class Kernel(ClosedForm):
         if 1 < some.alpha.shape[1] <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
             weights = _weights_of_params(some, validation, settings, must_hurry)
             weighed_error, weighed = _search(some, validation, weights, must_hurry)
-            settings = weighed if weighed_error < 0.97 * error else settings
-        return cls._solved(layout, samples[:ROUGH_SAMPLES] if is_rough or must_hurry() else samples, settings)
+            if weighed_error < 0.97 * error:
+                settings = weighed
+        if is_rough or must_hurry():
+            samples = samples[:ROUGH_SAMPLES]
+        return cls._fit(layout, samples, settings)
 
     @classmethod
     def rough_error(cls, layout: Layout, samples: Samples) -> float:
@@ -108,13 +117,13 @@ class Kernel(ClosedForm):
         return _search(some, CrossValidation(some), (), lambda: False)[0]
 
     def refit(self, samples: Samples) -> Self:
-        return self._solved(self.layout, samples, self.settings)
+        return self._fit(self.layout, samples, self.settings)
 
     @classmethod
-    def _solved(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
+    def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
         samples = samples[:MOST_SAMPLES]
         model = cls(layout, settings.model_copy(update={"samples": len(samples)})).to(samples.y.device)
-        model.centre, model.gain, model.anchors = _normalised(samples, settings.param_weights)
+        model.centre, model.gain, model.anchors = _normalise(samples, settings.param_weights)
         gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
         model.weights, model.intercept = solve_for(gram, samples, settings.penalty)
         return model
@@ -136,10 +145,11 @@ class Kernel(ClosedForm):
 
 
 def _weights_of_params(
-    samples: Samples, validation: CrossValidation, chosen: KernelSettings, must_hurry: Callable[[], bool]
+    samples: Samples, validation: CrossValidation, settings: KernelSettings, must_hurry: Callable[[], bool]
 ) -> tuple[float, ...]:
-    u, alpha = _normalised(samples, ())[2].tensor_split([samples.u.shape[1]], dim=1)
-    of_inputs, smooth = chosen.on_inputs(*_pairs(u, u)), Factor(kind="matern")
+    u, alpha = _normalise(samples, ())[2].tensor_split([samples.u.shape[1]], dim=1)
+    of_inputs = settings.on_inputs(*_pairs(u, u))
+    smooth = Factor(kind="matern")
     gains = relevances(alpha, validation.targets, lambda x: of_inputs * smooth(*_pairs(x, x)), must_hurry)
     return tuple(gains.tolist())
 
@@ -148,8 +158,9 @@ def _search(
     samples: Samples, validation: CrossValidation, param_weights: tuple[float, ...], must_hurry: Callable[[], bool]
 ) -> tuple[float, KernelSettings]:
     """Descend over each factor's kind and length in turn."""
-    sides = _normalised(samples, param_weights)[2].tensor_split([samples.u.shape[1]], dim=1)
-    pairs, varies = [_pairs(side, side) for side in sides], [bool(side.any()) for side in sides]
+    sides = _normalise(samples, param_weights)[2].tensor_split([samples.u.shape[1]], dim=1)
+    pairs = [_pairs(side, side) for side in sides]
+    varies = [bool(side.any()) for side in sides]
     scores: dict[tuple[Factor, ...], tuple[float, Penalty]] = {}
 
     def error(factors: tuple[Factor, ...]) -> float:
@@ -159,24 +170,26 @@ def _search(
             scores[factors] = validation.best_penalty(factors[0](*pairs[0]) * factors[1](*pairs[1]))
         return scores[factors][0]
 
-    def changed(factors: tuple[Factor, ...], side: int, **changes: Any) -> tuple[Factor, ...]:
+    def with_changes(factors: tuple[Factor, ...], side: int, **changes: Any) -> tuple[Factor, ...]:
         return tuple(f.model_copy(update=changes) if i == side else f for i, f in enumerate(factors))
 
-    def tuned(factors: tuple[Factor, ...], steps: tuple[float, ...]) -> tuple[Factor, ...]:
+    def tune_lengths(factors: tuple[Factor, ...], steps: tuple[float, ...]) -> tuple[Factor, ...]:
         for step, side in itertools.product(steps, range(2)):
-            for ratio in (step, 1 / step) if factors[side].kind != "linear" else ():
+            if factors[side].kind == "linear":
+                continue
+            for ratio in (step, 1 / step):
                 while LENGTH_RANGE[0] <= (length := round(factors[side].length * ratio, 6)) <= LENGTH_RANGE[1]:
-                    if 0.995 * error(factors) <= error(changed(factors, side, length=length)):
+                    if 0.995 * error(factors) <= error(with_changes(factors, side, length=length)):
                         break
-                    factors = changed(factors, side, length=length)
+                    factors = with_changes(factors, side, length=length)
         return factors
 
     linear = Factor(kind="linear")
-    starts = [tuple(Factor(kind=kind) if v else linear for v in varies) for kind in ("rbf", "matern")]
-    best = min((tuned(start, LENGTH_FACTORS[:1]) for start in starts), key=error)
+    starts = [tuple(Factor(kind=kind) if is_varying else linear for is_varying in varies) for kind in ("rbf", "matern")]
+    best = min((tune_lengths(start, LENGTH_FACTORS[:1]) for start in starts), key=error)
     for side in range(2):
-        best = min(changed(best, side, kind="linear", length=linear.length), best, key=error)
-    best = tuned(best, LENGTH_FACTORS[1:])
+        best = min(with_changes(best, side, kind="linear", length=linear.length), best, key=error)
+    best = tune_lengths(best, LENGTH_FACTORS[1:])
     least, penalty = scores[best]
     return least, KernelSettings(
         on_inputs=best[0], on_params=best[1], param_weights=param_weights, penalty=penalty, samples=0

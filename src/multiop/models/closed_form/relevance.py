@@ -17,7 +17,8 @@ def relevances(
     gram_of: Callable[[Tensor], Tensor],
     must_hurry: Callable[[], bool],
 ) -> Float[Tensor, " feature"]:
-    """A gain for each feature. `gram_of` gives the kernel matrix of the features times their gains."""
+    """Return a gain for each feature. `gram_of` gives the kernel matrix of the features times their gains."""
+    # These are the logarithms of the gains, and last that of the noise's variance.
     logarithms = features.new_zeros(features.shape[1] + 1)
     logarithms[-1] = -6.0
     logarithms.requires_grad_()

@@ -1,3 +1,5 @@
+"""Linear ridge regression from inputs and parameters to outputs."""
+
 from collections.abc import Callable
 from typing import Self
 
@@ -16,6 +18,8 @@ LEAST_SAMPLES = 4096
 
 
 class RidgeSettings(Record):
+    """The penalty that cross-validation chose, and the inner size of the matrix's two factors."""
+
     penalty: Penalty
     rank: Count
 
@@ -47,25 +51,28 @@ class Ridge(ClosedForm):
         some = samples[:SEARCH_SAMPLES]
         x = _features(some)
         x = x - x.mean(dim=0)
-        return cls._solved(layout, samples, CrossValidation(some).best_penalty(x @ x.T)[1])
+        return cls._fit(layout, samples, CrossValidation(some).best_penalty(x @ x.T)[1])
 
     def refit(self, samples: Samples) -> Self:
-        return self._solved(self.layout, samples, self.settings.penalty)
+        return self._fit(self.layout, samples, self.settings.penalty)
 
     @classmethod
-    def _solved(cls, layout: Layout, samples: Samples, penalty: Penalty) -> Self:
+    def _fit(cls, layout: Layout, samples: Samples, penalty: Penalty) -> Self:
         features = samples.u.shape[1] + samples.alpha.shape[1]
         samples = samples[: LARGEST_SYSTEM if features > LARGEST_SYSTEM else max(LEAST_SAMPLES, 8 * features)]
         x, y = _features(samples), samples.filled().double()
         centre = x.mean(dim=0)
         x = x - centre
         if features > len(x) or (samples.has_gaps and len(x) <= LEAST_SAMPLES):
-            left, (right, intercept) = x.T, solve_for(x @ x.T, samples, penalty)
+            # The dual form is the smaller system, and the only one that can leave gaps out.
+            left = x.T
+            right, intercept = solve_for(x @ x.T, samples, penalty)
             if features <= len(x):
                 left, right = torch.eye(features, dtype=x.dtype), left @ right
         else:
             variances, left = torch.linalg.eigh(x.T @ x)
-            intercept, unit = y.mean(dim=0), float(variances.sum()) / len(x) or 1.0
+            intercept = y.mean(dim=0)
+            unit = float(variances.sum()) / len(x) or 1.0
             damped = variances.clamp_min(0)[:, None] + unit * penalty_of_columns(penalty, samples)
             right = (x @ left).T @ (y - intercept) / damped
         model = cls(layout, RidgeSettings(penalty=penalty, rank=len(right)))

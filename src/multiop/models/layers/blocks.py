@@ -7,14 +7,14 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-Features = Float[Tensor, "*row feature"]
+Features = Float[Tensor, "... _feature"]
 
 CONDITION_WIDTH = 32
 GATE_BOUND = 3.0
 
 
 def linear(inputs: int, outputs: int, *, gain: float = 1.0, bias: bool = True) -> nn.Linear:
-    """Either size may be 0, as for data with no parameter or with constant outputs."""
+    """Make a linear layer with its first weights times `gain`. Either size may be 0, as for data with no parameter."""
     with warnings.catch_warnings(action="ignore"):
         layer = nn.Linear(inputs, outputs, bias=bias)
     with torch.no_grad():
@@ -24,7 +24,7 @@ def linear(inputs: int, outputs: int, *, gain: float = 1.0, bias: bool = True) -
 
 
 class ResidualNetwork(nn.Module):
-    """h ← h + Gate(h), `depth` times, between two linear maps."""
+    """A network that applies h ← h + Gate(h), `depth` times, between two linear maps."""
 
     def __init__(self, inputs: int, outputs: int, *, width: int, depth: int, gain: float = 1.0) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class ResidualNetwork(nn.Module):
 
 
 class Gate(nn.Module):
-    """down(silu(a) · b), with (a, b) linear in the features plus a shift that α supplies.
+    """The block down(silu(a) · b), with (a, b) linear in the features plus a shift that α supplies.
 
     Products suit the quadratic terms of physics. b is bounded, so that an unusual input cannot be squared
     again in every block.
@@ -61,11 +61,12 @@ class Gate(nn.Module):
 
 
 class ParameterNetwork(nn.Module):
-    """l(α): a code for the branch to read, and the weights l_p of its P heads. With no α there is one head."""
+    """Maps α to a code for the branch to read, and to the weights l_p of its P heads. With no α there is one head."""
 
     def __init__(self, parameters: int, heads: int) -> None:
         super().__init__()
-        self.code_width, self.heads = (CONDITION_WIDTH, heads) if parameters else (0, 1)
+        self.code_width = CONDITION_WIDTH if parameters else 0
+        self.heads = heads if parameters else 1
         self.first = linear(parameters, self.code_width, gain=2.0)
         self.second = linear(self.code_width, self.code_width, gain=2.0)
         self.weights = linear(self.code_width, self.heads - 1)
@@ -77,13 +78,13 @@ class ParameterNetwork(nn.Module):
 
 
 def mix_heads(heads: Features, weights: Features) -> Features:
-    """Σ_p l_p b_pk, for b flattened as (p, k)."""
+    """Return Σ_p l_p b_pk, for b flattened as (p, k)."""
     count = weights.shape[-1]
     return (heads.unflatten(-1, (count, heads.shape[-1] // count)) * weights[..., None]).sum(dim=-2)
 
 
 class ConditionedBranch(nn.Module):
-    """The coefficients Σ_p l_p(α) b_pk(u, α), plus a linear map of u. Rows may share their α by broadcasting."""
+    """Gives the coefficients Σ_p l_p(α) b_pk(u, α), plus a linear map of u. Rows may share their α by broadcasting."""
 
     def __init__(self, inputs: int, parameters: int, outputs: int, *, width: int, depth: int, heads: int) -> None:
         super().__init__()
@@ -102,6 +103,6 @@ class ConditionedBranch(nn.Module):
 
 
 def harmonics(turns: Features, count: int) -> Features:
-    """sin and cos of 2πj times each coordinate, for j = 1…count."""
+    """Return the sine and cosine of 2πj times each coordinate, for j = 1…count."""
     angles = (2 * torch.pi * turns[..., None] * torch.arange(1, count + 1, device=turns.device)).flatten(-2)
     return torch.cat([angles.sin(), angles.cos()], dim=-1)

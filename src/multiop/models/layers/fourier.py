@@ -22,6 +22,7 @@ def _along_inner_axes(real: Tensor, imag: Tensor, sign: int) -> tuple[Tensor, Te
 
 
 def spectra_of(fields: Tensor) -> tuple[Tensor, Tensor]:
+    """Transform (sample, channel, *grid), of whose last axis half the modes are kept."""
     if not torch.compiler.is_exporting():
         spectra = torch.fft.rfftn(fields, dim=tuple(range(2, fields.ndim)), norm="ortho")
         return spectra.real, spectra.imag
@@ -30,6 +31,7 @@ def spectra_of(fields: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def fields_of(real: Tensor, imag: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Invert `spectra_of`, for a grid of this shape."""
     if not torch.compiler.is_exporting():
         return torch.fft.irfftn(torch.complex(real, imag), shape, dim=tuple(range(2, real.ndim)), norm="ortho")
     real, imag = _along_inner_axes(real, imag, 1)

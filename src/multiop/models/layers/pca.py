@@ -16,11 +16,13 @@ VALUES_PER_CHUNK = 1_000_000
 # Directions this much weaker than the first hold only float32 rounding.
 NOISE_FLOOR = 1e-6
 
-Rows = Float[Tensor, "*row feature"]
+Rows = Float[Tensor, "*row _feature"]
 
 
 @dataclass(frozen=True)
 class Components:
+    """The mean of some rows, and their principal directions with the standard deviation along each, largest first."""
+
     mean: Float[Tensor, " feature"]
     modes: Float[Tensor, "feature component"]
     deviations: Float[Tensor, " component"]
@@ -30,12 +32,12 @@ class Components:
 
     @property
     def half_scales(self) -> Tensor:
-        """(λᵢλ₁)^¼: weak components gain weight without drowning the strong in their noise."""
+        """The scales (λᵢλ₁)^¼, by which weak components gain weight without drowning the strong in their noise."""
         return (self.deviations * self.deviations[:1]).sqrt()
 
 
 def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -> Components:
-    """Up to `most` components, of deviation above `floor` times the first's. Constant rows give none."""
+    """Find up to `most` components, of deviation above `floor` times the first's. Constant rows give none."""
     rows = rows[: min(MOST_ROWS, max(4 * most, MOST_VALUES // max(rows.shape[1], 1)))].double()
     mean = rows.mean(dim=0)
     centred = rows - mean
@@ -44,9 +46,12 @@ def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -
         span = _leading_span(centred, min(most + 16, *centred.shape))
         centred = centred @ span
     variances, modes = torch.linalg.eigh(centred.T @ centred / len(rows))
-    deviations, modes = variances.flip(0)[:most].clamp_min(0).sqrt(), modes.flip(1)[:, :most]
+    deviations = variances.flip(0)[:most].clamp_min(0).sqrt()
+    modes = modes.flip(1)[:, :most]
     kept = (deviations > floor * deviations[:1]) & (deviations > 1e-7 * mean.norm() + 1e-30)
-    return Components(mean, _with_fixed_signs((modes if span is None else span @ modes)[:, kept]), deviations[kept])
+    if span is not None:
+        modes = span @ modes
+    return Components(mean, _with_fixed_signs(modes[:, kept]), deviations[kept])
 
 
 def _with_fixed_signs(modes: Tensor) -> Tensor:
@@ -68,7 +73,7 @@ def _leading_span(centred: Tensor, rank: int) -> Tensor:
 
 
 def side_by_side(rows: Rows, widths: Sequence[int], most: int) -> Components:
-    """Components of each variable on its own, already scaled, so that none hides another."""
+    """Find the components of each variable separately, already scaled, so that no variable hides another."""
     parts = [principal_components(part, most) for part in rows.split(list(widths), dim=-1)]
     if not parts:
         return principal_components(rows, most)
@@ -77,7 +82,7 @@ def side_by_side(rows: Rows, widths: Sequence[int], most: int) -> Components:
 
 
 class Encoder(nn.Module):
-    """Values to half-whitened components."""
+    """Maps values to their half-whitened principal components."""
 
     mean: Tensor
     weights: Tensor
@@ -88,6 +93,7 @@ class Encoder(nn.Module):
         self.register_buffer("weights", torch.zeros(features, components))
 
     def init_from(self, components: Components) -> None:
+        """Fill the buffers, which are zero until then or until a state is loaded."""
         self.mean.copy_(components.mean)
         self.weights.copy_(components.modes / components.half_scales)
 
@@ -96,7 +102,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Half-whitened coefficients of orthonormal modes to values."""
+    """Maps half-whitened coefficients of orthonormal modes to values."""
 
     mean: Tensor
     modes: Tensor
@@ -109,6 +115,7 @@ class Decoder(nn.Module):
         self.register_buffer("scales", torch.ones(components))
 
     def init_from(self, components: Components) -> None:
+        """Fill the buffers, which hold no modes until then or until a state is loaded."""
         self.mean.copy_(components.mean)
         self.modes.copy_(components.modes)
         self.scales.copy_(components.half_scales)
@@ -117,7 +124,7 @@ class Decoder(nn.Module):
         return functional.linear(coefficients * self.scales, self.modes, self.mean)
 
     def targets(self, y: Tensor, arrange: Callable[[Tensor], Rows] = lambda y: y) -> tuple[Rows, Tensor]:
-        """The exact coefficients of `arrange(y)`, and the squared residual that no coefficients remove."""
+        """Return the exact coefficients of `arrange(y)`, and the squared residual that no coefficients remove."""
         coefficients, residuals = [], []
         for chunk in y.split(max(1, VALUES_PER_CHUNK // y.shape[1])):
             centred = arrange(chunk.to(self.mean.dtype)) - self.mean
@@ -126,5 +133,5 @@ class Decoder(nn.Module):
         return torch.cat(coefficients), torch.cat(residuals)
 
     def squared_error(self, predicted: Rows, coefficients: Rows, residual: Tensor) -> Tensor:
-        """‖forward(predicted) − values‖², without touching the grid. Never 0, where √ has no gradient."""
+        """Return ‖forward(predicted) − values‖² without touching the grid. It is never 0, where √ has no gradient."""
         return (predicted * self.scales - coefficients).square().sum(dim=-1) + (residual + 1e-20)

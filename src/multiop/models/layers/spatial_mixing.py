@@ -14,7 +14,7 @@ Hidden = Float[Tensor, "sample point channel"]
 
 
 def low_modes(count: int, wraps: bool, highest: int) -> Float[Tensor, "point mode"]:
-    """Orthonormal Fourier modes on a periodic axis, and cosine modes on a bounded one."""
+    """Return orthonormal Fourier modes on a periodic axis, and cosine modes on a bounded one."""
     x = (torch.arange(count)[:, None] + 0.5) / count
     if wraps:
         angles = 2 * torch.pi * x * torch.arange(1, min(highest, (count - 1) // 2) + 1)

@@ -1,3 +1,5 @@
+"""The model `grid-mno`, which works on patches of a grid in one to three dimensions."""
+
 import math
 from typing import Any, NamedTuple, Self
 
@@ -8,21 +10,33 @@ from torch.nn import functional
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout
-from multiop.models.base import Count, Depth, ErrorEstimator, Network, Proposal, Size, TrainConfig, uniform_rows
+from multiop.models.base import (
+    FEW_SAMPLES,
+    Count,
+    Depth,
+    ErrorEstimator,
+    Network,
+    Proposal,
+    Size,
+    TrainConfig,
+    uniform_rows,
+)
 from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import Gate, ParameterNetwork, linear, mix_heads
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.layers.spatial_mixing import SpatialMixing
 
-Tokens = Float[Tensor, "sample *patch channel"]
+Tokens = Float[Tensor, "sample *patch _channel"]
 
 
 class Sizing(NamedTuple):
+    """How the default sizes follow from the grid."""
+
     patches: dict[int, int]
-    """On each axis, by the grid's number of axes."""
+    """The number to aim for on each axis, by the grid's number of axes."""
     width: int
-    """The most that is chosen by default."""
+    """The greatest width that is chosen by default."""
 
 
 SIZING = Sizing({1: 16, 2: 16, 3: 6}, 96)
@@ -32,6 +46,8 @@ TOKENS_PER_BATCH = 2048
 
 
 class GridOptions(Record):
+    """The sizes that a user may choose for `grid-mno` and `stepping-mno`."""
+
     width: Size | None = None
     """By default 24 to 96, growing with the number of values in a patch."""
     depth: Depth = 4
@@ -41,6 +57,8 @@ class GridOptions(Record):
 
 
 class GridSettings(Record):
+    """The options with their defaults resolved, and how many components the training data turned out to have."""
+
     width: Size
     depth: Depth
     heads: Size
@@ -52,20 +70,25 @@ class GridSettings(Record):
 
 
 def to_patches(fields: OnGrid, patch: tuple[int, ...]) -> Tokens:
-    """Each token lists channel by channel. The grid is padded with zeros to whole patches."""
-    padding = [side for n, p in zip(fields.shape[-2:0:-1], patch[::-1], strict=True) for side in (0, -n % p)]
-    tokens = functional.pad(fields, [0, 0, *padding])
+    """Cut the grid, padded with zeros to whole patches, into tokens that each list a patch channel by channel."""
+    # `pad` takes the amounts before and after each axis from the last, which is that of the channels.
+    padding = [0, 0]
+    for length, size in zip(reversed(fields.shape[1:-1]), reversed(patch), strict=True):
+        padding += [0, -length % size]
+    tokens = functional.pad(fields, padding)
     for axis, size in enumerate(patch, start=1):
         tokens = tokens.unfold(axis, size, size)
     return tokens.flatten(len(patch) + 1)
 
 
 def from_patches(tokens: Tokens, patch: tuple[int, ...], shape: tuple[int, ...]) -> OnGrid:
+    """Join tokens to a grid of this shape, which undoes `to_patches`."""
     rank = len(patch)
     interleaved = [i for axis in range(1, rank + 1) for i in (axis, axis + rank + 1)]
     fields = tokens.unflatten(-1, (-1, *patch)).permute(0, *interleaved, rank + 1)
     padded = [count * size for count, size in zip(tokens.shape[1:-1], patch, strict=True)]
-    return fields.reshape(tokens.shape[0], *padded, -1)[(slice(None), *map(slice, shape))]
+    without_padding = (slice(None), *(slice(length) for length in shape))
+    return fields.reshape(tokens.shape[0], *padded, -1)[without_padding]
 
 
 class GridMNO(Network):
@@ -80,7 +103,8 @@ class GridMNO(Network):
     def __init__(self, layout: Layout, settings: GridSettings) -> None:
         super().__init__(layout, settings)
         self.view = view = GridView(layout)
-        width, points = settings.width, math.prod(settings.patch)
+        width = settings.width
+        points = math.prod(settings.patch)
         counts = [math.ceil(n / p) for n, p in zip(view.shape, settings.patch, strict=True)]
         wraps = [axis.ring == count * p for axis, count, p in zip(view.axes, counts, settings.patch, strict=True)]
         self.encode_patch = Encoder(points * sum(view.channels), settings.patch_components)
@@ -110,7 +134,8 @@ class GridMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, sizing: Sizing = SIZING, **options: Any) -> Self:
-        chosen, view = GridOptions(**options), GridView(layout)
+        chosen = GridOptions(**options)
+        view = GridView(layout)
         rank = len(view.shape)
         patch = tuple(min(chosen.patch or _patch_side(n, sizing.patches[rank]), n) for n in view.shape)
         some = samples[: max(8, 8192 * math.prod(patch) // math.prod(view.shape))]
@@ -138,7 +163,9 @@ class GridMNO(Network):
 
     def recipe(self, sample_count: int) -> TrainConfig:
         batch_size = min(32, max(8, TOKENS_PER_BATCH // len(self.positions)))
-        return TrainConfig(learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < 4096 else 0.0)
+        return TrainConfig(
+            learning_rate=1e-2, batch_size=batch_size, weight_decay=0.1 if sample_count < FEW_SAMPLES else 0.0
+        )
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + 2 * self.positions.numel()

@@ -1,3 +1,5 @@
+"""The model `local-mno`, whose branch slides along one grid axis."""
+
 import copy
 import math
 from dataclasses import replace
@@ -26,6 +28,8 @@ POSITION_SCALE = 0.3
 
 
 class LocalOptions(Record):
+    """The sizes of the branch and of its window that a user may choose."""
+
     width: Size = 64
     depth: Depth = 4
     heads: Size = 8
@@ -36,6 +40,8 @@ class LocalOptions(Record):
 
 
 class LocalSettings(LocalOptions):
+    """The options with their defaults resolved, and how many components the training data turned out to have."""
+
     radius: Count
     patch: Size
     window_components: Count
@@ -51,17 +57,18 @@ class DrawnPatches(NamedTuple):
 
 
 class Windows:
-    """The stretch of each channel around every run of `patch` points."""
+    """Cuts out the stretch of each channel around every run of `patch` points."""
 
     def __init__(self, view: GridView, radius: int, patch: int) -> None:
         axis = view.axes[0]
-        self.ring, self.radius = axis.ring, radius
+        self.ring = axis.ring
+        self.radius = radius
         self.length = min(2 * radius + patch, self.ring or 2 * len(axis) + patch)
         self.starts = len(axis) - patch + 1
         self.before = (self.length - patch) // 2
 
     def __call__(self, fields: OnGrid) -> Float[Tensor, "sample start channel offset"]:
-        """A view, which costs no more memory than the padded fields."""
+        """Return the windows as a view, which costs no more memory than the padded fields."""
         channels = fields.transpose(1, 2)
         after = self.starts + self.length - 1 - self.before - channels.shape[-1]
         if self.ring is None:
@@ -101,6 +108,7 @@ class LocalMNO(Network):
         )
         self.decode = Decoder(settings.output_components, settings.patch * sum(view.output_channels))
         with torch.no_grad():
+            # The branch starts blind to the position.
             self.branch.first.weight[:, settings.window_components :][:, : self.positions.shape[1]] = 0
 
     def _positions(self) -> Tensor:
@@ -122,7 +130,8 @@ class LocalMNO(Network):
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         view = GridView(layout).to(samples.u.device)
-        radius, whole = reach_of_influence(view, samples), whole_radius(view)
+        radius = reach_of_influence(view, samples)
+        whole = whole_radius(view)
         everything = Proposal("inputs and outputs share one axis; its window is all of it", {"radius": whole})
         if radius > 0.75 * whole:
             return [everything]
@@ -138,14 +147,16 @@ class LocalMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        chosen, view = LocalOptions(**options), GridView(layout).to(samples.u.device)
+        chosen = LocalOptions(**options)
+        view = GridView(layout).to(samples.u.device)
         radius = reach_of_influence(view, samples) if chosen.radius is None else chosen.radius
         patch = min(chosen.patch or math.ceil(view.shape[0] / MOST_ROWS_PER_SAMPLE), view.shape[0])
         windows = Windows(view, radius, patch)
 
         some = samples[:2048]
         fields, constants = view(some.u, some.alpha)
-        rows, starts = torch.arange(8192) % len(some), torch.randint(windows.starts, (8192,))
+        rows = torch.arange(8192) % len(some)
+        starts = torch.randint(windows.starts, (8192,))
         widths = [channels * windows.length for channels in view.channels]
         u = side_by_side(windows(fields)[rows, starts].flatten(1), widths, WINDOW_COMPONENTS)
         alpha = side_by_side(constants, view.constants, WINDOW_COMPONENTS)
@@ -160,8 +171,9 @@ class LocalMNO(Network):
         return model
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        is_small = sample_count * self.windows.starts < 100_000
-        return TrainConfig(learning_rate=1e-2, batch_size=256 if is_small else 512, weight_decay=0.01 * is_small)
+        if sample_count * self.windows.starts < 100_000:
+            return TrainConfig(learning_rate=1e-2, batch_size=256, weight_decay=0.01)
+        return TrainConfig(learning_rate=1e-2, batch_size=512)
 
     def values_per_sample(self) -> int:
         widest = max(self.settings.width, self.branch.last.out_features, len(self.encode_window.mean))
@@ -173,7 +185,8 @@ class LocalMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         fields, constants = self.view(u, alpha)
-        patch, (length,) = self.settings.patch, self.view.shape
+        patch = self.settings.patch
+        (length,) = self.view.shape
         # The last patch overlaps its neighbour where the axis is no multiple of the patch.
         starts = torch.arange(0, length, patch, device=u.device).clamp_max(self.windows.starts - 1)
         patches = self._patches(
@@ -182,7 +195,8 @@ class LocalMNO(Network):
             self.encode_constants(constants)[:, None],
         )
         by_channel = patches.unflatten(-1, (-1, patch)).transpose(1, 2).flatten(2)
-        if overlap := -length % patch:
+        overlap = -length % patch
+        if overlap:
             by_channel = torch.cat([by_channel[..., :-patch], by_channel[..., overlap - patch :]], dim=2)
         return self.view.from_grid(by_channel.transpose(1, 2))
 

@@ -1,3 +1,5 @@
+"""The model `pod-mno`: a branch network on the principal components of inputs and outputs."""
+
 from typing import Any, Self
 
 import torch
@@ -15,6 +17,8 @@ MIXED_TERMS = 96
 
 
 class PodOptions(Record):
+    """The size of the branch, and the most POD `modes` of the outputs to keep."""
+
     width: Size = 80
     depth: Depth = 3
     heads: Size = 4
@@ -22,6 +26,8 @@ class PodOptions(Record):
 
 
 class PodSettings(PodOptions):
+    """The options, and how many components the training data turned out to have."""
+
     input_components: Count
     param_components: Count
     output_components: Count
@@ -38,8 +44,10 @@ class PodMNO(Network):
 
     def __init__(self, layout: Layout, settings: PodSettings) -> None:
         super().__init__(layout, settings)
-        described, modes = layout.description, settings.output_components
-        inputs, terms = settings.input_components, min(modes, MIXED_TERMS)
+        described = layout.description
+        modes = settings.output_components
+        inputs = settings.input_components
+        terms = min(modes, MIXED_TERMS)
         self.encode_u = Encoder(total_width(described.inputs), inputs)
         self.encode_alpha = Encoder(total_width(described.params), settings.param_components)
         self.branch = ConditionedBranch(
@@ -61,7 +69,8 @@ class PodMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        chosen, described = PodOptions(**options), layout.description
+        chosen = PodOptions(**options)
+        described = layout.description
         u = side_by_side(samples.u, list(map(width, described.inputs)), INPUT_COMPONENTS)
         alpha = side_by_side(samples.alpha, list(map(width, described.params)), INPUT_COMPONENTS)
         y = principal_components(samples[:4096].filled(), chosen.modes, floor=1e-5)
@@ -73,6 +82,7 @@ class PodMNO(Network):
         return model
 
     def coefficients(self, u: Tensor, alpha: Tensor) -> Tensor:
+        """Map encoded inputs and parameters to the modes' coefficients. Weak modes are linear in the strong."""
         terms = self.branch(u, alpha)
         return torch.cat([terms, self.weak_modes(terms)], dim=1)
 

@@ -1,3 +1,5 @@
+"""The model `spectral-mno`, a Fourier multiplier that depends on the parameters."""
+
 from typing import Any, Self
 
 import torch
@@ -15,7 +17,7 @@ from multiop.models.layers.grid_view import GridView, OnGrid
 from multiop.models.layers.pca import Encoder, side_by_side
 from multiop.models.mno.wave_speed import estimate_travel, wave_geometry
 
-Spectra = Complex[Tensor, "sample channel mode"]
+Spectra = Complex[Tensor, "sample _channel mode"]
 Parts = tuple[Tensor, Tensor]
 """The real and imaginary parts of spectra."""
 
@@ -27,12 +29,16 @@ FORCING_SCALE = 0.03
 
 
 class SpectralOptions(Record):
+    """The size of the network of α, and the `rank` in k of the multiplier's gains."""
+
     width: Size = 96
     depth: Depth = 3
     rank: Size = 8
 
 
 class SpectralSettings(SpectralOptions):
+    """The options, and how many components the parameters turned out to have."""
+
     constant_components: Count
 
 
@@ -56,13 +62,15 @@ class SpectralMNO(Network):
         super().__init__(layout, settings)
         self.view = view = GridView(layout, with_params=False)
         geometry, multiplicity = wave_geometry(view.axes)
-        self.inputs, self.outputs, rank = sum(view.channels), sum(view.output_channels), settings.rank
+        self.inputs, self.outputs = sum(view.channels), sum(view.output_channels)
+        rank = settings.rank
         self.register_buffer("geometry", geometry)
         self.register_buffer("multiplicity", multiplicity)
         self.register_buffer("mean_travel", torch.zeros(self.outputs * len(geometry)))
         self.travel_slopes = nn.Parameter(torch.zeros(settings.constant_components, len(self.mean_travel)))
         self.encode_constants = Encoder(sum(view.constants), settings.constant_components)
-        pairs, modes = self.outputs * self.inputs, geometry.shape[1]
+        pairs = self.outputs * self.inputs
+        modes = geometry.shape[1]
         self.sizes = [self.outputs * len(geometry), 4 * pairs * rank]
         self.network = ResidualNetwork(
             settings.constant_components,
@@ -94,7 +102,8 @@ class SpectralMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        chosen, view = SpectralOptions(**options), GridView(layout, with_params=False)
+        chosen = SpectralOptions(**options)
+        view = GridView(layout, with_params=False)
         some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
         fields, constants = view.to(some.u.device)(some.u.float(), some.alpha.float())
         alpha = side_by_side(constants, view.constants, CONSTANT_COMPONENTS)
@@ -111,8 +120,9 @@ class SpectralMNO(Network):
         return model
 
     def _start_travel(self, travel: Tensor, constants: Tensor) -> None:
-        """Linear in α, by least squares that give less weight to paths that lost their wave."""
-        x, s = functional.pad(constants[: len(travel)], (1, 0), value=1.0), travel.flatten(1)
+        """Start the travel linear in α, by least squares that give less weight to paths that lost their wave."""
+        x = functional.pad(constants[: len(travel)], (1, 0), value=1.0)
+        s = travel.flatten(1)
         penalty = torch.diag(functional.pad(torch.full((constants.shape[1],), 0.5), (1, 0), value=1e-6))
         weights = torch.ones(len(x), 1)
         for _ in range(5):
@@ -148,6 +158,7 @@ class SpectralMNO(Network):
         return real.flatten(2), imag.flatten(2)
 
     def _response(self, u: Parts, constants: Tensor) -> Parts:
+        """Return the spectra of the outputs for those of the inputs."""
         travel, terms = self.network(constants).split(self.sizes, dim=1)
         travel = self.mean_travel + TRAVEL_SCALE * (travel + constants @ self.travel_slopes)
         phase = travel.unflatten(1, (self.outputs, -1)) @ self.geometry
@@ -164,7 +175,8 @@ class SpectralMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         fields, constants = self.view(u, alpha)
-        parts, shape = self._response(self._spectra(fields), self.encode_constants(constants)), self.view.shape
+        parts = self._response(self._spectra(fields), self.encode_constants(constants))
+        shape = self.view.shape
         real, imag = (part.unflatten(2, (*shape[:-1], shape[-1] // 2 + 1)) for part in parts)
         return self.view.from_grid(fields_of(real, imag, shape).movedim(1, -1))
 

@@ -1,9 +1,11 @@
+"""The model `stepping-mno`, which learns one time step and repeats it."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Shaped
 from torch import Tensor
 
 from multiop.data.schema.description import Variable
@@ -15,17 +17,21 @@ from multiop.models.mno.grid import GridMNO, GridOptions, GridSettings, Sizing
 from multiop.models.mno.state_map import SAME_STATE, state_map
 from multiop.models.mno.time_axis import State, could_precede, earliest_first, is_named_time, time_dim, time_obstacle
 
-Trajectory = Float[Tensor, "sample time point"]
+Trajectory = Shaped[Tensor, "sample time _point"]
+"""States, or their mask, at each time."""
 
 # From this share of the training on, each example is several steps long.
-ROLLOUTS_FROM, ROLLOUT = 0.7, 3
+ROLLOUTS_FROM = 0.7
+ROLLOUT = 3
 SIZING = Sizing({1: 16, 2: 8, 3: 6}, 64)
 TOKENS_PER_BATCH = 1024
 
 
 class SteppingSettings(GridSettings):
+    """The settings of the network for one step, and how the inputs start the outputs."""
+
     states: tuple[str, ...]
-    """For each output, the input that it starts from."""
+    """These name, for each output, the input that it starts from."""
     starts_at_input: bool
     """Whether the input is the state at the first time, rather than one step earlier."""
 
@@ -39,22 +45,18 @@ class DrawnRollouts(NamedTuple):
 
 
 def _candidates(layout: Layout, output: Variable) -> list[Variable]:
+    """Return the inputs that have the shape of one time of this output."""
     dims = {dim for dim in output.dims if dim != time_dim(layout)}
     return [u for u in layout.description.inputs if set(u.dims) == dims and u.log == output.log]
 
 
 def _step_layout(layout: Layout, states: tuple[str, ...]) -> Layout:
-    """One step: the states, then the other inputs, give a change of each state."""
-    described, time = layout.description, time_dim(layout)
-    changes = [
-        output.model_copy(
-            update={
-                "dims": (dims := tuple(dim for dim in output.dims if dim != time)),
-                "shape": tuple(described.sizes[dim] for dim in dims),
-            }
-        )
-        for output in described.outputs
-    ]
+    """Return the layout of one step, in which the states and then the other inputs give a change of each state."""
+    described = layout.description
+    changes = []
+    for output in described.outputs:
+        dims = tuple(dim for dim in output.dims if dim != time_dim(layout))
+        changes.append(output.model_copy(update={"dims": dims, "shape": tuple(described.sizes[dim] for dim in dims)}))
     before = [c.model_copy(update={"name": name, "role": "input"}) for c, name in zip(changes, states, strict=True)]
     others = [u for u in described.inputs if u.name not in states]
     variables = (*before, *others, *described.params, *changes, *described.coords)
@@ -74,7 +76,7 @@ class SteppingMNO(Network):
     offsets: Tensor
     """These two take each entry of the inputs' states to its output's scaling."""
     known: Tensor
-    """False where the state is always masked."""
+    """It is false where the state is always masked."""
 
     def __init__(self, layout: Layout, settings: SteppingSettings) -> None:
         super().__init__(layout, settings)
@@ -100,10 +102,11 @@ class SteppingMNO(Network):
 
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
-        if unsupported_reason := GridMNO.unsupported_reason(layout) or time_obstacle(layout):
-            return unsupported_reason
+        if reason := GridMNO.unsupported_reason(layout) or time_obstacle(layout):
+            return reason
         candidates = [_candidates(layout, output) for output in layout.description.outputs]
-        if any(candidates.count(own) > len(own) for own in candidates):
+        # Outputs of one shape have the same candidates, and each needs a different one.
+        if any(candidates.count(inputs) > len(inputs) for inputs in candidates):
             return "an output has no input of its shape to start from"
         return None
 
@@ -116,21 +119,26 @@ class SteppingMNO(Network):
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
-        if unsupported_reason := _obstacle_in_values(layout, samples):
-            raise MultiopError(f"A stepping model does not fit this data: {unsupported_reason}.")
-        distances, states, _, *maps = zip(*_starts(layout, samples[:256]), strict=True)
-        frames, repeats = _Frames(layout, states), max(distances) < SAME_STATE
-        gains, offsets = (torch.cat(parts).float() for parts in maps)
+        if reason := _obstacle_in_values(layout, samples):
+            raise MultiopError(f"A stepping model does not fit this data: {reason}.")
+        starts = _starts(layout, samples[:256])
+        states = tuple(start.name for start in starts)
+        starts_at_input = max(start.distance for start in starts) < SAME_STATE
+        gains = torch.cat([start.gains for start in starts]).float()
+        offsets = torch.cat([start.offsets for start in starts]).float()
+        frames = _Frames(layout, states)
         some = samples[: max(16, 4_000_000 // samples.y.shape[1])]
-        path = frames.path(some.u.float(), some.filled().float(), gains, offsets, repeats)
-        rows, times = torch.arange(max(256, len(some))) % len(some), path.shape[1] - 1
-        when = torch.randint(times, rows.shape)
+        path = frames.path(some.u.float(), some.filled().float(), gains, offsets, starts_at_input)
+        rows = torch.arange(max(256, len(some))) % len(some)
+        when = torch.randint(path.shape[1] - 1, rows.shape)
         before, after = path[rows, when], path[rows, when + 1]
         u = torch.cat([before, frames.others(some.u.float())[rows]], dim=1)
         steps = Samples(u, some.alpha[rows], after - before, some.norms[rows])
         step = GridMNO.build(_step_layout(layout, states), steps, SIZING, **options)
-        model = cls(layout, SteppingSettings(**step.settings.model_dump(), states=states, starts_at_input=repeats))
-        model.step, model.gains, model.offsets = step, gains.clone(), offsets.clone()
+        settings = SteppingSettings(**step.settings.model_dump(), states=states, starts_at_input=starts_at_input)
+        model = cls(layout, settings)
+        model.step = step
+        model.gains, model.offsets = gains.clone(), offsets.clone()
         if samples.mask is not None:
             model.known = frames.trajectory(samples.mask.any(dim=0, keepdim=True))[0].any(dim=0)
         return model
@@ -188,10 +196,11 @@ class SteppingMNO(Network):
 
 
 class _Frames:
-    """Flat inputs and outputs seen as one state at each time."""
+    """Rearranges flat inputs and outputs as one state at each time."""
 
     def __init__(self, layout: Layout, states: tuple[str, ...]) -> None:
-        described, self.time = layout.description, str(time_dim(layout))
+        described = layout.description
+        self.time = str(time_dim(layout))
         self.layout = layout
         inputs = {u.name: u for u in described.inputs}
         self.pairs = [(inputs[name], output) for name, output in zip(states, described.outputs, strict=False)]
@@ -199,27 +208,34 @@ class _Frames:
         self.rest = [self.at[name] for name in inputs if name not in states]
 
     def aligned(self, u: Inputs, given: Variable, output: Variable) -> State:
+        """Return an input with its axes in the order of the output's."""
         order = [given.dims.index(dim) + 1 for dim in output.dims if dim != self.time]
         return u[:, self.at[given.name]].unflatten(1, given.shape).permute(0, *order).flatten(1)
 
-    def over_time(self, y: Outputs, output: Variable) -> Trajectory:
-        own = y[:, self.at[output.name]].unflatten(1, output.shape)
-        return earliest_first(self.layout, own.movedim(output.dims.index(self.time) + 1, 1).flatten(2), axis=1)
+    def over_time(self, y: Tensor, output: Variable) -> Trajectory:
+        """Return one output's columns of `y`, from the earliest time to the latest."""
+        values = y[:, self.at[output.name]].unflatten(1, output.shape)
+        return earliest_first(self.layout, values.movedim(output.dims.index(self.time) + 1, 1).flatten(2), axis=1)
 
     def start(self, u: Inputs, gains: Tensor, offsets: Tensor) -> State:
+        """Return the first state, from the inputs, in the scale of the outputs."""
         return gains * torch.cat([self.aligned(u, *pair) for pair in self.pairs], dim=1) + offsets
 
-    def others(self, u: Inputs) -> Inputs:
+    def others(self, u: Inputs) -> Tensor:
+        """Return the inputs that are no state, such as a forcing."""
         return torch.cat([u[:, :0], *(u[:, at] for at in self.rest)], dim=1)
 
-    def trajectory(self, y: Outputs) -> Trajectory:
+    def trajectory(self, y: Tensor) -> Trajectory:
+        """Return all outputs side by side at each time."""
         return torch.cat([self.over_time(y, output) for _, output in self.pairs], dim=2)
 
     def path(self, u: Inputs, y: Outputs, gains: Tensor, offsets: Tensor, starts_at_input: bool) -> Trajectory:
-        """The input, then every later state."""
-        return torch.cat([self.start(u, gains, offsets)[:, None], self.trajectory(y)[:, starts_at_input:]], dim=1)
+        """Return the state that the input gives, and then every later one."""
+        later = self.trajectory(y)[:, 1:] if starts_at_input else self.trajectory(y)
+        return torch.cat([self.start(u, gains, offsets)[:, None], later], dim=1)
 
     def outputs(self, trajectory: Trajectory) -> Outputs:
+        """Flatten a trajectory to outputs, which undoes `trajectory`."""
         flats = []
         parts = earliest_first(self.layout, trajectory, axis=1).split([given.size for given, _ in self.pairs], dim=2)
         for (_, output), part in zip(self.pairs, parts, strict=True):
@@ -230,8 +246,10 @@ class _Frames:
 
 
 class _Start(NamedTuple):
+    """An input as the first state of an output. The nearest sorts first."""
+
     distance: float
-    """From the output's first time, relatively."""
+    """It is the relative distance from the output's first time."""
     name: str
     could_be_state: bool
     gains: Tensor
@@ -239,36 +257,40 @@ class _Start(NamedTuple):
 
 
 def _starts(layout: Layout, samples: Samples) -> list[_Start]:
-    """For each output, the input nearest to its first time."""
-    described, frames, starts = layout.description, _Frames(layout, ()), list[_Start]()
+    """Find, for each output, the input nearest to its first time."""
+    described = layout.description
+    frames = _Frames(layout, ())
+    starts: list[_Start] = []
 
     def as_row(variables: tuple[Variable, ...], figures: list[Tensor]) -> Tensor:
-        parts = [own.expand(variable.shape).flatten() for variable, own in zip(variables, figures, strict=True)]
+        parts = [figure.expand(variable.shape).flatten() for variable, figure in zip(variables, figures, strict=True)]
         return torch.cat(parts)[None].to(samples.y.device)
 
-    own_centres, own_scales, centres, scales = (
-        as_row(variables, [samples.scales[variable.name][part] for variable in variables])
-        for variables in (described.inputs, described.outputs)
-        for part in (0, 1)
-    )
+    def centres_and_scales(variables: tuple[Variable, ...]) -> tuple[Tensor, Tensor]:
+        pairs = [samples.scales[variable.name] for variable in variables]
+        return as_row(variables, [centre for centre, _ in pairs]), as_row(variables, [scale for _, scale in pairs])
+
+    input_centres, input_scales = centres_and_scales(described.inputs)
+    centres, scales = centres_and_scales(described.outputs)
     shapes = [samples.scales[output.name][0].shape for output in described.outputs]
     channels = as_row(described.outputs, [torch.arange(shape.numel()).reshape(shape) for shape in shapes])
-    mask = torch.ones_like(samples.y, dtype=torch.bool) if samples.mask is None else samples.mask
     for output in described.outputs:
         first, second = frames.over_time(samples.y, output)[:, :2].unbind(1)
         centre, scale, channel = (frames.over_time(row, output)[0, 0] for row in (centres, scales, channels))
-        known, scale = frames.over_time(mask, output)[:, :2].all(dim=1), scale.where(scale > 0, torch.inf)
+        known = frames.over_time(samples.known(), output)[:, :2].all(dim=1)
+        scale = scale.where(scale > 0, torch.inf)
         found = []
         for given in _candidates(layout, output):
             values = frames.aligned(samples.u, given, output)
-            own_centre, own_scale = (frames.aligned(row, given, output)[0] for row in (own_centres, own_scales))
-            in_one_unit = own_scale / scale, (own_centre - centre) / scale
+            input_centre, input_scale = (frames.aligned(row, given, output)[0] for row in (input_centres, input_scales))
+            in_one_unit = input_scale / scale, (input_centre - centre) / scale
             gains, offsets = state_map(values, (first, second), known, channel, in_one_unit)
             state = (gains * values + offsets) * known
             distance = float((state - first * known).norm() / (first.norm() + 1e-30))
             could_be_state = could_precede(state, first * known, second * known)
             found.append(_Start(distance, given.name, could_be_state, gains, offsets))
-        starts.append(min(start for start in found if start.name not in (taken.name for taken in starts)))
+        taken = {start.name for start in starts}
+        starts.append(min(start for start in found if start.name not in taken))
     return starts
 
 

@@ -21,7 +21,7 @@ SMOOTHING_GAINS = 0.8, 3.0
 
 
 def time_dim(layout: Layout) -> str | None:
-    """The one evenly spaced axis that every output has, and no input or parameter."""
+    """Return the one evenly spaced axis that every output has and no input or parameter, if there is such."""
     described = layout.description
     dims = [
         dim
@@ -38,7 +38,7 @@ def time_dim(layout: Layout) -> str | None:
 
 
 def time_obstacle(layout: Layout) -> str | None:
-    """Why the outputs have no axis to step along, as far as the axes and their names tell."""
+    """Say why the outputs have no axis to step along, as far as the axes and their names tell."""
     dim = time_dim(layout)
     if dim is None:
         return "the outputs do not have exactly one evenly spaced axis that inputs and parameters lack"
@@ -56,6 +56,7 @@ def time_obstacle(layout: Layout) -> str | None:
 
 
 def is_named_time(layout: Layout, dim: str) -> bool:
+    """Say whether a word in the name of the dimension, or of its coordinate, means time."""
     return _is_named(layout, dim, TIME_WORDS)
 
 
@@ -71,7 +72,7 @@ def earliest_first(layout: Layout, values: Tensor, axis: int) -> Tensor:
 
 
 def could_precede(start: State, first: State, second: State) -> bool:
-    """Whether `start` leads to `first` about as `first` leads to `second`, which a forcing does not."""
+    """Say whether `start` leads to `first` about as `first` leads to `second`, which a forcing does not."""
     if (first - start).norm() <= LARGEST_FIRST_STEP * (second - first).norm() + 1e-3 * first.norm():
         return True
     start, first = start - start.mean(dim=0), first - first.mean(dim=0)

@@ -22,7 +22,7 @@ ONE_WAY: list[tuple[Form, int]] = [(lambda phase: (-1j * phase).exp(), sign) for
 
 
 def wave_geometry(axes: Sequence[Axis]) -> tuple[Float[Tensor, "direction mode"], Float[Tensor, " mode"]]:
-    """Each axis's k and |k| for the modes of a real FFT, and how many of the full FFT's each stands for."""
+    """Return each axis's k and |k| for the modes of a real FFT, and how many of the full FFT's each stands for."""
     longest = max(axis.period or 1.0 for axis in axes)
     numbers = [torch.fft.fftfreq(len(axis)) * len(axis) for axis in axes[:-1]]
     numbers.append(torch.arange(len(axes[-1]) // 2 + 1.0))
@@ -37,8 +37,8 @@ def estimate_travel(
     u: Complex[Tensor, "sample input mode"],
     y: Complex[Tensor, "sample output mode"],
     geometry: Float[Tensor, "direction mode"],
-) -> tuple[Float[Tensor, "sample output direction"], Complex[Tensor, "2 output input"]]:
-    """The first samples' travel s, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
+) -> tuple[Float[Tensor, "first_samples output direction"], Complex[Tensor, "2 output input"]]:
+    """Find the first samples' travel s, and the gains A and B, that best explain ŷ(k) ≈ (A cos ks + B sin ks) û(k).
 
     Averaging samples of different speeds would wash the phase out, so each sample is followed on its own.
     Output channels are usually times in order: a path through them that never turns back settles how many
@@ -53,15 +53,22 @@ def estimate_travel(
     moved = u[:, None, int(u.abs().square().sum(dim=(0, 2)).argmax())].expand_as(y)
     best = _correlation(moved, y, torch.ones(1, k.shape[1], dtype=y.dtype)).mean()
     for direction, wavenumbers in enumerate(k):
-        forms = STANDING * (direction == len(k) - 1) + ONE_WAY * (direction < len(k) - 1 or len(k) == 1)
         before = moved
-        for form, sign in forms:
+        for form, sign in _wave_forms(direction, len(k)):
             turn = sign * torch.arange(CANDIDATES_PER_TURN) * 2 * torch.pi / CANDIDATES_PER_TURN
             score, path = _forward_path(_correlation(before, y, form(turn[:, None] * wavenumbers)))
             if score > best + REQUIRED_GAIN:
-                best, travel[..., direction] = score, path * turn[1]
+                best = score
+                travel[..., direction] = path * turn[1]
                 moved = before * form(travel[..., direction, None] * wavenumbers)
     return travel, _gains(travel @ k, u, y)
+
+
+def _wave_forms(direction: int, directions: int) -> list[tuple[Form, int]]:
+    """Waves run one way along an axis, and stand in the last direction, |k|. On one axis the two coincide."""
+    if directions == 1:
+        return STANDING + ONE_WAY
+    return STANDING if direction == directions - 1 else ONE_WAY
 
 
 def _correlation(u: Tensor, y: Tensor, factors: Complex[Tensor, "candidate mode"]) -> Tensor:
@@ -70,10 +77,11 @@ def _correlation(u: Tensor, y: Tensor, factors: Complex[Tensor, "candidate mode"
 
 
 def _forward_path(scores: Float[Tensor, "sample output candidate"]) -> tuple[Tensor, Tensor]:
-    """The mean score of each sample's best path, and the paths. A step is under a quarter turn."""
+    """Return the mean score of each sample's best path, and the paths. A step is under a quarter turn."""
     turn, longest = CANDIDATES_PER_TURN, CANDIDATES_PER_TURN // 4
     cost = COST_PER_TURN / turn * torch.arange(turn)
-    total, steps = scores[:, 0] - cost, []
+    total = scores[:, 0] - cost
+    steps = []
     for score in scores.unbind(1)[1:]:
         earlier = functional.pad(total[:, None], (longest, 0), mode="circular")[:, 0].unfold(1, longest + 1, 1)
         # A long step costs more than two short ones, which keeps the path from jumping to a mirror image.
@@ -89,7 +97,7 @@ def _forward_path(scores: Float[Tensor, "sample output candidate"]) -> tuple[Ten
 
 
 def _gains(phases: Float[Tensor, "sample output mode"], u: Tensor, y: Tensor) -> Tensor:
-    """Least squares for A and B, with a penalty that leaves B at zero where nothing has moved."""
+    """Fit A and B by least squares, with a penalty that leaves B at zero where nothing has moved."""
     features = torch.einsum("fsok,sik->oskfi", torch.stack([phases.cos(), phases.sin()]).to(u.dtype), u)
     features = features.flatten(3).flatten(1, 2)
     gram = features.mH @ features

@@ -18,15 +18,19 @@ MARGIN = 3
 
 
 def whole_radius(view: GridView) -> int:
+    """Return the radius, in points, at which a window anywhere covers the whole axis."""
     ring = view.axes[0].ring
     return ring // 2 if ring else view.shape[0] - 1
 
 
 def reach_of_influence(view: GridView, samples: Samples) -> int:
-    """A radius, in points, beyond which the inputs no longer help to predict the outputs at the centre."""
-    samples, whole, ring = samples[:4096], whole_radius(view), view.axes[0].ring
+    """Return a radius, in points, beyond which the inputs no longer help to predict the outputs at the centre."""
+    samples = samples[:4096]
+    whole = whole_radius(view)
+    ring = view.axes[0].ring
     fields = view(samples.u, samples.alpha)[0].cpu()
-    rows, centres = torch.arange(ROWS) % len(samples), torch.randint(view.shape[0], (ROWS,))
+    rows = torch.arange(ROWS) % len(samples)
+    centres = torch.randint(view.shape[0], (ROWS,))
     y = view.to_grid(samples.filled())[rows, centres].cpu().double()
     components = principal_components(y, OUTPUT_COMPONENTS)
 
@@ -35,7 +39,8 @@ def reach_of_influence(view: GridView, samples: Samples) -> int:
     distances = np.unique(np.geomspace(1, whole, count).round()) if whole > count else np.arange(1, whole + 1)
     offsets = torch.tensor([0, *(side * int(distance) for distance in distances for side in (-1, 1))])
     index = centres[:, None] + offsets
-    x = fields[rows[:, None], index % ring if ring else index.clamp(0, view.shape[0] - 1)].flatten(1).double()
+    index = index % ring if ring else index.clamp(0, view.shape[0] - 1)
+    x = fields[rows[:, None], index].flatten(1).double()
     left = _unexplained(x - x.mean(dim=0), (y - components.mean) @ components.modes)
     # Each further feature explains a little by chance alone.
     left = left / (1 - torch.arange(1, len(left) + 1) / min(ROWS, len(samples) * view.shape[0])).clamp_min(0.1)
@@ -45,7 +50,7 @@ def reach_of_influence(view: GridView, samples: Samples) -> int:
 
 
 def _unexplained(x: Tensor, y: Tensor) -> Tensor:
-    """The residual energy of least squares on the first 1, 2, … columns, all from one Cholesky factor."""
+    """Return the residual energy of least squares on the first 1, 2, … columns, all from one Cholesky factor."""
     gram = x.T @ x
     gram.diagonal().add_(1e-9 * gram.diagonal().mean() + 1e-30)
     explained = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), x.T @ y, upper=False)

@@ -11,6 +11,7 @@ from torch import nn
 from multiop.data.contents import check_fits
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, columns
+from multiop.errors import in_callers_terms
 from multiop.models.base import Count, Size
 from multiop.models.batch import Samples
 from multiop.models.coordinate_network import CoordinateNetwork
@@ -31,13 +32,14 @@ TRAINING_BYTES_PER_PARAMETER = 32
 
 
 def settings_for(options: type[Record]) -> type[Record]:
-    """The settings of a model with these options: they, each variable's components, and any rank it was pruned to."""
+    """Make the class of settings that adds each variable's components, and any pruned rank, to these options."""
     return create_model(
         f"{options.__name__}Settings", __base__=options, components=(dict[str, Count], {}), rank=(Size | None, None)
     )
 
 
 def components_of(layout: Layout, samples: Samples) -> dict[str, Components]:
+    """Find the principal components of each input and parameter, by its name."""
     described = layout.description
     return {
         name: principal_components(side[:, span], INPUT_COMPONENTS)
@@ -46,10 +48,11 @@ def components_of(layout: Layout, samples: Samples) -> dict[str, Components]:
     }
 
 
-def adopt_components(module: nn.Module, components: dict[str, Components]) -> None:
+def init_whitening(module: nn.Module, components: dict[str, Components]) -> None:
+    """Give every whitening layer in a module the components of its variables."""
     for layer in module.modules():
         if isinstance(layer, Whitening):
-            layer.adopt_each(components)
+            layer.init_from_each(components)
 
 
 class AssembledModel(CoordinateNetwork):
@@ -57,7 +60,7 @@ class AssembledModel(CoordinateNetwork):
 
     Options: ClassVar[type[Any]]
     needs: ClassVar[Any] = None
-    """A role that the data must have."""
+    """The data must have a variable of this role."""
 
     def __init_subclass__(cls) -> None:
         cls.Settings = settings_for(cls.Options)
@@ -74,6 +77,7 @@ class AssembledModel(CoordinateNetwork):
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
+        """Return the plain module of (u, α, x) for one output."""
         raise NotImplementedError
 
     @classmethod
@@ -85,7 +89,14 @@ class AssembledModel(CoordinateNetwork):
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
         reason = sharing_obstacle(layout, options.get("share"))
-        return reason and f"{reason}. Pass --option share={' or share='.join(possible_sharing(layout))}"
+        if reason is None:
+            return None
+        shares = possible_sharing(layout)
+        advice = in_callers_terms(
+            command="--option " + " or ".join(f"share={share}" for share in shares),
+            python=" or ".join(f"options={{'share': '{share}'}}" for share in shares),
+        )
+        return f"{reason}. Pass {advice}"
 
     @classmethod
     def can_be_compiled(cls, options: Mapping[str, Any]) -> bool:
@@ -93,11 +104,12 @@ class AssembledModel(CoordinateNetwork):
 
     @classmethod
     def level_count(cls, layout: Layout) -> int:
+        """Count the operators that each get a separate mean and spread of the outputs."""
         return 1
 
     @classmethod
-    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
-        """The options that default to others, or to the data."""
+    def derived_defaults(cls, layout: Layout, options: Any) -> dict[str, Any]:
+        """Return the values of the options that default to other options, or to the data."""
         if not isinstance(options, DeepOptions):
             return {}
         defaults = {
@@ -110,7 +122,7 @@ class AssembledModel(CoordinateNetwork):
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
         chosen = cls.Options(**options)
-        settings = chosen.model_dump() | cls.resolved(layout, chosen)
+        settings = chosen.model_dump() | cls.derived_defaults(layout, chosen)
         components = components_of(layout, samples) if settings.get("whiten") else {}
         settings["components"] = {name: len(found) for name, found in components.items()}
         with torch.device("meta"):
@@ -122,14 +134,19 @@ class AssembledModel(CoordinateNetwork):
         return model
 
     def init_from(self, samples: Samples, components: dict[str, Components]) -> None:
-        adopt_components(self, components)
+        """Fit the whitening and the frames to the training samples."""
+        init_whitening(self, components)
         # A plain network starts small, but a residual one at size 1 in each of its terms.
-        self.adopt_frames(samples, 1 / math.sqrt(self.term_count) if getattr(self.settings, "residual", False) else 1.0)
+        is_residual = getattr(self.settings, "residual", False)
+        self.init_frames(samples, gain=1 / math.sqrt(self.term_count) if is_residual else 1.0)
 
     @property
     def term_count(self) -> int:
+        """The number of products that add up to one output value."""
         settings = self.settings.model_dump()
         return math.prod(settings.get(name, 1) for name in ("terms", "branch_terms", "heads"))
 
     def values_per_point(self) -> int:
-        return max(self.term_count, getattr(self.settings, "trunk_width", 1)) if self.layout.geometry.varies else 1
+        if not self.layout.geometry.varies:
+            return 1
+        return max(self.term_count, getattr(self.settings, "trunk_width", 1))

@@ -21,6 +21,8 @@ Harmonics = Annotated[int, Field(ge=0, le=256)]
 
 
 class DeepOptions(Record):
+    """The options that every architecture with deep subnetworks has."""
+
     width: Size = 128
     depth: Depth = 3
     trunk_width: Size | None = None
@@ -33,19 +35,20 @@ class DeepOptions(Record):
     whiten: bool = True
     """Branches read half-whitened principal components."""
     harmonics: Harmonics = 6
-    """Of each coordinate, seen by the trunk. One with few points gets fewer, which it can resolve."""
+    """The trunk sees this many of each coordinate. One with few points gets fewer, which it can resolve."""
     skip: bool = True
-    """A linear path from u to the branch's outputs."""
+    """Whether a linear path leads from u to the branch's outputs."""
 
 
 class Whitening(Encoder):
-    """Each variable's own components, side by side, so that none hides another."""
+    """Encodes each variable by its principal components, side by side, so that none hides another."""
 
     def __init__(self, variables: Sequence[Variable], counts: dict[str, int]) -> None:
         self.counts = {variable.name: counts[variable.name] for variable in variables}
         super().__init__(total_width(variables), sum(self.counts.values()))
 
-    def adopt_each(self, components: dict[str, Components]) -> None:
+    def init_from_each(self, components: dict[str, Components]) -> None:
+        """Fill the buffers from the components of each variable, padded with zeros where it has too few."""
         parts = [(components[name], count) for name, count in self.counts.items()]
         blocks = [nn.functional.pad(part.modes / part.half_scales, (0, count - len(part))) for part, count in parts]
         self.mean.copy_(torch.cat([part.mean for part, _ in parts]))
@@ -53,6 +56,8 @@ class Whitening(Encoder):
 
 
 class WithSkip(nn.Module):
+    """The sum of a network and a second, usually linear, map of the same features."""
+
     def __init__(self, network: nn.Module, skip: nn.Module) -> None:
         super().__init__()
         self.network, self.skip = network, skip
@@ -62,7 +67,7 @@ class WithSkip(nn.Module):
 
 
 class CoordinateFeatures(nn.Module):
-    """Harmonics of coordinates in [−1, 1]. A periodic one is seen through nothing else."""
+    """Gives coordinates in [−1, 1] and their harmonics. A periodic one is seen through its harmonics alone."""
 
     bounded: Tensor
 
@@ -87,7 +92,7 @@ class Factors:
     settings: Any
 
     def branch(self, variables: Sequence[Variable], outputs: int, copies: int = 1) -> nn.Module:
-        """Each output is the sum of its `copies`."""
+        """Make a network of these variables. Each of its outputs is the sum of so many `copies`."""
         whitening, inputs = self._whitening(variables)
         network: nn.Module = self._mlp(
             inputs, outputs, self.settings.width, self.settings.depth, gain=0.3, copies=copies
@@ -97,18 +102,20 @@ class Factors:
         return nn.Sequential(*whitening, network)
 
     def parameter_network(self, outputs: int) -> nn.Module:
+        """Make the network of α, which is a learned constant if there is no parameter."""
         whitening, inputs = self._whitening(self.layout.description.params)
         if not inputs:
-            return nn.Sequential(*whitening, self._starting_at_one(linear(0, outputs)))
+            return nn.Sequential(*whitening, self._start_at_one(linear(0, outputs)))
         network = self._mlp(inputs, outputs, self.settings.parameter_width, self.settings.depth)
-        return nn.Sequential(*whitening, self._starting_at_one(network) if self.settings.residual else network)
+        return nn.Sequential(*whitening, self._start_at_one(network) if self.settings.residual else network)
 
     def further_branch(self, variable: Variable, outputs: int) -> nn.Module:
-        """A factor of another branch."""
+        """Make a branch that multiplies another, and so starts near 1."""
         branch = self.branch([variable], outputs)
-        return self._starting_at_one(branch) if self.settings.residual else branch
+        return self._start_at_one(branch) if self.settings.residual else branch
 
     def trunk(self, outputs: int) -> nn.Module:
+        """Make the network of the output's coordinates."""
         periods, counts = self.layout.periods(self.output), self._harmonic_counts()
         network = self._mlp(
             len(periods) + 2 * sum(counts), outputs, self.settings.trunk_width, self.settings.trunk_depth
@@ -119,8 +126,10 @@ class Factors:
         layout, output = self.layout, self.output
         lengths = [len(layout.axis(dim)) for dim in layout.plain_dims(output)]
         resolved = [n // 4 for n in lengths]
-        if components := len(layout.periods(output)) - len(lengths):
-            resolved += [int((output.size / math.prod(lengths)) ** (1 / components) / 5)] * components
+        mesh_components = len(layout.periods(output)) - len(lengths)
+        if mesh_components:
+            nodes_per_side = (output.size / math.prod(lengths)) ** (1 / mesh_components)
+            resolved += [int(nodes_per_side / 5)] * mesh_components
         return [min(self.settings.harmonics, max(1, count)) for count in resolved]
 
     def _whitening(self, variables: Sequence[Variable]) -> tuple[list[nn.Module], int]:
@@ -141,7 +150,7 @@ class Factors:
         return network
 
     @staticmethod
-    def _starting_at_one(network: nn.Module) -> nn.Module:
+    def _start_at_one(network: nn.Module) -> nn.Module:
         """A product learns slowly while several of its factors are near zero."""
         last = [layer for layer in network.modules() if isinstance(layer, nn.Linear) and layer.bias is not None][-1]
         nn.init.ones_(last.bias)

@@ -5,16 +5,19 @@ from typing import Any
 from torch import nn
 
 from multiop.data.schema.layout import Layout
+from multiop.errors import argument
 from multiop.models.base import Size
 from multiop.models.batch import Samples
 from multiop.models.layers.pca import Components
-from multiop.models.published.adapter import AssembledModel, adopt_components, components_of
+from multiop.models.published.adapter import AssembledModel, components_of, init_whitening
 from multiop.models.published.builders import DeepOptions, Factors
 from multiop.models.published.modules.multi_deeponet import MultiDeepONet
 from multiop.models.published.sharing import Sharing, possible_sharing
 
 
 class MultiDeepONetOptions(DeepOptions):
+    """The sizes of each operator's networks, and which of them the operators share."""
+
     width: Size = 64
     terms: Size = 64
     share: Sharing | None = None
@@ -22,13 +25,17 @@ class MultiDeepONetOptions(DeepOptions):
 
 
 class MultiDeepONetModel(AssembledModel):
+    """The model `multi-deeponet`, with one operator for each category of the label."""
+
     Options, needs = MultiDeepONetOptions, "input"
 
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
         params = layout.description.params
         if len(params) != 1 or not params[0].categories:
-            return "its only parameter must be a label that names the operator (--label makes numbers one)"
+            return (
+                f"its only parameter must be a label that names the operator ({argument('labels')} makes numbers one)"
+            )
         return super().unsupported_reason(layout)
 
     @classmethod
@@ -36,13 +43,14 @@ class MultiDeepONetModel(AssembledModel):
         return len(layout.description.params[0].categories or ())
 
     @classmethod
-    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
+    def derived_defaults(cls, layout: Layout, options: Any) -> dict[str, Any]:
         share = options.share or possible_sharing(layout)[0]
-        return super().resolved(layout, options) | {"share": share}
+        return super().derived_defaults(layout, options) | {"share": share}
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
-        count, terms, share = cls.level_count(factors.layout), factors.settings.terms, factors.settings.share
+        count = cls.level_count(factors.layout)
+        terms, share = factors.settings.terms, factors.settings.share
         inputs = factors.layout.description.inputs
         return MultiDeepONet(
             branches=[factors.branch(inputs, terms) for _ in range(1 if share in ("branch", "both") else count)],
@@ -56,6 +64,6 @@ class MultiDeepONetModel(AssembledModel):
             return
         for number, rows in enumerate(samples.alpha.T > 0):
             if rows.any():
-                own = components_of(self.layout, samples[rows])
+                of_operator = components_of(self.layout, samples[rows])
                 for operator in self.operators:
-                    adopt_components(operator.get_submodule(f"branches.{number}"), own)
+                    init_whitening(operator.get_submodule(f"branches.{number}"), of_operator)

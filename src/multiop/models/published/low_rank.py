@@ -1,4 +1,4 @@
-"""An architecture with fewer trunk functions, each a combination of its own."""
+"""An architecture with fewer trunk functions, each a combination of the original ones."""
 
 import copy
 
@@ -15,7 +15,7 @@ from multiop.models.published.modules.subnetworks import Residual, SummedLinear
 
 
 class Mixed(Separable):
-    """For coefficients that are products, into which no matrix folds."""
+    """Applies a matrix to another module's coefficients, where those are products into which no matrix folds."""
 
     def __init__(self, inner: Separable, trunk: nn.Module, matrix: Tensor) -> None:
         super().__init__()
@@ -27,22 +27,24 @@ class Mixed(Separable):
 
 
 def trunk_coefficients(model: Separable, u: Inputs, alpha: Params, terms: int) -> Coefficients:
-    """What multiplies each of the trunk's own outputs."""
+    """Return what multiplies each of the trunk network's `terms` outputs."""
     found = ExactMNO.coefficients(model, u, alpha) if isinstance(model, ExactMNO) else model.coefficients(u, alpha)
     return found.unflatten(1, (-1, terms)).sum(dim=1)
 
 
 def fixed_linear(matrix: Tensor, bias: Tensor | None = None) -> nn.Linear:
-    """z ↦ z·matrix + bias."""
+    """Make the layer z ↦ z·matrix + bias, without drawing random numbers."""
     with torch.device("meta"):
         layer = linear(*matrix.shape, bias=bias is not None)
-    state = {"weight": matrix.T} | ({} if bias is None else {"bias": bias})
+    state = {"weight": matrix.T}
+    if bias is not None:
+        state["bias"] = bias
     layer.load_state_dict({name: part.detach().clone().contiguous() for name, part in state.items()}, assign=True)
     return layer
 
 
 def followed_by(network: nn.Module, matrix: Tensor) -> nn.Module:
-    """The matrix goes into the last layer where that is linear. It repeats to match that layer's outputs."""
+    """Append a matrix to a network. It folds into a last linear layer, repeated to match that layer's outputs."""
     if isinstance(network, SummedLinear):
         weight, bias = network.summed()
         network = fixed_linear(weight.T, bias)
@@ -59,17 +61,19 @@ def followed_by(network: nn.Module, matrix: Tensor) -> nn.Module:
 
 @torch.no_grad()
 def reduced(model: Separable, for_coefficients: Tensor, for_trunk: Tensor) -> Separable:
-    """Σ_r (c·A)_r (τ·B)_r, for two matrices of (the trunk's outputs, rank)."""
-    model, terms = copy.deepcopy(model), len(for_trunk)
+    """Return a copy that computes Σ_r (c·A)_r (τ·B)_r, for two matrices of (the trunk's outputs, rank)."""
+    model = copy.deepcopy(model)
+    terms = len(for_trunk)
     trunk = followed_by(model.trunk, for_trunk)
+    heads, per_head = _heads_and_terms(model)
     if isinstance(model, ExactMNO | Mixed):
         model.tensor = nn.Parameter(model.tensor @ for_coefficients)
     elif isinstance(model, DeepONet) and _linear_outputs(model.branch):
         model.branch = followed_by(model.branch, for_coefficients)
-    elif isinstance(model, MNO) and (per_head := _terms_per_head(model)) and per_head[1] >= for_trunk.shape[1]:
+    elif isinstance(model, MNO) and heads and per_head >= for_trunk.shape[1]:
         # With more functions than a head has terms, the branch would grow.
-        rows = for_coefficients[torch.arange(per_head[0] * per_head[1]) % terms]
-        model.branch = followed_by(model.branch, torch.block_diag(*rows.split(per_head[1])))
+        rows = for_coefficients[torch.arange(heads * per_head) % terms]
+        model.branch = followed_by(model.branch, torch.block_diag(*rows.split(per_head)))
     else:
         return Mixed(model, trunk, for_coefficients)
     model.trunk = trunk
@@ -77,7 +81,7 @@ def reduced(model: Separable, for_coefficients: Tensor, for_trunk: Tensor) -> Se
 
 
 def _linear_outputs(network: nn.Module) -> int | None:
-    """Its number of outputs, if it ends in a linear layer."""
+    """Return its number of outputs, if it ends in a linear layer."""
     if isinstance(network, WithSkip):
         return _linear_outputs(network.network)
     if isinstance(network, nn.Sequential):
@@ -87,6 +91,9 @@ def _linear_outputs(network: nn.Module) -> int | None:
     return network.out_features if isinstance(network, nn.Linear) else None
 
 
-def _terms_per_head(model: MNO) -> tuple[int, int] | None:
+def _heads_and_terms(model: Separable) -> tuple[int, int]:
+    """Count the heads of an MNO that has a branch for each, and the terms of one head. Others give zeros."""
+    if not isinstance(model, MNO) or model.shared_branch:
+        return 0, 0
     heads, outputs = _linear_outputs(model.parameter_network), _linear_outputs(model.branch)
-    return (heads, outputs // heads) if heads and outputs and not model.shared_branch else None
+    return (heads, outputs // heads) if heads and outputs else (0, 0)

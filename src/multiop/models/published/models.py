@@ -7,6 +7,7 @@ from torch import nn
 
 from multiop.data.schema.description import Record
 from multiop.data.schema.layout import Layout, total_width, width
+from multiop.errors import in_callers_terms
 from multiop.models.base import POINTS_DIFFER, Proposal, Size, TrainConfig
 from multiop.models.batch import Samples
 from multiop.models.published.adapter import AssembledModel
@@ -19,30 +20,40 @@ from multiop.models.published.modules.monet import MONet
 from multiop.models.published.modules.subnetworks import Activation
 from multiop.models.published.sharing import Sharing, sharing_obstacle
 
-MOST_CARRIED_SENSORS = 2048
+MOST_NARROW_SENSORS = 2048
 
 
 class NetOptions(Record):
+    """The term counts M (`branch_terms`) and N (`terms`) of a shallow network, and its activation."""
+
     branch_terms: Size = 16
     terms: Size = 16
     activation: Activation = "relu"
 
 
 class ShallowMONetOptions(NetOptions):
+    """The shallow options, and the neurons (`heads`) in each sum of the parameter network."""
+
     heads: Size = 4
 
 
 class DeepONetOptions(DeepOptions):
+    """The deep options, and how many branch outputs (`branch_terms`) multiply each trunk function."""
+
     branch_terms: Size = 1
 
 
 class TensorOptions(DeepOptions):
+    """The deep options, and the shape (`heads`, `branch_terms`, `terms`) of the learned tensor."""
+
     heads: Size = 6
     branch_terms: Size = 96
     terms: Size = 128
 
 
 class MNOOptions(DeepONetOptions):
+    """The deep options, the number of `heads`, and which networks the heads `share`."""
+
     heads: Size = 6
     terms: Size = 48
     share: Sharing = "none"
@@ -55,6 +66,8 @@ def _shallow_sizes(factors: Factors) -> tuple[int, int, int]:
 
 
 class NetModel(AssembledModel):
+    """The model `net`: the shallow network of Chen and Chen, which ignores the parameters."""
+
     Options, needs = NetOptions, "input"
 
     @classmethod
@@ -64,6 +77,8 @@ class NetModel(AssembledModel):
 
 
 class DeepONetModel(AssembledModel):
+    """The model `deeponet`, whose one branch reads all inputs and no parameter."""
+
     Options, needs = DeepONetOptions, "input"
 
     @classmethod
@@ -75,10 +90,14 @@ class DeepONetModel(AssembledModel):
 
 
 class DeepNarrowOptions(Record):
+    """The number of hidden layers. Their width follows from the data."""
+
     depth: Size = 8
 
 
 class DeepNarrowModel(AssembledModel):
+    """The model `deep-narrow`: one plain network of the inputs and the position."""
+
     Options, needs = DeepNarrowOptions, "input"
 
     @classmethod
@@ -89,8 +108,9 @@ class DeepNarrowModel(AssembledModel):
     @classmethod
     def unsupported_reason(cls, layout: Layout) -> str | None:
         sensors = total_width(layout.description.inputs)
-        too_wide = f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_CARRIED_SENSORS:,}"
-        return too_wide if sensors > MOST_CARRIED_SENSORS else super().unsupported_reason(layout)
+        if sensors > MOST_NARROW_SENSORS:
+            return f"each layer is as wide as its {sensors:,} sensors, and the limit is {MOST_NARROW_SENSORS:,}"
+        return super().unsupported_reason(layout)
 
     def recipe(self, sample_count: int) -> TrainConfig:
         # Every pair of a sample and a point is a row, and a change to one layer reaches all those after it.
@@ -101,6 +121,8 @@ class DeepNarrowModel(AssembledModel):
 
 
 class DeepONetCModel(AssembledModel):
+    """The model `deeponet-c`, whose one branch reads the parameters and the inputs side by side."""
+
     Options = DeepONetOptions
 
     @classmethod
@@ -112,7 +134,7 @@ class DeepONetCModel(AssembledModel):
 
 
 class MIONetModel(AssembledModel):
-    """One branch for all parameters, and one for each input."""
+    """The model `mionet`, with one branch for all parameters and one for each input."""
 
     Options = DeepOptions
 
@@ -128,6 +150,8 @@ class MIONetModel(AssembledModel):
 
 
 class ShallowMONetModel(AssembledModel):
+    """The model `monet-shallow`, whose three networks have one hidden layer each."""
+
     Options, needs = ShallowMONetOptions, "param"
 
     @classmethod
@@ -136,11 +160,15 @@ class ShallowMONetModel(AssembledModel):
 
 
 class MONetOptions(DeepONetOptions):
+    """The options of a DeepONet, with term counts that suit a MONet."""
+
     branch_terms: Size = 2
     terms: Size = 192
 
 
 class MONetModel(AssembledModel):
+    """The model `monet`, in which a network of the parameters weighs each output of the branch."""
+
     Options, needs = MONetOptions, "param"
 
     @classmethod
@@ -164,6 +192,8 @@ def _with_tensor(form: type[ExactMNO], factors: Factors, branch_terms: int) -> E
 
 
 class MNOModel(AssembledModel):
+    """The model `mno`, which is the only published architecture that `auto` tries."""
+
     Options = MNOOptions
 
     @classmethod
@@ -174,19 +204,24 @@ class MNOModel(AssembledModel):
     @classmethod
     def option_obstacle(cls, layout: Layout, options: Mapping[str, Any]) -> str | None:
         if options.get("heads", 1) > 1 and not layout.description.params:
-            return "its heads are weighted by a parameter, and there is none. Pass --option heads=1"
+            advice = in_callers_terms(command="--option heads=1", python="options={'heads': 1}")
+            return f"its heads are weighted by a parameter, and there is none. Pass {advice}"
         return super().option_obstacle(layout, options)
 
     @classmethod
-    def resolved(cls, layout: Layout, options: Any) -> dict[str, Any]:
+    def derived_defaults(cls, layout: Layout, options: Any) -> dict[str, Any]:
+        defaults = super().derived_defaults(layout, options)
+        if layout.description.params:
+            return defaults
+        # With no parameter there is one head, which gets more terms unless the user chose them.
         terms = options.terms if "terms" in options.model_fields_set else 2 * options.terms
-        without_alpha = {} if layout.description.params else {"heads": 1, "terms": terms}
-        return super().resolved(layout, options) | without_alpha
+        return defaults | {"heads": 1, "terms": terms}
 
     @classmethod
     def assemble(cls, factors: Factors) -> nn.Module:
         settings = factors.settings
-        terms, heads, share, inputs = settings.terms, settings.heads, settings.share, factors.layout.description.inputs
+        terms, heads, share = settings.terms, settings.heads, settings.share
+        inputs = factors.layout.description.inputs
         if share == "both":
             return _with_tensor(ExactMNO, factors, settings.branch_terms * terms)
         return MNO(
@@ -198,6 +233,8 @@ class MNOModel(AssembledModel):
 
 
 class ExactMNOModel(AssembledModel):
+    """The model `mno-exact`, whose heads share one branch and one trunk through a learned tensor."""
+
     Options, needs = TensorOptions, "param"
     form = ExactMNO
 
@@ -215,4 +252,6 @@ class ExactMNOModel(AssembledModel):
 
 
 class AlternativeMNOModel(ExactMNOModel):
+    """The model `mno-alternative`, which is `mno-exact` with the tensor folded into the trunk."""
+
     form = AlternativeMNO

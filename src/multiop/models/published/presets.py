@@ -25,6 +25,8 @@ PAPER_RECIPE = TrainConfig(
 
 @dataclass(frozen=True)
 class Preset:
+    """A key of `MODELS`, and the options that give it the size of a network in the paper."""
+
     model: str
     options: dict[str, Any]
 

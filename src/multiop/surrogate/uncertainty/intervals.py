@@ -10,20 +10,22 @@ from torch import Tensor
 
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
-from multiop.errors import MultiopError, warn
+from multiop.errors import MultiopError, argument, in_callers_terms, warn
 from multiop.models.batch import Batch, Inputs, Outputs, Params, Points
 from multiop.surrogate.uncertainty.ood import OODDetector
 
-MOST_VALUES, FITTED_VALUES = 2_500_000, 100_000
+MOST_VALUES = 2_500_000
+FITTED_VALUES = 100_000
 POSITION_HARMONICS = 4
 # Each weight is shrunk as if this many more samples had shown no effect.
 PRIOR_SAMPLES = 4.0
+# The quantiles are stored at these levels, which crowd towards 1.
 LEVELS = 1 - np.concatenate([np.linspace(1, 0.05, 191), np.geomspace(0.048, 1e-5, 100), [0]])
 
 
 @dataclass(frozen=True)
 class ConformalIntervals:
-    """|error| ≈ exp(w·f), with features f of the sample, of the point and of the prediction around it.
+    """Intervals from the model |error| ≈ exp(w·f), with features f of the sample, the point and the prediction.
 
     The quantiles of |error| / exp(w·f), on samples that w was not fitted to, turn that into an interval.
     """
@@ -35,6 +37,7 @@ class ConformalIntervals:
 
     @property
     def layout(self) -> Layout:
+        """The layout of the training data."""
         return self.ood_detector.scaling.layout
 
     @classmethod
@@ -57,14 +60,18 @@ class ConformalIntervals:
     def _calibrate(
         self, number: int, of_samples: Tensor, points: Tensor, predicted: Tensor, errors: Tensor, known: Tensor
     ) -> None:
+        """Store the weights and quantiles of the output with this number."""
         floor = 1e-3 * errors.sum() / known.sum().clamp_min(1) + 1e-30
         shares = errors / (errors.sum(dim=1, keepdim=True) / known.sum(dim=1, keepdim=True).clamp_min(1) + floor)
         totals, counts = shares.sum(dim=0) + 1, known.sum(dim=0) + 1
-        extremes = points.flatten(0, -2).aminmax(dim=0) if points.numel() else (points.new_zeros(0),) * 2
-        self.tensors[f"{number}.box"] = torch.stack(tuple(extremes))
-        self.tensors[f"{number}.nodes"] = (totals / counts if self.on_nodes else torch.ones(1)).log()
-        # A sample's own error must not tell it where errors are large.
-        nodes = ((totals - shares).clamp_min(1) / (counts - known.int())).log() * self.on_nodes
+        self.tensors[f"{number}.box"] = _bounding_box(points)
+        if self.on_nodes:
+            self.tensors[f"{number}.nodes"] = (totals / counts).log()
+            # Each sample is left out, so that its error does not tell it where errors are large.
+            nodes = ((totals - shares).clamp_min(1) / (counts - known.int())).log()
+        else:
+            self.tensors[f"{number}.nodes"] = torch.zeros(1)
+            nodes = torch.zeros_like(errors)
         features = self._features(number, of_samples, points, predicted, nodes)
 
         random = torch.Generator().manual_seed(0)
@@ -76,12 +83,15 @@ class ConformalIntervals:
         y = (errors[rows, cols] + floor).double().log()
         centre, spread = x.mean(dim=0), x.std(dim=0, correction=0).clamp_min(1e-3)
         x = torch.cat([(x - centre) / spread, torch.ones_like(x[:, :1])], dim=1)
+        # The last column is the intercept, which is not penalised.
         penalty = PRIOR_SAMPLES * len(y) / len(known) * torch.diag(torch.arange(x.shape[1]) < len(centre))
 
         def weights(used: Tensor) -> Tensor:
-            used = used if used.any() else ~used
+            if not used.any():
+                used = ~used
             return torch.linalg.solve(x[used].T @ x[used] + penalty, x[used].T @ y[used])
 
+        # The quantiles come from cross-fitting: even samples are judged by the weights of odd ones, and vice versa.
         is_odd = rows % 2 == 1
         fitted = torch.where(is_odd, x @ weights(~is_odd), x @ weights(is_odd))
         final = weights(torch.ones_like(is_odd))
@@ -98,7 +108,7 @@ class ConformalIntervals:
     def _features(
         self, number: int, of_samples: Tensor, points: Tensor, predicted: Tensor, nodes: Tensor
     ) -> list[Tensor]:
-        """Each broadcasts to (sample, point, feature)."""
+        """Return the groups of features, each of which broadcasts to (sample, point, feature)."""
         features = [of_samples[:, None], nodes[..., None], (predicted.abs() + 0.05).log()[..., None]]
         if self.on_nodes:
             roughness = self._roughness(self.layout.description.outputs[number], predicted)
@@ -109,8 +119,9 @@ class ConformalIntervals:
         return [*features, (math.pi * turns).cos().flatten(-2).float()]
 
     def _roughness(self, output: Variable, predicted: Tensor) -> Tensor:
-        """Second differences along the grid, spread to the neighbours."""
-        field, total = predicted.unflatten(1, output.shape or (1,)), torch.zeros_like(predicted)
+        """Return the size of the second differences along the grid, spread to the neighbours."""
+        field = predicted.unflatten(1, output.shape or (1,))
+        total = torch.zeros_like(predicted)
         for axis, (dim, n) in enumerate(zip(output.dims, output.shape, strict=True), start=1):
             if n >= 3 and dim in self.layout.plain_dims(output) and not self.layout.is_channel(dim):
                 bends = field.diff(n=2, dim=axis).abs()
@@ -119,31 +130,41 @@ class ConformalIntervals:
         return total
 
     def checked_level(self, level: float) -> float:
-        """The quantile that holds `level` of a new sample's points on average (Angelopoulos et al., 2024)."""
+        """Return the quantile that holds `level` of a new sample's points on average (Angelopoulos et al., 2024)."""
         count = int(self.tensors["samples"])
         if isinstance(level, bool) or not isinstance(level, float | int | np.floating) or not 0 < level < 1:
-            raise MultiopError(f"--interval is a share between 0 and 1, such as 0.9, but is {level!r}.")
+            raise MultiopError(f"{argument('interval')} is a share between 0 and 1, such as 0.9, but is {level!r}.")
         if level * (count + 1) > count:
+            what = in_callers_terms(command="--interval", python="an interval")
             warn(
-                f"Only {count} held-out samples calibrated the intervals, which supports --interval up to "
+                f"Only {count} held-out samples calibrated the intervals, which supports {what} up to "
                 f"{math.floor(1000 * count / (count + 1)) / 1000:g}. These reach the largest error seen."
             )
         return min(1.0, level * (count + 1) / count)
 
     def half_widths(self, level: float, u: Inputs, alpha: Params, points: Points | None, predicted: Outputs) -> Outputs:
-        of_samples, every_output = self.ood_detector.features(u, alpha).float(), self._points(points)
-        sizes = (
-            [v.size for v in self.layout.description.outputs] if self.on_nodes else [p.shape[-2] for p in every_output]
-        )
+        """Return how far the interval reaches on each side of each scaled prediction, at a `checked_level`."""
+        of_samples = self.ood_detector.features(u, alpha).float()
+        every_output = self._points(points)
+        if self.on_nodes:
+            sizes = [output.size for output in self.layout.description.outputs]
+        else:
+            sizes = [at.shape[-2] for at in every_output]
         widths = []
         for number, values in enumerate(predicted.float().split(sizes, dim=1)):
             nodes, weights, quantiles = (self.tensors[f"{number}.{key}"] for key in ("nodes", "weights", "quantiles"))
             features = self._features(number, of_samples, every_output[number], values, nodes)
             slopes = weights[:-1].float().split([part.shape[-1] for part in features])
-            logarithm = sum(
-                (part @ slope for part, slope in zip(features, slopes, strict=True)), torch.zeros_like(values)
-            )
-            widths.append(
-                float(np.interp(level, LEVELS, quantiles)) * (logarithm + weights[-1]).double().clamp_max(30).exp()
-            )
+            logarithm = torch.zeros_like(values)
+            for part, slope in zip(features, slopes, strict=True):
+                logarithm = logarithm + part @ slope
+            typical_error = (logarithm + weights[-1]).double().clamp_max(30).exp()
+            widths.append(float(np.interp(level, LEVELS, quantiles)) * typical_error)
         return torch.cat(widths, dim=1)
+
+
+def _bounding_box(points: Tensor) -> Tensor:
+    """Return the lowest and the highest value of each coordinate, as two rows."""
+    if not points.numel():
+        return points.new_zeros(2, 0)
+    return torch.stack(tuple(points.flatten(0, -2).aminmax(dim=0)))

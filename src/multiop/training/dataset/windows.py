@@ -16,16 +16,20 @@ FEWEST_RUNS = 64
 
 
 def windows_of(rows: np.ndarray, size: int, bytes_per_sample: int, seed: int) -> list[np.ndarray]:
-    """Equal windows of at most `size` rows from all over the data, each in random order."""
+    """Split the rows into equal windows of at most `size` from all over the data, each in random order."""
     if len(rows) <= size:
         return [rows]
-    random, length = np.random.default_rng(seed), max(1, min(BYTES_PER_RUN // bytes_per_sample, size // FEWEST_RUNS))
-    runs = random.permutation(math.ceil(len(rows) / length))[np.arange(len(rows)) // length]
-    shuffled = np.sort(rows)[np.argsort(runs, kind="stable")]
+    random = np.random.default_rng(seed)
+    run_length = max(1, min(BYTES_PER_RUN // bytes_per_sample, size // FEWEST_RUNS))
+    places_of_runs = random.permutation(math.ceil(len(rows) / run_length))
+    places = places_of_runs[np.arange(len(rows)) // run_length]
+    shuffled = np.sort(rows)[np.argsort(places, kind="stable")]
     return [random.permutation(window) for window in np.array_split(shuffled, math.ceil(len(rows) / size))]
 
 
 class WindowLoader:
+    """Reads and scales one window of rows at a time, and holds it on the device until another is asked for."""
+
     def __init__(
         self,
         data: OperatorData,
@@ -34,15 +38,20 @@ class WindowLoader:
         groups: np.ndarray | None,
         device: torch.device,
     ) -> None:
-        self.data, self.scaling, self.windows, self.groups, self.device = data, scaling, windows, groups, device
+        self.data = data
+        self.scaling = scaling
+        self.windows = windows
+        self.groups = groups
+        self.device = device
         self.seconds_to_load = 0.0
         self._held: dict[int, Samples] = {}
 
     def read(self, rows: np.ndarray) -> Samples:
+        """Return any rows of the data, scaled and on the device, without holding them."""
         return self.scaling.samples(self.data, rows, self.groups).to(self.device)
 
     def window(self, turn: int = 0) -> Samples:
-        """Only one is in memory, once the caller has let go of the last."""
+        """Return the window of this turn. Only one is in memory, once the caller has let go of the last."""
         number = turn % len(self.windows)
         if number not in self._held:
             started = time.monotonic()
@@ -52,7 +61,7 @@ class WindowLoader:
         return self._held[number]
 
     def with_validation(self, rows: np.ndarray) -> Samples:
-        """The only window followed by these rows, of which the window then is a view."""
+        """Return the only window followed by these rows. The window becomes a view of the result."""
         everything = self.read(np.concatenate([self.windows[0], rows]))
         self._held[0] = everything[: len(self.windows[0])]
         return everything

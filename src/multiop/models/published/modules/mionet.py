@@ -1,3 +1,5 @@
+"""The multiple-input operator network, whose branches multiply."""
+
 import functools
 from collections.abc import Sequence
 
@@ -13,6 +15,11 @@ class MIONet(Separable):
     """`G[α][u](x)` = Σ_k l_k(α) b_k(u) τ_k(x) (Jin, Meng and Lu, 2022), with any number of factors.
 
     The columns of α and then u are cut into pieces of `sizes`, one for each of the `branches`.
+
+    Args:
+        branches: The networks of the pieces, each with as many outputs as the trunk.
+        sizes: The number of columns in each piece.
+        trunk: The network τ of a point's coordinates.
     """
 
     def __init__(self, *, branches: Sequence[nn.Module], sizes: Sequence[int], trunk: nn.Module) -> None:

@@ -12,6 +12,12 @@ class MNO(Separable):
     """`G[α][u](x)` = Σ_p l_p(α) Σ_k b_pk(u) τ_pk(x). Outputs are flattened with k the faster index.
 
     A trunk with only H outputs is shared by all p. With `shared_branch`, the branch has only H.
+
+    Args:
+        parameter_network: The network l of α, with P outputs.
+        branch: The network b of u, with P·H outputs.
+        trunk: The network τ of a point's coordinates, with P·H outputs.
+        shared_branch: Whether every p uses the same H outputs of the branch.
     """
 
     def __init__(
@@ -33,7 +39,7 @@ class MNO(Separable):
 
 
 def near_identity(heads: int, branch_terms: int, terms: int) -> Tensor:
-    """A start for T that passes each b_k to its own τ_k, and tells the p apart."""
+    """Return a start for T that passes each b_k to its own τ_k, and tells the p apart."""
     noise = (2 * torch.rand(heads, branch_terms, terms) - 1) / branch_terms**0.5
     return torch.eye(branch_terms, terms) + noise
 
@@ -41,7 +47,12 @@ def near_identity(heads: int, branch_terms: int, terms: int) -> Tensor:
 class ExactMNO(Separable):
     """`G[α][u](x)` = Σ_pkℓ T_pkℓ l_p(α) b_k(u) τ_ℓ(x): every p shares the branch and the trunk.
 
-    `shape` is that of the learned `tensor` T: the output counts of the three networks.
+
+    Args:
+        parameter_network: The network l of α.
+        branch: The network b of u.
+        trunk: The network τ of a point's coordinates.
+        shape: That of the learned `tensor` T, which is the output counts of the three networks.
     """
 
     def __init__(
@@ -52,6 +63,7 @@ class ExactMNO(Separable):
         self.tensor = nn.Parameter(near_identity(*shape))
 
     def products(self, u: Inputs, alpha: Params) -> Coefficients:
+        """Return l_p(α) b_k(u), flattened with k the faster index."""
         return (self.parameter_network(alpha)[..., None] * self.branch(u)[:, None]).flatten(1)
 
     def coefficients(self, u: Inputs, alpha: Params) -> Coefficients:
@@ -61,7 +73,8 @@ class ExactMNO(Separable):
 class AlternativeMNO(ExactMNO):
     """`G[α][u](x)` = Σ_pk l_p(α) b_k(u) τ̂_pk(x), with τ̂_pk = Σ_ℓ T_pkℓ τ_ℓ: T folded into the trunk.
 
-    It is the function of `ExactMNO`, and cheaper where a batch has fewer points than samples.
+    It is the function of `ExactMNO`, and cheaper where a batch has fewer points than samples. It takes the
+    same arguments.
     """
 
     def coefficients(self, u: Inputs, alpha: Params) -> Coefficients:

@@ -1,3 +1,5 @@
+"""The multiple operator network, with deep or shallow subnetworks."""
+
 from typing import Self
 
 from torch import nn
@@ -12,6 +14,11 @@ class MONet(Separable):
 
     The parameter network L and the branch b give one value for each pair, with k the faster index. α is a
     function's values at its sensors, or a plain vector (the paper's MONet_vect).
+
+    Args:
+        parameter_network: The network L of α.
+        branch: The network b of u.
+        trunk: The network τ of a point's coordinates.
     """
 
     def __init__(self, *, parameter_network: nn.Module, branch: nn.Module, trunk: nn.Module) -> None:
@@ -30,7 +37,17 @@ class MONet(Separable):
         terms: int = 16,
         activation: str | nn.Module = "relu",
     ) -> Self:
-        """τ_k and b_ik are single neurons, and L_ik = Σ_j c_ikj σ(φ_ikj·α + ρ_ikj) for j up to `heads`."""
+        """Make the form in which τ_k and b_ik are single neurons, and L_ik = Σ_j c_ikj σ(φ_ikj·α + ρ_ikj).
+
+        Args:
+            sensors: The number of values in u.
+            parameters: The number of values in α.
+            coordinates: The number of coordinates of a point.
+            heads: The number of values of j.
+            branch_terms: The number of values of i.
+            terms: The number of values of k.
+            activation: A module, or one of "relu", "gelu", "silu", "tanh", "sigmoid" and "cos".
+        """
         return cls(
             parameter_network=neuron_sums(parameters, branch_terms * terms, heads, activation),
             branch=neurons(sensors, branch_terms * terms, activation),

@@ -1,3 +1,5 @@
+"""One DeepONet for each of several operators, which may share their branch or their trunk."""
+
 from collections.abc import Sequence
 
 from torch import nn
@@ -11,9 +13,13 @@ from multiop.models.published.modules.separable import Coordinates, contract
 class MultiDeepONet(nn.Module):
     """`G_j[u](x) = Σ_kℓ T^j_kℓ b^j_k(u) τ^j_ℓ(x)`: several operators, with α the one-hot row of j.
 
-    `branches` and `trunks` each hold a network for every operator, or one that all share. These are the four
-    cases of Weihs, Sun, Zhang and Schaeffer (2025), Remarks 3.9 and 3.11. `shape` is that of the learned
-    `tensor` T: the operators, and the output counts of a branch and of a trunk.
+    Sharing the branch, the trunk, both or neither gives the four cases of Weihs, Sun, Zhang and Schaeffer (2025),
+    Remarks 3.9 and 3.11.
+
+    Args:
+        branches: A network of u for every operator, or one that all share.
+        trunks: A network of a point's coordinates for every operator, or one that all share.
+        shape: That of the learned `tensor` T: the operators, and the output counts of a branch and of a trunk.
     """
 
     def __init__(
@@ -29,6 +35,7 @@ class MultiDeepONet(nn.Module):
         self.tensor = nn.Parameter(near_identity(*shape))
 
     def forward(self, u: Inputs, alpha: Params, x: Coordinates) -> Outputs:
+        """Return (sample, point), for `x` of (point, coordinate) or (sample, point, coordinate)."""
         operators = alpha.argmax(dim=1)
         shared_branch = self.branches[0](u) if len(self.branches) == 1 else None
         shared_basis = self.trunks[0](x) if len(self.trunks) == 1 and x.ndim == 2 else None

@@ -1,16 +1,18 @@
+"""The form that most published architectures share: coefficients times the functions of a trunk."""
+
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from multiop.errors import MultiopError
 from multiop.models.batch import Inputs, Outputs, Params
 
-Coordinates = Float[Tensor, "*sample point coordinate"]
-Coefficients = Float[Tensor, "sample term"]
-Basis = Float[Tensor, "*sample point term"]
+Coordinates = Float[Tensor, "... point _coordinate"]
+Coefficients = Float[Tensor, "sample _term"]
+Basis = Float[Tensor, "... point _term"]
 
 
 def contract(coefficients: Coefficients, basis: Basis) -> Outputs:
-    """Σ_ik c_ik τ_k, with c flattened as (i, k). On shared points it is one matrix product."""
+    """Return Σ_ik c_ik τ_k, with c flattened as (i, k). On shared points it is one matrix product."""
     count, terms = coefficients.shape[-1], basis.shape[-1]
     if count % terms:
         raise MultiopError(
@@ -28,11 +30,13 @@ class Separable(nn.Module):
     trunk: nn.Module
 
     def coefficients(self, u: Inputs, alpha: Params) -> Coefficients:
+        """Return the c_k of each sample. There may be a multiple of the trunk's count, as `contract` explains."""
         raise NotImplementedError
 
     def basis(self, x: Coordinates) -> Basis:
+        """Return the τ_k at each point."""
         return self.trunk(x)
 
     def forward(self, u: Inputs, alpha: Params, x: Coordinates) -> Outputs:
-        """`x` is (point, coordinate), or (sample, point, coordinate) where each sample has its own."""
+        """Return (sample, point), for `x` of (point, coordinate) or (sample, point, coordinate)."""
         return contract(self.coefficients(u, alpha), self.basis(x))

@@ -13,6 +13,8 @@ Activation = Literal["relu", "gelu", "silu", "tanh", "sigmoid", "cos"]
 
 
 class Cosine(nn.Module):
+    """The activation cos, which PyTorch has no module for."""
+
     def forward(self, values: Tensor) -> Tensor:
         return values.cos()
 
@@ -28,6 +30,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 def activation_layer(activation: str | nn.Module) -> nn.Module:
+    """Return a new layer for the name of an activation, or the module that was given instead."""
     if isinstance(activation, nn.Module):
         return activation
     if activation not in ACTIVATIONS:
@@ -36,7 +39,7 @@ def activation_layer(activation: str | nn.Module) -> nn.Module:
 
 
 class Residual(nn.Sequential):
-    """Its input plus what its layers make of it."""
+    """Adds its input to what its layers make of it."""
 
     def forward(self, input: Features) -> Features:
         return input + super().forward(input)
@@ -46,6 +49,14 @@ class MLP(nn.Sequential):
     """A network with `depth` hidden layers of `width` neurons.
 
     Each is h ← σ(Wh). If `residual`, each is h ← h + W₂σ(W₁h), after one linear map to `width`.
+
+    Args:
+        inputs: The number of features that it reads.
+        outputs: The number of values that it gives.
+        width: The number of neurons in each hidden layer.
+        depth: The number of hidden layers.
+        activation: A module, or one of "relu", "gelu", "silu", "tanh", "sigmoid" and "cos".
+        residual: Whether each hidden layer adds to its input.
     """
 
     def __init__(
@@ -72,7 +83,7 @@ class MLP(nn.Sequential):
 
 
 def _variance_keeping(inputs: int, outputs: int) -> nn.Linear:
-    """He et al. (2015). From PyTorch's default, a deep network's signal fades and it starts slowly."""
+    """Make a layer as He et al. (2015) do. From PyTorch's default, a deep network's signal fades."""
     layer = linear(inputs, outputs)
     with torch.no_grad():
         layer.weight.mul_(6**0.5)
@@ -87,6 +98,7 @@ class SummedLinear(nn.Module):
         self.copies, self.stacked = copies, linear(inputs, copies * outputs, gain=gain)
 
     def summed(self) -> tuple[Tensor, Tensor]:
+        """Return the weight and bias of the one layer that equals the sum."""
         weight, bias = (p.unflatten(0, (self.copies, -1)).sum(dim=0) for p in (self.stacked.weight, self.stacked.bias))
         return weight, bias
 
@@ -95,7 +107,7 @@ class SummedLinear(nn.Module):
 
 
 class WeightedSums(nn.Module):
-    """Σ_i c_ki z_ki for each k, with z flattened as (k, i)."""
+    """Gives Σ_i c_ki z_ki for each k, with z flattened as (k, i)."""
 
     def __init__(self, sums: int, terms: int) -> None:
         super().__init__()
@@ -106,10 +118,10 @@ class WeightedSums(nn.Module):
 
 
 def neurons(inputs: int, count: int, activation: str | nn.Module) -> nn.Sequential:
-    """σ(w_k·z + θ_k) for each k."""
+    """Make the network that gives σ(w_k·z + θ_k) for each k."""
     return nn.Sequential(linear(inputs, count), activation_layer(activation))
 
 
 def neuron_sums(inputs: int, count: int, terms: int, activation: str | nn.Module) -> nn.Sequential:
-    """Σ_i c_ki σ(w_ki·z + θ_ki) for each k."""
+    """Make the network that gives Σ_i c_ki σ(w_ki·z + θ_ki) for each k."""
     return neurons(inputs, count * terms, activation).append(WeightedSums(count, terms))
