@@ -1,14 +1,32 @@
 import json
 from dataclasses import dataclass
 
+import jaxtyping
 import paths
 import pytest
 from hypothesis import settings
 
-from multiop.cli import main
+# The hook rewrites modules as they are imported, so it comes before any import of multiop.
+jaxtyping.install_import_hook("multiop.models", "shape_checks.check")
+jaxtyping.config.update("jaxtyping_disable", True)
+
+from multiop.cli import main  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--check-shapes", action="store_true", help="check shapes in all tests, not only in tests/models")
+
+
+@pytest.fixture(autouse=True)
+def check_shapes(request):
+    """Check the shapes that `multiop.models` annotates. That slows each step, so by default only its own tests do."""
+    is_checked = request.config.getoption("--check-shapes") or request.path.is_relative_to(paths.ROOT / "tests/models")
+    jaxtyping.config.update("jaxtyping_disable", not is_checked)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", True)
 
 
 @pytest.fixture

@@ -8,13 +8,19 @@ from multiop.models import MODELS
 from multiop.models.base import Network, TrainConfig
 from multiop.models.layers.grid_view import GridView
 from multiop.models.mno.grid import GridMNO, from_patches, to_patches
-from multiop.models.mno.local import LocalMNO
+from multiop.models.mno.local import DrawnPatches, LocalMNO
 from multiop.models.mno.spectral import SpectralMNO
 from multiop.models.mno.stepping import SteppingMNO
 from multiop.models.mno.window_radius import reach_of_influence
+from multiop.surrogate.surrogate import fitted_model
 
 LAYOUT, _ = problems.tensors(problems.advection(3))
 NETWORKS = [kind for kind in MODELS.values() if issubclass(kind, Network) and not kind.unsupported_reason(LAYOUT)]
+
+
+def drawn_errors(model, samples, batch_size, draw):
+    estimator = model.error_estimator(samples, TrainConfig(1, batch_size))
+    return estimator.errors(estimator.draw(draw))
 
 
 def in_order(below, count):
@@ -24,34 +30,26 @@ def in_order(below, count):
 in_order.progress = 0.0
 
 
-def predicted(model, samples):
-    return model(samples.u.float(), samples.alpha.float())
-
-
 @pytest.mark.parametrize("kind", [kind for kind in NETWORKS if kind not in (LocalMNO, SteppingMNO)])
 def test_the_fast_loss_is_the_plain_relative_error(kind):
     model, samples = problems.built(kind, problems.advection(20))
-    plain = samples.errors(predicted(model, samples)).mean()
-    assert model.batch_errors(samples, TrainConfig(1, 20))(in_order).mean().item() == pytest.approx(
-        plain.item(), rel=1e-4
-    )
+    plain = samples.errors(model.predict(samples)).mean()
+    assert drawn_errors(model, samples, 20, in_order).mean().item() == pytest.approx(plain.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("patch", [1, 3])
 def test_local_rows_are_the_predictions_at_their_points(patch):
     model, samples = problems.built(LocalMNO, problems.advection(4), radius=4, patch=patch)
-    errors = (predicted(model, samples) - samples.y).unflatten(1, (4, 16))[..., 3 : 3 + patch]
+    errors = (model.predict(samples) - samples.y).unflatten(1, (4, 16))[..., 3 : 3 + patch]
     plain = (errors.flatten(1).norm(dim=1) * (16 / patch) ** 0.5 / samples.norms).mean()
-    fast = model.batch_errors(samples, TrainConfig(1, 4))(
-        lambda below, count: torch.arange(4) if below == 4 else torch.full((4,), 3)
-    )
+    fast = model.error_estimator(samples, TrainConfig(1, 4)).errors(DrawnPatches(torch.arange(4), torch.full((4,), 3)))
     assert fast.mean().item() == pytest.approx(plain.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", NETWORKS)
 def test_every_parameter_gets_a_gradient(kind):
     model, samples = problems.built(kind, problems.advection(20))
-    model.batch_errors(samples, TrainConfig(1, 20))(in_order).mean().backward()
+    drawn_errors(model, samples, 20, in_order).mean().backward()
     assert [name for name, p in model.named_parameters() if p.numel() and not p.grad.any()] == []
 
 
@@ -68,7 +66,7 @@ def test_local_mno_keeps_position_only_where_it_matters():
     free, fixed = (
         problems.fit(multiop.OperatorData(a, **problems.ADVECTION), "local-mno", 200) for a in (arrays, forced)
     )
-    assert not free._model.positions.any() and fixed._model.positions.any()
+    assert not fitted_model(free).model.positions.any() and fitted_model(fixed).model.positions.any()
     assert fixed.describe()["training"]["validation_error"] < 0.05
 
 
@@ -136,7 +134,7 @@ def test_grid_mno_wraps_round_a_periodic_grid():
         for parameter in (model.positions, *(mixer.gains for mixer in model.mixers)):
             parameter.zero_()
     u = samples.u.unflatten(1, (8, 8))
-    shifted = predicted(model, samples).unflatten(1, (8, 8)).roll((3, 5), (1, 2)).flatten(1)
+    shifted = model.predict(samples).unflatten(1, (8, 8)).roll((3, 5), (1, 2)).flatten(1)
     assert torch.allclose(model(u.roll((3, 5), (1, 2)).flatten(1), samples.alpha), shifted, atol=1e-4)
 
 

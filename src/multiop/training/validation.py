@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ from multiop.surrogate.scaling import VALUES_PER_CHUNK, Scaling
 WATCHED_VALUES = 300_000
 FEWEST_WATCHED = 16
 
+BatchForm = TypeVar("BatchForm", bound=Batch)
+
 
 @torch.no_grad()
 def predicted(model: Model, samples: Batch) -> Tensor:
@@ -36,13 +39,13 @@ class Errors:
     variation: VariationErrors
 
 
-class Validation:
+class Validation(Generic[BatchForm]):
     """Scores scaled predictions for its samples, or for the first few of them.
 
     A fit that goes on from a checkpoint of format version 1 `decides_by_relative_l2`, as the errors stored there did.
     """
 
-    def __init__(self, samples: Batch, scaling: Scaling, *, decides_by_relative_l2: bool = False) -> None:
+    def __init__(self, samples: BatchForm, scaling: Scaling, *, decides_by_relative_l2: bool = False) -> None:
         self.samples = samples
         self.scaling = scaling
         self.decides_by_relative_l2 = decides_by_relative_l2
@@ -51,7 +54,7 @@ class Validation:
         self._outputs = scaling.layout.description.outputs
         self._on_cpu = samples.to(torch.device("cpu"))
 
-    def of_samples(self, samples: Batch) -> "Validation":
+    def of_samples(self, samples: BatchForm) -> "Validation[BatchForm]":
         """Return the same measures on other samples."""
         return Validation(samples, self.scaling, decides_by_relative_l2=self.decides_by_relative_l2)
 

@@ -79,9 +79,10 @@ def test_each_output_starts_from_its_own_input_in_any_order_of_axes():
 
 def test_late_in_training_the_loss_is_that_of_a_rollout():
     model, samples = problems.built(SteppingMNO, problems.heat(5, times=problems.TIMES[:3]))
-    errors = model.batch_errors(samples[:1], TrainConfig(1.0, 1))
+    estimator = model.error_estimator(samples[:1], TrainConfig(1.0, 1))
     whole = samples[:1].errors(model(samples.u[:1].float(), samples.alpha[:1].float()))
-    early, late = (errors(Draw(torch.Generator().manual_seed(0), torch.device("cpu"), at)) for at in (0.0, 0.9))
+    draws = (Draw(torch.Generator().manual_seed(0), torch.device("cpu"), at) for at in (0.0, 0.9))
+    early, late = (estimator.errors(estimator.draw(draw)) for draw in draws)
     assert torch.allclose(late, whole.float(), rtol=1e-4) and not torch.allclose(early, late)
 
 

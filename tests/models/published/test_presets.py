@@ -48,7 +48,7 @@ def test_the_cosine_schedule_warms_up_for_a_tenth():
 def test_a_batch_has_thirty_samples_from_each_of_five_operators():
     _, samples = problems.tensors(problems.advection(3))
     operators = torch.randperm(1000 * 50, generator=torch.Generator().manual_seed(0)) % 1000
-    samples = replace(samples, alpha=operators[:, None].float(), y=torch.zeros(len(operators), 1))
+    samples = replace(samples[operators % 3], alpha=operators[:, None].float())
     random = torch.Generator().manual_seed(1)
     rows = row_draw(samples, PAPER_RECIPE)(lambda below, count: torch.randint(below, (count,), generator=random))
     assert len(rows.unique()) == 150 and operators[rows].unique(return_counts=True)[1].tolist() == [30] * 5

@@ -24,6 +24,7 @@ from multiop.models import (
 )
 from multiop.models.base import TrainConfig
 from multiop.models.published.modules.subnetworks import SummedLinear
+from multiop.surrogate.surrogate import fitted_model
 
 SENSORS, PARAMETERS, COORDINATES = 5, 3, 2
 P, M, N = 2, 3, 4
@@ -182,16 +183,14 @@ def test_no_tensor_has_samples_by_points_by_terms(name):
 
 def test_a_drawn_batch_of_points_estimates_the_whole_squared_error():
     model, samples = problems.built(MODELS["mno"], problems.advection(8), width=8)
-    errors, random = (
-        model.batch_errors(samples, TrainConfig(1, 8, points_per_batch=16)),
-        torch.Generator().manual_seed(0),
-    )
+    estimator = model.error_estimator(samples, TrainConfig(1, 8, points_per_batch=16))
+    random = torch.Generator().manual_seed(0)
 
     def draw(below, count):
         return torch.arange(8) if below == 8 else torch.randint(below, (count,), generator=random)
 
     with torch.no_grad():
-        estimate = torch.stack([errors(draw).square() for _ in range(300)]).mean(dim=0)
+        estimate = torch.stack([estimator.errors(estimator.draw(draw)).square() for _ in range(300)]).mean(dim=0)
         assert torch.allclose(estimate, samples.errors(model(samples.u.float(), samples.alpha.float())) ** 2, rtol=0.06)
 
 
@@ -218,7 +217,7 @@ def test_mionet_has_a_branch_for_each_input_and_learns_their_product():
     arrays = {"f": f, "g": g, "y": (f.sum(1) * g.sum(1))[:, None] * np.cos(x)}
     data = multiop.OperatorData(arrays, inputs=["f", "g"], outputs="y")
     surrogate = problems.fit(data, "mionet", 200, options={"width": 16, "depth": 1, "terms": 4})
-    assert surrogate._model.operators[0].sizes == [2, 3]
+    assert fitted_model(surrogate).model.operators[0].sizes == [2, 3]
     assert surrogate.describe()["training"]["validation_error"] < 0.01
 
 
