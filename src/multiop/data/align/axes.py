@@ -6,7 +6,7 @@ import numpy as np
 
 from multiop.data.align.with_training import in_trained_units
 from multiop.data.arrays.labels import tidy_labels
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.build.axis_names import with_dims
 from multiop.data.build.complex_parts import as_given
 from multiop.data.build.dataset import assemble
@@ -37,7 +37,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
         order = [dim for dim in (SAMPLE, *variable.dims) if dim in dims]
         array = with_dims(variable.name, contents[variable.name], dims)
         values = contents.load(variable.name).reshape(array.shape).transpose([dims.index(dim) for dim in order])
-        arrays[variable.name] = holding(array, _of_trained_kind(variable, values, PART in dims), None)
+        arrays[variable.name] = replace_values(array, _of_trained_kind(variable, values, PART in dims), None)
         entries.append(RoleEntry(variable.role, variable.name, tuple(order)))
         name_in_file = dict(zip(dims, file_dims, strict=True)) if file_dims and len(file_dims) == len(dims) else {}
         for dim in set(variable.dims) & {*description.gridded, *description.labels}:

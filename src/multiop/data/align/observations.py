@@ -8,7 +8,7 @@ import numpy as np
 from multiop.data.align.query import Query, query_from
 from multiop.data.align.resample import match
 from multiop.data.align.with_training import in_trained_units
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.build.complex_parts import as_given, parts_of
 from multiop.data.build.long_table import POINT, group_rows
 from multiop.data.contents import Array, Contents
@@ -127,7 +127,7 @@ def _at_probes(contents: Contents, output: Variable, query: Query) -> np.ndarray
     sizes = query.sizes(output)
     values = contents.load(output.name)
     if output.is_complex and PART not in array.sizes and values.dtype.kind in "biufc":
-        array = holding(array, parts_of(values.astype(np.complex128)), array.dims and (*array.dims, PART))
+        array = replace_values(array, parts_of(values.astype(np.complex128)), array.dims and (*array.dims, PART))
         values = array.read(())
     values = as_numbers(output.name, values)
     if array.dims is not None:
@@ -156,7 +156,7 @@ def _with_scalar_axes(layout: Layout, contents: Contents, output: Variable) -> C
         array = contents[output.name]
         if name in contents.arrays and not contents[name].shape:
             axis = 0 if array.dims else place - len(as_given(output, array, array.dims).dims)
-            wider = holding(array, np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims))
+            wider = replace_values(array, np.expand_dims(array.read(()), axis), array.dims and (dim, *array.dims))
             contents = contents.adding({output.name: wider, name: Array.of(contents.load(name)[None], (dim,))})
     return contents
 
@@ -167,4 +167,4 @@ def _is_one_sample(array: Array, output: Variable) -> bool:
 
 
 def _with_sample_axis(array: Array) -> Array:
-    return holding(array, array.read(())[None], array.dims and (SAMPLE, *array.dims))
+    return replace_values(array, array.read(())[None], array.dims and (SAMPLE, *array.dims))

@@ -9,7 +9,7 @@ from multiop.data.align.axes import read_as, wrong_shape
 from multiop.data.align.query import Query
 from multiop.data.align.with_training import in_training_order, targets_of
 from multiop.data.contents import Contents
-from multiop.data.geometry.per_operator import placed
+from multiop.data.geometry.per_operator import scatter_to_union
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.description import SAMPLE, Variable
 from multiop.data.schema.layout import Layout
@@ -146,7 +146,7 @@ def _at_training_sensors(
         if names := [name for name in sensors if dims[name] == dim]:
             points = np.column_stack([sensors[name] for name in names])
             all_points = np.column_stack([union[name] for name in names])
-            found = placed(values, axis, points, all_points)
+            found = scatter_to_union(values, axis, points, all_points)
             if found is None:
                 raise MultiopError(
                     f"Each operator of this model reads '{variable.name}' at its own sensors, but {listing(names)} "

@@ -20,7 +20,7 @@ def view_of(
     return replace(array, shape=shape, dtype=dtype, read=read, dims=dims, attributes=attributes)
 
 
-def holding(array: Array, values: np.ndarray, dims: tuple[str, ...] | None) -> Array:
+def replace_values(array: Array, values: np.ndarray, dims: tuple[str, ...] | None) -> Array:
     """Return the same variable with other values."""
     return view_of(array, values.shape, values.dtype, Array.of(values).read, dims)
 

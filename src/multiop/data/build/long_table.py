@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.arrays.labels import letter_case_warning
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.contents import Array, Contents, check_fits
 from multiop.data.schema import checks
 from multiop.data.schema.description import SAMPLE
@@ -125,7 +125,7 @@ def group_rows(
         dims = (SAMPLE, *grid, f"{name}_component")[: len(grid) + values.ndim]
         arrays[name] = Array.of(padded.reshape(len(firsts), *grid.values(), *values.shape[1:]), dims)
     stored = {name: contents[sample_id or name] if name == "sample_id" else contents[name] for name in arrays}
-    arrays = {name: holding(stored[name], array.read(()), array.dims) for name, array in arrays.items()}
+    arrays = {name: replace_values(stored[name], array.read(()), array.dims) for name, array in arrays.items()}
     # A column that numbers the points would pass for the coordinate of their dimension.
     others = {name: array for name, array in contents.arrays.items() if name != POINT or name in columns}
     return replace(contents, arrays=others | arrays, tags=tuple(tags))

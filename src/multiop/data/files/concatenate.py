@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.arrays.points import PointSet
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.contents import Array, Contents, Part, check_fits
 from multiop.data.files.side_by_side import different_points
 from multiop.data.schema import checks
@@ -118,7 +118,7 @@ def _concatenate_variable(name: str, parts: list[Part], rows: list[np.ndarray], 
         for block in blocks:
             values[(slice(start, start + len(block)), *map(slice, block.shape[1:]))] = block
             start += len(block)
-    return holding(first, np.moveaxis(values, 0, dims.index(SAMPLE)), dims)
+    return replace_values(first, np.moveaxis(values, 0, dims.index(SAMPLE)), dims)
 
 
 def _rows_of(file: Contents, name: str, array: Array, rows: np.ndarray, rest: list[str]) -> np.ndarray:

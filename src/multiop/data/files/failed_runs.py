@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from multiop.data.arrays.unit_conversion import name_some
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.build.variables import add_variables
 from multiop.data.contents import Contents
 from multiop.data.conventions import recognised
@@ -85,7 +85,9 @@ def without_outputs(file: Contents, job: Job) -> Contents:
     outputs = {name: file[name] for name in names if name in file.arrays}
     return file.adding(
         {
-            name: holding(array, np.full(array.shape, np.nan, np.result_type(array.dtype, np.float32)), array.dims)
+            name: replace_values(
+                array, np.full(array.shape, np.nan, np.result_type(array.dtype, np.float32)), array.dims
+            )
             for name, array in outputs.items()
             if array.dtype.kind in "biufc"
         }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.build.variables import add_variables, lookup, source_name
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.files.failed_runs import series_of
@@ -45,7 +45,7 @@ def with_table_rows(files: list[Contents], job: Job, join: ParameterTable) -> tu
         fields = {name for name in params if job.read_spec.one_sample_per_file and _is_field(file, name)}
         overruled |= fields
         arrays = {
-            name: holding(table[name], np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1])
+            name: replace_values(table[name], np.asarray(values[row]), (f"{name}_entry",)[: values.ndim - 1])
             for name, values in columns.items()
             if name not in file.arrays or name in fields
         }

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from multiop.data.arrays.points import PointSet, is_single_precision
-from multiop.data.arrays.views import holding
+from multiop.data.arrays.views import replace_values
 from multiop.data.contents import Part, check_fits
 from multiop.data.schema.description import SAMPLE, Description, Variable
 from multiop.data.schema.layout import Layout
@@ -119,7 +119,7 @@ def _distinct(points: np.ndarray, is_rounded: bool) -> np.ndarray:
     return points[np.unique(ranks, axis=0, return_index=True)[1]]
 
 
-def placed(values: np.ndarray, axis: int, points: np.ndarray, union: np.ndarray) -> np.ndarray | None:
+def scatter_to_union(values: np.ndarray, axis: int, points: np.ndarray, union: np.ndarray) -> np.ndarray | None:
     """Move one axis of `values` from its `points` to their places in the `union`, with NaN elsewhere.
 
     Points are rows. The result is None if some are not in the union.
@@ -186,13 +186,15 @@ def _unite_along(parts: list[Part], dim: str, names: list[str]) -> list[Part]:
         for name, block in zip(names, np.split(union, np.cumsum(widths)[:-1], axis=1), strict=True):
             stored = selected.get(name, file[name].named(dim))
             others = [other for other in stored.sizes if other != dim]
-            changed[name] = holding(stored, block if others else block[:, 0], (dim, *others))
+            changed[name] = replace_values(stored, block if others else block[:, 0], (dim, *others))
         for name, array in selected.items():
             if dim in array.sizes and name not in names:
                 fits = array.sizes[dim] == len(file_points) and array.dtype.kind in "biufc"
-                values = placed(array.read(()), list(array.sizes).index(dim), file_points, union) if fits else None
+                values = (
+                    scatter_to_union(array.read(()), list(array.sizes).index(dim), file_points, union) if fits else None
+                )
                 if values is None:
                     return parts
-                changed[name] = holding(array, values, array.dims)
+                changed[name] = replace_values(array, values, array.dims)
         united.append((file.adding(changed), {name: changed.get(name, array) for name, array in selected.items()}))
     return united

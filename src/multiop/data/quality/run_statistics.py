@@ -99,7 +99,7 @@ def _channels_first(layout: Layout, variable: Variable, values: np.ndarray) -> n
         return values.reshape(len(values), -1)
     dims = [dim for dim in layout.plain_dims(variable) if layout.is_channel(dim)]
     # Only the values could tell whether a short axis with no coordinate holds channels, so it is taken to.
-    unplaced = [dim for dim in layout.plain_dims(variable) if dim in dims or layout.is_unplaced(dim)]
+    unplaced = [dim for dim in layout.plain_dims(variable) if dim in dims or layout.lacks_positions(dim)]
     short = [dim for dim in unplaced if dim in dims or layout.description.sizes[dim] <= MOST_UNSURE_CHANNELS]
     if math.prod(layout.description.sizes[dim] for dim in short) <= MOST_ENTRIES:
         dims = short

@@ -89,7 +89,7 @@ class Layout:
         has_positions = dim in description.gridded or self.axis(dim).period is not None
         return not has_positions and len(self.axis(dim)) < SHORTEST_GRID
 
-    def is_unplaced(self, dim: str) -> bool:
+    def lacks_positions(self, dim: str) -> bool:
         """Return whether no coordinate, period or `along` declares this dimension to be a grid."""
         description = self.description
         return dim not in description.gridded and dim not in description.along and self.axis(dim).period is None

@@ -40,7 +40,7 @@ def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[in
 def _may_be_channels(layout: Layout, variable: Variable, dim: str) -> bool:
     length = layout.description.sizes[dim]
     is_needed_as_grid = dim in layout.shared_grid() and length == max(variable.shape)
-    return length <= MOST_UNNAMED_CHANNELS and layout.is_unplaced(dim) and not is_needed_as_grid
+    return length <= MOST_UNNAMED_CHANNELS and layout.lacks_positions(dim) and not is_needed_as_grid
 
 
 def _jumps_along(levels: Tensor, axis: int) -> bool:
