@@ -12,13 +12,15 @@ SECONDS = 20
 
 
 class LibrarySoap:
-    def __init__(self, parameters, weight_decay):
+    """Wraps pytorch-optimizer's SOAP, so that the training loop can use it in place of `Soap`."""
+
+    def __init__(self, parameters, *, steps_per_basis, weight_decay):
         self.steps = 0
         self.inner = SOAP(
             [parameter for parameter in parameters if parameter.numel()],
             betas=(0.95, 0.99),
             weight_decay=weight_decay,
-            precondition_frequency=30,
+            precondition_frequency=steps_per_basis,
             max_precondition_dim=400,
         )
 
