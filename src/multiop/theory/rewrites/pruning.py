@@ -155,9 +155,7 @@ def _decompose_outputs(
     """Return the SVD of each output on these samples, and the root mean square of its predictions."""
     layout = model.layout
     u, alpha = scaling.given(given)
-    points_by_output = scaling.points(given) or [
-        torch.from_numpy(layout.points(output)) for output in layout.description.outputs
-    ]
+    points_by_output = model.output_points(scaling.points(given))
     svds, sizes = [], []
     for (output, module, frame), points in zip(model.parts, points_by_output, strict=True):
         output_scaling = scaling.of[output.name]
