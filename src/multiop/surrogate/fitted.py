@@ -13,18 +13,22 @@ from multiop.data.contents import Contents, from_memory
 from multiop.data.files.file_set import Gathering, Paths
 from multiop.data.files.read_as_trained import read_for
 from multiop.data.operator_data import OperatorData, set_origins
+from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
-from multiop.errors import MultiopError, argument, listing
+from multiop.equations.family import Family
+from multiop.errors import MultiopError, argument, listing, warn
+from multiop.models import name_of
 from multiop.models.base import Model
 from multiop.surrogate.evaluation.scored_samples import scored_samples
-from multiop.surrogate.evaluation.summary import Scored
+from multiop.surrogate.evaluation.summary import Scored, residual_summary, summary
 from multiop.surrogate.inference import rollout
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
+from multiop.surrogate.io.container import FORMAT_VERSION
 from multiop.surrogate.io.metadata import Training
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.uncertainty.intervals import ConformalIntervals
-from multiop.surrogate.uncertainty.ood import OODDetector
+from multiop.surrogate.uncertainty.ood import OODDetector, OODReport
 
 Data = OperatorData | xr.Dataset | Mapping[str, Any] | Contents | Paths
 
@@ -81,7 +85,7 @@ class FittedModel:
             intervals = self._checked_intervals(until)
             return Predictor(self.model, self.scaling, device, (intervals, intervals.checked_level(interval)))
         if until is not None:
-            return Predictor(*rollout.reaching(self.model, self.scaling, until), device)
+            return Predictor(*rollout.extend_in_time(self.model, self.scaling, until), device)
         return Predictor(self.model, self.scaling, device)
 
     def _checked_intervals(self, until: float | None) -> ConformalIntervals:
@@ -111,6 +115,48 @@ class FittedModel:
         if len(origins) == len(matched.data):
             set_origins(matched.data, origins)
         return scored_samples(self, predictor, matched, keep_failed=keep_failed)
+
+    def evaluate(
+        self, data: Data, family: Family | None, device: str, *, keep_failed: bool, progress: bool
+    ) -> dict[str, Any]:
+        """Return what `Surrogate.evaluate` does, with the residual in the equation of `family` if there is one."""
+        scored = self.scored_samples(data, device, keep_failed=keep_failed)
+        if scored.trained_on:
+            warn(
+                f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
+                f"flatters it. Score other samples, or train with {argument('holdout', 0.2)}."
+            )
+        ood_report = OODReport(self.ood_detector)
+        ood_report.add(scored.matched.given, scored.rows)
+        residual = {} if family is None else {"residual": residual_summary(scored, family)}
+        return summary(scored, scored.sums(progress)) | residual | {"unfamiliar": ood_report.reported()}
+
+    def describe(self) -> dict[str, Any]:
+        """Return the model, its variables and its training, under the keys of `multiop inspect --json`."""
+        description = self.layout.description
+        return {
+            "model": name_of(self.model),
+            "parameters": self.model.parameter_count(),
+            "settings": self.model.settings.model_dump(mode="json"),
+            "embeds_training_data": self.model.embeds_training_data,
+            "variables": [self._describe_variable(variable) for variable in description.variables],
+            "periodic": description.periodic,
+            "training": self.training.model_dump(mode="json"),
+            "format_version": FORMAT_VERSION,
+        }
+
+    def _describe_variable(self, variable: Variable) -> dict[str, Any]:
+        keys = {"name", "role", "dims", "shape", "units", "categories", "log"}
+        facts = variable.model_dump(mode="json", include=keys)
+        if variable.role == "coord":
+            lowest, highest = np.transpose(variable.bounds).squeeze().tolist()
+            return facts | {"min": lowest, "max": highest}
+        scaling = self.scaling.of[variable.name]
+        facts |= scaling.range()
+        if scaling.log_scale is not None and not variable.log:
+            # Training put these entries on a log scale by itself.
+            facts["log_entries"] = scaling.is_logarithmic().nonzero()[:, 0].tolist()
+        return facts
 
     def with_model(self, model: Model, how: str) -> "FittedModel":
         """Return a copy with another model of the same variables, and so without measured errors or intervals.

@@ -1,44 +1,38 @@
-"""A trained model together with its variables' description, scaling and provenance."""
+"""`Surrogate`, which is what users see of a fitted model, and `load`."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import xarray as xr
 
-from multiop.data.align.query import query_from
-from multiop.data.contents import Contents, from_memory
-from multiop.data.files.file_set import Gathering, Paths
-from multiop.data.files.streamed import BYTES_PER_PART
+from multiop.data.contents import Contents
 from multiop.data.formats.chunked import joined_parts, write_parts
-from multiop.data.operator_data import OperatorData, variable_lines
-from multiop.data.schema.description import Variable
+from multiop.data.operator_data import variable_lines
 from multiop.equations import OwnEquation, family_for
-from multiop.errors import MultiopError, listing, warn
 from multiop.models import name_of
 from multiop.models.base import Model
-from multiop.surrogate.evaluation import summary
 from multiop.surrogate.evaluation.headline import both_errors
+from multiop.surrogate.evaluation.summary import Scored
 from multiop.surrogate.fitted import Data as Data
 from multiop.surrogate.fitted import FittedModel
-from multiop.surrogate.inference import rollout
 from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.inference.predictor import Predictor
-from multiop.surrogate.inference.request import Answering
-from multiop.surrogate.io import container, file, onnx_export
-from multiop.surrogate.uncertainty.ood import OODReport
+from multiop.surrogate.inference.request import PredictionRequest
+from multiop.surrogate.io import file, onnx_export
 
 
 class Surrogate:
-    """Predicts the outputs for any inputs and parameters, in physical units. Made by `fit` or `load`."""
+    """A trained model that predicts the outputs for any inputs and parameters, in physical units.
+
+    Get one from `fit` or `load`.
+    """
 
     def __init__(self, parts: FittedModel) -> None:
-        self._parts, self._model, self._scaling = parts, parts.model.cpu().eval(), parts.scaling
-        self._layout = parts.model.layout
+        parts.model.cpu().eval()
+        self._fitted = parts
+        self._parts, self._model, self._scaling, self._layout = parts, parts.model, parts.scaling, parts.layout
 
     def predict(
         self,
@@ -50,18 +44,26 @@ class Surrogate:
         device: str = "cpu",
         progress: bool = False,
     ) -> xr.Dataset:
-        """The outputs, samples first. `data` is arrays or files, and needs only the inputs and parameters.
+        """Predict the outputs, and warn of inputs and parameters that are unlike those of training.
 
-        A variable without a sample axis serves every sample. `at` takes other points: a dict of coordinates
-        for a new grid, such as `{"x": xs}`; DataArrays that share a dimension, for scattered points; or one
-        array with a row for each point and a column for each coordinate.
+        Args:
+            data: The inputs and parameters, as a dict of arrays, an `xarray.Dataset`, an `OperatorData`, or the paths
+                of files. A variable without a sample axis serves every sample.
+            at: Other points to predict at. A dict of coordinates, such as `{"x": xs}`, is a new grid. DataArrays that
+                share a dimension are scattered points, and so is one array with a row for each point and a column
+                for each coordinate.
+            interval: A share such as 0.9. It adds `NAME_lower` and `NAME_upper`, between which that share of the
+                true values lies.
+            until: A time to which a stepping model goes on, which may lie past the training times.
+            device: Where the model runs, such as "cpu" or "cuda".
+            progress: Whether to show a progress bar.
 
-        `interval=0.9` adds `NAME_lower` and `NAME_upper`, which hold that share of the true values. `until` takes
-        a stepping model on to a later time. Inputs and parameters unlike those of training give a warning.
+        Returns:
+            The outputs, samples first, with their coordinates and units.
         """
-        answering = self._answering(at, interval, until, device)
-        prediction = joined_parts(*answering.parts(*self._sources(data), progress))
-        answering.ood_report.reported()
+        request = PredictionRequest(self._fitted, at, interval, until, device)
+        prediction = joined_parts(*request.parts(data, progress))
+        request.ood_report.reported()
         return prediction
 
     def predict_to(
@@ -75,14 +77,26 @@ class Surrogate:
         device: str = "cpu",
         progress: bool = False,
     ) -> dict[str, Any]:
-        """Write what `predict` gives, and return the facts of `multiop predict --json`.
+        """Write what `predict` gives to a file.
 
-        A `.nc` file is written part by part, so that it and the data may be larger than memory.
+        Args:
+            path: The file to write, whose extension sets its format. A `.nc` file is written part by part, so that
+                it and the data may be larger than memory.
+            data: The inputs and parameters, in any form that `predict` takes.
+            at: Other points to predict at, in any form that `predict` takes.
+            interval: A share such as 0.9, which adds `NAME_lower` and `NAME_upper` for each output.
+            until: A time to which a stepping model goes on, which may lie past the training times.
+            device: Where the model runs, such as "cpu" or "cuda".
+            progress: Whether to show a progress bar.
+
+        Returns:
+            What `multiop predict --json` prints: the path, the number of samples, the sizes of the outputs, and the
+                samples that are unlike those of training.
         """
-        answering = self._answering(at, interval, until, device)
-        parts, count = answering.parts(*self._sources(data), progress)
+        request = PredictionRequest(self._fitted, at, interval, until, device)
+        parts, count = request.parts(data, progress)
         sizes = write_parts(parts, count, Path(path))
-        return {"path": str(path), "samples": count, "outputs": sizes, "unfamiliar": answering.ood_report.reported()}
+        return {"path": str(path), "samples": count, "outputs": sizes, "unfamiliar": request.ood_report.reported()}
 
     def evaluate(
         self,
@@ -93,136 +107,92 @@ class Surrogate:
         device: str = "cpu",
         progress: bool = False,
     ) -> dict[str, Any]:
-        """Errors on `data`, beside the training mean's, under the keys of `multiop evaluate --json`.
+        """Measure the errors on data with known outputs, beside those of the training mean.
 
         `relative_l2` is the mean over samples of ‖prediction − truth‖₂ / (‖truth‖₂ + 10⁻⁵). `variation_error` is
         relative to how much each output varies between samples instead, so that no unit or zero changes it.
 
-        Given the data that it was fitted on with a `holdout`, it scores the held-out samples alone. Runs that failed
-        are named and left out, unless `keep_failed`. With an `equation`, as `generate` takes it, there is also the
-        `residual` of the predictions in it.
+        Args:
+            data: The inputs, parameters and outputs, in any form that `predict` takes. Of the data that the model
+                was fitted on with a `holdout`, only the held-out samples are scored.
+            equation: An equation as `generate` takes it. It adds the `residual` of the predictions in that equation.
+            keep_failed: Whether to score runs that seem to have failed but hold numbers. By default they are named
+                in a warning and left out.
+            device: Where the model runs, such as "cpu" or "cuda".
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The errors, under the keys of `multiop evaluate --json`.
         """
         family = None if equation is None else family_for(equation)
-        scored = self._scored(data, device, keep_failed=keep_failed)
-        if scored.trained_on:
-            warn(
-                f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
-                "flatters it. Score other samples, or train with --holdout 0.2."
-            )
-        ood_report = OODReport(self._parts.ood_detector)
-        ood_report.add(scored.matched.given, scored.rows)
-        residual = {} if family is None else {"residual": summary.residual_summary(scored, family)}
-        return summary.summary(scored, scored.sums(progress)) | residual | {"unfamiliar": ood_report.reported()}
+        return self._fitted.evaluate(data, family, device, keep_failed=keep_failed, progress=progress)
 
     def to_torch(self) -> torch.nn.Module:
-        """A copy as a PyTorch module in physical units, differentiable in the inputs, parameters and points.
+        """Return a copy as a PyTorch module in physical units, differentiable in the inputs, parameters and points.
 
         `module({"u0": u0, "alpha": alpha}, at=points)` gives a dict of the outputs, samples first. `at` is
         optional, and is (point, coordinate) or (sample, point, coordinate).
         """
-        return Differentiable(self._model, self._scaling)
+        return Differentiable(self._fitted.model, self._fitted.scaling)
 
     def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
-        """Write an ONNX model on the training points, and return its inputs' and outputs' shapes."""
-        return onnx_export.export(Differentiable(self._model, self._scaling), self._parts.ood_detector, Path(path))
+        """Write an ONNX model that predicts at the training points. This needs the extra `onnx`.
+
+        Args:
+            path: The file to write, which must end in `.onnx`.
+
+        Returns:
+            What `multiop export --json` prints: the shapes of the inputs and outputs, the order of any labels, and
+                the relative difference between ONNX Runtime and PyTorch on typical inputs.
+        """
+        module = Differentiable(self._fitted.model, self._fitted.scaling)
+        return onnx_export.export(module, self._fitted.ood_detector, Path(path))
 
     def describe(self) -> dict[str, Any]:
-        """The model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
-        description = self._layout.description
-        variables = [
-            variable.model_dump(mode="json", include={"name", "role", "dims", "shape", "units", "categories", "log"})
-            | (self._scaling.of[variable.name].range() if variable.role != "coord" else _range_of_points(variable))
-            | self._chosen_log_scale(variable)
-            for variable in description.variables
-        ]
-        return {
-            "model": name_of(self._model),
-            "parameters": self._model.parameter_count(),
-            "settings": self._model.settings.model_dump(mode="json"),
-            "embeds_training_data": self._model.embeds_training_data,
-            "variables": variables,
-            "periodic": description.periodic,
-            "training": self._parts.training.model_dump(mode="json"),
-            "format_version": container.FORMAT_VERSION,
-        }
-
-    def _chosen_log_scale(self, variable: Variable) -> dict[str, list[int]]:
-        """The entries of a parameter that training put on a log scale by itself."""
-        scaling = self._scaling.of.get(variable.name)
-        if scaling is None or variable.log or scaling.log_scale is None:
-            return {}
-        return {"log_entries": scaling.is_logarithmic().nonzero()[:, 0].tolist()}
+        """Return the model, its variables with their ranges, and how it was trained, as `multiop inspect --json`."""
+        return self._fitted.describe()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file, atomically."""
-        file.write(Path(path), self._parts)
+        """Write the surrogate as one safetensors file, which `load` opens.
+
+        Args:
+            path: The file to write. One that exists is replaced only when the new one is complete.
+        """
+        file.write(Path(path), self._fitted)
 
     def __repr__(self) -> str:
-        training = self._parts.training
+        training = self._fitted.training
         error = both_errors(training.validation_error, training.variation_error)
-        title = f"Surrogate: {name_of(self._model)}, validation error {error}"
-        return "\n".join([title, *variable_lines(self._layout.description)])
+        title = f"Surrogate: {name_of(self._fitted.model)}, validation error {error}"
+        return "\n".join([title, *variable_lines(self._fitted.layout.description)])
 
     def _rewritten(self, model: Model, how: str) -> "Surrogate":
-        return Surrogate(self._parts.with_model(model, how))
+        return Surrogate(self._fitted.with_model(model, how))
 
     def _predictor(self, device: str = "cpu", interval: float | None = None, until: float | None = None) -> Predictor:
-        return self._parts.predictor(device, interval=interval, until=until)
-
-    def _answering(self, at: Any, interval: float | None, until: float | None, device: str) -> Answering:
-        query = None if at is None else query_from(self._layout, at)
-        if until is None and query is not None:
-            until = rollout.later_time(self._model, query.values.get(str(self._model.time_dim)))
-        predictor = self._predictor(device, interval, until)
-        if query is not None:
-            query = replace(query, layout=predictor.layout)
-            query.warn_outside()
-        own_points = {coord.name for coord in self._layout.description.coords if coord.per_sample}
-        if query is not None and own_points and not own_points & set(query.values):
-            raise MultiopError(f"Each sample has its own points, so other points need {listing(own_points)}.")
-        predictor.guard = (
-            None if self._model.time_dim is None else rollout.Guard(predictor.scaling, self._model.time_dim)
-        )
-        return Answering(predictor, query, OODReport(self._parts.ood_detector), is_stretched=until is not None)
+        return self._fitted.predictor(device, interval=interval, until=until)
 
     def _later_time(self, contents: Contents) -> float | None:
-        return self._parts.later_time(contents)
-
-    def _gathering(self, paths: Paths, *, with_outputs: bool) -> Gathering:
-        return self._parts.open_files(paths, with_outputs=with_outputs)
+        return self._fitted.later_time(contents)
 
     def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
-        return self._parts.read_contents(data, with_outputs=with_outputs)
+        return self._fitted.read_contents(data, with_outputs=with_outputs)
 
-    def _sources(self, data: Data) -> tuple[Iterator[Contents], int | None]:
-        """The data in parts that fit in memory, and its number of samples if there are several."""
-        if isinstance(data, OperatorData) and len(data) > (step := max(1, BYTES_PER_PART // data._bytes_per_sample)):
-            return (from_memory(data[at : at + step].dataset) for at in range(0, len(data), step)), len(data)
-        if not isinstance(data, os.PathLike | Sequence):
-            return iter([self._contents(data, with_outputs=False)]), None
-        files = self._gathering(data, with_outputs=False)
-        if not files.can_stream or len(files) <= (step := max(1, BYTES_PER_PART // files.bytes_per_sample)):
-            return iter([files.whole()[0]]), None
-        own_points = [coord.name for coord in self._layout.description.coords if coord.per_sample]
-        parts = np.array_split(np.arange(len(files)), range(step, len(files), step))
-        return (files.some(rows, own_points)[0] for rows in parts), len(files)
-
-    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> summary.Scored:
-        return self._parts.scored_samples(data, device, keep_failed=keep_failed)
+    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> Scored:
+        return self._fitted.scored_samples(data, device, keep_failed=keep_failed)
 
 
 def fitted_model(surrogate: Surrogate) -> FittedModel:
     """Return the fitted model behind a surrogate. This is for the library's other packages, not for users."""
-    return surrogate._parts
-
-
-def _range_of_points(coord: Variable) -> dict[str, Any]:
-    return dict(zip(("min", "max"), np.transpose(coord.bounds).squeeze().tolist(), strict=True))
+    return surrogate._fitted
 
 
 def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) -> Surrogate:
     """Open a surrogate file. Nothing in it is unpickled or run.
 
-    A file that holds your own module needs `model`: one constructed like it, a copy of which gets the weights.
+    Args:
+        path: A file that `Surrogate.save` or `multiop train` wrote.
+        model: For a file that holds the weights of your own module, a module constructed like it. A copy of it gets
+            the weights.
     """
     return Surrogate(file.read(Path(path), model))

@@ -44,7 +44,7 @@ def test_a_rollout_that_blows_up_is_reported_and_not_written(run):
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
-        ("ridge", {"until": 1.0}, "--model stepping-mno"),
+        ("ridge", {"until": 1.0}, "model='stepping-mno'"),
         ("stepping-mno", {"until": 0.0}, "after the first"),
         ("stepping-mno", {"until": 1e9}, "within 100,000 steps"),
         ("stepping-mno", {"until": 1.0, "interval": 0.5}, "training times alone"),

@@ -12,7 +12,6 @@ import xarray as xr
 import multiop
 from multiop.data.files import concatenate
 from multiop.equations.family import Family
-from multiop.surrogate import surrogate as surrogates
 from multiop.surrogate.inference import request
 from multiop.training.dataset.windows import WindowLoader, windows_of
 from multiop.training.selection import successive_halving
@@ -125,7 +124,7 @@ def test_streamed_samples_and_predictions_are_those_in_memory(make, roles, tmp_p
     with pytest.warns(multiop.MultiopWarning, match="closed form saw at most"):
         surrogate = problems.fit(streamed, steps=5, memory=1e-6)
     expected = surrogate.predict(data, interval=0.5)
-    monkeypatch.setattr(surrogates, "BYTES_PER_PART", 1000)
+    monkeypatch.setattr(request, "BYTES_PER_PART", 1000)
     monkeypatch.setattr(request, "VALUES_PER_PART", 1500)
     assert surrogate.predict_to(tmp_path / "out.nc", tmp_path / "data.nc", interval=0.5)["samples"] == 200
     xr.testing.assert_allclose(xr.load_dataset(tmp_path / "out.nc"), expected, rtol=1e-4)

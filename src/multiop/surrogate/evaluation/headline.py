@@ -14,6 +14,7 @@ def variation_leads(relative_l2: float | None, variation: float | None) -> bool:
 
 
 def both_errors(relative_l2: float | None, variation: float | None) -> str:
+    """Format the two errors for a sentence, with the more telling one first."""
     if variation is None:
         return percent(relative_l2)
     if variation_leads(relative_l2, variation):

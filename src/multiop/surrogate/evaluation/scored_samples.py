@@ -1,4 +1,4 @@
-"""Which samples of some data an error is measured on."""
+"""Selecting the samples of some data that an error is measured on."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ import numpy as np
 from multiop.data.align.resample import Matched
 from multiop.data.operator_data import described, layout_of
 from multiop.data.quality.screening import Finding, Screening, as_facts, listed
-from multiop.errors import MultiopError, warn
+from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.evaluation.summary import Scored
 from multiop.surrogate.inference.predictor import Predictor
 from multiop.surrogate.io.fingerprints import fingerprints
@@ -22,19 +22,20 @@ if TYPE_CHECKING:
 NEAR_RANGE = 3.0
 
 
-def scored_samples(parts: "FittedModel", predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
-    """All that did not fail, or of the data that the surrogate was fitted on, those that were held out."""
-    marks, screening = fingerprints(matched.data), Screening.of_data(matched.data)
-    held_out, seen = np.isin(marks, parts.held_out), np.isin(marks, parts.seen)
-    is_scored = held_out | ~seen if held_out.any() else np.ones(len(marks), dtype=bool)
+def scored_samples(fitted: "FittedModel", predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
+    """Select all samples that did not fail, or, of the data that the model was fitted on, those that were held out."""
+    hashes = fingerprints(matched.data)
+    screening = Screening.of_data(matched.data)
+    held_out, seen = np.isin(hashes, fitted.held_out), np.isin(hashes, fitted.seen)
+    is_scored = held_out | ~seen if held_out.any() else np.ones(len(hashes), dtype=bool)
     is_holdout = not is_scored.all()
 
     outputs = {output.name for output in predictor.layout.description.outputs}
 
     def is_kept(finding: Finding) -> bool:
         # A regime that is rare in this data may have been common in training.
-        is_familiar = finding.is_outlier and _is_near_training_range(parts.scaling, matched, finding.sample)
-        return finding.is_usable and (keep_failed or seen[finding.sample] or is_familiar)
+        was_common = finding.is_outlier and _is_near_training_range(fitted.scaling, matched, finding.sample)
+        return finding.is_usable and (keep_failed or seen[finding.sample] or was_common)
 
     failed = [finding for finding in screening.of_kind("failed") if is_scored[finding.sample] and not is_kept(finding)]
     facts = as_facts(failed, matched.data)
@@ -42,8 +43,10 @@ def scored_samples(parts: "FittedModel", predictor: Predictor, matched: Matched,
     if not is_scored.any():
         raise MultiopError(f"There is nothing to score, because every run has failed:{listed(facts)}")
     if failed:
-        way_back = ". To score those that hold numbers, pass --keep-failed" if any(f.is_usable for f in failed) else ""
-        warn(f"{len(failed):,} of {len(marks):,} runs failed, and are not scored{way_back}:{listed(facts)}")
+        way_back = ""
+        if any(finding.is_usable for finding in failed):
+            way_back = f". To score those that hold numbers, pass {argument('keep_failed', True)}"
+        warn(f"{len(failed):,} of {len(hashes):,} runs failed, and are not scored{way_back}:{listed(facts)}")
 
     sentinels = {} if keep_failed else {name: screening.sentinels[name] for name in outputs & set(screening.sentinels)}
     for name, numbers in sentinels.items():
@@ -66,5 +69,5 @@ def _with_gaps(matched: Matched, sentinels: dict[str, list[float]]) -> Matched:
     if not sentinels:
         return matched
     dataset = matched.data.dataset
-    gapped = {name: dataset[name].copy(data=with_gaps(dataset[name].values, own)) for name, own in sentinels.items()}
+    gapped = {name: dataset[name].copy(data=with_gaps(dataset[name].values, sentinels[name])) for name in sentinels}
     return replace(matched, data=described(dataset.assign(gapped), layout_of(matched.data).description))

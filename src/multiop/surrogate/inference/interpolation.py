@@ -1,4 +1,4 @@
-"""The interpolation of `predict`, in PyTorch, so that it has derivatives in the points."""
+"""Interpolation from a model's nodes in PyTorch, so that it has derivatives in the points."""
 
 from collections.abc import Mapping
 
@@ -13,28 +13,40 @@ from multiop.data.schema.layout import Layout, levels_of
 from multiop.errors import MultiopError
 
 Stencil = tuple[Tensor, Tensor]
-"""For each query, the numbers of some nodes and their weights."""
+"""For each query, it holds the numbers of some nodes and their weights."""
 
 
-def interpolated(layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes: Mapping[str, Tensor]) -> Tensor:
-    """(sample, *output.shape) to (sample, point, *channel)."""
+def interpolate_differentiably(
+    layout: Layout, output: Variable, values: Tensor, at: Tensor, meshes: Mapping[str, Tensor]
+) -> Tensor:
+    """Interpolate (sample, *output.shape) to (sample, point, *channel), from each sample's mesh if it has one."""
     if layout.description.points_differ:
-        raise MultiopError("Each operator of this model has its own points, and only `predict` carries them to others.")
-    own = [coord.name for coord in layout.mesh_of(output) if coord.per_sample]
-    if own:
-        layouts = (layout.with_mesh({n: meshes[n][i].detach().cpu().numpy() for n in own}) for i in range(len(values)))
-        each = zip(layouts, values.split(1), at.expand(len(values), -1, -1), strict=True)
-        return torch.cat([interpolated(own_layout, output, value, points, {}) for own_layout, value, points in each])
+        raise MultiopError(
+            "Each operator of this model has its own points, and only `predict` interpolates from them to others."
+        )
+    names = [coord.name for coord in layout.mesh_of(output) if coord.per_sample]
+    if not names:
+        return _from_shared_nodes(layout, output, values, at)
+    samples = []
+    for number, points in enumerate(at.expand(len(values), -1, -1)):
+        sample_layout = layout.with_mesh({name: meshes[name][number].detach().cpu().numpy() for name in names})
+        samples.append(_from_shared_nodes(sample_layout, output, values[number : number + 1], points))
+    return torch.cat(samples)
 
+
+def _from_shared_nodes(layout: Layout, output: Variable, values: Tensor, at: Tensor) -> Tensor:
     dims = layout.placed_dims([output], at.shape[-1])
-    queries, mesh_dims = at.flatten(0, -2), layout.mesh_dims(output)
+    mesh_dims = layout.mesh_dims(output)
+    queries = at.flatten(0, -2)
     factors = [(_along_axis(layout.axis(dim), queries[:, i]), len(layout.axis(dim))) for i, dim in enumerate(dims)]
     if mesh_dims:
         factors.append(_on_mesh(layout, output, queries[:, len(dims) :]))
-    nodes, weights = torch.zeros_like(queries[:, :1], dtype=torch.int64), torch.ones_like(queries[:, :1])
-    for (own_nodes, own_weights), length in factors:
-        nodes = (length * nodes[:, :, None] + own_nodes[:, None]).flatten(1)
-        weights = (weights[:, :, None] * own_weights[:, None]).flatten(1)
+    # The stencil of a product grid is the product of the stencils of its factors.
+    nodes = torch.zeros_like(queries[:, :1], dtype=torch.int64)
+    weights = torch.ones_like(queries[:, :1])
+    for (factor_nodes, factor_weights), length in factors:
+        nodes = (length * nodes[:, :, None] + factor_nodes[:, None]).flatten(1)
+        weights = (weights[:, :, None] * factor_weights[:, None]).flatten(1)
 
     axes = [output.dims.index(dim) + 1 for dim in (*dims, *mesh_dims)]
     by_node = values.movedim(axes, list(range(1, len(axes) + 1))).flatten(1, len(axes))
@@ -53,7 +65,8 @@ def _along_axis(axis: Axis, queries: Tensor) -> Stencil:
     slopes = queries.new_tensor((within == plain) | (axis.period is not None))
     moved = queries.new_tensor(within) + slopes * (queries - queries.detach())
     widest = max(near.shape[1] for _, near, _ in neighbourhoods)
-    nodes, weights = torch.zeros(len(plain), widest, dtype=torch.int64), queries.new_zeros(len(plain), widest)
+    nodes = torch.zeros(len(plain), widest, dtype=torch.int64)
+    weights = queries.new_zeros(len(plain), widest)
     for rows, near, places in neighbourhoods:
         nodes[rows, : near.shape[1]] = torch.from_numpy(near)
         lagrange = interpolation.lagrange_weights(queries.new_tensor(places), moved[rows])

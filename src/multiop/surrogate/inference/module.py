@@ -2,119 +2,104 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from multiop.data.geometry.per_operator import label_of
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.description import Variable
-from multiop.data.schema.layout import levels_of
 from multiop.errors import MultiopError, listing
 from multiop.models.base import Model
-from multiop.surrogate.inference.extrapolation import Extrapolation
-from multiop.surrogate.inference.interpolation import interpolated
+from multiop.surrogate.inference.interpolation import interpolate_differentiably
+from multiop.surrogate.inference.physical import PhysicalModel, positions_of
+from multiop.surrogate.inference.points import Coordinate, OutputPoints, as_float64, place_points, sample_meshes
 from multiop.surrogate.scaling import Scaling
 
+# The dimension along the rows of `at`, named so that it cannot clash with one of the user's.
+QUERY_DIM = "/point"
 
-def _one_hot(places: Tensor, count: int) -> Tensor:
-    return places.reshape(-1, 1) == torch.arange(count, dtype=places.dtype, device=places.device)
 
+class Differentiable(PhysicalModel):
+    """A copy of a model with frozen weights, which checks what it is given. `Surrogate.to_torch` returns it.
 
-class Differentiable(nn.Module):
-    """The weights are frozen. Tensors are on the training sensors, and a label is itself, or as a tensor its place."""
+    Functions are given at the training sensors. A label is given as itself, or as a tensor of its category's number.
+    """
 
     def __init__(self, model: Model, scaling: Scaling) -> None:
-        super().__init__()
-        self.model, self.scaling = copy.deepcopy(model).eval().requires_grad_(False), copy.deepcopy(scaling)
-        self.layout, self.extrapolation = model.layout, Extrapolation(scaling)
-        self.dtype = torch.float64 if scaling.needs_float64 else model.dtype
-        self._masked = {name for name, of in scaling.of.items() if of.known is not None or of.lowest.isnan().any()}
+        super().__init__(copy.deepcopy(model).eval().requires_grad_(False), copy.deepcopy(scaling))
 
     def needed(self, has_points: bool = False) -> tuple[Variable, ...]:
-        described = self.layout.description
-        uses_own_points = self.model.mesh_free != has_points
-        return described.with_role("input", "param") + tuple(
-            coord for coord in described.coords if coord.per_sample and uses_own_points
-        )
+        """Return the variables that `forward` must be given, when it is called with or without `at`."""
+        description = self.layout.description
+        variables = description.with_role("input", "param")
+        # A mesh-free model predicts on the samples' meshes by default. Any other interpolates from them to `at`.
+        needs_meshes = not has_points if self.model.mesh_free else has_points
+        if needs_meshes:
+            variables += tuple(coord for coord in description.coords if coord.per_sample)
+        return variables
 
     def forward(self, given: Mapping[str, Any], at: Any = None) -> dict[str, Tensor]:
-        described, mesh_free = self.layout.description, self.model.mesh_free
-        values = self._with_sample_axis(given, self.needed(at is not None))
-        count = next(iter(values.values())).shape[0]
-        label = label_of(described)
-        u, alpha = (self._scaled(side, values, label) for side in (described.inputs, described.params))
-        at = None if at is None else self._checked_points(at, count)
-        points = (
-            tuple(self._own_points(v, values) if at is None else self._with_channels(v, at) for v in described.outputs)
-            if mesh_free and (at is not None or self.layout.geometry.varies)
-            else None
-        )
-        scaled = self.extrapolation(self.model, u, alpha, points and tuple(part.nan_to_num() for part in points))
-        sizes = [part.shape[-2] for part in points] if points else [output.size for output in described.outputs]
+        """Predict each output, samples first.
 
-        answers = {}
-        for number, (output, part) in enumerate(zip(described.outputs, scaled.split(sizes, dim=1), strict=True)):
-            # Passes over the outputs are much of a cheap model's cost, so they are in float64 only where it matters.
-            scaling = self.scaling.of[output.name]
-            dtype = torch.float64 if output.log else self.dtype
-            answer = scaling.levels(part, points[number] if points else None, dtype)
-            if points:
-                answer = answer.masked_fill(points[number].isnan().any(dim=-1), torch.nan)
-                shape = self._own_shape(output, values) if at is None else (at.shape[-2], *self._channels(output, at))
-                answer = answer.reshape(count, *shape)
-            else:
-                if output.name in self._masked:
-                    answer = answer.masked_fill(self._absent(output, values, label), torch.nan)
-                answer = answer.reshape(count, *output.shape)
-                answer = answer if at is None else interpolated(self.layout, output, answer.double(), at, values)
-            if output.log:
-                answer = scaling.from_levels(answer.nan_to_num()).where(~answer.isnan(), torch.nan)
-            for name, categories in ((v.name, v.categories) for v in described.params if v.categories):
-                # An exported graph cannot raise an error.
-                is_known = _one_hot(values[name], len(categories)).any(dim=1)
-                answer = answer.where(is_known.reshape(-1, *[1] * (answer.ndim - 1)), torch.nan)
-            answers[output.name] = answer.to(self.dtype)
-        return answers
+        Args:
+            given: The inputs and parameters by name. One without a sample axis serves every sample.
+            at: The points to predict at, as (point, coordinate) or (sample, point, coordinate). The outputs are
+                then (sample, point, *channel). By default they are at the training points.
+        """
+        values = self._checked_values(given, self.needed(at is not None))
+        if at is not None:
+            at = self._checked_points(at, count=next(iter(values.values())).shape[0])
+        points, interpolate = None, None
+        if self.needs_points(has_query=at is not None):
+            points = [self._points(output, values, at) for output in self.layout.description.outputs]
+        elif at is not None:
+            interpolate = partial(interpolate_differentiably, self.layout, at=at, meshes=values)
+
+        scaled = self.scaled_outputs(*self.scaling.encode_given(values), positions_of(points))
+        # Passes over the outputs are much of a cheap model's cost, so they are not in float64 by default.
+        outputs = self.physical_outputs(scaled, values, points, interpolate, self.dtype)
+        return {name: self._without_unknown_labels(output, values).to(self.dtype) for name, output in outputs.items()}
 
     @property
     def _device(self) -> torch.device:
         return next(self.scaling.buffers()).device
 
-    def _with_sample_axis(self, given: Mapping[str, Any], variables: tuple[Variable, ...]) -> dict[str, Tensor]:
+    def _points(self, output: Variable, values: Mapping[str, Tensor], at: Tensor | None) -> OutputPoints:
+        if at is None:
+            dims, coordinates = output.dims, sample_meshes(self.layout, values)
+        else:
+            widths = self._column_widths(output, at.shape[-1])
+            columns = at.split(list(widths.values()), dim=-1)
+            coordinates = {name: Coordinate(part, (QUERY_DIM,)) for name, part in zip(widths, columns, strict=True)}
+            channel_dims = [dim for dim in self.layout.plain_dims(output) if dim not in coordinates]
+            dims = (QUERY_DIM, *channel_dims)
+        return place_points(self.layout, output, dims, coordinates, self._device).with_padding_filled()
+
+    def _column_widths(self, output: Variable, columns: int) -> dict[str, int]:
+        """Return how many columns of `at` each coordinate of an output takes, in their order."""
+        widths = dict.fromkeys(self.layout.placed_dims([output], columns), 1)
+        return widths | {coord.name: self.layout.components(coord) for coord in self.layout.mesh_of(output)}
+
+    def _has_known_label(self, variable: Variable, numbers: Tensor) -> Tensor:
+        return self.scaling.of[variable.name].as_tensor(numbers).bool().any(dim=1)
+
+    def _without_unknown_labels(self, output: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        """Answer NaN for a sample with an unknown label, because an exported graph cannot raise an error."""
+        for param in self.layout.description.params:
+            if param.categories:
+                is_known = self._has_known_label(param, values[param.name])
+                output = output.where(is_known.reshape(-1, *[1] * (output.ndim - 1)), torch.nan)
+        return output
+
+    def _checked_values(self, given: Mapping[str, Any], variables: tuple[Variable, ...]) -> dict[str, Tensor]:
+        """Return the variables as float64 tensors, all with the same number of samples."""
         if not isinstance(given, Mapping) or any(variable.name not in given for variable in variables):
             found = listing(given) if isinstance(given, Mapping) else type(given).__name__
             raise MultiopError(f"The module takes a dict with {listing(v.name for v in variables)}, but got {found}.")
-        values = {}
-        for variable in variables:
-            value = given[variable.name]
-            if not torch.compiler.is_exporting() and 0 in np.shape(value):
-                raise MultiopError(f"'{variable.name}' is empty. Give the module at least one sample.")
-            if variable.categories and not isinstance(value, Tensor):
-                value = self.scaling.of[variable.name].as_tensor(as_text(np.asarray(value))).argmax(dim=1)
-            value = (
-                (value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))).to(self._device).double()
-            )
-            if variable.size == 1 and value.ndim <= 1:
-                value = value.reshape(-1, *variable.shape)
-            value = value[None] if value.ndim == len(variable.shape) else value
-            has_any_length = variable.role == "coord" and self.model.mesh_free
-            if value.ndim != len(variable.shape) + 1 or (value.shape[1:] != variable.shape and not has_any_length):
-                raise MultiopError(
-                    f"'{variable.name}' has the shape {tuple(value.shape)}, but the module takes "
-                    f"({', '.join(['sample', *map(str, variable.shape)])}), with or without the sample axis."
-                )
-            if (
-                variable.categories
-                and not torch.compiler.is_exporting()
-                and not _one_hot(value, len(variable.categories)).any(dim=1).all()
-            ):
-                raise MultiopError(
-                    f"As a tensor, '{variable.name}' is a place from 0 among {listing(variable.categories)}."
-                )
-            values[variable.name] = value
+        values = {variable.name: self._with_sample_axis(variable, given[variable.name]) for variable in variables}
         if torch.compiler.is_exporting():
             return values
         counts = {name: len(value) for name, value in values.items()}
@@ -122,77 +107,41 @@ class Differentiable(nn.Module):
             raise MultiopError(f"The numbers of samples differ: {counts}. Give each the same, or one for all.")
         return {name: value.expand(max(counts.values()), *value.shape[1:]) for name, value in values.items()}
 
-    def _absent(self, variable: Variable, values: Mapping[str, Tensor], label: Variable | None) -> Tensor:
-        scaling = self.scaling.of[variable.name]
-        if scaling.known is None or label is None:
-            return scaling.lowest.isnan()
-        return ~scaling.known[_one_hot(values[label.name], len(scaling.known)).int().argmax(dim=1)]
-
-    def _scaled(self, variables: tuple[Variable, ...], values: Mapping[str, Tensor], label: Variable | None) -> Tensor:
-        first = next(iter(values.values()))
-        parts = []
-        for variable in variables:
-            flat, scaling = values[variable.name].reshape(-1, variable.size), self.scaling.of[variable.name]
-            if variable.categories:
-                parts.append(_one_hot(flat, len(variable.categories)).double())
-            else:
-                absent = self._absent(variable, values, label)
-                parts.append(scaling.encode(flat.masked_fill(absent, 1.0)).masked_fill(absent, 0.0))
-        return (torch.cat(parts, dim=1) if parts else first.new_zeros(first.shape[0], 0)).to(self.model.dtype)
-
-    def _channels(self, output: Variable, at: Tensor) -> tuple[int, ...]:
-        sizes = dict(zip(output.dims, output.shape, strict=True))
-        placed = self.layout.placed_dims([output], at.shape[-1])
-        return tuple(sizes[dim] for dim in self.layout.plain_dims(output) if dim not in placed)
+    def _with_sample_axis(self, variable: Variable, value: Any) -> Tensor:
+        can_check_values = not torch.compiler.is_exporting()
+        if can_check_values and 0 in np.shape(value):
+            raise MultiopError(f"'{variable.name}' is empty. Give the module at least one sample.")
+        if variable.categories and not isinstance(value, Tensor):
+            value = self.scaling.of[variable.name].as_tensor(as_text(np.asarray(value))).argmax(dim=1)
+        value = as_float64(value, self._device)
+        if variable.size == 1 and value.ndim <= 1:
+            value = value.reshape(-1, *variable.shape)
+        if value.ndim == len(variable.shape):
+            value = value[None]
+        has_any_length = variable.role == "coord" and self.model.mesh_free
+        if value.ndim != len(variable.shape) + 1 or (value.shape[1:] != variable.shape and not has_any_length):
+            raise MultiopError(
+                f"'{variable.name}' has the shape {tuple(value.shape)}, but the module takes "
+                f"({', '.join(['sample', *map(str, variable.shape)])}), with or without the sample axis."
+            )
+        if variable.categories and can_check_values and not self._has_known_label(variable, value).all():
+            raise MultiopError(
+                f"As a tensor, '{variable.name}' is a place from 0 among {listing(variable.categories)}."
+            )
+        return value
 
     def _checked_points(self, at: Any, count: int) -> Tensor:
-        at = (at if isinstance(at, Tensor) else torch.from_numpy(np.array(at))).to(self._device).double()
+        at = as_float64(at, self._device)
         if at.numel() == 0:
             raise MultiopError(f"`at` has the shape {tuple(at.shape)}, and so no points. Give at least one.")
         for output in self.layout.description.outputs:
-            names = self.layout.placed_dims([output], at.shape[-1] if at.ndim > 1 else 1)
-            names += [c.name for c in self.layout.mesh_of(output) for _ in range(self.layout.components(c))]
-            at = at[:, None] if at.ndim == 1 and len(names) == 1 else at
-            if at.shape[-1:] != (len(names),) or at.shape[:-2] not in ((), (count,)) or at.ndim < 2:
+            widths = self._column_widths(output, at.shape[-1] if at.ndim > 1 else 1)
+            names = [name for name, width in widths.items() for _ in range(width)]
+            if at.ndim == 1 and len(names) == 1:
+                at = at[:, None]
+            if at.ndim < 2 or at.shape[-1] != len(names) or at.shape[:-2] not in ((), (count,)):
                 raise MultiopError(
                     f"`at` has the shape {tuple(at.shape)}, but '{output.name}' takes (point, {len(names)}) or "
                     f"({count}, point, {len(names)}), with the columns {listing(names)}."
                 )
         return at
-
-    def _with_channels(self, output: Variable, at: Tensor) -> Tensor:
-        """Each point once for every channel, in the columns of `Layout.points`."""
-        layout, channels, given = self.layout, self._channels(output, at), iter(at.unbind(-1))
-        shape, ones, columns, channel = (*at.shape[:-1], *channels), [1] * len(channels), [], 0
-        placed = layout.placed_dims([output], at.shape[-1])
-        for dim in layout.plain_dims(output):
-            if dim not in placed:
-                channel += 1
-                columns.append(at.new_tensor(layout.coordinates[dim]).reshape(-1, *ones[channel:]))
-            else:
-                columns.append(next(given).reshape(*at.shape[:-1], *ones))
-        for coord in layout.mesh_of(output):
-            for _ in range(layout.components(coord)):
-                column = next(given).reshape(*at.shape[:-1], *ones)
-                columns.append(levels_of(coord, column))
-        return torch.stack([column.expand(shape) for column in columns], dim=-1).flatten(at.ndim - 2, -2)
-
-    def _own_shape(self, output: Variable, values: Mapping[str, Tensor]) -> tuple[int, ...]:
-        return self.layout.shape_with(output, values)  # type: ignore[arg-type]
-
-    def _own_points(self, output: Variable, values: Mapping[str, Tensor]) -> Tensor:
-        """As `Layout.points`."""
-        layout, shape, first = self.layout, self._own_shape(output, values), next(iter(values.values()))
-        placed: list[tuple[Tensor, tuple[str, ...]]] = [
-            (first.new_tensor(layout.coordinates[dim])[None], (dim,)) for dim in layout.plain_dims(output)
-        ]
-        for coord in layout.mesh_of(output):
-            mesh = values[coord.name] if coord.per_sample else first.new_tensor(layout.coordinates[coord.name])[None]
-            mesh, dims = levels_of(coord, mesh), layout.point_dims(coord)
-            placed += [(part, dims) for part in (mesh.unbind(-1) if len(coord.dims) > len(dims) else [mesh])]
-        columns = []
-        for column, dims in placed:
-            order = [dims.index(dim) + 1 for dim in output.dims if dim in dims]
-            lengths = [n if dim in dims else 1 for dim, n in zip(output.dims, shape, strict=True)]
-            columns.append(column.permute(0, *order).reshape(-1, *lengths).expand(first.shape[0], *shape).flatten(1))
-        return torch.stack(columns, dim=-1)

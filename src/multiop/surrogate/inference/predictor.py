@@ -1,25 +1,23 @@
-"""Running a model in batches, in physical units, at any points."""
+"""Running a model on NumPy arrays in batches, with intervals and warnings."""
 
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from multiop.data.align.query import Query
+from multiop.data.schema.description import Variable
 from multiop.devices import checked_device
 from multiop.errors import warn
 from multiop.models.base import Model
 from multiop.models.batch import Outputs, Points
-from multiop.surrogate.inference.deforming_mesh import (
-    carried_from_own_meshes,
-    check_nodes_correspond,
-    warn_of_gaps_in_mean_mesh,
-)
-from multiop.surrogate.inference.extrapolation import Extrapolation
-from multiop.surrogate.inference.per_operator import carried_from_own_points, outside_own_domain
+from multiop.surrogate.inference import deforming_mesh, per_operator
+from multiop.surrogate.inference.physical import PhysicalModel, positions_of
+from multiop.surrogate.inference.points import Coordinate, OutputPoints, place_points, sample_meshes
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.uncertainty.intervals import ConformalIntervals
 
@@ -33,11 +31,16 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def batch_size(model: Model, device: torch.device) -> int:
-    return max(1, VALUES_PER_BATCH * (1 if device.type == "cpu" else GPU_BATCHES) // model.values_per_sample())
+    """Return how many samples the model should be run on at once, to bound its memory."""
+    values = VALUES_PER_BATCH if device.type == "cpu" else VALUES_PER_BATCH * GPU_BATCHES
+    return max(1, values // model.values_per_sample())
 
 
 class Predictor:
-    """With a band and its quantile, each output comes with its `_lower` and `_upper`."""
+    """Runs a `PhysicalModel` without gradients. The model is on `device`, and the scaling stays on the CPU.
+
+    With `interval`, which is the intervals and their quantile, each output comes with its `_lower` and `_upper`.
+    """
 
     def __init__(
         self,
@@ -46,88 +49,115 @@ class Predictor:
         device: str = "cpu",
         interval: tuple[ConformalIntervals, float] | None = None,
     ) -> None:
-        self.layout, self.scaling, self.device, self.interval = model.layout, scaling, checked_device(device), interval
+        self.device = checked_device(device)
         self.model = model if self.device.type == "cpu" else copy.deepcopy(model).to(self.device)
-        self.extrapolation = Extrapolation(scaling)
+        self.layout = model.layout
+        self.scaling = scaling
+        self.physical = PhysicalModel(self.model, scaling)
+        self.interval = interval
         self.suffixes = ("", LOWER, UPPER) if interval else ("",)
-        self.guard: Callable[[Outputs], None] | None = None
+        self.check_scaled: Callable[[Outputs], None] = _warn_of_overflow
 
     @torch.no_grad()
     def batches(self, given: Arrays, query: Query) -> Iterator[tuple[slice, Arrays]]:
-        """Each output at the query's points, for one run of samples after another."""
-        layout, count = self.layout, len(next(iter(given.values())))
-        is_direct = self.model.mesh_free and (bool(query.values) or layout.geometry.varies)
-        answer, step = self._at_any_points if is_direct else self._from_nodes, batch_size(self.model, self.device)
-        if query.values and not is_direct:
-            points = sum(math.prod(query.sizes(v).values()) + v.size for v in layout.description.outputs)
-            step = max(step, VALUES_PER_INTERPOLATION // points // len(self.suffixes))
-        if is_direct and layout.description.deforms:
-            warn_of_gaps_in_mean_mesh(query)
+        """Yield the rows of one batch of samples after another, with their outputs at the query's points."""
+        count = len(next(iter(given.values())))
+        needs_points = self.physical.needs_points(has_query=bool(query.values))
+        step = batch_size(self.model, self.device)
+        if query.values and not needs_points:
+            values = sum(math.prod(query.sizes(v).values()) + v.size for v in self.layout.description.outputs)
+            step = max(step, VALUES_PER_INTERPOLATION // values // len(self.suffixes))
+        if needs_points and self.layout.description.deforms:
+            deforming_mesh.warn_of_gaps_in_mean_mesh(query)
+        points_vary = any(name not in query.values for name in self._meshes(given))
+        points = None
         for start in range(0, count, step):
             rows = slice(start, min(start + step, count))
             arrays = {name: values[rows] for name, values in given.items()}
-            answers = answer(arrays, query)
-            for output in layout.description.outputs:
-                own = [answers[output.name + suffix] for suffix in self.suffixes]
-                if query.values and layout.description.points_differ and layout.description.domains_differ:
-                    outside = outside_own_domain(query, output, self.scaling.absent(output.name, arrays).numpy())
-                    for values in own:
-                        values[outside.reshape(values.shape)] = np.nan
-                if self.interval and query.values:
-                    # A polynomial may overshoot where the width changes quickly.
-                    own[1][...], own[2][...] = np.minimum(own[1], own[2]), np.maximum(own[1], own[2])
-            yield rows, answers
+            if not needs_points:
+                deforming_mesh.check_nodes_correspond(self.layout, self._meshes(arrays))
+            elif points is None or points_vary:
+                points = [self._points(output, arrays, query) for output in self.layout.description.outputs]
+                if points_vary:
+                    points = [at.with_padding_filled() for at in points]
+            yield rows, self._predict(arrays, query, points)
 
-    def _scaled(self, arrays: Arrays, points: Points | None = None) -> dict[str, Outputs]:
-        """By suffix. Samples with their own `points` come in no more than one batch."""
-        model, sides = self.model, self.scaling.given(arrays)
-        at = points and tuple(part.to(self.device) for part in points)
-        batches = zip(
-            *(side.to(self.device, model.dtype).split(batch_size(model, self.device)) for side in sides), strict=True
-        )
-        scaled = torch.cat([self.extrapolation(model, u, alpha, at) for u, alpha in batches]).cpu()
-        (self.guard or _warn_of_overflow)(scaled)
+    def _meshes(self, arrays: Arrays) -> Arrays:
+        coords = self.layout.description.coords
+        return {coord.name: arrays[coord.name] for coord in coords if coord.per_sample and coord.name in arrays}
+
+    def _points(self, output: Variable, arrays: Arrays, query: Query) -> OutputPoints:
+        """Place an output's points: the query's where it has any, then the samples', and then those of training."""
+        coordinates = sample_meshes(self.layout, arrays)
+        new_dims = query.replaced(output)
+        for dim in self.layout.plain_dims(output):
+            if dim in query.values:
+                coordinates[dim] = Coordinate(query.values[dim][:, None], (new_dims[dim],))
+        for coord in self.layout.mesh_of(output):
+            if coord.name in query.values:
+                new_dim = new_dims[self.layout.mesh_dims(output)[0]]
+                coordinates[coord.name] = Coordinate(query.values[coord.name], (new_dim,))
+        return place_points(self.layout, output, tuple(query.sizes(output)), coordinates, torch.device("cpu"))
+
+    def _predict(self, arrays: Arrays, query: Query, points: list[OutputPoints] | None) -> Arrays:
+        interpolate = partial(self._interpolate, query, arrays) if query.values else None
+        answers = {}
+        for suffix, scaled in self._scaled_by_suffix(arrays, positions_of(points)).items():
+            outputs = self.physical.physical_outputs(scaled, arrays, points, interpolate, torch.float64)
+            answers |= {name + suffix: values.numpy() for name, values in outputs.items()}
+        if query.values:
+            self._mask_outside_domains(answers, arrays, query)
+            self._order_bounds(answers)
+        return answers
+
+    def _scaled_by_suffix(self, arrays: Arrays, positions: Points | None) -> dict[str, Outputs]:
+        """Return the scaled prediction, and the ends of its interval if one is wanted."""
+        u, alpha = self.scaling.given(arrays)
+        on_device = None if positions is None else tuple(part.to(self.device) for part in positions)
+        # Only a batch that will be interpolated is split here, and that has no positions.
+        step = batch_size(self.model, self.device)
+        us, alphas = (side.to(self.device, self.model.dtype).split(step) for side in (u, alpha))
+        parts = (self.physical.scaled_outputs(*sides, on_device) for sides in zip(us, alphas, strict=True))
+        scaled = torch.cat(list(parts)).cpu()
+        self.check_scaled(scaled)
         if self.interval is None:
             return {"": scaled}
         intervals, level = self.interval
-        widths = intervals.half_widths(level, *sides, points, scaled)
+        widths = intervals.half_widths(level, u, alpha, positions, scaled)
         return {"": scaled, LOWER: scaled - widths, UPPER: scaled + widths}
 
-    def _at_any_points(self, arrays: Arrays, query: Query) -> Arrays:
-        layout, outputs = self.layout, self.layout.description.outputs
-        own = None if query.values else self.scaling.points(arrays)
-        points = own or tuple(torch.from_numpy(query.points(output)) for output in outputs)
-        answers = {}
-        for suffix, scaled in self._scaled(arrays, points).items():
-            parts = scaled.split([at.shape[-2] for at in points], dim=1)
-            for output, part, at in zip(outputs, parts, points, strict=True):
-                values = self.scaling.of[output.name].decode(part, at).numpy()
-                if own:
-                    values = np.where(np.isnan(layout.points(output, arrays)).any(axis=-1), np.nan, values)
-                shape = layout.shape_with(output, arrays) if own else query.sizes(output).values()
-                answers[output.name + suffix] = values.reshape(len(values), *shape)
-        return answers
+    def _interpolate(self, query: Query, arrays: Arrays, output: Variable, levels: Tensor) -> Tensor:
+        # This is the one step that exists twice. Here the weights are sparse matrices, applied one axis at a time,
+        # so a fine grid costs little. `interpolate_differentiably` gathers the whole stencil of every point instead,
+        # which takes far more memory but has derivatives in the points. Both get their stencils from `data.geometry`.
+        if meshes := self._meshes(arrays):
+            values = deforming_mesh.interpolate_from_sample_meshes(query, output, levels.numpy(), meshes)
+        elif self.layout.description.points_differ:
+            absent = self.scaling.absent(output.name, arrays).numpy()
+            values = per_operator.interpolate_from_operator_points(query, output, levels.numpy(), absent)
+        else:
+            values = query.interpolate(output, levels.numpy())
+        return torch.from_numpy(values)
 
-    def _from_nodes(self, arrays: Arrays, query: Query) -> Arrays:
-        layout, outputs = self.layout, self.layout.description.outputs
-        meshes = {coord.name: arrays[coord.name] for coord in layout.description.coords if coord.per_sample}
-        check_nodes_correspond(layout, meshes)
-        absent = {output.name: self.scaling.absent(output.name, arrays) for output in outputs}
-        answers = {}
-        for suffix, scaled in self._scaled(arrays).items():
-            for output, part in zip(outputs, scaled.split([output.size for output in outputs], dim=1), strict=True):
-                values = self.scaling.of[output.name].levels(part).masked_fill_(absent[output.name], np.nan).numpy()
-                values = values.reshape(len(values), *output.shape)
-                if meshes and query.values:
-                    values = carried_from_own_meshes(query, output, values, meshes)
-                elif query.values and layout.description.points_differ:
-                    values = carried_from_own_points(query, output, values, absent[output.name].numpy())
-                else:
-                    values = query.interpolate(output, values)
-                answers[output.name + suffix] = (
-                    self.scaling.of[output.name].from_levels(torch.from_numpy(values)).numpy()
-                )
-        return answers
+    def _mask_outside_domains(self, answers: Arrays, arrays: Arrays, query: Query) -> None:
+        """Set to NaN the answers at points outside the domain of each sample's operator."""
+        description = self.layout.description
+        if not (description.points_differ and description.domains_differ):
+            return
+        for output in description.outputs:
+            absent = self.scaling.absent(output.name, arrays).numpy()
+            is_outside = per_operator.outside_operator_domain(query, output, absent)
+            for suffix in self.suffixes:
+                values = answers[output.name + suffix]
+                values[is_outside.reshape(values.shape)] = np.nan
+
+    def _order_bounds(self, answers: Arrays) -> None:
+        """Swap the ends of an interval where they cross, as polynomials may where the width changes quickly."""
+        if self.interval is None:
+            return
+        for output in self.layout.description.outputs:
+            lower, upper = answers[output.name + LOWER], answers[output.name + UPPER]
+            lower[...], upper[...] = np.minimum(lower, upper), np.maximum(lower, upper)
 
 
 def _warn_of_overflow(scaled: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""A stepping model beyond its last training time."""
+"""Running a stepping model beyond its last training time."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import torch
 
 from multiop.data.schema.axis import Axis
 from multiop.data.schema.layout import Layout, columns
-from multiop.errors import MultiopError, warn
+from multiop.errors import MultiopError, argument, warn
 from multiop.models import name_of
 from multiop.models.base import Model
 from multiop.models.batch import Outputs
@@ -20,20 +20,20 @@ MOST_TIMES = 100_000
 BLOW_UP = 10
 
 
-def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scaling]:
-    """With the same weights, and times that go on evenly to the first at or after `until`."""
+def extend_in_time(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scaling]:
+    """Return a model with the same weights, and its scaling, whose times go on to the first at or after `until`."""
     layout, dim = model.layout, model.time_dim
     if dim is None:
         raise MultiopError(
-            f"--until needs a model that steps in time, but this is a {name_of(model)}, which gives its training "
-            "times alone. Train with --model stepping-mno."
+            f"{argument('until')} needs a model that steps in time, but this is a {name_of(model)}, which gives its "
+            f"training times alone. Train with {argument('model', 'stepping-mno')}."
         )
-    order = _rising(layout, dim)
+    order = _rising_order(layout, dim)
     axis = Axis(layout.coordinates[dim][order])
     steps = (until - axis.points[0]) / axis.spacing if isinstance(until, float | int | np.number) else math.nan
     if not 0 < steps < MOST_TIMES:
         raise MultiopError(
-            f"--until is {until!r}, but must be a time after the first, {axis.points[0]:g}, and within "
+            f"{argument('until')} is {until!r}, but must be a time after the first, {axis.points[0]:g}, and within "
             f"{MOST_TIMES:,} steps of {axis.spacing:g}."
         )
     count = max(2, math.ceil(steps - 1e-3) + 1)
@@ -52,39 +52,47 @@ def reaching(model: Model, scaling: Scaling, until: float) -> tuple[Model, Scali
     with torch.random.fork_rng(devices=[]):
         stepper = type(model)(longer, model.settings)
     stepper.load_state_dict(model.state_dict())
-    return stepper.eval(), _stretched(scaling, longer, dim)
+    return stepper.eval(), _extend_scaling(scaling, longer, dim)
 
 
-def _rising(layout: Layout, dim: str) -> slice:
-    """Takes the stored order of the times to that from the earliest to the latest, and back."""
-    return slice(None, None, -1 if layout.axis(dim).spacing < 0 else 1)
+def _rising_order(layout: Layout, dim: str) -> slice:
+    """Return the slice that takes the stored order of the times to that from the earliest, and back."""
+    is_falling = layout.axis(dim).spacing < 0
+    return slice(None, None, -1 if is_falling else 1)
 
 
-def _stretched(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
-    """Each later time has the figures of the last one at which that point was not masked."""
-    state, count, order = scaling.state_dict(), longer.description.sizes[dim], _rising(longer, dim)
+def _extend_scaling(scaling: Scaling, longer: Layout, dim: str) -> Scaling:
+    """Give each later time the statistics of the last time at which that point was not masked."""
+    state = scaling.state_dict()
+    count = longer.description.sizes[dim]
+    order = _rising_order(longer, dim)
     for number, of in enumerate(scaling.of.values()):
-        for key in ("lowest", "highest", "mean", "known") if dim in of.variable.dims else ():
-            if (values := getattr(of, key)) is not None:
-                axis = of.variable.dims.index(dim) - len(of.variable.dims)
-                times = values.unflatten(-1, of.variable.shape).unbind(axis)[order]
-                last = functools.reduce(lambda earlier, later: later.where(later == later, earlier), times)
-                grid = torch.stack([*times, *[last] * count][:count][order], dim=axis)
-                state[f"variables.{number}.{key}"] = grid.flatten(values.ndim - 1)
+        if dim not in of.variable.dims:
+            continue
+        axis = of.variable.dims.index(dim) - len(of.variable.dims)
+        for key in ("lowest", "highest", "mean", "known"):
+            values = getattr(of, key)
+            if values is None:
+                continue
+            times = list(values.unflatten(-1, of.variable.shape).unbind(axis)[order])
+            last = functools.reduce(lambda earlier, later: later.where(~later.isnan(), earlier), times)
+            times = times[:count] + [last] * max(0, count - len(times))
+            state[f"variables.{number}.{key}"] = torch.stack(times[order], dim=axis).flatten(values.ndim - 1)
     return Scaling.restored(longer, state)
 
 
 def later_time(model: Model, times: np.ndarray | None) -> float | None:
-    """The last of the times, if the model has to step on to reach it."""
+    """Return the last of the times, if the model has to step on to reach it."""
     if model.time_dim is None or times is None or not times.size:
         return None
-    last, axis = float(times.max()), model.layout.axis(model.time_dim)
+    last = float(times.max())
+    axis = model.layout.axis(model.time_dim)
     return last if last > axis.points.max() + 1e-3 * abs(axis.spacing) else None
 
 
 @dataclass
-class Guard:
-    """Sees the scaled rollouts of one batch of samples after another."""
+class BlowUpCheck:
+    """Raises an error when a rollout goes far beyond the training range. It is called on each scaled batch."""
 
     scaling: Scaling
     dim: str
@@ -96,9 +104,10 @@ class Guard:
             of = self.scaling.of[output.name]
             # In scaled values, so that a channel in small units is watched as closely as the others.
             ends = of.encode(torch.stack([of.lowest, of.highest])).numpy()
-            least, greatest, values = np.nanmin(ends), np.nanmax(ends), scaled[:, at]
+            least, greatest = np.nanmin(ends), np.nanmax(ends)
             reach = BLOW_UP * (greatest - least or 1.0)
-            is_wild = ~((values > least - reach) & (values < greatest + reach)) & ~of.lowest.isnan()
+            is_in_reach = (scaled[:, at] > least - reach) & (scaled[:, at] < greatest + reach)
+            is_wild = ~is_in_reach & ~of.lowest.isnan()
             if is_wild.any():
                 low, high = of.range().values()
                 row = int(is_wild.any(dim=1).int().argmax())
@@ -106,6 +115,7 @@ class Guard:
                 raise MultiopError(
                     f"The rollout of sample {self.seen + row} blows up at {self.dim} = "
                     f"{layout.coordinates[self.dim][steps].min():g}: '{output.name}' goes far beyond its training "
-                    f"range of {low:.4g} to {high:.4g}. Stop earlier with --until, or check that sample's inputs."
+                    f"range of {low:.4g} to {high:.4g}. Stop earlier with {argument('until')}, or check that "
+                    "sample's inputs."
                 )
         self.seen += len(scaled)

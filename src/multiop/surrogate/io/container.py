@@ -1,4 +1,4 @@
-"""The surrogate file: safetensors, with one key of versioned JSON and a checksum of everything."""
+"""The container of every stored file: safetensors, with one key of versioned JSON and a checksum of everything."""
 
 import hashlib
 import json
@@ -23,6 +23,7 @@ NETWORK, CHECKPOINT = "network", "checkpoint"
 
 
 def checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
+    """Return the SHA-256 of the JSON content and of every tensor's name, type, shape and bytes."""
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name in sorted(tensors):
         tensor = tensors[name]
@@ -32,6 +33,7 @@ def checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:
 
 
 def write(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
+    """Write tensors and JSON content atomically, adding the format version and the checksum."""
     # safetensors refuses views and shared storage, and its own writer ignores the umask.
     copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     content = {"format_version": FORMAT_VERSION, **content}
@@ -41,6 +43,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any])
 
 
 def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors and the JSON content, after checking the format version and the checksum."""
     check_readable(path)
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -73,12 +76,15 @@ def read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def damaged(path: Path, cause: str) -> MultiopError:
+    """Return the error for a file that is ours but cannot be trusted."""
     return MultiopError(f"'{path}' is damaged: {cause}. Copy it again, or train it again.")
 
 
 def flattened(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Merge groups of tensors into one dict, under keys of the form `group.name`."""
     return {f"{part}.{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
 
 
 def part_of(tensors: Mapping[str, Tensor], part: str) -> dict[str, Tensor]:
+    """Return one group of the tensors that `flattened` merged, without its prefix."""
     return {name.removeprefix(f"{part}."): t for name, t in tensors.items() if name.startswith(f"{part}.")}

@@ -1,4 +1,4 @@
-"""Everything that a surrogate is, and its way into and out of a file."""
+"""Writing a fitted model to a surrogate file, and reading it back."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,16 +24,19 @@ from multiop.surrogate.uncertainty.ood import OODDetector
 
 
 def coordinate_tensors(layout: Layout) -> dict[str, Tensor]:
+    """Return a layout's coordinates as tensors, keyed by number because their names are the user's."""
     return {
         str(i): torch.tensor(layout.coordinates[name]) for i, name in enumerate(layout.description.coordinate_names)
     }
 
 
 def layout_from(description: Description, tensors: Mapping[str, Tensor]) -> Layout:
+    """Rebuild a layout from its description and its `coordinate_tensors`."""
     return Layout(description, {name: tensors[str(i)].numpy() for i, name in enumerate(description.coordinate_names)})
 
 
 def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state: Mapping[str, Tensor]) -> Model:
+    """Rebuild a model of the registry with stored weights, leaving the random state as it was."""
     kind = MODELS[name]
     with torch.random.fork_rng(devices=[]):
         model = kind(layout, kind.Settings.model_validate(settings))
@@ -41,28 +44,32 @@ def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state
     return model
 
 
-def write(path: Path, parts: FittedModel) -> None:
-    model = parts.model
+def write(path: Path, fitted: FittedModel) -> None:
+    """Write a surrogate file atomically."""
+    model = fitted.model
+    # The prefixes are part of the format: "familiarity" is the OOD detector, "band" the intervals, and "own" a
+    # user's module.
     tensors = {
         "model": model.state_dict(),
-        "scaling": parts.scaling.state_dict(),
+        "scaling": fitted.scaling.state_dict(),
         "coordinates": coordinate_tensors(model.layout),
-        "samples": {"seen": torch.from_numpy(parts.seen), "held_out": torch.from_numpy(parts.held_out)},
-        "familiarity": parts.ood_detector.tensors,
-        "band": parts.intervals.tensors if parts.intervals else {},
+        "samples": {"seen": torch.from_numpy(fitted.seen), "held_out": torch.from_numpy(fitted.held_out)},
+        "familiarity": fitted.ood_detector.tensors,
+        "band": fitted.intervals.tensors if fitted.intervals else {},
         "own": {"signature": model.signature()} if isinstance(model, OwnModel) else {},
     }
     metadata = Metadata(
         model=name_of(model),
         settings=model.settings.model_dump(mode="json"),
         description=model.layout.description,
-        recipe=parts.read_spec,
-        training=parts.training,
+        recipe=fitted.read_spec,
+        training=fitted.training,
     )
     container.write(path, flattened(tensors), metadata.model_dump(mode="json"))
 
 
 def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
+    """Read a surrogate file. If it holds the weights of a user's module, a copy of `module` gets them."""
     tensors, content = container.read(path)
     if container.NETWORK in content:
         raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
@@ -73,7 +80,7 @@ def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
     try:
         metadata = Metadata.model_validate(content)
         layout = layout_from(metadata.description, part_of(tensors, "coordinates"))
-        model = _restored(path, metadata, layout, part_of(tensors, "model"), module)
+        model = _restore_model(path, metadata, layout, part_of(tensors, "model"), module)
         scaling = Scaling.restored(layout, part_of(tensors, "scaling"))
         seen, held_out = tensors["samples.seen"].numpy(), tensors["samples.held_out"].numpy()
     except (ValidationError, RuntimeError, LookupError) as error:
@@ -86,15 +93,13 @@ def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
                 "Its predictions are wrong unless it is random: construct it as it was, with the same activations."
             )
     ood_detector = OODDetector(scaling, part_of(tensors, "familiarity"))
-    intervals = (
-        ConformalIntervals(ood_detector, not model.mesh_free, of_band)
-        if (of_band := part_of(tensors, "band"))
-        else None
-    )
+    intervals = None
+    if interval_tensors := part_of(tensors, "band"):
+        intervals = ConformalIntervals(ood_detector, not model.mesh_free, interval_tensors)
     return FittedModel(model, scaling, ood_detector, intervals, metadata.recipe, metadata.training, seen, held_out)
 
 
-def _restored(
+def _restore_model(
     path: Path, metadata: Metadata, layout: Layout, state: dict[str, torch.Tensor], module: torch.nn.Module | None
 ) -> Model:
     if metadata.model != OWN:

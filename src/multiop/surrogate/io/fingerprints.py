@@ -10,18 +10,20 @@ HASHED_OUTPUT_VALUES = 16
 
 @np.errstate(over="ignore")
 def fingerprints(data: OperatorData) -> np.ndarray:
-    """A 64-bit hash of each sample in float32, whatever padding it has."""
+    """Return a 64-bit hash of each sample's values in float32, which its padding does not change."""
     arrays: list[list[np.ndarray] | np.ndarray] = []
     for variable in layout_of(data).description.with_role("input", "param", "output"):
-        rows, is_output = data.dataset[variable.name].values.reshape(len(data), -1), variable.role == "output"
+        rows = data.dataset[variable.name].values.reshape(len(data), -1)
+        is_output = variable.role == "output"
         if variable.categories:
             arrays.append(rows)
         elif np.isnan(rows.min()):
-            arrays.append([_hashed(row[row == row], is_output) for row in rows])
+            arrays.append([_values_to_hash(row[~np.isnan(row)], is_output) for row in rows])
         else:
-            arrays.append(_hashed(rows, is_output))
+            arrays.append(_values_to_hash(rows, is_output))
     return row_hashes(len(data), arrays)
 
 
-def _hashed(values: np.ndarray, is_output: bool) -> np.ndarray:
-    return values[..., :: 1 + values.shape[-1] // HASHED_OUTPUT_VALUES * is_output].astype("<f4", order="C")
+def _values_to_hash(values: np.ndarray, is_output: bool) -> np.ndarray:
+    stride = 1 + values.shape[-1] // HASHED_OUTPUT_VALUES if is_output else 1
+    return values[..., ::stride].astype("<f4", order="C")

@@ -7,7 +7,7 @@ from multiop.data.schema.read_spec import ReadSpec
 
 
 class CandidateRecord(Record):
-    """A model that `auto` tried, and its validation error when it left the race."""
+    """A model that `auto` tried, with its validation error when it was last compared."""
 
     model: str
     reason: str
@@ -28,7 +28,7 @@ class Training(Record):
     variation_baselines: dict[str, float | None] = omitted_when({})
     variation_by_output: dict[str, float | None] = omitted_when({})
     named_runs: tuple[dict[str, Any], ...] = ()
-    """The runs that failed, stood out or repeated another."""
+    """These runs failed, stood out or repeated another."""
     choice: str
     contenders: tuple[CandidateRecord, ...] = ()
     refitted: bool = False
@@ -36,7 +36,7 @@ class Training(Record):
     curve: tuple[tuple[int, float], ...] = ()
     steps: int
     seconds: float | None
-    """None for a budget in steps, so that a repeated run writes the same bytes."""
+    """This is None for a budget in steps, so that a repeated run writes the same bytes."""
     interrupted: bool = False
     divergences: int = 0
     settings: dict[str, Any]
@@ -44,6 +44,8 @@ class Training(Record):
 
 
 class Metadata(Record):
+    """What a surrogate file holds besides tensors: enough to rebuild the model and to read new files for it."""
+
     model: str
     settings: dict[str, Any]
     description: Description

@@ -27,21 +27,25 @@ TOLERANCE = 1e-5
 # Rounding to float32 is worth a warning once it is this share of a variable's variation.
 VISIBLE_ROUNDING = 1e-3
 LARGEST_FILE = 2**31 - 2**24
-# The batch that is traced, and another that is checked.
+# The size of the batch that is traced, and that of another which is checked.
 TRACED, CHECKED = 2, 5
 
 
 class _Graph(nn.Module):
+    """The module with positional float32 tensors in place of its dicts, as the exporter needs it."""
+
     def __init__(self, module: Differentiable) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        """Take the variables of `Differentiable.needed` in order, and return the outputs in order."""
         given = {variable.name: value for variable, value in zip(self.module.needed(), values, strict=True)}
         return tuple(answer.float() for answer in self.module(given).values())
 
 
 def export(module: Differentiable, ood_detector: OODDetector, path: Path) -> dict[str, Any]:
+    """Write the module as an ONNX file, and return the facts of `multiop export --json`."""
     if path.suffix.lower() != ".onnx":
         raise MultiopError(f"Cannot export to '{path}': its extension must be '.onnx'.")
     check_writable(path)
@@ -62,20 +66,16 @@ def export(module: Differentiable, ood_detector: OODDetector, path: Path) -> dic
 def _export_checked(module: Differentiable, ood_detector: OODDetector, path: Path) -> dict[str, Any]:
     import onnxruntime
 
-    graph, inputs, outputs = _Graph(module).eval(), module.needed(), module.layout.description.outputs
-    probe = [_typical(variable, module, ood_detector) for variable in inputs]
-    content = _traced(graph, [values[:TRACED].clone() for values in probe])
+    graph = _Graph(module).eval()
+    inputs, outputs = module.needed(), module.layout.description.outputs
+    probe = [_typical_values(variable, module, ood_detector) for variable in inputs]
+    content = _trace(graph, [values[:TRACED].clone() for values in probe])
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     found = session.run(None, {variable.name: values.numpy() for variable, values in zip(inputs, probe, strict=True)})
-    difference = max(
-        float(np.linalg.norm(np.nan_to_num(own - true.numpy())) / (true.nan_to_num().norm() + 1e-30))
-        if np.array_equal(np.isnan(own), true.isnan())
-        else np.inf
-        for own, true in zip(found, graph(*probe), strict=True)
-    )
+    difference = max(_relative_difference(*pair) for pair in zip(found, graph(*probe), strict=True))
     if difference > TOLERANCE:
         warn(f"On typical inputs ONNX Runtime differs from `predict` by {difference:.1e}, which is more than rounding.")
     _warn_of_rounding(module.scaling)
@@ -84,6 +84,12 @@ def _export_checked(module: Differentiable, ood_detector: OODDetector, path: Pat
     labels = {variable.name: list(variable.categories) for variable in inputs if variable.categories}
     shapes = [{v.name: [SAMPLE, *v.shape] for v in side} for side in (inputs, outputs)]
     return {"path": str(path), "inputs": shapes[0], "outputs": shapes[1], "labels": labels, "difference": difference}
+
+
+def _relative_difference(found: np.ndarray, expected: Tensor) -> float:
+    if not np.array_equal(np.isnan(found), expected.isnan()):
+        return np.inf
+    return float(np.linalg.norm(np.nan_to_num(found - expected.numpy())) / (expected.nan_to_num().norm() + 1e-30))
 
 
 def _warn_of_rounding(scaling: Scaling) -> None:
@@ -97,17 +103,17 @@ def _warn_of_rounding(scaling: Scaling) -> None:
             )
 
 
-def _traced(graph: _Graph, example: list[Tensor]) -> bytes:
+def _trace(graph: _Graph, example: list[Tensor]) -> bytes:
     import onnxscript
 
-    layout, inputs = graph.module.layout, graph.module.needed()
-    outputs, samples = layout.description.outputs, torch.export.Dim.DYNAMIC
+    layout = graph.module.layout
+    inputs, outputs = graph.module.needed(), layout.description.outputs
     try:
         with _quietly():
             program = torch.onnx.export(
                 graph,
                 tuple(example),
-                dynamic_shapes=(tuple({0: samples} for _ in example),),
+                dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in example),),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -154,8 +160,8 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _typical(variable: Variable, module: Differentiable, ood_detector: OODDetector) -> Tensor:
-    """Values like those of training."""
+def _typical_values(variable: Variable, module: Differentiable, ood_detector: OODDetector) -> Tensor:
+    """Draw a batch of values like those of training."""
     random = torch.Generator().manual_seed(0)
     uniform = torch.rand(CHECKED, variable.size, generator=random, dtype=torch.float64)
     if variable.role == "coord":

@@ -1,4 +1,4 @@
-"""Between physical values and the scaled, flattened tensors that models see."""
+"""Converting between physical values and the scaled, flattened tensors that models see."""
 
 from multiop.surrogate.scaling.extents import Extents, united
 from multiop.surrogate.scaling.statistics import ScalingRules

@@ -1,4 +1,4 @@
-"""Which axes of a variable run over different quantities, each of which may have a unit and a zero of its own."""
+"""Finding the axes of a variable that run over different quantities, each with its own unit and zero."""
 
 import math
 
@@ -20,13 +20,13 @@ FEWEST_SAMPLES_TO_SEE_NOISE = 8
 
 
 def mean_over(levels: Tensor, kept_axes: tuple[int, ...]) -> Tensor:
-    """The mean of (sample, *shape) over the samples and all other axes than those kept, which count from 0."""
+    """Average (sample, *shape) over the samples and over all axes but those kept, which count from 0."""
     axes = [0, *(axis + 1 for axis in range(levels.ndim - 1) if axis not in kept_axes)]
     return levels.nanmean(dim=axes, keepdim=True)[0].nan_to_num()
 
 
 def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[int, ...]:
-    """Labelled and short axes, and those that the values (sample, *shape) show to be no grid. Time is never one."""
+    """Return the labelled and short axes, and those that the values show to be no grid. Time is never one."""
     axes = []
     for dim in layout.plain_dims(variable):
         if is_named_time(layout, dim) and dim not in layout.description.labels:
@@ -44,7 +44,7 @@ def _may_be_channels(layout: Layout, variable: Variable, dim: str) -> bool:
 
 
 def _jumps_along(levels: Tensor, axis: int) -> bool:
-    """Along a grid, size and mean change gradually. Constant entries, such as a boundary's, say nothing."""
+    """Whether size or mean jumps between neighbours, as on no grid. Constant entries, as on a boundary, are ignored."""
     centres = mean_over(levels, (axis,))
     spreads = mean_over((levels - centres).square(), (axis,)).sqrt().flatten()
     centres = centres.flatten()
@@ -57,7 +57,7 @@ def _jumps_along(levels: Tensor, axis: int) -> bool:
 
 
 def _are_unrelated_sizes(logarithms: Tensor) -> bool:
-    """The tail of a plume falls steeply too, but smoothly, and ever faster."""
+    """Whether sizes jump about or form two groups. The tail of a plume falls steeply too, but smoothly."""
     if logarithms.diff(n=2).abs().median() > math.log(ABRUPT):
         return True
     gaps = logarithms.sort().values.diff()
@@ -68,15 +68,16 @@ def _are_unrelated_sizes(logarithms: Tensor) -> bool:
 
 
 def is_rounding_noise(variable: Variable, levels: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """For each channel, whether it is noise about zero, as the third velocity of a two-dimensional run often is.
+    """Return which channels are noise about zero, as the third velocity of a two-dimensional run often is.
 
-    Its smallness could be its unit's, so its neighbouring points must be unrelated too.
+    A channel could be small because of its unit, so its neighbouring points must be uncorrelated too.
     """
     sizes = mean_over(levels.square(), axes).sqrt()
     is_noise = (sizes > 0) & (ROUNDING_BESIDE[variable.role] * sizes < sizes.max())
     is_noise &= mean_over(levels, axes).abs() < sizes / 2
     for place in is_noise.nonzero().tolist():
-        channel = levels[(slice(None), *(index if axis in axes else slice(None) for axis, index in enumerate(place)))]
+        indices = [index if axis in axes else slice(None) for axis, index in enumerate(place)]
+        channel = levels[(slice(None), *indices)]
         is_noise[tuple(place)] = _is_uncorrelated(channel.reshape(len(levels), -1))
     return is_noise
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class LogScale(nn.Module):
-    """log(value), which below the `knee` goes on along its tangent, so that zero lies 1 below log(knee).
+    """The logarithm, continued below the `knee` along its tangent so that zero lies 1 below log(knee).
 
     Without a knee it is the plain logarithm. With `entries`, it applies to those entries of a parameter alone.
     """
@@ -19,6 +19,7 @@ class LogScale(nn.Module):
         self.register_buffer("entries", entries)
 
     def forward(self, values: Tensor) -> Tensor:
+        """Return the levels of these values."""
         if self.knee is None:
             return values.log()
         above = values.maximum(self.knee)
@@ -26,7 +27,7 @@ class LogScale(nn.Module):
         return levels if self.entries is None else levels.where(self.entries, values)
 
     def inverse(self, levels: Tensor) -> Tensor:
-        """What `forward` takes to these levels, but never a negative value."""
+        """Return the values that have these levels, but never a negative one."""
         if self.knee is None:
             return levels.exp()
         above = levels.maximum(self.knee.log())
@@ -34,6 +35,6 @@ class LogScale(nn.Module):
         return values if self.entries is None else values.where(self.entries, levels)
 
     def slope(self, values: Tensor) -> Tensor:
-        """How much a value changes for a unit change of its level."""
+        """Return how much each value changes for a unit change of its level."""
         slopes = values if self.knee is None else values.maximum(self.knee)
         return slopes if self.entries is None else slopes.where(self.entries, 1.0)

@@ -20,31 +20,32 @@ class ScalingRules:
     """What a fit asks of the scaling, beyond what the data's description says."""
 
     grid_dims: Collection[str] = ()
-    """Dimensions that the model needs as a grid, however short they are."""
+    """The model needs these dimensions as a grid, however short they are."""
     must_be_affine: bool = False
-    """For a model that `theory` can compile, which takes no logarithms, and undoes one scale for each output."""
+    """A model that `theory` can compile takes no logarithms, and undoes only one scale for each output."""
     log_entries: Mapping[str, Tensor] = field(default_factory=dict)
-    """Which entries of each parameter go on a log scale, although the user did not ask."""
+    """These entries of each parameter go on a log scale, although the user did not ask."""
     sentinels: Mapping[str, list[float]] = field(default_factory=dict)
-    """The numbers that stand for a missing value in each output."""
+    """These numbers stand for a missing value in each output."""
     as_version_1: bool = False
-    """For the networks in a checkpoint of format version 1."""
+    """The networks in a checkpoint of format version 1 need the scaling that they were trained with."""
 
 
 @dataclass
 class ChannelStatistics:
-    """Each figure has an axis for each of the variable's, of length 1 except along its channels."""
+    """The statistics of one variable. Each has the variable's axes, of length 1 except along its channels."""
 
     centre: Tensor
     spread: Tensor
     """The root mean square distance from the centre, or 0 for a constant."""
     variation: Tensor
-    """The same from the mean field, which is what a model has to explain. The spread, if all samples are alike."""
+    """The same distance from the mean field, which a model has to explain. It is the spread if no samples differ."""
     entries: int
     """How many entries share a scale: those of one channel, or of a whole vector."""
 
     @classmethod
     def of(cls, scaling: VariableScaling, values: np.ndarray, grid_dims: Collection[str]) -> "ChannelStatistics":
+        """Find the channels of (sample, *shape) values, none of them along `grid_dims`, and measure each."""
         variable, layout = scaling.variable, scaling.layout
         levels = scaling.to_levels(scaling.as_tensor(values)).reshape(values.shape)
         axes = tuple(range(len(variable.dims))) if scaling.by_entry else channel_axes(layout, variable, levels)
@@ -55,7 +56,7 @@ class ChannelStatistics:
         spread = spread.where(spread > resolution * centre.abs(), _spread_of_range(scaling, axes, resolution))
         if not scaling.by_entry:
             is_signal = ~is_rounding_noise(variable, levels, axes)
-            centre, spread = centre * is_signal, spread * is_signal
+            centre, spread = centre.where(is_signal, 0.0), spread.where(is_signal, 0.0)
         variation = spread
         if variable.role == "output" and layout.geometry.has_common_nodes:
             between_samples = mean_over((levels - levels.nanmean(dim=0)).square(), axes).sqrt()
@@ -65,7 +66,7 @@ class ChannelStatistics:
 
 
 def _spread_of_range(scaling: VariableScaling, axes: tuple[int, ...], resolution: float) -> Tensor:
-    """A channel that is constant in the samples measured may still vary in the others, as its range shows."""
+    """Estimate a spread from the range, for a channel that is constant only in the samples that were measured."""
     if scaling.entries != scaling.variable.size:
         return torch.zeros(())
     lowest, highest = (scaling.to_levels(end) for end in (scaling.lowest, scaling.highest))
@@ -76,21 +77,21 @@ def _spread_of_range(scaling: VariableScaling, axes: tuple[int, ...], resolution
 def channel_statistics(
     scalings: Mapping[str, VariableScaling],
     arrays: Mapping[str, np.ndarray],
-    described: Description,
+    description: Description,
     rules: ScalingRules,
 ) -> dict[str, ChannelStatistics]:
-    """Of every variable that holds numbers. The components of a vector get the figures of the whole vector."""
+    """Measure every variable that holds numbers. The components of a vector get the spread of the whole vector."""
     found = {
         name: ChannelStatistics.of(scaling, arrays[name], rules.grid_dims)
         for name, scaling in scalings.items()
         if not scaling.variable.categories
     }
-    for names in described.vectors:
-        _pool([found[name] for name in names if name in found])
+    for names in description.vectors:
+        _share_among_components([found[name] for name in names if name in found])
     return found
 
 
-def _pool(components: list[ChannelStatistics]) -> None:
+def _share_among_components(components: list[ChannelStatistics]) -> None:
     entries = sum(component.entries * component.centre.numel() for component in components)
     spread = sum(component.entries * float(component.spread.square().sum()) for component in components)
     variation = sum(component.entries * float(component.variation.square().sum()) for component in components)
@@ -100,7 +101,9 @@ def _pool(components: list[ChannelStatistics]) -> None:
         component.entries = entries
 
 
-def adopt(scalings: Mapping[str, VariableScaling], found: Mapping[str, ChannelStatistics], rules: ScalingRules) -> None:
+def set_scales(
+    scalings: Mapping[str, VariableScaling], found: Mapping[str, ChannelStatistics], rules: ScalingRules
+) -> None:
     """Scale inputs and parameters to unit spread, and outputs so that every channel counts alike in the loss."""
     outputs = {name: of for name, of in found.items() if scalings[name].variable.role == "output"}
     for name, of in found.items():
@@ -119,8 +122,8 @@ def adopt(scalings: Mapping[str, VariableScaling], found: Mapping[str, ChannelSt
         scalings[name].scale = scalings[name].scale * size
 
 
-def adopt_variation(scaling: VariableScaling, of: ChannelStatistics) -> None:
-    """For further training, in which the scales stay, unless a channel that was constant has begun to vary."""
+def update_variation(scaling: VariableScaling, of: ChannelStatistics) -> None:
+    """Take the variation of new training data. The scales stay, unless a constant channel has begun to vary."""
     scaling.variation = of.variation
     if of.variation.shape == scaling.scale.shape:
         scaling.scale = scaling.scale.where(scaling.scale > 0, of.variation)
@@ -129,12 +132,16 @@ def adopt_variation(scaling: VariableScaling, of: ChannelStatistics) -> None:
 def _merge_channels(scaling: VariableScaling, of: ChannelStatistics) -> None:
     ones = (1,) * of.centre.ndim
     scaling.centre = of.centre.mean().reshape(ones)
-    scaling.scale = (scaling.scale.square().sum() or of.centre.var()).sqrt().reshape(ones)
+    variance = scaling.scale.square().sum()
+    if variance == 0:
+        # Every channel is constant, but they differ from each other.
+        variance = of.centre.var()
+    scaling.scale = variance.sqrt().reshape(ones)
     of.spread = (of.spread.square() + (of.centre - scaling.centre).square()).sqrt()
 
 
 def _size_of_scaled_outputs(scalings: Mapping[str, VariableScaling], outputs: Mapping[str, ChannelStatistics]) -> float:
-    """Their root mean square, which networks like to be 1."""
+    """Return the root mean square of all scaled outputs, which networks like to be 1."""
     squares = entries = 0.0
     for name, of in outputs.items():
         scaling = scalings[name]

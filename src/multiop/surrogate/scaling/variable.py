@@ -20,12 +20,12 @@ LISTED_ENTRIES = 16
 
 @np.errstate(over="ignore")
 def with_gaps(values: np.ndarray, sentinels: list[float]) -> np.ndarray:
-    """They are compared in float32, because a file may have rounded them to that."""
+    """Replace the sentinels by NaN. They are compared in float32, because a file may have rounded them to that."""
     return np.where(np.isin(values.astype(np.float32), np.array(sentinels, dtype=np.float32)), np.nan, values)
 
 
 class VariableScaling(nn.Module):
-    """(level − centre) / scale, where the level is the value or its logarithm, and the range of each entry.
+    """Scales one variable as (level − centre) / scale, where a level is a value or its logarithm.
 
     `centre`, `scale` and `variation` have an axis for each of the variable's, of length 1 except along its channels.
     So each channel has its own, and shifting a function along its grid commutes with scaling it. An output channel
@@ -35,15 +35,15 @@ class VariableScaling(nn.Module):
     centre: Tensor
     scale: Tensor
     variation: Tensor
-    """Of an output: the root mean square distance of its levels from their training mean. 0 where it has none."""
+    """The root mean square distance of an output's levels from their training mean, or 0 if they do not vary."""
     lowest: Tensor
     highest: Tensor
     """These two are NaN at the points of a fixed mask."""
     mean: Tensor
     known: Tensor | None
-    """(label, entry), where operators have their own sensors or points."""
+    """Where operators differ in their sensors or points, this says which each has, as (label, entry)."""
     sentinels: Tensor | None
-    """Numbers such as −9999 that stand for a missing value."""
+    """These numbers, such as −9999, stand for a missing value."""
 
     def __init__(self, variable: Variable, layout: Layout) -> None:
         super().__init__()
@@ -52,21 +52,18 @@ class VariableScaling(nn.Module):
         self.log_scale = LogScale() if variable.log else None
         for name, start in (("centre", 0.0), ("scale", 1.0), ("variation", 0.0)):
             self.register_buffer(name, torch.full((1,) * len(variable.dims), start, dtype=torch.float64))
-        # Where samples have their own points, an entry is no fixed place, and one figure serves for all.
+        # Where samples have their own points, an entry is no fixed place, and one statistic serves for all.
         self.entries = 1 if variable.role == "output" and not layout.geometry.has_common_nodes else variable.size
         for name in ("lowest", "highest", "mean"):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
-        described, label = layout.description, label_of(layout.description)
-        has_own = {"input": described.sensors_differ, "output": described.points_differ}
-        count = len(label.categories or ()) if label and has_own.get(variable.role) else 0
-        self.register_buffer("known", torch.ones(count, variable.size, dtype=torch.bool) if count else None)
+        self.register_buffer("known", _all_known(variable, layout))
         self.register_buffer("sentinels", None)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Take stored tensors, whose shapes depend on the channels that were found in training."""
         state = dict(state)
         if "variation" not in state:
-            # Format version 1 has flat figures: one for the whole variable, or one for each entry.
+            # Format version 1 has flat statistics: one for the whole variable, or one for each entry.
             shape = self.variable.shape if len(state["scale"]) > 1 else self.scale.shape
             state |= {name: state[name].reshape(shape) for name in ("centre", "scale")}
             state["variation"] = self.variation
@@ -77,7 +74,7 @@ class VariableScaling(nn.Module):
         self.load_state_dict(state)
 
     def range(self) -> dict[str, Any]:
-        """For each entry of a short vector, and overall otherwise."""
+        """Return the training range as `min` and `max`: for each entry of a short vector, and otherwise overall."""
         if self.variable.categories:
             return {}
         if self.by_entry and 1 < self.variable.size <= LISTED_ENTRIES and not self.lowest.isnan().any():
@@ -85,27 +82,37 @@ class VariableScaling(nn.Module):
         return {"min": float(np.nanmin(self.lowest.numpy())), "max": float(np.nanmax(self.highest.numpy()))}
 
     def is_logarithmic(self) -> Tensor:
-        """For each entry, whether models see its logarithm."""
-        entries = None if self.log_scale is None else self.log_scale.entries
-        return torch.full((self.variable.size,), self.log_scale is not None) if entries is None else entries
+        """Return for each entry whether models see its logarithm."""
+        if self.log_scale is not None and self.log_scale.entries is not None:
+            return self.log_scale.entries
+        return torch.full((self.variable.size,), self.log_scale is not None)
 
     def with_gaps(self, values: np.ndarray) -> np.ndarray:
-        """The values, with NaN in place of the sentinels."""
+        """Return the values with NaN in place of this variable's sentinels."""
         return values if self.sentinels is None else with_gaps(values, self.sentinels.tolist())
 
-    def as_tensor(self, values: np.ndarray) -> Tensor:
-        """(sample, entry) in float64, with labels as one-hot rows."""
+    def as_tensor(self, values: np.ndarray | Tensor) -> Tensor:
+        """Flatten values to (sample, entry) in float64, with labels as one-hot rows.
+
+        A tensor holds a label as its category's number. An unknown number gives a row of zeros.
+        """
         categories = self.variable.categories
+        if isinstance(values, Tensor):
+            flat = values.reshape(-1, self.variable.size).double()
+            if categories is None:
+                return flat
+            return (flat == torch.arange(len(categories), dtype=flat.dtype, device=flat.device)).double()
         if categories is None:
             copy = np.array(self.with_gaps(values), dtype=np.float64, order="C")
             return torch.from_numpy(copy).reshape(len(values), -1)
         numbers = {label: number for number, label in enumerate(categories)}
-        for label in set(values.ravel().tolist()) - set(numbers):
-            raise unknown("label", label, categories, f" among the training values of '{self.variable.name}'")
+        if strangers := set(values.ravel().tolist()) - set(numbers):
+            where = f" among the training values of '{self.variable.name}'"
+            raise unknown("label", strangers.pop(), categories, where)
         return functional.one_hot(torch.tensor([numbers[v] for v in values.ravel()]), len(categories)).double()
 
     def shape_of(self, width: int) -> tuple[int, ...]:
-        """The shape of a sample with so many entries. Only the number of its own points can differ from training."""
+        """Return the shape of a sample with so many entries, which differs from training only in its mesh's size."""
         shape = list(self.variable.shape)
         if width != self.variable.size:
             axis = self.variable.dims.index(self.layout.mesh_dims(self.variable)[0])
@@ -113,7 +120,7 @@ class VariableScaling(nn.Module):
         return tuple(shape)
 
     def per_entry(self, figures: Tensor, width: int | None = None, points: Tensor | None = None) -> Tensor:
-        """Each channel's figure at each of its entries, or at `points` with the columns of `Layout.points`."""
+        """Repeat each channel's figure at its entries, or at `points` with the columns of `Layout.points`."""
         if figures.numel() == 1:
             return figures.reshape(1)
         if points is None:
@@ -127,19 +134,22 @@ class VariableScaling(nn.Module):
         return figures.flatten()[place]
 
     def by_channel(self, flat: Tensor) -> Tensor:
-        """(sample, entry) as (sample, channel, entry of that channel)."""
+        """Rearrange (sample, entry) as (sample, channel, entry of that channel)."""
         channel_axes = [axis + 1 for axis, count in enumerate(self.centre.shape) if count > 1]
         shaped = flat.reshape(len(flat), *self.shape_of(flat.shape[1]))
         channels_first = shaped.movedim(channel_axes, list(range(1, len(channel_axes) + 1)))
         return channels_first.reshape(len(flat), self.centre.numel(), -1)
 
     def to_levels(self, values: Tensor) -> Tensor:
+        """Take the logarithm of the values, if the variable is on a log scale."""
         return values if self.log_scale is None else self.log_scale(values)
 
     def from_levels(self, levels: Tensor) -> Tensor:
+        """Undo `to_levels`."""
         return levels if self.log_scale is None else self.log_scale.inverse(levels)
 
     def encode(self, values: Tensor) -> Tensor:
+        """Scale flattened physical values. The one-hot rows of a label stay as they are."""
         if self.variable.categories:
             return values
         divisor = self.scale.where(self.scale > 0, math.inf)
@@ -147,15 +157,26 @@ class VariableScaling(nn.Module):
         return (self.to_levels(values) - centre) / divisor
 
     def levels(self, scaled: Tensor, points: Tensor | None = None, dtype: torch.dtype = torch.float64) -> Tensor:
-        """Physical values, or their logarithms. `points` say where the entries lie, if not at the training points."""
+        """Undo the centre and the scale. `points` say where the entries lie, if not at the training points."""
         centre, scale = (self.per_entry(figures, scaled.shape[-1], points) for figures in (self.centre, self.scale))
         return torch.addcmul(centre.to(dtype), scaled.to(dtype), scale.to(dtype))
 
     def decode(self, scaled: Tensor, points: Tensor | None = None) -> Tensor:
+        """Undo `encode`, to get physical values."""
         return self.from_levels(self.levels(scaled, points))
 
     def scaled_mean(self, width: int) -> Tensor:
-        """The training mean as a model would give it."""
+        """Return the training mean as a model would give it, for a sample with so many entries."""
         if self.entries == 1 and self.centre.numel() > 1:
             return self.mean.new_zeros(width)
         return self.encode(self.mean).expand(width)
+
+
+def _all_known(variable: Variable, layout: Layout) -> Tensor | None:
+    """Return the initial `known` of a variable whose entries differ between operators, and otherwise None."""
+    description = layout.description
+    label = label_of(description)
+    differs = {"input": description.sensors_differ, "output": description.points_differ}.get(variable.role)
+    if not differs or label is None or not label.categories:
+        return None
+    return torch.ones(len(label.categories), variable.size, dtype=torch.bool)

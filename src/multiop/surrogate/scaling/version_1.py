@@ -8,8 +8,8 @@ from multiop.surrogate.scaling.variable import VariableScaling
 SMALLEST_NORM = 0.01
 
 
-def adopt(scaling: VariableScaling, values: np.ndarray) -> None:
-    """One centre and scale for each function. An output is not centred."""
+def set_scale(scaling: VariableScaling, values: np.ndarray) -> None:
+    """Set one centre and scale for a whole function. An output is not centred, unless it is on a log scale."""
     levels = scaling.to_levels(scaling.as_tensor(values))
     levels = levels if scaling.by_entry else levels.reshape(-1, 1)
     is_centred = scaling.variable.role != "output" or scaling.variable.log
@@ -21,10 +21,15 @@ def adopt(scaling: VariableScaling, values: np.ndarray) -> None:
 
 
 def squared_sizes(scaling: VariableScaling, scaled: Tensor) -> Tensor:
-    """Of each sample of a scaled output, from zero. An error in a logarithm is already relative."""
-    sizes = (0 * scaled + 1) / scaling.scale.reshape(1) if scaling.variable.log else scaled
+    """Return the squared distance from zero of each sample of a scaled output."""
+    if not scaling.variable.log:
+        return scaled.square().nansum(dim=1)
+    # An error in a logarithm is already relative, so every known entry counts as one unit of level.
+    sizes = scaled.isfinite().double() / scaling.scale.reshape(1)
     return sizes.square().nansum(dim=1)
 
 
-def floored(norms: Tensor) -> Tensor:
-    return norms.float().clamp_min(SMALLEST_NORM * (float(norms.median()) or float(norms.mean()) or 1.0))
+def floor_norms(norms: Tensor) -> Tensor:
+    """Raise the norms that are tiny beside a typical one, since the loss divides by them."""
+    typical = float(norms.median()) or float(norms.mean()) or 1.0
+    return norms.float().clamp_min(SMALLEST_NORM * typical)

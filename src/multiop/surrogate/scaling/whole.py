@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from multiop.data.geometry.per_operator import label_of
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.checks import check_not_negative, check_positive
-from multiop.data.schema.layout import Layout
+from multiop.data.schema.description import Variable
+from multiop.data.schema.layout import Layout, columns
 from multiop.errors import MultiopError, warn
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.surrogate.io.container import part_of
@@ -31,12 +32,15 @@ FAR_FROM_ZERO = 100
 # In the loss, no sample counts as smaller than this share of the median one.
 SMALLEST_NORM = 0.15
 
+Values = Mapping[str, np.ndarray] | Mapping[str, Tensor]
+"""Variables by name, samples first, in physical units."""
+
 
 class Scaling(nn.Module):
-    """One `VariableScaling` for each input, parameter and output, in that order."""
+    """Holds one `VariableScaling` for each input, parameter and output, in that order, and by name in `of`."""
 
     has_loss_of_version_1: Tensor | None
-    """Set where a fit goes on from a checkpoint of that format version."""
+    """This is set where a fit goes on from a checkpoint of that format version."""
 
     def __init__(self, layout: Layout, sentinels: Mapping[str, list[float]] | None = None) -> None:
         super().__init__()
@@ -50,7 +54,7 @@ class Scaling(nn.Module):
 
     @classmethod
     def restored(cls, layout: Layout, state: Mapping[str, Tensor]) -> Self:
-        """The scaling whose `state_dict` this is."""
+        """Rebuild a scaling from its `state_dict`."""
         scaling = cls(layout)
         scaling.has_loss_of_version_1 = state.get("has_loss_of_version_1")
         for number, variable in enumerate(scaling.of.values()):
@@ -66,26 +70,28 @@ class Scaling(nn.Module):
         extents: Extents | None = None,
         rules: ScalingRules = ScalingRules(),  # noqa: B008 - it is frozen
     ) -> Self:
-        """Centres and scales come from the first of the rows, and ranges from the extents, or all the data."""
+        """Measure centres and scales on the first of the rows, and take ranges from the extents or all the data."""
         scaling = cls(layout, rules.sentinels)
-        extents, arrays = extents or scaling.extents(data), scaling._first_values(data, rows)
+        extents = extents or scaling.extents(data)
+        arrays = scaling._first_values(data, rows)
         for number, (name, of) in enumerate(scaling.of.items()):
             if of.variable.categories:
                 continue
-            for part in ("lowest", "highest", "known") if of.known is not None else ("lowest", "highest"):
-                of.get_buffer(part).copy_(torch.from_numpy(extents[f"{number}.{part}"]))
+            of.lowest.copy_(torch.from_numpy(extents[f"{number}.lowest"]))
+            of.highest.copy_(torch.from_numpy(extents[f"{number}.highest"]))
+            if of.known is not None:
+                of.known.copy_(torch.from_numpy(extents[f"{number}.known"]))
             mean = of.as_tensor(arrays[name]).reshape(-1, of.entries).nanmean(dim=0)
             of.mean.copy_(torch.where(mean.isnan(), (of.lowest + of.highest) / 2, mean))
             if of.variable.log or name in rules.log_entries:
                 of.log_scale = _log_scale(of, extents[f"{number}.least_positive"], rules.log_entries.get(name))
-        statistics.adopt(
-            scaling.of, statistics.channel_statistics(scaling.of, arrays, layout.description, rules), rules
-        )
+        found = statistics.channel_statistics(scaling.of, arrays, layout.description, rules)
+        statistics.set_scales(scaling.of, found, rules)
         if rules.as_version_1:
             scaling.has_loss_of_version_1 = torch.tensor(True)
             for name, of in scaling.of.items():
                 if not of.variable.categories:
-                    version_1.adopt(of, arrays[name])
+                    version_1.set_scale(of, arrays[name])
         return scaling
 
     def _first_values(self, data: OperatorData, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -95,10 +101,11 @@ class Scaling(nn.Module):
         }
 
     def extents(self, data: OperatorData) -> Extents:
+        """Measure the range of every entry in one block of samples."""
         return extents_of(data, self.of.values())
 
     def widened(self, data: OperatorData, rows: np.ndarray, extents: Extents, rules: ScalingRules) -> Self:
-        """A copy that scales alike, for further training on these rows, with ranges that cover their extents too."""
+        """Return a copy for further training on these rows, which scales alike but whose ranges cover theirs too."""
         wider = copy.deepcopy(self)
         wider.has_loss_of_version_1 = torch.tensor(True) if rules.as_version_1 else None
         for name, numbers in rules.sentinels.items():
@@ -116,15 +123,16 @@ class Scaling(nn.Module):
             of.highest.copy_(of.highest.fmax(highest).masked_fill(is_masked, math.nan))
         found = statistics.channel_statistics(wider.of, wider._first_values(data, rows), self.layout.description, rules)
         for of in wider.outputs:
-            statistics.adopt_variation(of, found[of.variable.name])
+            statistics.update_variation(of, found[of.variable.name])
         return wider
 
     @property
     def outputs(self) -> list[VariableScaling]:
+        """The scalings of the outputs, in their order."""
         return [self.of[output.name] for output in self.layout.description.outputs]
 
     def output_sizes(self, points: Points | None) -> list[int]:
-        """Samples with their own `points` may have another number of them than the first training data had."""
+        """Count each output's entries. At `points` there may be another number of them than in training."""
         return [at.shape[-2] for at in points] if points else [of.variable.size for of in self.outputs]
 
     @property
@@ -136,67 +144,84 @@ class Scaling(nn.Module):
             if of.log_scale is None
         )
 
-    def absent(self, name: str, arrays: Mapping[str, np.ndarray]) -> Tensor:
-        """The entries that had no value in training: for each sample where that depends on its label."""
+    def absent(self, name: str, given: Values) -> Tensor:
+        """Return which entries of a variable had no value in training, for each sample if its label decides that."""
         scaling, label = self.of[name], label_of(self.layout.description)
         if scaling.known is None or label is None:
             return scaling.lowest.isnan()
-        return ~scaling.known[self.of[label.name].as_tensor(arrays[label.name]).argmax(dim=1)]
+        operators = self.of[label.name].as_tensor(given[label.name]).int().argmax(dim=1)
+        return ~scaling.known[operators]
 
+    def encode_given(self, given: Values) -> tuple[Inputs, Params]:
+        """Scale the inputs and the parameters, and set each side by side, differentiably and without checks."""
+        description = self.layout.description
+        return self._side_by_side(description.inputs, given), self._side_by_side(description.params, given)
+
+    def _side_by_side(self, variables: tuple[Variable, ...], given: Values) -> Tensor:
+        if not variables:
+            count = next(iter(given.values())).shape[0]
+            return torch.zeros(count, 0, dtype=torch.float64, device=next(self.buffers()).device)
+        return torch.cat([self._encode_masked(variable, given) for variable in variables], dim=1)
+
+    def _encode_masked(self, variable: Variable, given: Values) -> Tensor:
+        """Scale one variable, with 0 at the entries that had no value in training."""
+        scaling = self.of[variable.name]
+        flat = scaling.as_tensor(given[variable.name])
+        if variable.categories:
+            return flat
+        absent = self.absent(variable.name, given)
+        if torch.is_grad_enabled():
+            # A NaN there would be masked in the result, but not in the gradient.
+            flat = flat.masked_fill(absent, 1.0)
+        return scaling.encode(flat).masked_fill_(absent, 0.0)
+
+    @torch.no_grad()
     def given(self, arrays: Mapping[str, np.ndarray]) -> tuple[Inputs, Params]:
-        count = len(next(iter(arrays.values())))
-        described, sides = self.layout.description, []
-        for variables in (described.inputs, described.params):
-            parts = [torch.zeros(count, 0, dtype=torch.float64)]
-            for variable in variables:
-                scaling = self.of[variable.name]
-                if scaling.log_scale is not None and scaling.log_scale.knee is None:
-                    check_positive(variable.name, arrays[variable.name])
-                scaled = scaling.encode(scaling.as_tensor(arrays[variable.name]))
-                if not variable.categories:
-                    scaled.masked_fill_(self.absent(variable.name, arrays), 0)
-                if scaled.isnan().any():
-                    raise MultiopError(
-                        f"'{variable.name}' is missing (NaN) at points where the training data had values. "
-                        "Fill the gaps."
-                    )
-                parts.append(scaled)
-            sides.append(torch.cat(parts, dim=1))
-        return sides[0], sides[1]
+        """Scale the inputs and the parameters as `encode_given` does, and refuse values that cannot be scaled."""
+        description = self.layout.description
+        for variable in description.with_role("input", "param"):
+            log_scale = self.of[variable.name].log_scale
+            if log_scale is not None and log_scale.knee is None:
+                check_positive(variable.name, arrays[variable.name])
+        u, alpha = self.encode_given(arrays)
+        _check_no_gaps(u, description.inputs)
+        _check_no_gaps(alpha, description.params)
+        return u, alpha
 
     def points(self, arrays: Mapping[str, np.ndarray]) -> Points | None:
-        """Each sample's own points. Padding takes a valid point's place, and is masked elsewhere."""
+        """Return each sample's points for every output, or None if all samples share the training points."""
         if not self.layout.geometry.varies:
             return None
-        filled = []
-        for output in self.layout.description.outputs:
-            points = torch.from_numpy(self.layout.points(output, arrays)).double()
-            filled.append(torch.where(points.isnan(), points.nanmean(dim=-2, keepdim=True), points))
-        return tuple(filled)
+        each = (self.layout.points(output, arrays) for output in self.layout.description.outputs)
+        return tuple(fill_padding(torch.from_numpy(points).double()) for points in each)
 
     def samples(self, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None = None) -> Samples:
-        """Built in chunks, so that the only whole copy is the result."""
-        described, wholes, has_mask = self.layout.description, list[Tensor](), False
-        per_sample = sum(variable.size for variable in described.variables if variable.per_sample)
-        own = {c.name: np.empty((len(rows), *c.shape)) for c in layout_of(data).description.coords if c.per_sample}
+        """Scale these rows of the data for training, in chunks, so that the only whole copy is the result."""
+        per_sample = sum(variable.size for variable in self.layout.description.variables if variable.per_sample)
+        coords = layout_of(data).description.coords
+        meshes = {coord.name: np.empty((len(rows), *coord.shape)) for coord in coords if coord.per_sample}
+        wholes: list[Tensor] = []
+        has_mask = False
         for places, chunk in _chunks(data, rows, math.ceil(VALUES_PER_CHUNK / per_sample)):
             y, norms = self._targets(chunk)
             has_mask = has_mask or bool(y.sum().isnan())
             parts = (*self.given(chunk), y, norms)
             is_precise = any(values.dtype == np.float64 for values in chunk.values())
             dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
-            wholes = wholes or [torch.empty(len(rows), *part.shape[1:], dtype=dtype) for part in parts]
+            if not wholes:
+                wholes = [torch.empty(len(rows), *part.shape[1:], dtype=dtype) for part in parts]
             for whole, part in zip(wholes, parts, strict=True):
                 whole[torch.from_numpy(places)] = part.to(whole.dtype)
-            for name, values in own.items():
+            for name, values in meshes.items():
                 values[places] = chunk[name]
         u, alpha, y, norms = wholes
-        mask, points = ~y.isnan() if has_mask else None, self.points(own)
+        mask = ~y.isnan() if has_mask else None
+        points = self.points(meshes)
         return Samples(
             u,
             alpha,
             y.nan_to_num_() if has_mask else y,
-            version_1.floored(norms) if self.has_loss_of_version_1 else _floored(norms.float(), y.shape[1]),
+            version_1.floor_norms(norms) if self.has_loss_of_version_1 else _floor_norms(norms.float(), y.shape[1]),
             mask,
             points,
             None if groups is None else torch.from_numpy(groups[rows]),
@@ -205,12 +230,13 @@ class Scaling(nn.Module):
         )
 
     def _targets(self, arrays: Mapping[str, np.ndarray]) -> tuple[Outputs, Tensor]:
-        """Also each sample's size: its distance from its own mean, which no choice of a zero changes."""
+        """Return the scaled outputs, and each sample's distance from its mean, which no choice of a zero changes."""
         parts, squares = [], []
         for of in self.outputs:
             scaled = of.encode(of.as_tensor(arrays[of.variable.name]))
             if self.layout.geometry.varies:
-                scaled += torch.from_numpy(0 * self.layout.points(of.variable, arrays).sum(axis=-1))
+                is_padding = np.isnan(self.layout.points(of.variable, arrays)).any(axis=-1)
+                scaled.masked_fill_(torch.from_numpy(is_padding), torch.nan)
             parts.append(scaled)
             if self.has_loss_of_version_1:
                 squares.append(version_1.squared_sizes(of, scaled))
@@ -219,21 +245,36 @@ class Scaling(nn.Module):
             else:
                 # An error in a logarithm is already relative.
                 squares.append((~scaled.isnan()).sum(dim=1).double())
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1), torch.stack(squares).sum(dim=0).sqrt()
+        y = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        return y, torch.stack(squares).sum(dim=0).sqrt()
 
     def _quantities(self, sizes: list[int]) -> Tensor | None:
-        """For each column of the outputs, the number of its channel, or of the vector that it is part of."""
-        vectors, numbers, parts = self.layout.description.vectors, dict[object, int](), []
+        """Number each column of the outputs by its channel, or by the vector that it is part of."""
+        vectors = self.layout.description.vectors
+        numbers: dict[object, int] = {}
+        parts = []
         for of, size in zip(self.outputs, sizes, strict=True):
             vector = next((names for names in vectors if of.variable.name in names), None)
             keys = [vector or (of.variable.name, channel) for channel in range(of.centre.numel())]
-            own = torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
-            parts.append(of.per_entry(own.reshape(of.centre.shape), size).expand(size))
+            of_channels = torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
+            parts.append(of.per_entry(of_channels.reshape(of.centre.shape), size).expand(size))
         return torch.cat(parts) if len(numbers) > 1 else None
 
 
+def fill_padding(points: Tensor) -> Tensor:
+    """Move the NaN rows of (..., point, coordinate) to the mean of the others, where a model can be evaluated."""
+    return torch.where(points.isnan(), points.nanmean(dim=-2, keepdim=True), points)
+
+
+def _check_no_gaps(scaled: Tensor, variables: tuple[Variable, ...]) -> None:
+    is_missing = scaled.isnan()
+    if is_missing.any():
+        name = next(name for name, at in columns(variables).items() if is_missing[:, at].any())
+        raise MultiopError(f"'{name}' is missing (NaN) at points where the training data had values. Fill the gaps.")
+
+
 def _log_scale(scaling: VariableScaling, least_positive: np.ndarray, entries: Tensor | None) -> LogScale:
-    """Zero lies just below the smallest positive value. A scale that the user did not ask for takes any number."""
+    """Choose a log scale. If it must reach zero, or the user did not ask for it, it gets a knee."""
     if entries is not None:
         return LogScale(torch.from_numpy(least_positive / 10).where(entries, 1.0).double(), entries)
     check_not_negative(scaling.variable.name, scaling.lowest.numpy())
@@ -244,14 +285,14 @@ def _log_scale(scaling: VariableScaling, least_positive: np.ndarray, entries: Te
 
 
 def _squared_deviations(channels: Tensor) -> Tensor:
-    """For each sample, the sum of the squared distances from each channel's own mean."""
+    """Sum, for each sample, the squared distances from the mean of each of its channels."""
     if channels.sum().isnan():
         return (channels - channels.nanmean(dim=2, keepdim=True)).square().nansum(dim=(1, 2))
     return (channels - channels.mean(dim=2, keepdim=True)).square_().sum(dim=(1, 2))
 
 
-def _floored(norms: Tensor, width: int) -> Tensor:
-    """A flat sample, such as a run without load, has no size of its own and counts as a typical one."""
+def _floor_norms(norms: Tensor, width: int) -> Tensor:
+    """Raise small norms. A flat sample, such as a run without load, has no size and counts as a typical one."""
     is_flat = norms <= 1e-4 * norms.max().clamp_min(math.sqrt(width) / 100)
     if is_flat.all():
         return torch.full_like(norms, math.sqrt(width))
@@ -260,8 +301,9 @@ def _floored(norms: Tensor, width: int) -> Tensor:
 
 
 def _chunks(data: OperatorData, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Places among the rows, with their values. They are read in the data's own order, many chunks at once."""
-    order, names = np.argsort(rows), [v.name for v in layout_of(data).description.variables if v.per_sample]
+    """Yield places among the rows, with their values. They are read in the data's order, many chunks at once."""
+    order = np.argsort(rows)
+    names = [variable.name for variable in layout_of(data).description.variables if variable.per_sample]
     for start in range(0, len(rows), CHUNKS_PER_READ * size):
         places = order[start : start + CHUNKS_PER_READ * size]
         dataset = data[rows[places]].dataset
