@@ -12,13 +12,10 @@ from multiop.data.formats.chunked import joined_parts, write_parts
 from multiop.data.operator_data import variable_lines
 from multiop.equations import OwnEquation, family_for
 from multiop.models import name_of
-from multiop.models.base import Model
 from multiop.surrogate.evaluation.headline import both_errors
-from multiop.surrogate.evaluation.summary import Scored
 from multiop.surrogate.fitted import Data as Data
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.inference.module import Differentiable
-from multiop.surrogate.inference.predictor import Predictor
 from multiop.surrogate.inference.request import PredictionRequest
 from multiop.surrogate.io import file, onnx_export
 
@@ -32,7 +29,7 @@ class Surrogate:
     def __init__(self, parts: FittedModel) -> None:
         parts.model.cpu().eval()
         self._fitted = parts
-        self._parts, self._model, self._scaling, self._layout = parts, parts.model, parts.scaling, parts.layout
+        self._parts, self._model, self._layout = parts, parts.model, parts.layout
 
     def predict(
         self,
@@ -166,20 +163,8 @@ class Surrogate:
         title = f"Surrogate: {name_of(self._fitted.model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._fitted.layout.description)])
 
-    def _rewritten(self, model: Model, how: str) -> "Surrogate":
-        return Surrogate(self._fitted.with_model(model, how))
-
-    def _predictor(self, device: str = "cpu", interval: float | None = None, until: float | None = None) -> Predictor:
-        return self._fitted.predictor(device, interval=interval, until=until)
-
-    def _later_time(self, contents: Contents) -> float | None:
-        return self._fitted.later_time(contents)
-
     def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
         return self._fitted.read_contents(data, with_outputs=with_outputs)
-
-    def _scored(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> Scored:
-        return self._fitted.scored_samples(data, device, keep_failed=keep_failed)
 
 
 def fitted_model(surrogate: Surrogate) -> FittedModel:

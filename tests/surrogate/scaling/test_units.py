@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import multiop
+from multiop.surrogate.surrogate import fitted_model
 
 TIMES, POINTS = np.linspace(0, 0.3, 4), np.arange(12) / 12
 ON_A_GRID = ["auto", "ridge", "kernel", "pod-mno", "local-mno", "grid-mno", "spectral-mno", "stepping-mno"]
@@ -171,7 +172,7 @@ def test_separate_variables_of_one_vector_share_a_scale(tmp_path):
         components | {"a": velocity(0, 0)["a"]}, params="a", outputs=list(components), vectors="Ux,Uy,Uz"
     )
     data.save(tmp_path / "d.nc")
-    scaling = problems.fit(multiop.read(tmp_path / "d.nc"), "ridge")._scaling
+    scaling = fitted_model(problems.fit(multiop.read(tmp_path / "d.nc"), "ridge")).scaling
     assert len({float(scaling.of[name].scale) for name in components}) == 1
 
 
