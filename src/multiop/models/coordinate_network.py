@@ -117,8 +117,6 @@ class CoordinateNetwork(Network):
         outputs = self.layout.description.outputs
         return tuple(torch.from_numpy(self.layout.points(output)).to(device) for output in outputs)
 
-    _points = output_points
-
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         outputs = []
         for (_, operator, frame), at in zip(self.parts, self.output_points(points), strict=True):
