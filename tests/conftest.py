@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def check_shapes(request):
-    """Check the shapes that `multiop.models` annotates. That adds a tenth to a step, so by default only its own tests do."""
+    """Check the shapes that `multiop.models` annotates. That slows a step, so by default only its tests do."""
     is_checked = request.config.getoption("--check-shapes") or request.path.is_relative_to(paths.ROOT / "tests/models")
     jaxtyping.config.update("jaxtyping_disable", not is_checked)
     yield

@@ -178,7 +178,7 @@ class Samples:
         return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def output_sizes(self, outputs: Sequence[Variable]) -> list[int]:
-        """Return each output's number of columns. Samples that carry points may have more or fewer than its size."""
+        """Return each output's number of columns. Samples with `points` may have more or fewer than its size."""
         if self.points:
             return [at.shape[-2] for at in self.points]
         return [output.size for output in outputs]
