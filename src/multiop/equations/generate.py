@@ -11,7 +11,7 @@ import xarray as xr
 from multiop import terminal
 from multiop.data.files.read import read
 from multiop.data.formats import check_output
-from multiop.data.formats.chunked import joined_parts, write_parts
+from multiop.data.formats.chunked import join_parts, write_parts
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles
@@ -87,7 +87,7 @@ def generate(
 
     with terminal.progress(f"Solving {title}", shown=progress) as report:
         if save is None or Path(save).suffix.lower() != ".nc":
-            data = OperatorData(joined_parts(chunks(report), samples), **equation.roles)
+            data = OperatorData(join_parts(chunks(report), samples), **equation.roles)
             if save is not None:
                 data.save(save)
             return data

@@ -8,7 +8,7 @@ import torch
 import xarray as xr
 
 from multiop.data.contents import Contents
-from multiop.data.formats.chunked import joined_parts, write_parts
+from multiop.data.formats.chunked import join_parts, write_parts
 from multiop.data.operator_data import variable_lines
 from multiop.equations import OwnEquation, family_for
 from multiop.models import name_of
@@ -59,7 +59,7 @@ class Surrogate:
             The outputs, samples first, with their coordinates and units.
         """
         request = PredictionRequest(self._fitted, at, interval, until, device)
-        prediction = joined_parts(*request.parts(data, progress))
+        prediction = join_parts(*request.parts(data, progress))
         request.ood_report.reported()
         return prediction
 

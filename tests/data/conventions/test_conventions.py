@@ -5,7 +5,7 @@ import recipe_files
 import yaml
 
 import multiop
-from multiop.data.conventions import on_common_clock, recognised
+from multiop.data.conventions import apply_convention, on_common_clock
 from multiop.data.formats import open_file
 from multiop.data.operator_data import layout_of
 
@@ -16,7 +16,7 @@ STRESS = RANDOM.normal(size=(3, 4, 6, 6, 2, 2))
 
 
 def opened(path):
-    return recognised(open_file(path), "train")
+    return apply_convention(open_file(path), "train")
 
 
 def write_well(path, times=T, **variables):

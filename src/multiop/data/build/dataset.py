@@ -9,7 +9,7 @@ from multiop.data.arrays.unit_conversion import units_of
 from multiop.data.build.axis_names import NamedVariable, name_axes
 from multiop.data.build.complex_parts import with_parts
 from multiop.data.contents import Contents, check_fits
-from multiop.data.geometry.per_operator import with_own_spaces
+from multiop.data.geometry.per_operator import with_operator_differences
 from multiop.data.schema import checks
 from multiop.data.schema.axis import SPACING_TOLERANCE, Axis
 from multiop.data.schema.description import SAMPLE, Description, Variable
@@ -62,7 +62,7 @@ def assemble(contents: Contents, roles: ParsedRoles) -> tuple[xr.Dataset, Descri
         vectors=_vectors(contents, fields, roles),
     )
     values = {name: array.values for name, array in arrays.items()}
-    description = with_own_spaces(Layout(description, values | points), values, has_failed)
+    description = with_operator_differences(Layout(description, values | points), values, has_failed)
     units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
     coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
     dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})

@@ -7,10 +7,10 @@ from multiop.data.contents import Contents
 from multiop.data.conventions import deepxde, pdebench, splits, the_well
 from multiop.data.conventions.trajectories import on_common_clock
 
-__all__ = ["on_common_clock", "recognised"]
+__all__ = ["apply_convention", "on_common_clock"]
 
 
-def recognised(contents: Contents, split: str) -> Contents:
+def apply_convention(contents: Contents, split: str) -> Contents:
     """Name the axes and roles of a file that follows a known layout, and return any other file as it is.
 
     The stored variables stay available under their names. `split` is `train` or `test`, for a file that holds both.

@@ -10,7 +10,7 @@ from multiop.data.arrays.unit_conversion import name_some
 from multiop.data.arrays.views import replace_values
 from multiop.data.build.variables import add_variables
 from multiop.data.contents import Contents
-from multiop.data.conventions import recognised
+from multiop.data.conventions import apply_convention
 from multiop.data.files.toml_spec import Job
 from multiop.data.formats import open_file
 from multiop.errors import MultiopError, warn
@@ -24,7 +24,7 @@ def open_run(path: Path, split: str) -> Contents:
     """Open one run's file. A run that wrote nothing, or only a heading, has no arrays."""
     nothing = Contents({}, f"'{path}'")
     try:
-        file = recognised(open_file(path), split)
+        file = apply_convention(open_file(path), split)
     except MultiopError:
         if _is_only_a_heading(path):
             return nothing

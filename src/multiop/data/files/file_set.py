@@ -15,7 +15,7 @@ from multiop.data.build.axis_names import with_dims
 from multiop.data.build.sample_axis import arrange_samples, with_dims_of_arrays
 from multiop.data.build.variables import add_variables, source_name
 from multiop.data.contents import Contents, Part, SampleOrigin
-from multiop.data.conventions import on_common_clock, recognised
+from multiop.data.conventions import apply_convention, on_common_clock
 from multiop.data.files import failed_runs
 from multiop.data.files.concatenate import concatenate_parts, sample_count
 from multiop.data.files.parameter_table import with_table_rows
@@ -52,7 +52,7 @@ def opened(job: Job, split: str, trained_times: np.ndarray | None = None) -> lis
     """Open the job's files, with the roles of any convention that they follow."""
     if job.read_spec.one_sample_per_file and len(job.paths) > 1:
         return [failed_runs.open_run(path, split) for path in job.paths]
-    return on_common_clock([recognised(open_file(path), split) for path in job.paths], trained_times)
+    return on_common_clock([apply_convention(open_file(path), split) for path in job.paths], trained_times)
 
 
 def _with_other_splits(file: Contents, read_spec: ReadSpec) -> Contents:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, PositiveFloat
 from multiop.data.build.variables import parse_index
 from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import MOST_FILES, check_limit
-from multiop.data.formats.toml import read_toml, validated
+from multiop.data.formats.toml import read_toml, validate_toml
 from multiop.data.schema.description import Record
 from multiop.data.schema.read_spec import ReadSpec, VariableSource
 from multiop.data.schema.roles import LISTS, Roles, format_spec
@@ -121,7 +121,9 @@ class Job:
 def read_description(path: Path, split: str) -> Job:
     """Read a TOML description, and find the files that it lists for this split."""
     tables: dict[str, type[BaseModel]] = {"table": ParameterTable, "samples": Selection}
-    stated = validated(DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], VariableEntry))
+    stated = validate_toml(
+        DescriptionFile, read_toml(path), f"'{path}'", lambda keys: tables.get(keys[0], VariableEntry)
+    )
     entries = {name: entry for key in (*LISTS, "extras") for name, entry in getattr(stated, key).items()}
     roles = Roles.given(
         **{key: [format_spec(name, entry.dims) for name, entry in getattr(stated, key).items()] for key in LISTS},

@@ -26,7 +26,7 @@ def _total_bytes(first: xr.Dataset, count: int) -> int:
     return sum(variable.nbytes for variable in _per_sample_variables(first).values()) // first.sizes[SAMPLE] * count
 
 
-def joined_parts(parts: Iterator[xr.Dataset], count: int) -> xr.Dataset:
+def join_parts(parts: Iterator[xr.Dataset], count: int) -> xr.Dataset:
     """Join parts that hold `count` samples in all into one dataset, without holding the samples twice."""
     first = next(parts)
     if first.sizes[SAMPLE] == count:
@@ -76,7 +76,7 @@ def write_parts(
     first = next(parts)
     parts = itertools.chain([first], parts)
     if path.suffix.lower() != ".nc" or first.sizes[SAMPLE] == count:
-        write_file(joined_parts(parts, count), path, roles_of(first))
+        write_file(join_parts(parts, count), path, roles_of(first))
     else:
         size = _total_bytes(first, count)
         free = shutil.disk_usage(path.resolve().parent).free

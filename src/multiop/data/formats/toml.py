@@ -29,7 +29,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def validated(
+def validate_toml(
     kind: type[Kind], content: dict[str, Any], origin: str, table_at: Callable[[list[str]], type[BaseModel]]
 ) -> Kind:
     """Build a record of this `kind` from parsed TOML, or raise an error that names the first wrong key.

@@ -31,7 +31,7 @@ def known_by_label(values: np.ndarray, labels: np.ndarray, categories: Collectio
     return np.stack([known[labels.ravel() == category].any(axis=0) for category in categories])
 
 
-def with_own_spaces(layout: Layout, arrays: Mapping[str, np.ndarray], has_failed: np.ndarray) -> Description:
+def with_operator_differences(layout: Layout, arrays: Mapping[str, np.ndarray], has_failed: np.ndarray) -> Description:
     """Check the gaps in inputs and parameters, and note whether operators differ in sensors, points or domains."""
     description = layout.description
     label = label_of(description)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from multiop.data.formats.toml import read_toml, validated
+from multiop.data.formats.toml import read_toml, validate_toml
 from multiop.data.schema.description import SAMPLE
 from multiop.equations.custom.expression import ARGUMENT_COUNTS, ExpressionNode, Parser, parse_system
 from multiop.equations.custom.solver import MOST_POINTS, Problem
@@ -64,7 +64,7 @@ class OwnEquation(Family):
         self._solver = equation if callable(equation) else None
         given = {"equation": () if self._solver else equation, "parameters": parameters or {}, "initial": initial or {}}
         sizes = {"x": x, "y": y, "points": points, "time": time, "snapshots": snapshots, "tolerance": tolerance}
-        spec = validated(EquationSpec, given | sizes, "the equation", lambda keys: Quantity)
+        spec = validate_toml(EquationSpec, given | sizes, "the equation", lambda keys: Quantity)
         self._spec = spec
         ranges = {axis: ends for axis, ends in (("x", spec.x), ("y", spec.y)) if ends}
         if spec.points ** len(ranges) > MOST_POINTS // 4:
@@ -250,5 +250,5 @@ class OwnEquation(Family):
 def read_equation(path: Path) -> OwnEquation:
     """Read an equation's TOML file. It is validated here first, so that a mistake is reported with the path."""
     content = read_toml(path)
-    validated(EquationSpec, content, f"'{path}'", lambda keys: Quantity)
+    validate_toml(EquationSpec, content, f"'{path}'", lambda keys: Quantity)
     return OwnEquation(**content)
