@@ -37,7 +37,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: google
             heading_level: 3
             members_order: source
             merge_init_into_class: true
