@@ -6,6 +6,7 @@ import torch
 import multiop
 from multiop.equations import FAMILY_NAMES, OwnEquation
 from multiop.models import MODELS
+from multiop.training.loop import Run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 OWN = OwnEquation("u_t = -u*u_x + (k*u_x)_x", parameters={"k": {"field": "gaussian", "range": [0.02, 0.04]}}, time=0.2)
@@ -44,17 +45,26 @@ def test_every_model_trains_there_and_predicts_as_on_the_cpu(model, make, roles,
 
 
 @pytest.mark.parametrize("count", [200, 5000])
-def test_auto_with_gaps_resumes_to_the_same_weights(count, tmp_path):
-    arrays, test = problems.advection_arrays(count), problems.advection_arrays(4, seed=1)
-    arrays["y"][np.random.default_rng(0).random(arrays["y"].shape) < 0.05] = np.nan
-    data, arguments = (
-        multiop.OperatorData(arrays, **problems.ADVECTION),
-        {"device": "cuda", "checkpoint": tmp_path / "state"},
-    )
-    first = problems.fit(data, steps=200, checkpoint_every=130, **arguments)
-    np.testing.assert_array_equal(
-        problems.fit(data, steps=200, resume=True, **arguments).predict(test).y, first.predict(test).y
-    )
+def test_auto_with_gaps_resumes_to_the_same_weights(count, tmp_path, monkeypatch):
+    """No closed form learns a kink at every point, so the result is a network that the checkpoint holds."""
+    random = np.random.default_rng(0)
+    u = random.normal(size=(count, 24))
+    y = np.where(random.random(u.shape) < 0.05, np.nan, np.abs(u) + np.roll(u, 1, axis=1) / 2)
+    data = multiop.OperatorData({"u": u, "y": y}, inputs="u:sample,x", outputs="y:sample,x", periodic="x")
+    arguments = {"steps": 200, "device": "cuda", "checkpoint": tmp_path / "state"}
+    first = problems.fit(data, checkpoint_every=130, **arguments)
+    assert first.describe()["training"]["steps"] > 0
+
+    steps_taken, step = [], Run._step
+
+    def counted_step(run, progress):
+        steps_taken.append(progress)
+        step(run, progress)
+
+    monkeypatch.setattr(Run, "_step", counted_step)
+    resumed = problems.fit(data, resume=True, **arguments)
+    assert len(steps_taken) == 200 - 130
+    np.testing.assert_array_equal(resumed.predict({"u": u[:4]}).y, first.predict({"u": u[:4]}).y)
 
 
 def test_calibration_and_gradients_at_other_points():
