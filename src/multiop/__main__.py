@@ -1,3 +1,5 @@
+"""Runs the command, as `python -m multiop`."""
+
 from multiop.cli import main
 
 main()

@@ -33,7 +33,8 @@ def check_writable(path: Path) -> None:
             raise MultiopError(f"Cannot write '{path}': the file is read-only. Choose another path.")
         # On Windows, tempfile takes a refusal for a clash of names, and tries others almost for ever.
         with signals.held():
-            (probe := _scratch_for(path)).touch(exist_ok=False)
+            probe = _scratch_for(path)
+            probe.touch(exist_ok=False)
             probe.unlink(missing_ok=True)
     except OSError as error:
         raise _cannot_write(path, error) from error
@@ -49,7 +50,7 @@ def _scratch_for(path: Path) -> Path:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Those of a program that was killed while it wrote `path`."""
+    """Delete the scratch files of a program that was killed while it wrote `path`."""
     target = path.resolve()
     for scratch in target.parent.glob(f"{_scratch_prefix(target)}*"):
         scratch.unlink(missing_ok=True)

@@ -5,17 +5,20 @@ from contextlib import contextmanager
 
 import torch
 
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, argument
 
 
 def checked_device(name: str) -> torch.device:
+    """Return the device of this name, once a float64 tensor has been made on it."""
     try:
         device = torch.device(name)
         # Bases, closed forms and scaling are computed in float64.
         torch.zeros(1, dtype=torch.float64, device=device).item()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         cause = str(error).splitlines()[0][:120]
-        raise MultiopError(f"The device '{name}' cannot be used ({cause}). Pass --device cpu.") from error
+        raise MultiopError(
+            f"The device '{name}' cannot be used ({cause}). Pass {argument('device', 'cpu')}."
+        ) from error
     return device
 
 

@@ -30,6 +30,7 @@ class MultiopWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    """Give a `MultiopWarning`, which the command prints as one line."""
     warnings.warn(message, MultiopWarning, stacklevel=3)
 
 
@@ -57,6 +58,7 @@ def in_callers_terms(*, command: str, python: str) -> str:
 
 
 def listing(names: Iterable[object]) -> str:
+    """Quote names for a message, and cut a long list short with "and N more"."""
     quoted = [f"'{name}'" for name in names]
     if len(quoted) > LISTED_NAMES:
         return f"{', '.join(quoted[:LISTED_NAMES])} and {len(quoted) - LISTED_NAMES} more"
@@ -64,7 +66,7 @@ def listing(names: Iterable[object]) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> MultiopError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Return the error for a name that does not exist, with the nearest one that does."""
     known = list(known)
     folded = {option.casefold(): option for option in known}
     near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)

@@ -66,14 +66,18 @@ class _Interception:
 
 
 class _Hold(_Interception):
+    """Signals that wait for the end of a `held` block."""
+
     def handle(self, number: int, frame: FrameType | None) -> None:
+        """Note the signal, and deliver it at once within a `released` block."""
         self.received.append(number)
         if not self.is_waiting:
             self.release()
 
     def release(self) -> None:
         """A signal stays noted if its handler raises, because a finaliser that was running would swallow that."""
-        was_waiting, self.is_waiting = self.is_waiting, True
+        was_waiting = self.is_waiting
+        self.is_waiting = True
         while self.received:
             self.pass_on(self.received[0], None)
             del self.received[0]
@@ -84,6 +88,7 @@ class StopRequest(_Interception):
     """Signals that work which can be saved takes as a request to finish."""
 
     def handle(self, number: int, frame: FrameType | None) -> None:
+        """Note the signal, or pass it on if there is nothing to save yet or the user insists."""
         # Launchers and schedulers often send SIGTERM twice, so only a person's second Ctrl-C means "now".
         is_insistent = number == signal.SIGINT and number in self.received
         if self.is_waiting and not is_insistent:
@@ -92,6 +97,7 @@ class StopRequest(_Interception):
             self.pass_on(number, frame)
 
     def stop_if_received(self) -> None:
+        """Unwind the program for the first signal that was noted, if there was one."""
         if self.received:
             stop(self.received[0])
 
@@ -111,7 +117,8 @@ def held() -> Iterator[None]:
         with _waiting(_active.hold, True):
             yield
         return
-    hold, is_unwinding = _Hold(is_waiting=True), False
+    hold = _Hold(is_waiting=True)
+    is_unwinding = False
     try:
         _active.hold = hold
         with handled_by(hold.handle):
@@ -167,9 +174,11 @@ def finishing(*, at_once: bool = True) -> Iterator[StopRequest]:
         _active.request = None
     # A program with a handler of its own must still hear that it is to end.
     for number in set(request.received) & set(TERMINATING):
-        if callable(handler := request.displaced[number]) and handler is not stop:
+        handler = request.displaced[number]
+        if callable(handler) and handler is not stop:
             handler(number, None)
 
 
 def is_stop_requested() -> bool:
+    """Tell whether a signal has arrived in the `finishing` block that is now running."""
     return _active.request is not None and bool(_active.request.received)

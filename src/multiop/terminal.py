@@ -35,6 +35,7 @@ class _LossyStream:
 
 
 def console(*, stderr: bool = False) -> Console:
+    """Return a Rich console that prints text as it is, on standard output or on standard error."""
     file: Any = _LossyStream(sys.stderr) if stderr and sys.stderr else None
     return Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -45,25 +46,29 @@ def printable(text: object) -> str:
 
 
 def say(message: object) -> None:
+    """Print a message on standard error, which leaves standard output to the results."""
     console(stderr=True).print(printable(message))
 
 
 def percent(fraction: float | None) -> str:
+    """Format a fraction as a percentage with three digits, or say that it was not measured."""
     if fraction is None:
         return "not measured"
     return f"{100 * fraction:.3g}%" if fraction < 10 else f"{100 * fraction:.0f}%"
 
 
 def tried(contenders: list[dict[str, Any]]) -> str:
-    """Each with its error, and with its reason where a model entered twice."""
+    """List the models that `auto` compared with their errors, and with the reasons of any that was tried twice."""
     names = [entry["model"] for entry in contenders]
-    return ", ".join(
-        f"{name} {percent(entry['error'])}" + f" ({entry['reason']})" * (names.count(name) > 1)
-        for name, entry in zip(names, contenders, strict=True)
-    )
+    texts = []
+    for entry in contenders:
+        reason = f" ({entry['reason']})" if names.count(entry["model"]) > 1 else ""
+        texts.append(f"{entry['model']} {percent(entry['error'])}{reason}")
+    return ", ".join(texts)
 
 
 def numbers(values: Any) -> str:
+    """Format a number with four digits, or a list of them in brackets."""
     if isinstance(values, list):
         return f"({', '.join(map(numbers, values))})"
     return f"{values:.4g}" if isinstance(values, float) else str(values)
@@ -71,7 +76,7 @@ def numbers(values: Any) -> str:
 
 @contextmanager
 def progress(title: str, *, shown: bool) -> Iterator[Report]:
-    """A bar on a terminal, and a line every few seconds in a log."""
+    """Yield a function that shows progress: as a bar on a terminal, and as a line every few seconds in a log."""
     screen = console(stderr=True)
     if not shown:
         yield lambda fraction, state: None

@@ -142,6 +142,7 @@ def test_names_stay_text_in_the_terminal_and_in_tables(run):
         ("train train.npz --input u --output yy -o m.safetensors", "Did you mean 'y'"),
         ("train train.npz --input u --output y --periodic x=two -o new.safetensors", "must be a number"),
         ("train train.npz --input u --output y --time soon -o new.safetensors", "--time.*valid"),
+        ("train train.npz --input u --output y --batch-size 0 -o new.safetensors", "--batch-size must be a whole"),
         ("generate wave -o new.xlsx", "extension must be"),
         ("generate wave -o .", "extension must be"),
         ("evaluate test.npz m.safetensors", "not a surrogate"),
@@ -180,6 +181,13 @@ def test_quick_commands_do_not_import_torch(words, trained):
         [sys.executable, "-X", "importtime", "-m", "multiop", *words], capture_output=True, text=True
     )
     assert process.returncode == 0 and " typer\n" in process.stderr and " torch\n" not in process.stderr
+
+
+def test_the_help_lists_whatever_is_registered(run, monkeypatch):
+    monkeypatch.setattr("multiop.models.MODEL_NAMES", ("auto", "ridge", "toy"))
+    monkeypatch.setattr("multiop.models.PRESET_NAMES", ("small", "large"))
+    train, bench = (" ".join(run(command, "--help").out.split()) for command in ("train", "bench"))
+    assert "auto, ridge or toy." in train and "small or large." in train and "small or large." in bench
 
 
 def test_a_range_inside_a_vector_sweeps_that_entry(run):

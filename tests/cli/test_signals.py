@@ -19,7 +19,7 @@ from multiop.equations.family import Family
 from multiop.surrogate.io import container, file
 from multiop.training.loop import Run
 from multiop.training.selection.baselines import ClosedForms
-from multiop.training.selection.successive_halving import ModelSelection
+from multiop.training.selection.candidates import CandidatePool
 
 TRAIN = ["train", "data.nc", "--model", "pod-mno", "--steps", 30, "--option", "width=8", "-o", "m.safetensors"]
 
@@ -71,7 +71,7 @@ def test_a_terminated_run_saves_and_resumes_to_the_same_file(number, run, data, 
 
 
 def test_a_signal_between_two_stages_still_leaves_a_checkpoint(run, data, send):
-    send([signal.SIGTERM], ModelSelection, "_advance", call=1)
+    send([signal.SIGTERM], CandidatePool, "train", call=1)
     run("train", "data.nc", "--steps", 200, "-o", "m.safetensors", status=143)
     assert container.read(Path("m.safetensors.checkpoint"))[1]["checkpoint"]["steps"] > 1
 

@@ -53,7 +53,10 @@ def test_a_long_budget_on_many_samples_takes_a_deeper_network_and_larger_batches
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(Run, "_step", lambda *arguments: (now.__setitem__(0, now[0] + 200), step(*arguments)))
     surrogate = multiop.fit(problems.advection(count), model="local-mno", options=options, time=seconds, progress=False)
-    assert (surrogate._model.settings.depth, training_of(surrogate)["settings"]["batch_size"]) == (depth, batch)
+    assert (surrogate.describe()["settings"]["depth"], training_of(surrogate)["settings"]["batch_size"]) == (
+        depth,
+        batch,
+    )
 
 
 def test_a_budget_that_building_would_use_up_still_trains_a_network(monkeypatch):
@@ -97,7 +100,8 @@ def test_constant_inputs_and_zero_outputs_give_no_nan(model, flat):
     arrays |= {name: np.full_like(arrays[name], 0 if name == "y" else 0.3) for name in flat.split()}
     prediction = problems.fit(multiop.OperatorData(arrays, **problems.ADVECTION), model, 8).predict(arrays).y
     assert np.isfinite(prediction).all()
-    assert "y" not in flat or model == "stepping-mno" or np.abs(prediction).max() < 0.05
+    if "y" in flat:
+        assert np.abs(prediction).max() < 0.05
 
 
 @pytest.mark.parametrize("model", ["pod-mno", "kernel"])
@@ -130,8 +134,13 @@ def test_ctrl_c_returns_the_best_model_so_far(model, monkeypatch):
 
 @pytest.mark.parametrize("model", ON_A_GRID)
 def test_masked_cells_are_kept_out_of_scaling_loss_and_error(model):
+    # These need thousands of steps for advection, so they get one shape whose amplitude is a value of the input.
+    learns_slowly = model in ("net", "monet-shallow", "deep-narrow")
+
     def arrays(seed):
         made = problems.advection_arrays(200, seed)
+        if learns_slowly:
+            made["y"] = made["u"][:, :1, None] * np.outer(np.exp(-made["t"]), 1 + made["x"])
         made["y"] += 2
         made["y"][:, :, 3] = made["u"][:, 5] = np.nan
         made["y"][np.random.default_rng(seed).random(made["y"].shape) < 0.02] = np.nan
@@ -139,8 +148,7 @@ def test_masked_cells_are_kept_out_of_scaling_loss_and_error(model):
 
     surrogate = problems.fit(multiop.OperatorData(arrays(0), **problems.ADVECTION), model, 120)
     result, prediction = surrogate.evaluate(arrays(1)), surrogate.predict(arrays(1)).y.values
-    learns_slowly = model in ("net", "monet-shallow", "deep-narrow")
-    assert result["relative_l2"] < (0.95 if learns_slowly else 0.6) * result["training_mean"]
+    assert result["relative_l2"] < (0.35 if learns_slowly else 0.6) * result["training_mean"]
     assert np.isnan(prediction[:, :, 3]).all() and np.isfinite(np.delete(prediction, 3, axis=2)).all()
 
 
@@ -212,10 +220,10 @@ def test_held_out_samples_are_seen_by_nothing_and_are_what_evaluate_scores():
         ({"model": "kernal"}, "Did you mean 'kernel'"),
         ({"model": "local-mno"}, "no input shares a grid axis.*These models do: .*'pod-mno'"),
         ({"time": 5}, "one budget"),
-        ({"steps": 0}, "above 0"),
+        ({"steps": 0}, "^steps= must be a whole number above 0"),
         ({"batch_size": 2.5}, "whole number"),
         ({"holdout": 20}, "fraction"),
-        ({"device": "abacus"}, "--device cpu"),
+        ({"device": "abacus"}, "device='cpu'"),
         ({"model": "mno", "options": {"widht": 3}}, "Did you mean 'width'"),
         ({"model": "mno", "options": {"width": -3}}, "'width' is -3"),
         ({"options": {"width": 3}}, "takes no options"),
@@ -237,7 +245,7 @@ def test_preferring_speed_leaves_out_the_dear_models(make):
     training = problems.fit(make(), prefer="speed").describe()["training"]
     tried = {*training["baselines"], *(entry["model"] for entry in training["contenders"])}
     assert tried <= {"mean", "ridge", "point-ridge", "pod-mno", "local-mno"} and training["steps"]
-    with pytest.raises(multiop.MultiopError, match="Leave out --model"):
+    with pytest.raises(multiop.MultiopError, match="Leave out model="):
         problems.fit(make(), "mno", prefer="speed")
 
 
@@ -245,7 +253,7 @@ def test_convolutions_are_deterministic_only_while_training(monkeypatch):
     seen = []
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     monkeypatch.setattr(
-        "multiop.training.fit.Band.calibrated",
+        "multiop.training.fit.ConformalIntervals.calibrated",
         lambda *_: seen.append((torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark)),
     )
     problems.fit(problems.advection(20), "ridge", 1)

@@ -25,7 +25,7 @@ def test_it_goes_on_from_the_surrogate_and_leaves_it_alone():
         ("kernel", {}, {}, "closed form"),
         ("pod-mno", {"points": 12}, {}, r"'u' \(16,\).*'u' \(12,\)"),
         ("pod-mno", {"times": 2 * problems.TIMES}, {}, "other points"),
-        ("pod-mno", {}, {"model": "mno"}, "Leave out --model"),
+        ("pod-mno", {}, {"model": "mno"}, "Leave out model="),
     ],
 )
 def test_mistakes(start, data, arguments, message):

@@ -23,6 +23,7 @@ from multiop.cli import (
     theory,
     train,
 )
+from multiop.cli.help import CommandWithRegistryNames
 from multiop.errors import MultiopError, MultiopWarning, speaking_of_flags
 from multiop.memory import shortage_message
 
@@ -49,7 +50,7 @@ for command in (
     export.export,
     bench.bench,
 ):
-    app.command()(command)
+    app.command(cls=CommandWithRegistryNames)(command)
 app.add_typer(theory.app, name="theory")
 
 
@@ -71,6 +72,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command and exit. A user's mistake is printed without a traceback, and gives the status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show must not end the command.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -83,7 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             terminal.say(f"Error: {error}")
             sys.exit(USER_MISTAKE)
         except (MemoryError, RuntimeError) as error:
-            if (message := shortage_message(error)) is None:
+            message = shortage_message(error)
+            if message is None:
                 raise
             terminal.say(f"Error: {message}")
             sys.exit(USER_MISTAKE)

@@ -1,3 +1,5 @@
+"""`multiop bench`: compare models on the built-in families."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -9,15 +11,14 @@ from multiop.cli.train import PRESET_HELP
 from multiop.errors import MultiopError
 
 DEFAULT_SECONDS = 120.0
+DEFAULT_FOLDER = Path("multiop-bench")
 MODEL_HELP = "A model, with any options as in mno:width=96,heads=4. By default the published architectures."
 PAPER_HELP = "The paper's protocol: its presets, 100,000 steps each, and 50 samples to an operator."
 
 
 def bench(
     families: Annotated[Words, typer.Argument(metavar="[FAMILY...]", help="By default the paper's five.")] = None,
-    folder: Annotated[Path, destination("The folder for results, pictures, models and data.", "DIR")] = Path(
-        "multiop-bench"
-    ),
+    folder: Annotated[Path, destination("The folder for results, pictures, models and data.", "DIR")] = DEFAULT_FOLDER,
     models: Annotated[Words, repeatable("--model", "NAME[:OPTIONS]", MODEL_HELP)] = None,
     presets: Annotated[Words, repeatable("--preset", "NAME", PRESET_HELP)] = None,
     follows_paper: Annotated[bool, typer.Option("--paper", help=PAPER_HELP)] = False,
@@ -38,9 +39,15 @@ def bench(
         raise MultiopError("--paper trains the paper's presets. Choose among them with --preset, not --model.")
     time, steps = arguments.checked_budget(time, steps)
     if time is None and steps is None:
-        time, steps = (None, PAPER_STEPS) if follows_paper else (DEFAULT_SECONDS, None)
+        if follows_paper:
+            steps = PAPER_STEPS
+        else:
+            time = DEFAULT_SECONDS
     if not (models or presets):
-        models, presets = (None, list(PRESETS)) if follows_paper else (list(contenders.PUBLISHED), None)
+        if follows_paper:
+            presets = list(PRESETS)
+        else:
+            models = list(contenders.PUBLISHED)
     if samples < 3:
         raise MultiopError(f"--samples must be at least 3, but is {samples}.")
     protocol = results.Protocol(
@@ -49,7 +56,7 @@ def bench(
         samples=samples,
         per_operator=paper.SAMPLES_PER_OPERATOR if follows_paper else 1,
         seed=arguments.checked_seed(seed),
-        threads=arguments.positive("threads", threads, int),
+        threads=arguments.checked_positive("threads", threads, int),
         device=device,
     )
     chosen = contenders.contenders(models or (), presets or ())

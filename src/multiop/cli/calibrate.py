@@ -1,5 +1,7 @@
+"""`multiop calibrate`: recover parameters from observations, and print a table of them."""
+
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,6 +10,9 @@ from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, Words
 from multiop.errors import MultiopError
 from multiop.terminal import numbers, percent
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 RECOVER_HELP = "A parameter to recover although the file has it."
 NOISE_HELP = "The standard deviation of the observations, or of one output. By default it is estimated from the misfit."
@@ -23,11 +28,8 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Recover the parameters that the observations lack."""
-    import numpy as np
-
-    from multiop.analysis.calibration.inverse_problem import DEVIATION, MISFIT, POOR
+    from multiop.analysis.calibration.inverse_problem import MISFIT, POOR
     from multiop.data.formats import check_output, write_file
-    from multiop.surrogate.scaling import LISTED_ENTRIES
 
     check_output(save)
     common.check_is_no_source(save, [model, *observations])
@@ -37,42 +39,59 @@ def calibrate(
     )
     write_file(found, save)
 
-    count, misfit, rows = found.sizes["sample"], float(found[MISFIT].median()), list[dict[str, Any]]()
-    for name in [str(name) for name in found.data_vars if f"{name}{POOR}" in found]:
-        values, poor = (found[key].values.reshape(count, -1) for key in (name, name + POOR))
-        deviations = found[name + DEVIATION].values.reshape(count, -1) if name + DEVIATION in found else None
-        entries = range(values.shape[1]) if 1 < values.shape[1] <= LISTED_ENTRIES else [slice(None)]
-        rows += [
-            {
-                "name": name + f"[{entry}]" * isinstance(entry, int),
-                "range": [np.sort(values[:, entry], None)[end].item() for end in (0, -1)],
-                "std": None if deviations is None else float(np.median(deviations[:, entry])),
-                "poorly_determined": float(poor[:, entry].mean()),
-            }
-            for entry in entries
-        ]
+    count = found.sizes["sample"]
+    misfit = float(found[MISFIT].median())
+    recovered = [str(name) for name in found.data_vars if f"{name}{POOR}" in found]
+    summaries = [summary for name in recovered for summary in _summaries(found, name)]
     if as_json:
-        common.show_json({"path": str(save), "samples": count, "misfit": misfit, "parameters": rows})
+        common.show_json({"path": str(save), "samples": count, "misfit": misfit, "parameters": summaries})
         return
-    common.show_table(
-        ["parameter", "recovered", "median std", "poorly determined"],
-        [
-            (
-                r["name"],
-                " to ".join(dict.fromkeys(map(numbers, r["range"]))),
-                "" if r["std"] is None else f"{r['std']:.2g}",
-                percent(r["poorly_determined"]),
-            )
-            for r in rows
-        ],
-    )
+    common.show_table(["parameter", "recovered", "median std", "poorly determined"], map(_table_row, summaries))
     common.show(f"The median misfit of {count:,} sample(s) is {percent(misfit)}.", f"Wrote {save}")
+
+
+def _summaries(found: "xr.Dataset", name: str) -> list[dict[str, Any]]:
+    """Summarise a recovered parameter over the samples: entry by entry if it has a few, and otherwise as a whole."""
+    import numpy as np
+
+    from multiop.analysis.calibration.inverse_problem import DEVIATION, POOR
+    from multiop.surrogate.scaling import LISTED_ENTRIES
+
+    def by_sample(key: str) -> np.ndarray:
+        return found[key].values.reshape(found.sizes["sample"], -1)
+
+    values, is_poor = by_sample(name), by_sample(name + POOR)
+    deviations = by_sample(name + DEVIATION) if name + DEVIATION in found else None
+    columns: dict[str, int | slice] = {name: slice(None)}
+    if 1 < values.shape[1] <= LISTED_ENTRIES:
+        columns = {f"{name}[{entry}]": entry for entry in range(values.shape[1])}
+    summaries = []
+    for title, column in columns.items():
+        # Labels have an order, but no minimum.
+        in_order = np.sort(values[:, column], axis=None)
+        summaries.append(
+            {
+                "name": title,
+                "range": [in_order[0].item(), in_order[-1].item()],
+                "std": None if deviations is None else float(np.median(deviations[:, column])),
+                "poorly_determined": float(is_poor[:, column].mean()),
+            }
+        )
+    return summaries
+
+
+def _table_row(summary: dict[str, Any]) -> tuple[str, ...]:
+    lowest, highest = map(numbers, summary["range"])
+    recovered = lowest if lowest == highest else f"{lowest} to {highest}"
+    deviation = "" if summary["std"] is None else f"{summary['std']:.2g}"
+    return summary["name"], recovered, deviation, percent(summary["poorly_determined"])
 
 
 def _noise(texts: Words) -> float | dict[str, float] | None:
     try:
         if texts and len(texts) == 1 and "=" not in texts[0]:
             return float(texts[0])
-        return {name: float(value) for name, _, value in (text.rpartition("=") for text in texts or ())}
+        parts = [text.rpartition("=") for text in texts or ()]
+        return {name: float(value) for name, _, value in parts}
     except ValueError as error:
         raise MultiopError("--noise takes a number, or NAME=NUMBER for each output, as in --noise T=0.1.") from error

@@ -1,3 +1,5 @@
+"""`multiop demo`: the whole job on a built-in family, from solving to a picture."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +14,13 @@ from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, unknown
 
 TRAINING_SAMPLES, TEST_SAMPLES = 12_800, 500
+DEFAULT_FOLDER = Path("multiop-demo")
 FILES = ("train.nc", "test.nc", "model.safetensors", "prediction.png")
 
 
 def demo(
     family: Annotated[str, typer.Argument(metavar="[FAMILY]", help=FAMILY_HELP)] = "klein-gordon",
-    folder: Annotated[Path, destination("The folder for the data, the model and a picture.", "DIR")] = Path(
-        "multiop-demo"
-    ),
+    folder: Annotated[Path, destination("The folder for the data, the model and a picture.", "DIR")] = DEFAULT_FOLDER,
     time: Annotated[float, typer.Option(metavar="SECONDS", help="For training.")] = 40.0,
     as_json: AsJson = False,
 ) -> None:
@@ -33,7 +34,8 @@ def demo(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise MultiopError(f"Cannot make the folder '{folder}': {error.strerror}. Choose another with -o.") from error
-    train_file, test_file, model_file, picture = paths = [folder / name for name in FILES]
+    paths = [folder / name for name in FILES]
+    train_file, test_file, model_file, picture = paths
     for path in paths:
         check_writable(path)
 
@@ -54,7 +56,9 @@ def demo(
     multiop.plot(surrogate, test, picture)
 
     alpha = test.dataset["alpha"].values[0]
-    values = ",".join(f"{value:.2g}" for value in (alpha if len(alpha) < 8 else [alpha.mean()]))
+    # A parameter that is a function has too many values to type, so the command sets it to a constant.
+    typed = alpha if len(alpha) < 8 else [alpha.mean()]
+    values = ",".join(f"{value:.2g}" for value in typed)
     commands = [
         command_line("inspect", model_file),
         command_line("plot", model_file, test_file, "--sample", "worst", "-o", folder / "worst.png"),
@@ -71,5 +75,5 @@ def demo(
     show(
         "",
         f"The model is {model_file}, and a picture of it is {picture}. Try next:",
-        *(f"  {c}" for c in commands),
+        *(f"  {command}" for command in commands),
     )

@@ -1,9 +1,11 @@
+"""`multiop evaluate`: print a surrogate's errors on data."""
+
 from typing import Annotated, Any
 
 import typer
 
 import multiop
-from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_json, show_table
+from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_facts, show_table
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.terminal import numbers, percent
 
@@ -25,12 +27,24 @@ def evaluate(
     result = multiop.load(model).evaluate(
         data, equation=equation, keep_failed=keep_failed, device=device, progress=True
     )
-    (show_json if as_json else show_evaluation)(result)
+    show_facts(result, as_json, show_evaluation)
 
 
 def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATORS) -> None:
+    """Print what `Surrogate.evaluate` returns: the errors overall, by output, and for the worst operators."""
     show(f"Error on {result['samples']:,} {'held-out ' if result['holdout_only'] else ''}samples:")
-    leads = variation_leads(result["relative_l2"], result["variation_error"])
+    variation_first = variation_leads(result["relative_l2"], result["variation_error"])
+    _show_overall_errors(result, variation_first)
+    _show_errors_by_output(result["outputs"], variation_first)
+    if residual := result.get("residual"):
+        show("Median relative PDE residual:")
+        headings = ["of the predictions", "of the data", "of their difference"]
+        show_table(headings, [[percent(value) for value in residual.values()]])
+    if len(result["operators"]) > 1:
+        _show_worst_operators(result["operators"], most_operators)
+
+
+def _show_overall_errors(result: dict[str, Any], variation_first: bool) -> None:
     relative = [
         "relative L2",
         percent(result["relative_l2"]),
@@ -45,37 +59,34 @@ def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATO
         f"{percent(result['variation_worst'])} (sample {result['variation_worst_sample']})",
         percent(result["variation_training_mean"]),
     ]
-    show_table(
-        ["", "mean", "median", "worst", "training mean"], [variation, relative] if leads else [relative, variation]
-    )
+    rows = [variation, relative] if variation_first else [relative, variation]
+    show_table(["", "mean", "median", "worst", "training mean"], rows)
 
+
+def _show_errors_by_output(outputs: dict[str, dict[str, Any]], variation_first: bool) -> None:
+    headings = {"relative_l2": "relative L2", "variation_error": "of the variation"}
+    measures = list(reversed(headings)) if variation_first else list(headings)
+    rows = []
+    for name, errors in outputs.items():
+        relative = [percent(errors[measure]) for measure in measures]
+        absolute = [f"{errors[measure]:.3g} {errors['units'] or ''}" for measure in ("rmse", "max_error")]
+        rows.append([name, *relative, *absolute])
     show("By output:")
-    measures = {"relative_l2": "relative L2", "variation_error": "of the variation"}
-    keys = list(measures)[::-1] if leads else list(measures)
-    show_table(
-        ["output", *(measures[key] for key in keys), "root mean square", "largest"],
-        [
-            [name, *(percent(of[key]) for key in keys)]
-            + [f"{of[key]:.3g} {of['units'] or ''}" for key in ("rmse", "max_error")]
-            for name, of in result["outputs"].items()
-        ],
-    )
-    for name, of in result["outputs"].items():
-        if len(set(channels := of["variation_by_channel"])) > 1:
+    show_table(["output", *(headings[measure] for measure in measures), "root mean square", "largest"], rows)
+    for name, errors in outputs.items():
+        channels = errors["variation_by_channel"]
+        if len(set(channels)) > 1:
             show(f"The channels of '{name}' err by {', '.join(map(percent, channels))} of their variation.")
-    if residual := result.get("residual"):
-        show("Median relative PDE residual:")
-        show_table(
-            ["of the predictions", "of the data", "of their difference"], [list(map(percent, residual.values()))]
-        )
-    operators = sorted(result["operators"], key=lambda operator: -operator["relative_l2"])
-    if len(operators) > 1:
-        cut = f", the worst {most_operators} of {len(operators)} (--json has all)" * (len(operators) > most_operators)
-        show(f"By operator{cut}:")
-        show_table(
-            ["operator", "samples", "relative L2"],
-            [(_operator_name(of), of["samples"], percent(of["relative_l2"])) for of in operators[:most_operators]],
-        )
+
+
+def _show_worst_operators(operators: list[dict[str, Any]], most: int) -> None:
+    if len(operators) > most:
+        show(f"By operator, the worst {most} of {len(operators)} (--json has all):")
+    else:
+        show("By operator:")
+    worst = sorted(operators, key=lambda operator: -operator["relative_l2"])[:most]
+    rows = [(_operator_name(operator), operator["samples"], percent(operator["relative_l2"])) for operator in worst]
+    show_table(["operator", "samples", "relative L2"], rows)
 
 
 def _operator_name(operator: dict[str, Any]) -> str:

@@ -1,3 +1,5 @@
+"""`multiop export`: write a surrogate as ONNX."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +18,9 @@ def export(
     if as_json:
         common.show_json(facts)
         return
-    sides = (("input", facts["inputs"]), ("output", facts["outputs"]))
-    rows = [(side, name, f"({', '.join(map(str, shape))})") for side, of in sides for name, shape in of.items()]
+    rows = []
+    for side, shapes in (("input", facts["inputs"]), ("output", facts["outputs"])):
+        rows += [(side, name, f"({', '.join(map(str, shape))})") for name, shape in shapes.items()]
     common.show_table(["float32", "name", "shape"], rows)
     for name, labels in facts["labels"].items():
         common.show(f"Give '{name}' as a number: " + ", ".join(f"{n} for '{label}'" for n, label in enumerate(labels)))

@@ -1,3 +1,5 @@
+"""`multiop generate`: solve a family of equations into a data file."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`multiop inspect`: describe data files, a surrogate or a compiled network."""
+
 import os
 import shlex
 from pathlib import Path
@@ -7,10 +9,10 @@ import typer
 
 import multiop
 from multiop.atomic import replacing
-from multiop.cli.common import AsJson, command_line, show, show_json, show_table
+from multiop.cli.common import AsJson, command_line, show, show_facts, show_table
 from multiop.cli.theory import show_network
 from multiop.cli.training_summary import show_training
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, argument
 from multiop.terminal import numbers
 
 RUNS_THAT = {
@@ -34,7 +36,7 @@ def inspect(
     if len(files) == 1 and files[0].suffix.lower() not in (*FORMATS, ".toml") and _may_be_surrogate(files[0]):
         _show_model_file(files[0], as_json)
     else:
-        (show_json if as_json else _show_data)(_data_facts(files, draft))
+        show_facts(_data_facts(files, draft), as_json, _show_data)
 
 
 def _show_model_file(path: Path, as_json: bool) -> None:
@@ -43,15 +45,17 @@ def _show_model_file(path: Path, as_json: bool) -> None:
     if container.NETWORK in container.read(path)[1]:
         from multiop.theory import load_network
 
-        (show_json if as_json else show_network)(load_network(path).describe())
+        show_facts(load_network(path).describe(), as_json, show_network)
     else:
-        (show_json if as_json else _show_surrogate)(multiop.load(path).describe())
+        show_facts(multiop.load(path).describe(), as_json, _show_surrogate)
 
 
 def _may_be_surrogate(path: Path) -> bool:
     """A safetensors file, under any name, starts with its header's length and then the header."""
-    if path.suffix.lower() == ".safetensors" or not os.access(path, os.R_OK) or not path.is_file():
-        return path.suffix.lower() == ".safetensors"
+    if path.suffix.lower() == ".safetensors":
+        return True
+    if not os.access(path, os.R_OK) or not path.is_file():
+        return False
     with path.open("rb") as stream:
         return stream.read(10)[8:] == b'{"'
 
@@ -67,18 +71,24 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
     from multiop.data.schema.read_spec import ReadSpec
     from multiop.data.schema.roles import Roles
 
-    job, data = file_set.job_for(files, ReadSpec(), "train"), None
+    job = file_set.job_for(files, ReadSpec(), "train")
+    data = None
     if files[0].suffix.lower() == ".toml":
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
     else:
         opened = file_set.opened(job, "train")
-        contents = replace(opened[0], arrays={n: a for file in opened for n, a in file.arrays.items()})
-    variables, proposal = summary.variables_of(contents), guess_roles.propose(contents)
-    flags = "" if contents.roles else f" {proposal.flags()}"
+        arrays = {name: array for file in opened for name, array in file.arrays.items()}
+        contents = replace(opened[0], arrays=arrays)
+    variables = summary.variables_of(contents)
+    proposal = guess_roles.propose(contents)
+    command = None
+    if proposal.roles.outputs and not proposal.keys:
+        flags = "" if contents.roles else f" {proposal.flags()}"
+        command = f"{command_line('train', *files)}{flags} -o model.safetensors"
     # A proposal that needs a description cannot be read by its roles alone.
     roles = Roles() if proposal.keys else proposal.roles
-    runs, ood_report = check_runs(files, data, roles, is_guess=contents.roles is None)
+    runs, remarks = check_runs(files, data, roles, is_guess=contents.roles is None)
     if draft is not None:
         with replacing(draft) as scratch:
             relative = [Path(os.path.relpath(path, draft.parent)).as_posix() for path in job.paths]
@@ -88,13 +98,11 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "layout": contents.convention,
         "variables": variables,
         "attributes": {name: str(value)[:80] for name, value in contents.attributes.items()},
-        "roles": contents.roles and contents.roles.model_dump(),
-        "command": f"{command_line('train', *files)}{flags} -o model.safetensors"
-        if proposal.roles.outputs and not proposal.keys
-        else None,
-        "doubts": proposal.ood_report + ood_report,
+        "roles": None if contents.roles is None else contents.roles.model_dump(),
+        "command": command,
+        "doubts": proposal.ood_report + remarks,
         "named_runs": runs,
-        "draft": draft and str(draft),
+        "draft": None if draft is None else str(draft),
     }
 
 
@@ -105,37 +113,34 @@ def _shape(variable: dict[str, Any]) -> str:
 
 def _range(variable: dict[str, Any]) -> str:
     if labels := variable.get("labels") or variable.get("categories"):
-        return ", ".join(labels) + ", …" * (variable.get("distinct", 0) > len(labels))
+        has_more = variable.get("distinct", 0) > len(labels)
+        return ", ".join([*labels, "…"] if has_more else labels)
     if "min" not in variable:
         return variable.get("problem", "")
     part = f" in the first {variable['scanned']:.0%}" if variable.get("scanned", 1) < 1 else ""
     return f"{numbers(variable['min'])} to {numbers(variable['max'])} {variable['units'] or ''}".strip() + part
 
 
+def _gaps(variable: dict[str, Any]) -> str:
+    return ", ".join(f"{variable[kind]:,} {kind}" for kind in ("missing", "infinite") if variable.get(kind))
+
+
+def _flags(roles: dict[str, Any]) -> str:
+    words = []
+    for key in ("inputs", "params", "outputs", "coords", "periodic"):
+        for spec in roles[key]:
+            words += [argument(key), spec]
+    return shlex.join(words)
+
+
 def _show_data(facts: dict[str, Any]) -> None:
-    rows = [
-        (
-            v["name"],
-            _shape(v),
-            v["dtype"],
-            _range(v),
-            ", ".join(f"{v[k]:,} {k}" for k in ("missing", "infinite") if v.get(k)),
-        )
-        for v in facts["variables"]
-    ]
+    rows = [(v["name"], _shape(v), v["dtype"], _range(v), _gaps(v)) for v in facts["variables"]]
     show_table(["variable", "shape", "type", "range", "gaps"], rows)
     if facts["attributes"]:
         show("Attributes: " + ", ".join(f"{name} = {value}" for name, value in list(facts["attributes"].items())[:20]))
-    if roles := facts["roles"]:
-        words = [
-            word
-            for key in ("inputs", "params", "outputs", "coords")
-            for s in roles[key]
-            for word in (f"--{key[:-1]}", s)
-        ]
-        words += [word for dim in roles["periodic"] for word in ("--periodic", dim)]
+    if facts["roles"]:
         known = f"The layout is that of {facts['layout']}" if facts["layout"] else "It describes itself"
-        show(f"{known}, and is read as: {shlex.join(words)}")
+        show(f"{known}, and is read as: {_flags(facts['roles'])}")
     _show_runs(facts["named_runs"])
     if facts["command"]:
         show("To train on it:", f"  {facts['command']}")
@@ -148,8 +153,9 @@ def _show_runs(runs: list[dict[str, Any]]) -> None:
     from multiop.data.quality.screening import listed
 
     for kind, what in RUNS_THAT.items():
-        if own := [run for run in runs if run["kind"] == kind]:
-            show(f"{len(own):,} run(s) {what}:{listed(own)}")
+        of_kind = [run for run in runs if run["kind"] == kind]
+        if of_kind:
+            show(f"{len(of_kind):,} run(s) {what}:{listed(of_kind)}")
 
 
 def _show_surrogate(facts: dict[str, Any]) -> None:

@@ -1,3 +1,5 @@
+"""`multiop plot`: draw one sample beside its predictions."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +23,7 @@ def plot(
     from multiop.data.formats.signatures import may_be_surrogate
 
     check_picture_path(save)
+    # The data starts at the first file that is no surrogate, or else is the last file.
     count = next((i for i, path in enumerate(files) if not may_be_surrogate(path)), len(files) - 1)
     models, data = files[:count], files[count:]
     if not models:

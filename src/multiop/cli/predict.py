@@ -1,3 +1,5 @@
+"""`multiop predict`, and the reading of its points (`--at`) and values (`--set`)."""
+
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,29 +42,33 @@ def predict(
     from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
+    from multiop.surrogate.surrogate import fitted_model
 
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
-    points = None if at is None else in_trained_units(surrogate._layout, _points(at, surrogate._layout))
+    fitted = fitted_model(surrogate)
+    points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
     source: Any = data
     if settings or not data:
-        values = _values(settings or [], surrogate._layout.description.with_role("input", "param"))
-        contents = surrogate._contents(data, with_outputs=False) if data else None
-        source = with_values(
-            surrogate._layout, contents, values, with_points=at is None or not surrogate._model.mesh_free
-        )
+        values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
+        contents = fitted.read_contents(data, with_outputs=False) if data else None
+        source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
     facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:
         common.show_json(facts)
     else:
-        shapes = facts["outputs"]
-        written = [f"{name} ({', '.join(f'{dim} {n}' for dim, n in sizes.items())})" for name, sizes in shapes.items()]
+        written = [_name_and_shape(name, sizes) for name, sizes in facts["outputs"].items()]
         common.show(f"Wrote {', '.join(written)} to {save}")
 
 
+def _name_and_shape(name: str, sizes: dict[str, int]) -> str:
+    shape = ", ".join(f"{dim} {size}" for dim, size in sizes.items())
+    return f"{name} ({shape})"
+
+
 def _points(path: Path, trained: "Layout") -> "Contents":
-    """In a table, each row is one point."""
+    """Read the file of `--at`. In a table, each row is one point."""
     from multiop.data.build.long_table import POINT
     from multiop.data.build.variables import lookup
     from multiop.data.formats import open_file
@@ -71,6 +77,7 @@ def _points(path: Path, trained: "Layout") -> "Contents":
     contents = open_file(path)
     if not contents.is_table:
         return contents
+    # A table without headings is also held as one matrix, under the file's name.
     if path.stem in contents.arrays and "column_0" in contents.arrays:
         return replace(contents, arrays={path.stem: contents[path.stem]})
     # A heading may state other units than in training.
@@ -80,12 +87,13 @@ def _points(path: Path, trained: "Layout") -> "Contents":
     arrays = {name: array for name, array in contents.arrays.items() if id(array) not in taken} | coordinates
     # The numbers in a family's headings are an axis of their own.
     by_rows = {name: array for name, array in arrays.items() if array.dims is None or array.dims[0] == SAMPLE}
-    named = {name: a.named(POINT, "component") if len(a.shape) == 2 else a.named(POINT) for name, a in by_rows.items()}
-    return replace(contents, arrays=arrays | named)
+    for name, array in by_rows.items():
+        arrays[name] = array.named(POINT, "component") if len(array.shape) == 2 else array.named(POINT)
+    return replace(contents, arrays=arrays)
 
 
 def _values(settings: list[str], variables: Sequence["Variable"]) -> dict[str, list[list["np.ndarray"]]]:
-    """For each --set of a name, the choices for each of its entries."""
+    """Return, for each `--set` of a name, the values that each of its entries takes."""
     import numpy as np
 
     by_name = {variable.name: variable for variable in variables}
@@ -111,8 +119,10 @@ def _labels(text: str, categories: Sequence[str]) -> list[str]:
     most_commas = max(label.count(",") for label in known)
 
     def split(listed: str) -> list[str]:
-        pieces, labels = listed.split(","), []
+        pieces = listed.split(",")
+        labels = []
         while pieces:
+            # Take the most pieces that together make a known label, or else one.
             counts = range(min(len(pieces), most_commas + 1), 1, -1)
             count = next((n for n in counts if tidy(",".join(pieces[:n])) in known), 1)
             labels.append(tidy(",".join(pieces[:count])))

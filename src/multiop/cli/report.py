@@ -1,3 +1,5 @@
+"""`multiop report`: write a page of HTML on a surrogate."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,15 +1,19 @@
+"""`multiop theory`: the commands `compile`, `size`, `report` and `prune`."""
+
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import multiop
 from multiop.atomic import check_writable
 from multiop.cli import common
-from multiop.cli.common import AsJson, DataFiles, ModelFile, show, show_json, show_table
-from multiop.cli.train import Words, check_is_no_data_file
+from multiop.cli.common import AsJson, DataFiles, ModelFile, Words, show, show_facts, show_json, show_table
 from multiop.errors import MultiopError, unknown, warn
 from multiop.terminal import numbers
+
+if TYPE_CHECKING:
+    from multiop import Surrogate
 
 METHODS = ("register", "narrow", "trainable")
 METHOD_HELP = "register: float64 at width m+n+5. narrow: width 5. trainable: a deep-narrow surrogate for train --init."
@@ -17,7 +21,7 @@ BOX_HELP = "The range of an input, parameter or coordinate, in place of its trai
 
 Output = Annotated[str | None, typer.Option(metavar="NAME", help="Which output, if the surrogate has several.")]
 Boxes = Annotated[Words, common.repeatable("--box", "NAME=LOW:HIGH", BOX_HELP)]
-Dimension = Annotated[int, typer.Option(metavar="D", help="Of that function's domain.")]
+Dimension = Annotated[int, typer.Option(metavar="D", help="The dimension of that function's domain.")]
 
 app = typer.Typer(help="Run the two papers' constructions.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -37,7 +41,6 @@ def compile_(
     as_json: AsJson = False,
 ) -> None:
     """Rewire a surrogate as a plain deep, narrow network."""
-    from multiop.theory import to_deep_narrow
     from multiop.theory.compilers import narrow, register
     from multiop.theory.ir import sources
 
@@ -50,28 +53,36 @@ def compile_(
     path = None if dry_run else _checked_destination(save, model)
     surrogate = multiop.load(model)
     if method == "trainable" and path:
-        (result := to_deep_narrow(surrogate)).save(path)
-        facts = result.describe()
-        width = max(len(weight) for weight in result._model.parameters())
-        shape = {
-            "method": method,
-            "width": width,
-            "depth": facts["settings"]["depth"] + 1,
-            "parameters": facts["parameters"],
-        }
-        return _show(shape | {"path": str(path)}, as_json)
+        return show_facts(_save_trainable(surrogate, path), as_json, show_network)
     source = sources.source_of(surrogate, _boxes(boxes), output)
-    is_narrow = method == "narrow"
-    plan = (
-        narrow.narrow_plan(source, kappa, tol, encoding, base) if is_narrow else register.register_plan(source, tol=tol)
-    )
+    if method == "narrow":
+        plan = narrow.narrow_plan(source, kappa, tol, encoding, base)
+    else:
+        plan = register.register_plan(source, tol=tol)
     if path is None:
         if plan.depth > plan.most_depth:
             warn(f"That depth is above the limit of {plan.most_depth:,}, so it would be refused.")
-        return _show(plan.describe(), as_json)
-    network = plan.compiled() if is_narrow else register.checked_register(plan, tol)
+        return show_facts(plan.describe(), as_json, show_network)
+    network = plan.compiled() if method == "narrow" else register.checked_register(plan, tol)
     network.save(path)
-    _show(network.describe() | {"path": str(path)}, as_json)
+    show_facts(network.describe() | {"path": str(path)}, as_json, show_network)
+
+
+def _save_trainable(surrogate: "Surrogate", path: Path) -> dict[str, Any]:
+    """Save the surrogate as a deep-narrow one, and return the facts to print."""
+    from multiop.surrogate.surrogate import fitted_model
+    from multiop.theory import to_deep_narrow
+
+    rewired = to_deep_narrow(surrogate)
+    rewired.save(path)
+    facts = rewired.describe()
+    return {
+        "method": "trainable",
+        "width": max(len(weight) for weight in fitted_model(rewired).model.parameters()),
+        "depth": facts["settings"]["depth"] + 1,
+        "parameters": facts["parameters"],
+        "path": str(path),
+    }
 
 
 def _checked_destination(save: Path | None, *sources: Path) -> Path:
@@ -79,7 +90,7 @@ def _checked_destination(save: Path | None, *sources: Path) -> Path:
         raise MultiopError("There is nowhere to save the result. Pass -o FILE.safetensors.")
     check_writable(save)
     common.check_is_no_source(save, sources)
-    check_is_no_data_file(save)
+    common.check_is_no_data_file(save)
     return save
 
 
@@ -95,14 +106,12 @@ def _boxes(texts: Words) -> dict[str, tuple[float, float]]:
     return boxes
 
 
-def _show(facts: dict[str, Any], as_json: bool) -> None:
-    (show_json if as_json else show_network)(facts)
-
-
 def show_network(facts: dict[str, Any]) -> None:
+    """Print the facts of a compiled network or of its plan, one to a line."""
+    number_format = " (float64)" if facts.get("method") == "register" else ""
     spellings = {
         "inputs": lambda inputs: ", ".join(f"{name} ({count})" for name, count in inputs),
-        "precision": lambda bits: f"{bits:,} bits" + " (float64)" * (facts["method"] == "register"),
+        "precision": lambda bits: f"{bits:,} bits{number_format}",
         "memory": lambda size: f"about {size / 1e6:,.0f} MB",
         "error": lambda error: f"{error:.2g}, the largest on {facts['probes']:,} inputs in the box",
         "certificate": lambda bound: f"{bound:.2g} on the whole box",
@@ -126,11 +135,19 @@ def size(
     """Give the network size that a Lipschitz theorem guarantees to suffice."""
     from multiop.theory.lipschitz.sizes import THEOREMS, network_size, spelled
 
-    dimensions = {"output": output_dimension, "input": input_dimension, "parameter": parameter_dimension}
-    found = network_size(theorem, eps, **{f"{name}_dimension": value for name, value in dimensions.items()})
+    found = network_size(
+        theorem,
+        eps,
+        output_dimension=output_dimension,
+        input_dimension=input_dimension,
+        parameter_dimension=parameter_dimension,
+    )
 
     def plain(value: Any) -> float | str | None:
-        return None if value is None else float(value) if value < 1e300 else spelled(value)
+        """Return a number for JSON, as text if it is too large for a float."""
+        if value is None:
+            return None
+        return float(value) if value < 1e300 else spelled(value)
 
     networks = found["networks"]
     if as_json:

@@ -1,3 +1,5 @@
+"""`multiop train`: read the data, fit a surrogate and save it."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,18 +10,15 @@ from multiop import signals, terminal
 from multiop.atomic import check_writable, save_or_rescue
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show
+from multiop.cli.help import MODEL_NAMES, PRESET_NAMES
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError
 
 if TYPE_CHECKING:
     from multiop import OperatorData, Surrogate
 
-MODEL_HELP = (
-    "auto; pod-mno, local-mno, grid-mno, stepping-mno, spectral-mno, kernel, ridge, point-mno, point-kernel or "
-    "point-ridge; or a published form: net, deeponet, deeponet-c, multi-deeponet, mionet, monet, monet-shallow, mno, "
-    "mno-exact, mno-alternative or deep-narrow."
-)
-PRESET_HELP = "A configuration of the paper, with its recipe: deeponet, deeponet-c, mionet, monet, mno-s or mno-l."
+MODEL_HELP = f"The model to train: {MODEL_NAMES}."
+PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
 VECTOR_HELP = "One vector or tensor, whose components share a scale: U, or Ux,Uy,Uz."
 KEEP_HELP = "Train on runs that seem to have diverged, or that hold a number such as -9999."
@@ -89,18 +88,21 @@ def train(
         "sample_id": sample_id,
     }
     roles = {key: value for key, value in roles.items() if value}
-    from multiop.training.distributed.group import joined_team
-    from multiop.training.distributed.worker import follow
+    from multiop.training.distributed.group import join_process_group
+    from multiop.training.distributed.worker import run_worker
+    from multiop.training.fit import load_if_it_fits
 
-    with signals.finishing(at_once=False) as stop_request, joined_team() as process_group:
-        if process_group.rank:
-            follow(process_group, lambda: _read(data, roles, multiop.load(init) if init else None), device, threads)
+    with signals.finishing(at_once=False) as stop_request, join_process_group() as process_group:
+        if process_group.rank > 0:
+            run_worker(process_group, lambda: _read(data, roles, _load_initial_model(init)), device, threads)
             return
         _check_destination(save, data, init)
         checkpoint = save.with_name(f"{save.name}.checkpoint")
-        earlier = multiop.load(init) if init else None
+        earlier = _load_initial_model(init)
+        samples = load_if_it_fits(_read(data, roles, earlier), memory, process_group)
+        _announce(samples)
         surrogate = multiop.fit(
-            _announced(_read(data, roles, earlier), memory, is_shared=process_group.size > 1),
+            samples,
             model=model,
             prefer=prefer,
             preset=preset,
@@ -140,37 +142,34 @@ def train(
 def _check_destination(save: Path, data: list[Path], init: Path | None) -> None:
     check_writable(save)
     common.check_is_no_source(save, data)
-    check_is_no_data_file(save)
+    common.check_is_no_data_file(save)
     if init is not None and init.resolve() == save.resolve():
         raise MultiopError(f"-o would replace '{init}', the model to start from. Choose another name.")
+
+
+def _load_initial_model(init: Path | None) -> "Surrogate | None":
+    return None if init is None else multiop.load(init)
 
 
 def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None") -> "OperatorData":
     """With no flags, the files are read as those of the model to start from were."""
     from multiop.data.files.read import read_like
+    from multiop.surrogate.surrogate import fitted_model
 
     if earlier is None or roles:
         return multiop.read(paths, **roles, stream=True)
-    return read_like(paths, earlier._parts.recipe)
+    return read_like(paths, fitted_model(earlier).read_spec)
 
 
-def _announced(data: "OperatorData", memory: float, *, is_shared: bool) -> "OperatorData":
+def _announce(data: "OperatorData") -> None:
+    """Say what was read, with hints on roles that may be wrong."""
     from multiop.data.files.streamed import StreamedData
     from multiop.data.inspect.hints import advice
 
-    if isinstance(data, StreamedData) and data.fits_in(memory) and not is_shared:
-        data = data.loaded()
-    terminal.say(repr(data).replace("OperatorData of", "Streaming" if isinstance(data, StreamedData) else "Read", 1))
+    verb = "Streaming" if isinstance(data, StreamedData) else "Read"
+    terminal.say(repr(data).replace("OperatorData of", verb, 1))
     for hint in advice(data):
         terminal.say(f"Hint: {hint}")
-    return data
-
-
-def check_is_no_data_file(save: Path) -> None:
-    from multiop.data.formats import FORMATS
-
-    if save.suffix.lower() in (*FORMATS, ".toml"):
-        raise MultiopError(f"'{save}' is named like a data file, but -o is the model. Pass -o {save.stem}.safetensors.")
 
 
 def _period(text: str) -> tuple[str, float | None]:

@@ -15,6 +15,7 @@ LEFT_OUT_AS = {"failed": "failed run(s)", "copy": "duplicate(s)"}
 
 
 def show_training(facts: dict[str, Any]) -> None:
+    """Print the model, the reason for it and its validation errors, from what `Surrogate.describe` returns."""
     training = facts["training"]
     summary = [f"Model: {facts['model']}", f"{facts['parameters']:,} parameters"]
     if training["steps"]:
@@ -23,7 +24,7 @@ def show_training(facts: dict[str, Any]) -> None:
         summary.append(f"{training['seconds']:.1f} s")
     show(", ".join(summary), f"Chosen because {training['choice']}.")
     if len(training["contenders"]) > 1:
-        measure = " (errors on the variation)" * ("variation_error" in training)
+        measure = " (errors on the variation)" if "variation_error" in training else ""
         show(f"Tried: {terminal.tried(training['contenders'])}{measure}")
     _show_preparation(facts)
     _show_errors(facts["model"], training)
@@ -51,7 +52,9 @@ def _show_errors(model: str, training: dict[str, Any]) -> None:
     columns = {"relative L2": training["baselines"] | {model: training["validation_error"]}}
     if variation is not None:
         columns["of the variation"] = training["variation_baselines"] | {model: variation}
-    headings = list(columns)[::-1] if variation_leads(training["validation_error"], variation) else list(columns)
+    headings = list(columns)
+    if variation_leads(training["validation_error"], variation):
+        headings.reverse()
     show(f"Validation error ({training['validation_samples']:,} of {training['samples']:,} samples):")
     show_table(
         ["model", *headings],
@@ -60,7 +63,10 @@ def _show_errors(model: str, training: dict[str, Any]) -> None:
             for name in dict.fromkeys([model, *training["baselines"]])
         ],
     )
-    by_output = training.get("variation_by_output", {})
+    _show_errors_by_output(training.get("variation_by_output", {}), variation)
+
+
+def _show_errors_by_output(by_output: dict[str, float | None], variation: float | None) -> None:
     if any(error != variation for error in by_output.values()):
         each = ", ".join(f"'{name}' {percent(error)}" for name, error in by_output.items())
         show(f"Each output's error on its variation, in its worst channel: {each}.")

@@ -1,1 +1,1 @@
-"""`fit`: preparing the data, selecting a model and training it."""
+"""`fit`: preparing the data (`dataset/`), selecting a model (`selection/`) and training it (`loop.py`)."""

@@ -8,10 +8,11 @@ from multiop import signals
 
 
 class Budget:
-    """Counts in seconds or in steps. In steps, nothing here reads the clock for a decision."""
+    """A budget in seconds or in steps, of which each stage gets a share. In steps, no decision reads the clock."""
 
     def __init__(self, *, seconds: float | None = None, steps: int | None = None) -> None:
-        self.seconds, self.steps = seconds, steps
+        self.seconds = seconds
+        self.steps = steps
         self.started = time.monotonic()
         self.steps_taken = 0
         self.owes_checkpoint = False
@@ -20,29 +21,32 @@ class Budget:
 
     @property
     def interrupted(self) -> bool:
+        """Whether a signal has asked the fit to stop."""
         return self._request is not None and bool(self._request.received)
 
     def restart(self, elapsed: float = 0.0) -> None:
+        """Set the clock so that this many seconds have been spent."""
         self.started = time.monotonic() - elapsed
 
     @property
     def elapsed(self) -> float:
+        """The seconds of wall time that have been spent."""
         return time.monotonic() - self.started
 
     @property
     def spent(self) -> float:
-        """The fraction used. An interrupted budget is all used."""
+        """The share that has been used. It is infinite once the fit is interrupted."""
         if self.interrupted and not self.owes_checkpoint:
             return float("inf")
         return self.steps_taken / self.steps if self.steps else self.share(self.elapsed)
 
     @property
     def minutes(self) -> float:
-        """At least 1, which the defaults suit. Steps always count as 1, so that more of them change nothing else."""
+        """The length in minutes, but at least 1. Steps count as 1, so that more of them change nothing else."""
         return max(1.0, (self.seconds or 0.0) / 60)
 
     def share(self, seconds: float) -> float:
-        """The fraction that work of this duration, and of no steps, uses."""
+        """Return the share that work of this duration uses, which is 0 of a budget in steps."""
         return seconds / self.seconds if self.seconds else 0.0
 
     @contextmanager

@@ -1,10 +1,6 @@
-"""What every stage of one fit shares."""
+"""What every stage of one fit shares, and what the selection of a model hands back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-from torch import Tensor
 
 from multiop.data.schema.layout import Layout
 from multiop.models.base import Model
@@ -13,36 +9,23 @@ from multiop.terminal import Report
 from multiop.training.budget import Budget
 from multiop.training.dataset.windows import WindowLoader
 from multiop.training.distributed.group import ProcessGroup
+from multiop.training.journal import Journal
 from multiop.training.validation import Validation
-
-Note = TypeVar("Note")
-
-
-@dataclass
-class Journal:
-    """Decisions and finished work. A resumed fit runs the same code, and passes over what is noted here."""
-
-    notes: dict[str, Any] = field(default_factory=dict)
-    """As JSON."""
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-
-    def once(self, key: str, work: Callable[[], Note]) -> Note:
-        if key not in self.notes:
-            self.notes[key] = work()
-        return self.notes[key]
 
 
 @dataclass
 class FitContext:
+    """The scaled samples, the budget and the journal of one fit."""
+
     layout: Layout
     loader: WindowLoader
     validation: Validation
-    everything: Samples | None
-    """Of a set that is too small to spare its validation samples: the training samples, followed by those."""
-    share: int | None
-    """How many of its training samples are this process's own, if not all."""
-    count: int
-    """Of the training samples of all processes."""
+    refit_samples: Samples | None
+    """The training samples followed by the validation samples, if the set is too small to spare those."""
+    local_count: int | None
+    """How many of the loaded samples this process takes its steps on, or None for all of them."""
+    training_count: int
+    """The number of training samples in all windows of all processes."""
     budget: Budget
     report: Report
     seed: int
@@ -51,17 +34,24 @@ class FitContext:
 
     @property
     def training(self) -> Samples:
+        """The first window of training samples, which is all of them unless the set is streamed or shared."""
         return self.loader.window()
 
 
 @dataclass
 class Outcome:
+    """The model that was selected, with the evidence for it."""
+
     model: Model
     error: float
-    choice: str
+    """The validation error, measured before any refit."""
+    reason: str
+    """The words that follow "Chosen because"."""
     held_out: tuple[Samples, Outputs]
-    """Samples, and what the model or its like predicted without having seen them."""
+    """Samples, and what was predicted for them by a version of the model that had not seen them."""
     refitted: bool = False
-    entry: int | None = None
+    """Whether the model went on to learn from the validation samples."""
+    candidate: int | None = None
+    """The network's number among the candidates, or None for a closed form."""
     refit_did_harm: bool = False
     """Whether the model that went on to learn from the validation samples failed its check, and was dropped."""

@@ -1,10 +1,8 @@
 """`fit`: from data to a surrogate."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +12,37 @@ import torch
 from multiop import terminal
 from multiop.data.files.streamed import StreamedData
 from multiop.data.operator_data import OperatorData, layout_of, recipe_of
-from multiop.data.schema.roles import Roles
 from multiop.devices import checked_device, reproducible_convolutions
-from multiop.errors import MultiopError, warn
+from multiop.errors import MultiopError
 from multiop.models import MODELS
-from multiop.models.base import Loss, Model, Optimizer, Preference
-from multiop.models.published.presets import PAPER_RECIPE, PAPER_STEPS
+from multiop.models.base import Model, Preference
+from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.io import container
-from multiop.surrogate.io.file import FittedModel
 from multiop.surrogate.scaling import ScalingRules
-from multiop.surrogate.surrogate import Surrogate
+from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.surrogate.uncertainty.intervals import ConformalIntervals
 from multiop.surrogate.uncertainty.ood import OODDetector
-from multiop.training import arguments
+from multiop.training.arguments import (
+    FitArguments,
+    checked_budget,
+    checked_holdout,
+    checked_literal,
+    checked_positive,
+    checked_seed,
+    checked_train_config,
+)
 from multiop.training.budget import Budget
-from multiop.training.checkpoints import Checkpoints
-from multiop.training.dataset.prepare import DataSplit, prepared
+from multiop.training.checkpoints import BEGUN_BY_VERSION, Checkpoints, State
+from multiop.training.context import FitContext, Outcome
+from multiop.training.dataset.plan import DataPlan, DataSplit
+from multiop.training.dataset.prepare import build_context
 from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
 from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
 from multiop.training.objective import seeded
-from multiop.training.record import record_of, warn_of_trouble
-from multiop.training.selection.auto import Search
-from multiop.training.selection.request import chosen
-
-DEFAULT_SECONDS = 60.0
-LARGEST_BATCH = 2**18
-# The option that says by which format version a checkpoint's fit was begun.
-VERSION = "begun by format version"
+from multiop.training.record import training_record, warn_of_trouble
+from multiop.training.selection.auto import ModelSelection
+from multiop.training.selection.request import Choice, chosen, with_preference
 
 
 def fit(
@@ -72,80 +73,131 @@ def fit(
 ) -> Surrogate:
     """Train a surrogate on `data`.
 
-    `time` is seconds of wall time for everything, model selection included: by default 60, or less when
-    nothing is left to gain. With `steps` instead, no decision reads the clock, so the same seed, threads,
-    device and versions give the same weights. `holdout` is a fraction of the samples that no choice sees,
-    which `evaluate` scores when given the same data. `options` sets the sizes of a named model. Ctrl-C
-    ends the training early, and the best model so far is returned. With `prefer="speed"`, `auto` chooses among
-    the models that are cheapest to predict with.
+        surrogate = multiop.fit(data, time=120, holdout=0.2)
+        print(surrogate.evaluate(data)["relative_l2"])
 
-    Runs that failed, and duplicates, are named in a warning and left out. With `keep_failed`, a run that seems to
-    have diverged or holds a number such as −9999 is trained on all the same.
+    Runs that failed, and duplicates, are named in a warning and left out. Ctrl-C ends the training early, and the
+    best model so far is returned.
 
-    A `preset` is a configuration of the paper, with its recipe and by default its 100,000 steps. `model` may
-    be your own module with `forward(u, alpha, x)`; a copy of it is trained. `init` is a surrogate whose
-    network is trained further, on data with the same variables and points.
+    Args:
+        data: The samples and the roles of their variables, from `OperatorData`, `read` or `generate`.
+        model: `"auto"` tries the models that suit the data, and keeps the one with the lowest validation error. It may
+            also be a name in `multiop.models.MODEL_NAMES`, or your own module with `forward(u, alpha, x)`, of which a
+            copy is trained.
+        prefer: `"accuracy"`, or `"speed"` to have `auto` choose among the models that are cheapest to predict with.
+        preset: A name in `multiop.models.PRESET_NAMES`: one of the paper's configurations, trained as in the paper and
+            by default for its 100,000 steps.
+        init: A surrogate whose network is trained further, on data with the same variables and points. It is left
+            as it is.
+        time: The budget in seconds of wall time for everything, model selection included. The default is 60. The fit
+            ends sooner when nothing is left to gain.
+        steps: A budget in optimiser steps, in place of `time`. No decision then reads the clock, so the same seed,
+            threads, device and versions give the same weights.
+        seed: The seed of the split, the initial weights and the batches.
+        holdout: A fraction of the samples that neither training nor any choice sees. `evaluate` scores them when it
+            is given the same data.
+        keep_failed: Whether to train on runs that seem to have diverged, or that hold a number such as −9999.
+        options: The sizes of a named network, such as `{"width": 96}`.
+        learning_rate: The highest learning rate. By default each network has its own.
+        batch_size: The size of each step's batch. By default each network has its own.
+        loss: `"relative-l2"`, which is the default, or `"mse"`.
+        optimizer: `"soap"`, which is the default, or `"adamw"`.
+        threads: The number of CPU threads. By default PyTorch chooses it.
+        device: The PyTorch device to train on, such as `"cuda"`.
+        memory: The most gigabytes of samples to hold at once, of data that `read` has left in its files.
+        checkpoint: A file to which the state of the training is written every 10 seconds or so.
+        checkpoint_every: The number of steps between two checkpoints, in place of those seconds.
+        resume: Whether to go on from `checkpoint`, if it exists. The data and the arguments that shape the training
+            must be the same as before.
+        progress: Whether to show the progress on standard error.
 
-    Of data that `read` left in its files, at most `memory` gigabytes are held at once. The state of the training
-    goes to the file `checkpoint` every few seconds, or `checkpoint_every` steps, and `resume` goes on from it.
+    Returns:
+        The trained surrogate. Its `describe()` tells which model was chosen, why, and with what error.
     """
+    _check_is_operator_data(data)
+    time, steps = checked_budget(time, steps)
+    checked_positive("memory", memory, float)
+    arguments = FitArguments(
+        time=time,
+        steps=steps,
+        seed=checked_seed(seed),
+        threads=checked_positive("threads", threads, int),
+        train_config=checked_train_config(learning_rate, batch_size, loss, optimizer),
+        holdout=checked_holdout(holdout),
+        memory=memory,
+        prefer=checked_literal("preference", prefer, Preference),
+        preset=preset,
+        keep_failed=keep_failed,
+    )
+    checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
+    checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
+    process_group = _process_group or ProcessGroup()
+
+    data = load_if_it_fits(data, memory, process_group)
+    choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
+    torch_device = checked_device(process_group.device(device))
+    earlier = None if init is None else fitted_model(init)
+
+    budget = arguments.start_budget()
+    plan = _plan_data(data, choice, earlier, arguments, budget, checkpoints, process_group, progress)
+    settings = _main_settings(choice, arguments, budget)
+    stored = checkpoints.start(settings | _other_settings(choice, arguments, plan, process_group), plan.checksum())
+
+    with (
+        _isolated_torch_state(arguments.seed, arguments.threads, torch_device),
+        budget.ended_by_ctrl_c(),
+        terminal.progress("Training", shown=progress) as report,
+    ):
+        context = build_context(plan, process_group, torch_device, budget, report, arguments.seed)
+        selection = ModelSelection(context, choice, arguments.config_overrides, checkpoints)
+        fitted, outcome = _select_and_calibrate(selection, plan, stored, settings | _hardware(context, torch_device))
+    warn_of_trouble(fitted.training, outcome, context, plan)
+    return Surrogate(fitted)
+
+
+def _check_is_operator_data(data: object) -> None:
     if not isinstance(data, OperatorData):
         raise MultiopError(
             f"fit takes an OperatorData, but got {type(data).__name__}. Wrap arrays as "
             "multiop.OperatorData(arrays, inputs=[…], params=[…], outputs=[…]), or open a file with multiop.read."
         )
-    (time, steps), seed = arguments.checked_budget(time, steps), arguments.checked_seed(seed)
-    threads = arguments.positive("threads", threads, int)
-    recipe = {
-        "learning_rate": arguments.positive("learning-rate", learning_rate, float),
-        "batch_size": arguments.positive("batch-size", batch_size, int),
-        "loss": arguments.one_of("loss", loss, Loss),
-        "optimizer": arguments.one_of("optimizer", optimizer, Optimizer),
-    }
-    if (recipe["batch_size"] or 0) > LARGEST_BATCH:
-        raise MultiopError(f"--batch-size is {batch_size:,}, but the limit is {LARGEST_BATCH:,}.")
-    if holdout is not None and not 0 < holdout < 1:
-        raise MultiopError(f"--holdout is a fraction between 0 and 1, such as 0.2, but is {holdout}.")
-    arguments.positive("memory", memory, float)
-    every, process_group = (
-        arguments.positive("checkpoint-every", checkpoint_every, int),
-        _process_group or ProcessGroup(),
-    )
-    checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), every, resume)
-    if isinstance(data, StreamedData) and process_group.size == 1 and data.fits_in(memory):
-        data = data.loaded()
-    layout, earlier = layout_of(data), init._parts if isinstance(init, Surrogate) else None
-    choice, where = chosen(model, preset, options or {}, layout, init), checked_device(process_group.device(device))
-    if arguments.one_of("preference", prefer, Preference) == "speed":
-        if choice.name != "auto":
-            raise MultiopError("--prefer speed tells `auto` what to choose. Leave out --model, --preset and --init.")
-        choice = replace(choice, prefers_speed=True)
-    layout = layout if choice.trained is None else choice.trained.layout
-    changes = {name: value for name, value in recipe.items() if value is not None}
-    if preset is not None:
-        changes, steps = vars(PAPER_RECIPE) | changes, steps or (None if time else PAPER_STEPS)
-    budget = Budget(steps=steps) if steps else Budget(seconds=time or DEFAULT_SECONDS)
-    settings: dict[str, Any] = {
-        "model": choice.name,
-        "prefer": prefer,
-        "preset": preset,
-        "time": budget.seconds,
-        "steps": steps,
-        "seed": seed,
-        "holdout": holdout,
-    }
 
+
+def load_if_it_fits(data: OperatorData, gigabytes: float, process_group: ProcessGroup) -> OperatorData:
+    """Read streamed data into memory if there is room, unless several processes are each to read their share."""
+    if isinstance(data, StreamedData) and process_group.size == 1 and data.fits_in(gigabytes):
+        return data.loaded()
+    return data
+
+
+def _plan_data(
+    data: OperatorData,
+    choice: Choice,
+    earlier: FittedModel | None,
+    arguments: FitArguments,
+    budget: Budget,
+    checkpoints: Checkpoints,
+    process_group: ProcessGroup,
+    progress: bool,
+) -> DataPlan:
+    """Scan the samples once, leave out the bad runs, and decide how the others are split and scaled."""
+    layout = layout_of(data) if choice.trained is None else choice.trained.layout
     is_streamed = isinstance(data, StreamedData)
     with terminal.progress("Reading", shown=progress and is_streamed) as report:
         scan = worker.scan(process_group, data, layout, report)
     if is_streamed:
+        # Data in memory was read before the clock started, so this first reading does not count either.
         budget.restart()
-    as_version_1 = _is_of_version_1(checkpoints)
+
+    # The networks in such a checkpoint were trained with the split and the scaling of that version.
+    as_version_1 = checkpoints.resumes_version_1()
     if as_version_1:
         usable = UsableRuns(np.arange(len(data)))
     else:
-        usable = UsableRuns.of(data, layout, scan, keep_failed=keep_failed)
-        layout = layout if earlier else with_labels_of(layout, data, scan, usable.rows)
+        usable = UsableRuns.of(data, layout, scan, keep_failed=arguments.keep_failed)
+        if earlier is None:
+            layout = with_labels_of(layout, data, scan, usable.rows)
+
     kind = MODELS.get(choice.name, Model)
     rules = ScalingRules(
         grid_dims=kind.grid_dims(layout),
@@ -153,61 +205,77 @@ def fit(
         sentinels=usable.sentinels,
         as_version_1=as_version_1,
     )
-    plan = DataSplit.of(data, scan, usable, holdout, seed, memory, earlier)
-    stored = checkpoints.start(
-        settings
-        | recipe
-        | {
-            "options": choice.options,
-            "samples in memory": plan.window,
-            "processes": process_group.size,
-            "keep_failed": keep_failed,
-            "vectors": list(map(list, layout.description.vectors)),
-            VERSION: 1 if as_version_1 else container.FORMAT_VERSION,
-            "init": earlier and container.checksum(earlier.model.state_dict(), {})[:12],
-        },
-        hashlib.sha256(
-            scan.checksums.tobytes() + Roles.of(layout.description).model_dump_json(exclude={"vectors"}).encode()
-        ).hexdigest(),
-    )
-    with (
-        _isolated(seed, threads, where),
-        budget.ended_by_ctrl_c(),
-        terminal.progress("Training", shown=progress) as report,
-    ):
-        context = prepared(data, layout, scan, plan, earlier, rules, process_group, where, budget, report, seed)
-        scaling = context.loader.scaling
-        with seeded(0):
-            ood_detector = OODDetector.measured(
-                scaling, context.training, context.count, earlier.ood_detector if earlier else None
-            )
-        search = Search(context, choice, changes, checkpoints)
-        if stored is not None:
-            search.resume(stored)
-        outcome = search.outcome()
-        intervals = ConformalIntervals.calibrated(ood_detector, not outcome.model.mesh_free, *outcome.held_out)
-        processes = {"processes": process_group.size} if process_group.size > 1 else {}
-        settings |= {"threads": torch.get_num_threads(), "device": str(where)} | processes
-        training = record_of(search, outcome, settings, usable)
+    split = DataSplit.of(data, scan, usable, arguments.holdout, arguments.seed, arguments.memory, earlier)
+    return DataPlan(data, layout, scan, usable, split, rules, earlier)
 
-    warn_of_trouble(training, outcome)
-    if outcome.entry is None and len(context.loader.windows) > 1:
-        warn(f"This closed form saw at most {plan.window:,} of the samples, which is what --memory holds.")
-    seen = np.unique(scan.marks[np.concatenate([plan.training, plan.validation])])
-    held_out = np.unique(scan.marks[plan.held_out])
-    # A rounded copy has another fingerprint, and `evaluate` must not take it for a new sample.
-    seen = np.union1d(seen, np.setdiff1d(scan.marks[list(usable.copies)], held_out))
-    seen = seen if earlier is None else np.union1d(seen, earlier.seen)
-    return Surrogate(
-        FittedModel(outcome.model, scaling, ood_detector, intervals, recipe_of(data), training, seen, held_out)
+
+def _select_and_calibrate(
+    selection: ModelSelection, plan: DataPlan, stored: State | None, settings: dict[str, Any]
+) -> tuple[FittedModel, Outcome]:
+    """Select and train the model, and add its out-of-distribution check, its intervals and its record."""
+    context = selection.context
+    scaling = context.loader.scaling
+    # This comes first, so that the training ends with little else left to do within the budget.
+    earlier_detector = None if plan.earlier is None else plan.earlier.ood_detector
+    with seeded(0):
+        ood_detector = OODDetector.measured(scaling, context.training, context.training_count, earlier_detector)
+
+    if stored is not None:
+        selection.resume(stored)
+    outcome = selection.select()
+
+    intervals = ConformalIntervals.calibrated(ood_detector, not outcome.model.mesh_free, *outcome.held_out)
+    training = training_record(selection, outcome, settings, plan.usable)
+    seen, held_out = plan.seen_fingerprints(), plan.held_out_fingerprints()
+    fitted = FittedModel(
+        outcome.model, scaling, ood_detector, intervals, recipe_of(plan.data), training, seen, held_out
     )
+    return fitted, outcome
+
+
+def _main_settings(choice: Choice, arguments: FitArguments, budget: Budget) -> dict[str, Any]:
+    """Return the settings that both the surrogate and its checkpoints record."""
+    return {
+        "model": choice.name,
+        "prefer": arguments.prefer,
+        "preset": arguments.preset,
+        "time": budget.seconds,
+        "steps": budget.steps,
+        "seed": arguments.seed,
+        "holdout": arguments.holdout,
+    }
+
+
+def _other_settings(
+    choice: Choice, arguments: FitArguments, plan: DataPlan, process_group: ProcessGroup
+) -> dict[str, Any]:
+    """Return what else a resumed fit must share with its checkpoint. The keys are part of the checkpoint format."""
+    initial_weights = None if plan.earlier is None else container.checksum(plan.earlier.model.state_dict(), {})[:12]
+    return arguments.train_config | {
+        "options": choice.options,
+        "samples in memory": plan.split.window_size,
+        "processes": process_group.size,
+        "keep_failed": arguments.keep_failed,
+        "vectors": [list(components) for components in plan.layout.description.vectors],
+        BEGUN_BY_VERSION: 1 if plan.rules.as_version_1 else container.FORMAT_VERSION,
+        "init": initial_weights,
+    }
+
+
+def _hardware(context: FitContext, device: torch.device) -> dict[str, Any]:
+    """Return what the surrogate records of where it was trained."""
+    hardware: dict[str, Any] = {"threads": torch.get_num_threads(), "device": str(device)}
+    if context.process_group.size > 1:
+        hardware["processes"] = context.process_group.size
+    return hardware
 
 
 @contextmanager
-def _isolated(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
-    """Leave the caller's random state, threads, gradient mode and cuDNN settings as they were."""
-    before, gpus = torch.get_num_threads(), [device] * (device.type == "cuda")
-    torch.set_num_threads(threads or before)
+def _isolated_torch_state(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch, and afterwards restore the caller's random state, threads, gradient mode and cuDNN settings."""
+    threads_before = torch.get_num_threads()
+    gpus = [device] if device.type == "cuda" else []
+    torch.set_num_threads(threads or threads_before)
     try:
         with torch.random.fork_rng(gpus), torch.enable_grad(), reproducible_convolutions():
             torch.default_generator.manual_seed(seed)
@@ -215,16 +283,4 @@ def _isolated(seed: int, threads: int | None, device: torch.device) -> Iterator[
                 torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
             yield
     finally:
-        torch.set_num_threads(before)
-
-
-def _is_of_version_1(checkpoints: Checkpoints) -> bool:
-    """Whether the fit goes on from networks that were trained with the split and the scaling of that version."""
-    if not checkpoints.resume or checkpoints.path is None:
-        return False
-    try:
-        stored = container.read(checkpoints.path)[1].get(container.CHECKPOINT)
-    except MultiopError:
-        # `Checkpoints.start` says what is wrong with the file.
-        return False
-    return stored is not None and stored["options"].get(VERSION, 1) == 1
+        torch.set_num_threads(threads_before)

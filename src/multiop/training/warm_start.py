@@ -1,32 +1,38 @@
-"""Starting from a trained surrogate."""
+"""Training a surrogate further, and the checks that the new data means the same as the old."""
 
 import copy
 
 from multiop.data.geometry.rounding import are_same_points
 from multiop.data.schema.description import Role, Variable
 from multiop.data.schema.layout import Layout
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, argument
 from multiop.models import name_of
 from multiop.models.base import Network
 from multiop.surrogate.inference.deforming_mesh import other_meshes, renumbered
-from multiop.surrogate.surrogate import Surrogate
+from multiop.surrogate.surrogate import Surrogate, fitted_model
+
+ROLES: tuple[Role, ...] = ("input", "param", "output")
 
 
-def network_of(surrogate: object, found: Layout) -> Network:
-    """A copy of its model, which must fit the new data as it is."""
+def network_to_continue(surrogate: object, found: Layout) -> Network:
+    """Return a copy of the surrogate's network, which must take data of the layout `found` without any change."""
     if not isinstance(surrogate, Surrogate):
         raise MultiopError(f"init= takes a Surrogate, but got {type(surrogate).__name__}. Open one with multiop.load.")
-    model, trained = surrogate._model, surrogate._layout
+    model = fitted_model(surrogate).model
     if not isinstance(model, Network):
         raise MultiopError(
             f"A {name_of(model)} model is solved in closed form, so there is nothing to train further. Leave out "
-            "--init, and train on the old and the new data together."
+            f"{argument('init')}, and train on the old and the new data together."
         )
-    roles: tuple[Role, ...] = "input", "param", "output"
-    old, new = (
-        [_spelled(variable, layout, model.mesh_free) for variable in layout.description.with_role(*roles)]
-        for layout in (trained, found)
-    )
+    _check_same_variables(model, found)
+    _check_same_units_and_points(model, found)
+    return copy.deepcopy(model)
+
+
+def _check_same_variables(model: Network, found: Layout) -> None:
+    trained = model.layout
+    old = [_describe(variable, trained, model.mesh_free) for variable in trained.description.with_role(*ROLES)]
+    new = [_describe(variable, found, model.mesh_free) for variable in found.description.with_role(*ROLES)]
     if old != new or trained.geometry.varies != found.geometry.varies:
         raise MultiopError(f"The model to start from has {', '.join(old)}, but this data has {', '.join(new)}.")
     if found.description.labels != trained.description.labels:
@@ -35,8 +41,14 @@ def network_of(surrogate: object, found: Layout) -> Network:
             "Give them the same names, in the same order."
         )
     if found.description.periodic not in ({}, trained.description.periodic):
-        raise MultiopError("The model to start from has other periodic axes, and keeps them. Leave out --periodic.")
-    pairs = zip(trained.description.with_role(*roles), found.description.with_role(*roles), strict=True)
+        raise MultiopError(
+            f"The model to start from has other periodic axes, and keeps them. Leave out {argument('periodic')}."
+        )
+
+
+def _check_same_units_and_points(model: Network, found: Layout) -> None:
+    trained = model.layout
+    pairs = zip(trained.description.with_role(*ROLES), found.description.with_role(*ROLES), strict=True)
     for before, now in pairs:
         if before.units and now.units and before.units != now.units:
             raise MultiopError(
@@ -50,7 +62,6 @@ def network_of(surrogate: object, found: Layout) -> Network:
                 f"The model predicts '{now.name}' node by node on one mesh that deforms, but this data has other "
                 "meshes, or their nodes in another order. Keep the training order of the nodes."
             )
-    return copy.deepcopy(model)
 
 
 def _is_same_deforming_mesh(trained: Layout, found: Layout) -> bool:
@@ -60,10 +71,13 @@ def _is_same_deforming_mesh(trained: Layout, found: Layout) -> bool:
     return not other_meshes(trained, means) and not renumbered(trained, means).any()
 
 
-def _spelled(variable: Variable, layout: Layout, is_mesh_free: bool) -> str:
-    """A mesh-free model takes any number of a sample's own output points, however far they are padded."""
+def _describe(variable: Variable, layout: Layout, is_mesh_free: bool) -> str:
+    """Put into words all that must be the same in the old and the new variable."""
+    free_dims: set[str] = set()
+    if is_mesh_free and variable.role == "output":
+        # Such a model takes any number of points for each sample, however far they are padded.
+        free_dims = {dim for coord in layout.mesh_of(variable) if coord.per_sample for dim in coord.dims}
+    shape = tuple("any" if dim in free_dims else n for dim, n in zip(variable.dims, variable.shape, strict=True))
     kind = "label" if variable.categories else variable.role
-    is_any_length = is_mesh_free and variable.role == "output"
-    own = {dim for coord in layout.mesh_of(variable) if coord.per_sample and is_any_length for dim in coord.dims}
-    shape = tuple("any" if dim in own else n for dim, n in zip(variable.dims, variable.shape, strict=True))
-    return f"the {kind} '{variable.name}' {shape}" + " on a log scale (--log)" * variable.log
+    scale = f" on a log scale ({argument('log')})" if variable.log else ""
+    return f"the {kind} '{variable.name}' {shape}{scale}"

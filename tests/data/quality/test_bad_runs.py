@@ -210,7 +210,7 @@ def test_training_equals_training_without_the_failed_runs(model):
     clean = {name: np.delete(values, rows, axis=0) for name, values in arrays.items()}
     arrays["y"][rows] = [arrays["y"][0] * 1e12, arrays["y"][0] * np.nan, np.full(40, -9999)]
     with pytest.warns(
-        multiop.MultiopWarning, match=r"(?s)3 of 60 runs failed.*--keep-failed.*sample 21: 'y' is missing"
+        multiop.MultiopWarning, match=r"(?s)3 of 60 runs failed.*keep_failed=True.*sample 21: 'y' is missing"
     ):
         surrogate = problems.fit(multiop.OperatorData(arrays, **ROLES), model)
     expected, test = problems.fit(multiop.OperatorData(clean, **ROLES), model), study(seed=1)

@@ -15,7 +15,7 @@ SABOTAGED = """
 import itertools, os, signal, sys, time
 from multiop.cli import main
 from multiop.training.selection.baselines import ClosedForms
-from multiop.training.distributed.worker import _Follower
+from multiop.training.distributed.worker import _Worker
 from multiop.training.objective import Objective
 
 rank, fault = sys.argv[1:3]
@@ -30,13 +30,13 @@ def sabotaged(*arguments):
     return backward(*arguments)
 
 def solve_until_hurried(self, until, solve=ClosedForms.solve):
-    while not self.workshop.budget.interrupted:
+    while not self.context.budget.interrupted:
         time.sleep(0.05)
     solve(self, until)
 
 Objective.backward = sabotaged
 if fault == "early":
-    _Follower.on_share, ClosedForms.solve = fail, solve_until_hurried
+    _Worker.on_windows, ClosedForms.solve = fail, solve_until_hurried
 main(sys.argv[3:])
 """
 
@@ -51,12 +51,12 @@ def run_pair(folder, rank, fault):
     processes = [
         subprocess.Popen(
             [sys.executable, "-c", SABOTAGED, str(rank), fault, *words],
-            env=os.environ | meeting | {"RANK": str(own)},
+            env=os.environ | meeting | {"RANK": str(number)},
             cwd=folder,
             stderr=subprocess.PIPE,
             text=True,
         )
-        for own in range(2)
+        for number in range(2)
     ]
     try:
         messages = [process.communicate(timeout=200)[1] for process in processes]

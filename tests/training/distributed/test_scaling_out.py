@@ -14,7 +14,7 @@ from multiop.data.files import concatenate
 from multiop.equations.family import Family
 from multiop.surrogate.inference import request
 from multiop.training.dataset.windows import WindowLoader, windows_of
-from multiop.training.selection import successive_halving
+from multiop.training.selection import final_training
 
 # Runs the command, and notes which samples this process reads.
 WATCHED = """
@@ -93,7 +93,7 @@ def test_a_streamed_fit_sees_everything_holds_little_and_resumes(tmp_path, monke
         WindowLoader, "window", lambda self, turn=0, own=WindowLoader.window: turns.add(turn) or own(self, turn)
     )
     monkeypatch.setattr("multiop.training.dataset.scan.BYTES_PER_PART", 100_000)
-    monkeypatch.setattr(successive_halving, "STEPS_PER_TURN", (10, 100))
+    monkeypatch.setattr(final_training, "STEPS_PER_WINDOW", (10, 100))
 
     data = multiop.read(tmp_path / "part*.h5", **problems.HEAT, stream=True)
     arguments = {"model": "pod-mno", "steps": 120, "memory": 2e-4, "checkpoint": tmp_path / "state"}

@@ -15,9 +15,14 @@ from multiop.surrogate.scaling import LISTED_ENTRIES, Scaling
 from multiop.surrogate.scaling.log_scale import LogScale
 from multiop.training.objective import seeded
 
-# The largest value over the smallest positive one. With zeros among them, a range from 0 alone would reach the first.
-DECADES, DECADES_WITH_ZEROS = 30, 1000
-SAMPLES, FEWEST_SAMPLES, MOST_VALUES = 128, 5, 8_000_000
+# A parameter spans decades if its largest value is this many times its smallest positive one. An even spread from 0
+# would reach the first ratio, so with zeros among the values the second applies.
+WIDE_RATIO = 30
+WIDE_RATIO_WITH_ZEROS = 1000
+# The cross-validation takes this many samples, or down to a quarter of them if they have too many values.
+SAMPLES = 128
+MOST_VALUES = 8_000_000
+FEWEST_SAMPLES = 5
 # A scale replaces the one that spreads the values more evenly only if it lowers the error to this share.
 CLEAR_GAIN = 0.9
 
@@ -26,13 +31,14 @@ ParameterEntry = tuple[str, int]
 
 
 def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None) -> dict[str, Tensor]:
-    """By parameter, the entries whose logarithms cross-validate better on the first of these training rows."""
+    """Return, as a mask for each parameter, the entries whose logarithms cross-validate better on these rows."""
     values = _spanning_decades(scaling, data, rows)
     if not values or len(rows) < FEWEST_SAMPLES:
         return {}
     size = sum(of.variable.size for of in scaling.of.values())
     rows = rows[: int(np.clip(MOST_VALUES // size, SAMPLES // 4, SAMPLES))]
-    samples, spans = scaling.samples(data, rows, groups), columns(scaling.layout.description.params)
+    samples = scaling.samples(data, rows, groups)
+    spans = columns(scaling.layout.description.params)
     logarithms = {entry: _standard_logarithms(column)[: len(rows)] for entry, column in values.items()}
 
     def error(chosen: set[ParameterEntry]) -> float:
@@ -41,11 +47,14 @@ def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: 
             alpha[:, spans[name].start + place] = logarithms[name, place]
         return _rough_error(scaling, replace(samples, alpha=alpha))
 
+    # Start from the scale that spreads each entry more evenly, and then try the other scale for one entry at a time.
     chosen = {entry for entry, column in values.items() if _skew(_standard_logarithms(column)) < _skew(column)}
     least = error(chosen)
     for entry in values:
-        if (other := error(chosen ^ {entry})) < CLEAR_GAIN * least:
-            chosen, least = chosen ^ {entry}, other
+        toggled = chosen ^ {entry}
+        toggled_error = error(toggled)
+        if toggled_error < CLEAR_GAIN * least:
+            chosen, least = toggled, toggled_error
     entries = {name: torch.zeros(scaling.of[name].variable.size, dtype=torch.bool) for name, _ in sorted(chosen)}
     for name, place in chosen:
         entries[name][place] = True
@@ -53,7 +62,8 @@ def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: 
 
 
 def _spanning_decades(scaling: Scaling, data: OperatorData, rows: np.ndarray) -> dict[ParameterEntry, Tensor]:
-    found, described = {}, scaling.layout.description
+    found = {}
+    described = scaling.layout.description
     components = {name for names in described.vectors for name in names}
     for param in described.params:
         of = scaling.of[param.name]
@@ -61,7 +71,7 @@ def _spanning_decades(scaling: Scaling, data: OperatorData, rows: np.ndarray) ->
         if not is_listed or param.log or param.name in components:
             continue
         for place, column in enumerate(of.as_tensor(data.dataset[param.name].values[rows]).T):
-            needed = DECADES if of.lowest[place] > 0 else DECADES_WITH_ZEROS
+            needed = WIDE_RATIO if of.lowest[place] > 0 else WIDE_RATIO_WITH_ZEROS
             if of.lowest[place] >= 0 and column.max() > 0 and column.max() >= needed * column[column > 0].min():
                 found[param.name, place] = column
     return found
@@ -78,8 +88,10 @@ def _skew(column: Tensor) -> float:
 
 @seeded(0)
 def _rough_error(scaling: Scaling, samples: Samples) -> float:
-    able = [
-        kind for kind in MODELS.values() if issubclass(kind, ClosedForm) and not kind.unsupported_reason(scaling.layout)
-    ]
-    errors = (kind.rough_error(scaling.layout, samples) for kind in able)
-    return next((error for error in errors if error is not None), 1.0)
+    """Return the cross-validated error of the first closed form that can give one."""
+    for kind in MODELS.values():
+        if issubclass(kind, ClosedForm) and not kind.unsupported_reason(scaling.layout):
+            error = kind.rough_error(scaling.layout, samples)
+            if error is not None:
+                return error
+    return 1.0

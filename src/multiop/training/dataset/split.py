@@ -3,37 +3,43 @@
 import numpy as np
 
 MOST_VALIDATION_SAMPLES = 1024
-FEWEST_SAMPLES, FEWEST_GROUPS = 3, 10
+FEWEST_SAMPLES = 3
+FEWEST_GROUPS = 10
 
 
 def validation_count(samples: int) -> int:
-    """A tenth, or up to a fifth of a small set, where a tenth would be too few to choose by."""
+    """Return a tenth of the samples, or up to a fifth of a small set, where a tenth is too few to choose by."""
     return int(np.clip(max(samples // 10, min(samples // 5, 40)), 1, MOST_VALIDATION_SAMPLES))
 
 
 def set_aside(
     rows: np.ndarray, count: int, groups: np.ndarray | None, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that are kept and about `count` that are set aside, each in random order."""
+    """Return the rows that are kept and about `count` that are set aside, each in random order."""
     rows = random.permutation(rows)
     if groups is None:
         return rows[count:], rows[:count]
     distinct, sizes = np.unique(groups[rows], return_counts=True)
     order = random.permutation(len(distinct))
-    taken = min(int(np.abs(sizes[order].cumsum() - count).argmin()) + 1, len(distinct) - 1)
+    # Take the number of whole groups that comes nearest to `count` rows, but never all of them.
+    nearest = int(np.abs(sizes[order].cumsum() - count).argmin()) + 1
+    taken = min(nearest, len(distinct) - 1)
     aside = np.isin(groups[rows], distinct[order[:taken]])
     return rows[~aside], rows[aside]
 
 
-def merged(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:
-    """Groups that keep together whatever either of the two groupings does."""
+def merge_groups(groups: np.ndarray | None, others: np.ndarray) -> np.ndarray:
+    """Return groups that keep together whatever either of the two groupings does."""
     from scipy.sparse import coo_array, csgraph
 
     if groups is None:
         return others
     first, second = (np.unique(numbers, return_inverse=True)[1] for numbers in (groups, others))
-    links = coo_array((np.ones(len(first)), (first, len(first) + second)), shape=(2 * len(first),) * 2)
-    return csgraph.connected_components(links, directed=False)[1][first].astype(np.int64)
+    # In a graph with a node for every group of either grouping, each sample links its two groups.
+    count = len(first)
+    links = coo_array((np.ones(count), (first, count + second)), shape=(2 * count, 2 * count))
+    _, component_of_node = csgraph.connected_components(links, directed=False)
+    return component_of_node[first].astype(np.int64)
 
 
 def with_every_label(
@@ -44,7 +50,8 @@ def with_every_label(
     returns = np.zeros(len(aside), dtype=bool)
     for of_samples in labels:
         for label in np.setdiff1d(of_samples[aside], of_samples[kept]):
-            returns |= together == together[(of_samples[aside] == label).argmax()]
+            first_with_label = (of_samples[aside] == label).argmax()
+            returns |= together == together[first_with_label]
     if returns.all():
         return kept, aside
     return np.concatenate([aside[returns], kept]), aside[~returns]

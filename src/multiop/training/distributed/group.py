@@ -29,31 +29,36 @@ Message = tuple[dict[str, Any], dict[str, Tensor]]
 
 
 class ProcessGroup:
-    """Of one process, by default."""
+    """This process's `rank` among `size` processes, and their messages. By default it is alone, and sends nothing."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
 
     def device(self, name: str) -> str:
-        """Plain `cuda` means the next GPU of this machine."""
+        """Return the device for this process: plain `cuda` gives each process of a machine the next GPU."""
         if name != "cuda" or self.size == 1 or not torch.cuda.device_count():
             return name
         return f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
 
     def send(self, content: Mapping[str, Any], tensors: Mapping[str, Tensor] | None = None) -> None:
-        """To all others, each of which must call `receive`."""
-        if self.size > 1:
-            copies = {
-                n: t.detach().cpu().clone(memory_format=torch.contiguous_format) for n, t in (tensors or {}).items()
-            }
-            packed = _as_tensor(safetensors.torch.save(copies | {CONTENT: _as_tensor(json.dumps(content).encode())}))
-            with self._exchange():
-                distributed.broadcast(torch.tensor([len(packed)]), self.rank)
-                distributed.broadcast(packed, self.rank)
+        """Send JSON and tensors to all other processes, each of which must call `receive`."""
+        if self.size == 1:
+            return
+        message = {
+            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, tensor in (tensors or {}).items()
+        }
+        message[CONTENT] = _as_tensor(json.dumps(content).encode())
+        packed = _as_tensor(safetensors.torch.save(message))
+        with self._exchange():
+            distributed.broadcast(torch.tensor([len(packed)]), self.rank)
+            distributed.broadcast(packed, self.rank)
 
     def receive(self, sender: int = 0) -> Message:
+        """Wait for what the process of rank `sender` sends."""
+        length = torch.zeros(1, dtype=torch.int64)
         with self._exchange():
-            distributed.broadcast(length := torch.zeros(1, dtype=torch.int64), sender)
+            distributed.broadcast(length, sender)
         packed = torch.empty(int(length), dtype=torch.uint8)
         with self._exchange():
             distributed.broadcast(packed, sender)
@@ -61,17 +66,19 @@ class ProcessGroup:
         return json.loads(tensors.pop(CONTENT).numpy().tobytes()), tensors
 
     def average_gradients(self, parameters: Sequence[Tensor], loss: Tensor) -> Tensor:
-        """The first process gets the mean of all gradients, and of the losses. It also hears of others' signals."""
+        """Give the first process the mean of all gradients, and return the mean loss. It also hears of signals."""
         if self.size == 1:
             return loss
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         wants_to_stop = torch.tensor(float(self.rank > 0 and signals.is_stop_requested()), device=loss.device)
+        # One exchange takes all the gradients, then the loss, and last the wish to stop.
         flat = torch.cat([part.flatten() for part in (*parts, loss.detach().float(), wants_to_stop)]).cpu() / self.size
         with self._exchange():
             distributed.reduce(flat, 0)
         if self.rank == 0 and flat[-1] > 0:
             signal.raise_signal(signal.SIGTERM)
-        *gradients, loss = flat[:-1].to(loss.device).split([*(p.numel() for p in parameters), 1])
+        sizes = [parameter.numel() for parameter in parameters]
+        *gradients, loss = flat[:-1].to(loss.device).split([*sizes, 1])
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient.view_as(parameter) if self.rank == 0 else None
         return loss
@@ -92,7 +99,7 @@ def _as_tensor(content: bytes) -> Tensor:
 
 
 @contextmanager
-def joined_team() -> Iterator[ProcessGroup]:
+def join_process_group() -> Iterator[ProcessGroup]:
     """Join the processes that torchrun started. When the first has finished, it dismisses the others.
 
     A process that fails sends nothing, since the others may be in the middle of another exchange. It leaves, which

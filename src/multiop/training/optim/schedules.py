@@ -1,4 +1,4 @@
-"""The optimiser and the learning rate that a recipe asks for."""
+"""The optimiser and the learning rate that a `TrainConfig` asks for."""
 
 import math
 from collections.abc import Iterable
@@ -14,16 +14,25 @@ COSINE_WARM_UP_SHARE = 0.1
 
 
 class AdamW:
+    """PyTorch's AdamW, with the same methods as `Soap`."""
+
     def __init__(self, parameters: Iterable[Tensor], *, weight_decay: float) -> None:
-        self._adam, self.steps = torch.optim.AdamW(parameters, weight_decay=weight_decay, fused=True), 0
+        self._adam = torch.optim.AdamW(parameters, weight_decay=weight_decay, fused=True)
+        self.steps = 0
 
     def state(self) -> dict[str, Tensor]:
-        moments = self._adam.state_dict()["state"]
-        tensors = {f"{number}.{name}": tensor for number, own in moments.items() for name, tensor in own.items()}
+        """Return the moments and the step count as named tensors, for a checkpoint."""
+        tensors = {
+            f"{number}.{name}": tensor
+            for number, moments in self._adam.state_dict()["state"].items()
+            for name, tensor in moments.items()
+        }
         return tensors | {"steps": torch.tensor(self.steps)}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self.steps, state = int(tensors.pop("steps")), self._adam.state_dict()
+        """Go back to what `state` returned."""
+        self.steps = int(tensors.pop("steps"))
+        state = self._adam.state_dict()
         for key, tensor in tensors.items():
             number, name = key.split(".")
             state["state"].setdefault(int(number), {})[name] = tensor
@@ -38,6 +47,7 @@ class AdamW:
 
 
 def optimiser_for(model: nn.Module, recipe: TrainConfig) -> Soap | AdamW:
+    """Return a new optimiser of the model's trainable parameters."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adamw":
         return AdamW(trainable, weight_decay=recipe.weight_decay)
@@ -45,9 +55,12 @@ def optimiser_for(model: nn.Module, recipe: TrainConfig) -> Soap | AdamW:
 
 
 def rate_factor(recipe: TrainConfig, steps: int, progress: float | None) -> float:
-    """The share of the full rate, after `steps` and at `progress` from 0 to 1. With None it does not decay."""
-    if recipe.schedule == "linear" or progress is None:
-        return (1 - (progress or 0)) * min(1, (steps + 1) / WARM_UP_STEPS)
+    """Return the share of the full rate after `steps`, at `progress` from 0 to 1. With None it does not decay."""
+    warm_up = min(1, (steps + 1) / WARM_UP_STEPS)
+    if progress is None:
+        return warm_up
+    if recipe.schedule == "linear":
+        return (1 - progress) * warm_up
     if progress < COSINE_WARM_UP_SHARE:
         return progress / COSINE_WARM_UP_SHARE
     return (1 + math.cos(math.pi * (progress - COSINE_WARM_UP_SHARE) / (1 - COSINE_WARM_UP_SHARE))) / 2

@@ -10,7 +10,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+# The decay rates of the first moment, the second moment and the covariances.
 MOMENTUM, MEMORY, COVARIANCE_MEMORY = 0.95, 0.99, 0.97
+# The bases are also renewed at these steps, while the covariances still change quickly.
+EARLY_BASIS_STEPS = (1, 4, 12)
 COVARIANCES_PER_BASIS = 10
 LONGEST_ROTATED_SIDE = 400
 EPSILON = 1e-12
@@ -26,6 +29,7 @@ class Stack:
         pieces = self.gradient.view(-1).split([parameter.numel() for parameter in parameters])
         self.pieces = [piece.view_as(parameter) for piece, parameter in zip(pieces, parameters, strict=True)]
         self.first, self.second = torch.zeros_like(self.gradient), torch.zeros_like(self.gradient)
+        # Side 0 is a matrix's rows and side 1 its columns. A side that is too long is not rotated, nor is a vector.
         self.covariances = {
             side: self.gradient.new_zeros(count, n, n)
             for side, n in enumerate(shape)
@@ -33,7 +37,8 @@ class Stack:
         }
         self.bases: dict[int, Tensor] = {}
 
-    def rotated(self, matrices: Tensor, *, back: bool = False) -> Tensor:
+    def rotate(self, matrices: Tensor, *, back: bool = False) -> Tensor:
+        """Return the matrices in the eigenbases, or with `back` in the parameters' coordinates again."""
         if (left := self.bases.get(0)) is not None:
             matrices = torch.bmm(left if back else left.mT, matrices)
         if (right := self.bases.get(1)) is not None:
@@ -41,28 +46,29 @@ class Stack:
         return matrices
 
     def step(self, number: int, rate: float, weight_decay: float, steps_per_basis: int) -> None:
+        """Apply the gradients. `number` counts the steps from 1."""
         torch._foreach_copy_(self.pieces, [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters])
         gradient = self.gradient
         if number < steps_per_basis or number % math.ceil(steps_per_basis / COVARIANCES_PER_BASIS) == 0:
             for side, covariance in self.covariances.items():
                 factor = gradient.mT if side else gradient
                 covariance.baddbmm_(factor, factor.mT, beta=COVARIANCE_MEMORY)
-        if number in (1, 4, 12) or number % steps_per_basis == 0:
+        if number in EARLY_BASIS_STEPS or number % steps_per_basis == 0:
             self._refresh_bases()
 
-        gradient = self.rotated(gradient)
+        gradient = self.rotate(gradient)
         self.first.lerp_(gradient, 1 - MOMENTUM)
         self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
         # The update takes the gradient's place, which is already cut into each parameter's piece.
-        self.gradient.copy_(self.rotated(self.first / self.second.sqrt().add_(EPSILON), back=True))
+        self.gradient.copy_(self.rotate(self.first / self.second.sqrt().add_(EPSILON), back=True))
         if weight_decay and gradient.shape[1] > 1:
             torch._foreach_mul_(self.parameters, 1 - rate * weight_decay)
         size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
         torch._foreach_add_(self.parameters, self.pieces, alpha=-size)
 
     def _refresh_bases(self) -> None:
-        """One step of subspace iteration, carrying both moments into the new frame."""
-        momentum = self.rotated(self.first, back=True)
+        """Take one step of subspace iteration, and move both moments into the new frame."""
+        momentum = self.rotate(self.first, back=True)
         for side, covariance in self.covariances.items():
             identity = torch.eye(covariance.shape[1], device=covariance.device)
             # The shift keeps directions with no gradient yet where they are.
@@ -74,24 +80,30 @@ class Stack:
             overlap = (new.mT @ old).square()
             self.second = self.second @ overlap.mT if side else overlap @ self.second
             self.bases[side] = new
-        self.first = self.rotated(momentum)
+        self.first = self.rotate(momentum)
 
 
 class Soap:
+    """The optimiser. Its eigenbases are renewed every `steps_per_basis` steps, and vectors get plain Adam."""
+
     def __init__(self, parameters: Iterable[Tensor], *, steps_per_basis: int, weight_decay: float = 0.0) -> None:
         by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         vectors = []
         for parameter in parameters:
-            if parameter.ndim > 1 and parameter.numel() > len(parameter) > 1:
+            is_matrix = parameter.ndim > 1 and len(parameter) > 1 and parameter.numel() > len(parameter)
+            if is_matrix:
                 by_shape[_block_shape(parameter)].append(parameter)
             elif parameter.numel():
                 vectors.append(parameter)
         if vectors:
             by_shape[1, sum(vector.numel() for vector in vectors)] = vectors
         self.stacks = [Stack(members, shape) for shape, members in by_shape.items()]
-        self.weight_decay, self.steps_per_basis, self.steps = weight_decay, steps_per_basis, 0
+        self.weight_decay = weight_decay
+        self.steps_per_basis = steps_per_basis
+        self.steps = 0
 
     def state(self) -> dict[str, Tensor]:
+        """Return the moments, covariances and bases as named tensors, for a checkpoint."""
         tensors = {"steps": torch.tensor(self.steps)}
         for number, stack in enumerate(self.stacks):
             tensors |= {f"{number}.first": stack.first, f"{number}.second": stack.second}
@@ -100,6 +112,7 @@ class Soap:
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
+        """Go back to what `state` returned."""
         self.steps = int(tensors.pop("steps"))
         for key, tensor in tensors.items():
             number, part, *side = key.split(".")

@@ -1,1 +1,10 @@
-"""How `auto` chooses a model within the budget."""
+"""How `auto` chooses a model within the budget.
+
+`auto.py` holds the whole policy, and is the place to start. It takes these steps:
+
+1. `request.py` checks what the caller asked for: `auto`, a named model, a preset or a network to train further.
+2. `baselines.py` solves the models that have a closed form. If one is exact, it is the answer.
+3. `candidates.py` holds the networks that suit the data, which `train_config.py` gives a learning rate and batch size.
+4. `successive_halving.py` trains them all in short rounds, and drops those that fall behind.
+5. `final_training.py` gives the rest of the budget to the winner, which is kept if it clearly beats the closed forms.
+"""

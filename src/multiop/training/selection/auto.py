@@ -1,6 +1,6 @@
-"""Finding the best model within a budget: solve the closed forms, race the networks, train the winner.
+"""The policy of `auto`: solve the closed forms, compare the networks, train the winner, and keep the better model.
 
-Nothing here knows a model by name. It asks each whether it applies, and what it proposes.
+Nothing here knows a model by name. Each one in `MODELS` is asked whether it takes the data, and what it proposes.
 """
 
 import math
@@ -11,134 +11,147 @@ from typing import Any
 from torch import Tensor
 
 from multiop.models import MODELS
-from multiop.models.base import Network, Proposal, TrainConfig
+from multiop.models.base import Network, Proposal
 from multiop.models.custom import OwnModel
 from multiop.surrogate.io.file import built_in_model
-from multiop.surrogate.io.metadata import CandidateRecord
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
-from multiop.training.selection.baselines import SOLVED, ClosedForms
+from multiop.training.journal import Key
+from multiop.training.selection.baselines import EXACT_ERROR, Baseline, ClosedForms
+from multiop.training.selection.candidates import CandidatePool
+from multiop.training.selection.final_training import FinalTraining
 from multiop.training.selection.request import Choice
-from multiop.training.selection.successive_halving import CHOOSING_UNTIL, ModelSelection
+from multiop.training.selection.successive_halving import COMPARING_UNTIL, STEPS_TO_JUDGE, find_winner
+from multiop.training.selection.train_config import is_long_run, train_config_for
 
-# A fraction of the budget.
+# The share of the budget after which the closed forms cut their searches short: under `auto`, as the baselines of a
+# named network, and when one of them is the named model.
 CLOSED_FORMS_UNTIL = 0.25
-# No network gains this factor after the race.
+BASELINES_UNTIL = 0.125
+NAMED_CLOSED_FORM_UNTIL = 0.6
+# No network lowers its error by this factor after the comparison.
 OUT_OF_REACH = 50.0
-# A set this large can fill larger batches, and with this many minutes a larger network.
-MANY_SAMPLES, LONG_MINUTES = 1000, 4.0
-MOST_BATCHES, FEWEST_STEPS_PER_BASIS = 8, 10
-# A trained network would forget at its full rate.
-FINE_TUNING_RATE = 0.3
 ASKED = "it was asked for"
 
 
-class Search:
-    def __init__(self, context: FitContext, choice: Choice, changes: dict[str, Any], checkpoints: Checkpoints) -> None:
-        self.context, self.choice, self.recipe_changes = context, choice, changes
+class ModelSelection:
+    """Gets from the caller's `choice` to one fitted model. `overrides` replace fields of every `TrainConfig`."""
+
+    def __init__(
+        self, context: FitContext, choice: Choice, overrides: dict[str, Any], checkpoints: Checkpoints
+    ) -> None:
+        self.context = context
+        self.choice = choice
+        self.overrides = overrides
+        self.checkpoints = checkpoints
         self.closed_forms = ClosedForms(context, choice.prefers_speed)
-        self.selection = ModelSelection(context, checkpoints, self._recipe)
+        self.pool = CandidatePool(context, checkpoints)
+
+    def select(self) -> Outcome:
+        """Spend the budget, and return the best model or the one that was asked for."""
+        return self._fit_best_model() if self.choice.name == "auto" else self._fit_named_model()
 
     def resume(self, state: State) -> None:
-        self.selection.restore(state, self._rebuilt)
-        self.selection.checkpoints.restore(state, self.context.budget, self.context.loader.device)
+        """Take up the state of a checkpoint, so that `select` goes on from there."""
+        self.pool.restore(state, self._rebuild_network)
+        self.checkpoints.restore(state, self.context.budget, self.context.loader.device)
 
-    def _rebuilt(self, name: str, settings: dict[str, Any], state: dict[str, Tensor]) -> Network:
-        if name in MODELS:
-            model = built_in_model(name, self.context.layout, settings, state)
+    def _fit_best_model(self) -> Outcome:
+        """This is how `auto` chooses."""
+        budget, journal, closed_forms = self.context.budget, self.context.journal, self.closed_forms
+
+        # 1. The closed forms are cheap, and may leave nothing to gain.
+        closed_forms.solve(CLOSED_FORMS_UNTIL)
+        rival = closed_forms.best
+        if rival is not None:
+            if rival.error <= EXACT_ERROR:
+                reason = "it fits the validation samples to rounding, leaving nothing to gain"
+                return closed_forms.outcome(rival.name, reason)
+            if journal.once(Key.NO_TIME_FOR_NETWORKS, lambda: budget.spent >= 1):
+                return closed_forms.outcome(rival.name, "the budget ended before any network could train")
+
+        # 2. The networks that suit the data are compared in short rounds.
+        journal.once(Key.CANDIDATES_BUILT, self._add_proposed_networks)
+        winner = find_winner(self.pool)
+        name = self.pool.candidates[winner].name
+        was_compared = len(self.pool.candidates) > 1
+        if rival is not None and was_compared and self._is_far_behind(winner, rival):
+            return closed_forms.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
+
+        # 3. The winner gets the rest of the budget, and must then beat the best closed form.
+        network = FinalTraining(self.pool, winner, closed_forms).train()
+        if rival is not None and not self._clearly_beats(network, rival.name):
+            reason = f"the best network, {name}, did not clearly beat it ({percent(finite(network.error))})"
+            return closed_forms.outcome(rival.name, reason)
+        if was_compared:
+            return replace(network, reason=f"it led the comparison on validation error, and {network.reason}")
+        return network
+
+    def _is_far_behind(self, winner: int, rival: Baseline) -> bool:
+        run = self.pool.runs[winner]
+        is_far_behind = run.best_error > OUT_OF_REACH * rival.error and run.steps > STEPS_TO_JUDGE
+        return self.context.journal.once(Key.WINNER_IS_FAR_BEHIND, lambda: is_far_behind)
+
+    def _clearly_beats(self, network: Outcome, closed_form: str) -> bool:
+        """On few samples a network can lead by chance, so it must lead by about a standard error."""
+        margin = 1 + len(self.context.validation.samples) ** -0.5
+        # The final training may have had the closed form solved again on more samples, so its error is read afresh.
+        return network.error * margin < self.closed_forms.baselines[closed_form].error
+
+    def _add_proposed_networks(self) -> None:
+        context = self.context
+        for name, kind in MODELS.items():
+            if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
+                continue
+            propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
+            for proposal in propose(context.layout, context.training):
+                if self.pool.candidates and context.budget.spent > COMPARING_UNTIL:
+                    return
+                self._add(name, self._build_network(kind, proposal), proposal)
+
+    def _fit_named_model(self) -> Outcome:
+        """Fit the model that the caller named, with the closed forms as baselines."""
+        kind = MODELS.get(self.choice.name, OwnModel)
+        if not issubclass(kind, Network):
+            self.closed_forms.solve(NAMED_CLOSED_FORM_UNTIL)
+            return self.closed_forms.outcome(self.choice.name, ASKED)
+        self.context.journal.once(Key.CANDIDATES_BUILT, partial(self._add_named_network, kind))
+        self.closed_forms.solve(BASELINES_UNTIL)
+        return FinalTraining(self.pool, 0).train()
+
+    def _add_named_network(self, kind: type[Network]) -> None:
+        choice = self.choice
+        if choice.trained is not None:
+            self._add(choice.name, choice.trained, Proposal("it was given to train further"))
+        elif choice.module is not None:
+            self._add(choice.name, self._wrap_custom_module(), Proposal(ASKED))
         else:
-            model = self.choice.trained or self._own_model()
-            model.load_state_dict(state)
-        assert isinstance(model, Network)
-        return model
+            proposal = Proposal(ASKED, choice.options)
+            self._add(choice.name, self._build_network(kind, proposal), proposal)
 
-    def _own_model(self) -> Network:
+    def _add(self, name: str, model: Network, proposal: Proposal) -> None:
+        config = train_config_for(model, self.context, self.overrides, is_fine_tuning=self.choice.trained is not None)
+        self.pool.add(name, model, proposal, config)
+
+    def _build_network(self, kind: type[Network], proposal: Proposal) -> Network:
+        defaults = kind.long_run_options if is_long_run(self.context) else {}
+        return kind.build(self.context.layout, self.context.training, **(defaults | proposal.options))
+
+    def _wrap_custom_module(self) -> Network:
         assert self.choice.module is not None
         return OwnModel.around(self.choice.module, self.context.layout, self.context.training)
 
-    def _recipe(self, model: Network) -> TrainConfig:
-        recipe = model.recipe(self.context.count)
-        if self.context.count >= MANY_SAMPLES:
-            # A GPU is idle for most of a small step, and a long run has steps to spare.
-            on_gpu, minutes = self.context.loader.device.type == "cuda", self.context.budget.minutes
-            batches = MOST_BATCHES if on_gpu else min(MOST_BATCHES, round(minutes**0.5))
-            renewal = max(FEWEST_STEPS_PER_BASIS, recipe.steps_per_basis // batches)
-            recipe = replace(recipe, batch_size=batches * recipe.batch_size, steps_per_basis=renewal)
-        if self.choice.trained is not None:
-            recipe = replace(recipe, learning_rate=FINE_TUNING_RATE * recipe.learning_rate)
-        return replace(recipe, **self.recipe_changes)
-
-    @property
-    def contenders(self) -> tuple[CandidateRecord, ...]:
-        entries = self.selection.entries
-        return tuple(
-            CandidateRecord(model=e.name, reason=e.reason, error=finite(e.race_error)) for e in entries if entries[1:]
-        )
-
-    def outcome(self) -> Outcome:
-        return self._best() if self.choice.name == "auto" else self._named()
-
-    def _best(self) -> Outcome:
-        context, closed, selection = self.context, self.closed_forms, self.selection
-        closed.solve(CLOSED_FORMS_UNTIL)
-        if (rival := closed.best) is not None:
-            if rival.error <= SOLVED:
-                return closed.outcome(rival.name, "it fits the validation samples to rounding, leaving nothing to gain")
-            if context.journal.once("time is up", lambda: context.budget.spent >= 1):
-                return closed.outcome(rival.name, "the budget ended before any network could train")
-        context.journal.once("entered", self._enter_all)
-        winner = selection.race()
-        run, name, was_raced = selection.runs[winner], selection.entries[winner].name, len(selection.entries) > 1
-        if rival is None:
-            outcome = selection.train(winner, None)
+    def _rebuild_network(self, name: str, settings: dict[str, Any], tensors: dict[str, Tensor]) -> Network:
+        if name in MODELS:
+            model = built_in_model(name, self.context.layout, settings, tensors)
         else:
-            is_behind = run.best_error > OUT_OF_REACH * rival.error and run.steps > 100
-            if was_raced and context.journal.once("is hopeless", lambda: is_behind):
-                return closed.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
-            outcome = selection.train(winner, closed)
-            rival = closed.baselines[rival.name]
-            # On few samples a network can lead by chance, so it must lead by about a standard error.
-            if rival.error <= outcome.error * (1 + len(context.validation.samples) ** -0.5):
-                error = percent(finite(outcome.error))
-                return closed.outcome(rival.name, f"the best network, {name}, did not clearly beat it ({error})")
-        return replace(outcome, choice="it led the race on validation error, and " * was_raced + outcome.choice)
-
-    def _enter_all(self) -> None:
-        for name, kind in MODELS.items():
-            if issubclass(kind, Network) and not kind.unsupported_reason(self.context.layout):
-                propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
-                for proposal in propose(self.context.layout, self.context.training):
-                    if self.selection.entries and self.context.budget.spent > CHOOSING_UNTIL:
-                        return
-                    self._enter(name, kind, proposal)
-
-    def _enter(self, name: str, kind: type[Network], proposal: Proposal) -> None:
-        context = self.context
-        is_long = context.count >= MANY_SAMPLES and context.budget.minutes >= LONG_MINUTES
-        options = (kind.long_run_options if is_long else {}) | proposal.options
-        self.selection.enter(name, kind.build(context.layout, context.training, **options), proposal)
-
-    def _named(self) -> Outcome:
-        """The model that the user chose, with the closed forms as baselines."""
-        name, kind = self.choice.name, MODELS.get(self.choice.name, OwnModel)
-        if not issubclass(kind, Network):
-            self.closed_forms.solve(0.6)
-            return self.closed_forms.outcome(name, ASKED)
-        self.context.journal.once("entered", partial(self._enter_named, kind))
-        self.closed_forms.solve(CLOSED_FORMS_UNTIL / 2)
-        return self.selection.train(0, None)
-
-    def _enter_named(self, kind: type[Network]) -> None:
-        choice = self.choice
-        if choice.trained is not None:
-            self.selection.enter(choice.name, choice.trained, Proposal("it was given to train further"))
-        elif choice.module is not None:
-            self.selection.enter(choice.name, self._own_model(), Proposal(ASKED))
-        else:
-            self._enter(choice.name, kind, Proposal(ASKED, choice.options))
+            model = self.choice.trained or self._wrap_custom_module()
+            model.load_state_dict(tensors)
+        assert isinstance(model, Network)
+        return model
 
 
 def finite(error: float) -> float | None:
-    """JSON has no infinity."""
+    """Return the error, or None in place of the infinity and NaN that JSON lacks."""
     return error if math.isfinite(error) else None

@@ -1,8 +1,9 @@
-"""The models that need no training loop: baselines always, and on small or linear sets the winners."""
+"""The models that need no training loop. They are always the baselines, and on small or linear sets often the best."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,174 +13,216 @@ from multiop.models import MODELS
 from multiop.models.base import ClosedForm
 from multiop.models.batch import Outputs, Samples
 from multiop.training.context import FitContext, Outcome
+from multiop.training.journal import Key
 from multiop.training.objective import seeded
 from multiop.training.validation import predicted
 
-ROUNDS_FOR_GAPS = 4
-FOLDS, ENOUGH_HELD_OUT = 4, 200
 # No float32 network gets below this error.
-SOLVED = 1e-5
-# Multiplications. Past this, a baseline is solved on part of the samples until it is known to matter.
-MOST_ROUGH_WORK, FEWEST_ROUGH_SAMPLES = 4e9, 256
+EXACT_ERROR = 1e-5
+GAP_FILLING_PASSES = 4
+# Past this many multiplications, a closed form is solved on a subset of the samples until it is known to matter.
+MOST_WORK = 4e9
+SMALLEST_SUBSET = 256
+# It does not matter if a network's error is below this share of its own, or if less time than this is left.
 CLEAR_LEAD = 1 / 3
+SECONDS_FOR_FULL_SOLVE = 5.0
+MOST_SECONDS_FOR_REFIT = 2.0
 # A validation sample with this many times the median error, or this share of the variation, could spoil a refit.
-SUSPECT_FACTOR, SUSPECT_ERROR = 10.0, 0.5
+SUSPECT_FACTOR = 10.0
+SUSPECT_ERROR = 0.5
 # A refit does harm if it multiplies an error by this.
-HARM = 2.0
+HARMFUL_FACTOR = 2.0
+FOLDS = 4
 # Folds of fewer samples differ by chance as much as harm would make them.
-FEWEST_SAMPLES_FOR_FOLDS, MOST_SAMPLES_FOR_ALL_FOLDS = 10, 500
+FEWEST_SAMPLES_FOR_FOLDS = 10
+MOST_SAMPLES_FOR_ALL_FOLDS = 500
+ENOUGH_SAMPLES_FOR_INTERVALS = 200
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """How well a closed form did on the validation samples."""
+
     name: str
     error: float
+    """The error that choices are made by."""
     seconds: float
-    """Set aside for solving it again."""
+    """The time to set aside for solving it again."""
     relative_l2: float
 
     @classmethod
-    def noted(cls, name: str, error: float, seconds: float, relative_l2: float | None = None) -> "Baseline":
-        """From a journal. In one of format version 1, the only error is the relative L2 error."""
+    def from_journal(cls, name: str, error: float, seconds: float, relative_l2: float | None = None) -> Self:
+        """Read a note of the journal. In one of format version 1, the only error is the relative L2 error."""
         return cls(name, error, seconds, error if relative_l2 is None else relative_l2)
 
 
+class Solution(NamedTuple):
+    """A solved model, and its predictions for the validation samples."""
+
+    model: ClosedForm
+    predictions: Outputs
+
+
 class ClosedForms:
-    """A checkpoint holds their errors alone. A model that is needed after resuming is solved again."""
+    """Solves and scores every closed form that takes the data.
+
+    A checkpoint holds only their errors, so a model that is needed after resuming is solved again.
+    """
 
     def __init__(self, context: FitContext, prefers_speed: bool) -> None:
-        self.context, self.prefers_speed = context, prefers_speed
+        self.context = context
+        self.prefers_speed = prefers_speed
         self.baselines: dict[str, Baseline] = {}
-        self._solved: dict[str, tuple[ClosedForm, Outputs]] = {}
-        self._full: set[str] = set()
+        self._solutions: dict[str, Solution] = {}
+        self._solved_in_full: set[str] = set()
 
     def solve(self, until: float) -> None:
-        """Searches end early once that share of the budget is spent."""
-        context = self.context
-
-        def measured(name: str) -> tuple[float, float, float]:
-            context.report(context.budget.spent, f"solving {name}")
-            started = context.budget.elapsed
-            predictions = self._solution(name, lambda: context.budget.spent > until)[1]
-            seconds = min(context.budget.elapsed - started, 2.0) if self._rough_count is None else 0.0
-            return context.validation.error(predictions), seconds, context.validation.relative_l2(predictions)
-
+        """Fill `baselines`. The searches for hyperparameters end early once that share of the budget is spent."""
         for name, kind in MODELS.items():
-            if (
-                issubclass(kind, ClosedForm)
-                and not kind.unsupported_reason(context.layout)
-                and kind.is_quick >= self.prefers_speed
-            ):
-                self.baselines[name] = Baseline.noted(name, *context.journal.once(name, partial(measured, name)))
+            if not issubclass(kind, ClosedForm) or kind.unsupported_reason(self.context.layout):
+                continue
+            if self.prefers_speed and not kind.is_quick:
+                continue
+            note = self.context.journal.once(Key.BASELINE.format(model=name), partial(self._measure, name, until))
+            self.baselines[name] = Baseline.from_journal(name, *note)
 
     @property
     def best(self) -> Baseline | None:
-        """Of two fits that are both exact, the first listed is the simpler."""
-        return min(self.baselines.values(), key=lambda baseline: max(baseline.error, SOLVED / 10), default=None)
+        """The baseline with the lowest error. Of two that are both exact it is the first listed, which is simpler."""
+        return min(self.baselines.values(), key=lambda baseline: max(baseline.error, EXACT_ERROR / 10), default=None)
 
-    @property
-    def _rough_count(self) -> int | None:
-        samples = self.context.training
-        width = samples.y.shape[1] + samples.u.shape[1]
-        count = max(FEWEST_ROUGH_SAMPLES, int((MOST_ROUGH_WORK / width) ** 0.5))
-        return count if count < min(len(samples), samples.u.shape[1]) else None
+    def refine_best(self, network_error: float) -> None:
+        """Solve the best on all samples if it had only a subset, unless a network is already far ahead of it."""
+        baseline = self.best
+        if baseline is None:
+            return
+        name, validation, journal = baseline.name, self.context.validation, self.context.journal
+        relative_l2_key = Key.FULL_BASELINE_RELATIVE_L2.format(model=name)
+
+        def measure() -> float:
+            if self._subset_size is None or network_error <= CLEAR_LEAD * baseline.error:
+                return baseline.error
+            predictions = self._solve_in_full(name).predictions
+            journal.notes[relative_l2_key] = validation.relative_l2(predictions)
+            return validation.error(predictions)
+
+        error = journal.once(Key.FULL_BASELINE.format(model=name), measure)
+        relative_l2 = journal.notes.get(relative_l2_key, baseline.relative_l2)
+        self.baselines[name] = replace(baseline, error=error, relative_l2=relative_l2)
 
     @seeded(0)
-    def _solution(self, name: str, must_hurry: Callable[[], bool]) -> tuple[ClosedForm, Outputs]:
-        """Cross-validation needs whole outputs, so gaps are estimated by each fit for the next."""
+    def outcome(self, name: str, reason: str) -> Outcome:
+        """Make this closed form the result of the fit. On a small set it learns from the validation samples too."""
+        context = self.context
+        solution = self._solve_in_full(name)
+        error = context.validation.error(solution.predictions)
+        validated = Outcome(solution.model, error, reason, (context.validation.samples, solution.predictions))
+        if context.refit_samples is None:
+            return validated
+        refitted = solution.model.refit(context.refit_samples).to(context.loader.device)
+        if self._refit_does_harm(solution, refitted, context.refit_samples):
+            return replace(validated, refit_did_harm=True)
+        return Outcome(refitted, error, reason, self._cross_validate(solution, context.refit_samples), refitted=True)
+
+    def _measure(self, name: str, until: float) -> tuple[float, float, float]:
+        """Solve a closed form, and return the figures of its `Baseline`."""
+        budget, validation = self.context.budget, self.context.validation
+        self.context.report(budget.spent, f"solving {name}")
+        started = budget.elapsed
+        predictions = self._solve(name, must_hurry=lambda: budget.spent > until).predictions
+        seconds = min(budget.elapsed - started, MOST_SECONDS_FOR_REFIT) if self._subset_size is None else 0.0
+        return validation.error(predictions), seconds, validation.relative_l2(predictions)
+
+    @property
+    def _subset_size(self) -> int | None:
+        """The number of samples for a first solution, or None if all of them are cheap enough."""
+        samples = self.context.training
+        input_width, output_width = samples.u.shape[1], samples.y.shape[1]
+        size = max(SMALLEST_SUBSET, int((MOST_WORK / (input_width + output_width)) ** 0.5))
+        return size if size < min(len(samples), input_width) else None
+
+    @seeded(0)
+    def _solve(self, name: str, must_hurry: Callable[[], bool]) -> Solution:
         context, kind = self.context, MODELS[name]
         assert issubclass(kind, ClosedForm)
-        samples, device = context.training[: self._rough_count], context.loader.device
-        has_gaps = context.everything is not None and not kind.mesh_free and samples.has_gaps
+        samples, device = context.training[: self._subset_size], context.loader.device
+        fills_gaps = context.refit_samples is not None and not kind.mesh_free and samples.has_gaps
         model = kind.solve(context.layout, samples, must_hurry).to(device)
-        for _ in range(ROUNDS_FOR_GAPS * has_gaps):
+        # Cross-validation needs whole outputs, so each solution estimates the missing values for the next.
+        for _ in range(GAP_FILLING_PASSES if fills_gaps else 0):
             if samples.mask is None or must_hurry():
                 break
             estimates = model(samples.u.double(), samples.alpha.double())
             filled = replace(samples, y=torch.where(samples.mask, samples.y, estimates), is_filled=True)
             model = min(model, kind.solve(context.layout, filled, must_hurry).to(device), key=context.validation.quick)
-        self._solved[name] = model, context.validation.predictions(model)
-        return self._solved[name]
-
-    def refine(self, error: float) -> None:
-        """Solve the best in full if it was rough, unless a network's `error` is already far below it."""
-        if (baseline := self.best) is None:
-            return
-        name, validation, journal = baseline.name, self.context.validation, self.context.journal
-
-        def measured() -> float:
-            if self._rough_count is None or error <= CLEAR_LEAD * baseline.error:
-                return baseline.error
-            predictions = self._in_full(name)[1]
-            journal.notes[f"{name} in full, relative L2"] = validation.relative_l2(predictions)
-            return validation.error(predictions)
-
-        in_full = journal.once(f"{name} in full", measured)
-        relative_l2 = journal.notes.get(f"{name} in full, relative L2", baseline.relative_l2)
-        self.baselines[name] = replace(baseline, error=in_full, relative_l2=relative_l2)
+        self._solutions[name] = Solution(model, context.validation.predictions(model))
+        return self._solutions[name]
 
     @seeded(0)
-    def _in_full(self, name: str) -> tuple[ClosedForm, Outputs]:
-        """With as many training samples as it takes, where that is more than it had and there is time."""
-        context = self.context
-        model, predictions = self._solved.get(name) or self._solution(name, lambda: False)
-        is_rough = name not in self._full and (context.everything is None or self._rough_count is not None)
-        if is_rough and context.journal.once(
-            f"{name} has time", lambda: context.budget.spent < 1 - context.budget.share(5.0)
-        ):
-            fuller = model.refit(context.training).to(context.loader.device)
-            both = (model, predictions), (fuller, context.validation.predictions(fuller))
-            self._solved[name] = min(both, key=lambda solved: context.validation.error(solved[1]))
-            self._full.add(name)
-        return self._solved[name]
+    def _solve_in_full(self, name: str) -> Solution:
+        """Solve again on as many training samples as the model takes, if it may have had fewer and there is time."""
+        context, budget = self.context, self.context.budget
+        solution = self._solutions.get(name) or self._solve(name, must_hurry=lambda: False)
+        had_all_samples = context.refit_samples is not None and self._subset_size is None
+        if had_all_samples or name in self._solved_in_full:
+            return solution
 
-    @seeded(0)
-    def outcome(self, name: str, choice: str) -> Outcome:
-        context, (model, predictions) = self.context, self._in_full(name)
-        error = context.validation.error(predictions)
-        if context.everything is None:
-            return Outcome(model, error, choice, (context.validation.samples, predictions))
-        refitted = model.refit(context.everything).to(context.loader.device)
-        if self._refit_does_harm(model, refitted, context.everything, predictions):
-            return Outcome(model, error, choice, (context.validation.samples, predictions), refit_did_harm=True)
-        held_out = self._cross_validated(model, context.everything, predictions)
-        return Outcome(refitted, error, choice, held_out, refitted=True)
+        def has_time() -> bool:
+            return budget.spent < 1 - budget.share(SECONDS_FOR_FULL_SOLVE)
 
-    def _folds(self, everything: Samples) -> Iterator[tuple[Tensor, Tensor]]:
-        """Rows of training samples to hold out, and all other rows, among which are the validation samples."""
-        rows = torch.arange(len(everything), device=everything.y.device)
-        numbers = rows if everything.groups is None else everything.groups.unique(return_inverse=True)[1]
+        if context.journal.once(Key.HAS_TIME_FOR_FULL_BASELINE.format(model=name), has_time):
+            model = solution.model.refit(context.training).to(context.loader.device)
+            in_full = Solution(model, context.validation.predictions(model))
+            self._solutions[name] = min(solution, in_full, key=lambda one: context.validation.error(one.predictions))
+            self._solved_in_full.add(name)
+        return self._solutions[name]
+
+    def _folds(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield rows of training samples to hold out, and all other rows, among which are the validation samples."""
+        rows = torch.arange(len(samples), device=samples.y.device)
+        groups = rows if samples.groups is None else samples.groups.unique(return_inverse=True)[1]
+        is_training = rows < len(self.context.training)
         for fold in range(FOLDS):
-            is_held = (numbers % FOLDS == fold) & (rows < len(self.context.training))
+            is_held = (groups % FOLDS == fold) & is_training
             if is_held.any() and (~is_held).sum() > 1:
                 yield rows[is_held], rows[~is_held]
 
-    def _refit_does_harm(
-        self, model: ClosedForm, refitted: ClosedForm, everything: Samples, validated: Outputs
-    ) -> bool:
+    def _refit_does_harm(self, solution: Solution, refitted: ClosedForm, samples: Samples) -> bool:
         """The validation samples change a closed form by as much as it erred on them, so one bad run can ruin it."""
-        validation, count = self.context.validation, len(self.context.training)
-        most_allowed = max(HARM * validation.error(validated[: validation.watched]), SUSPECT_ERROR)
-        if not validation.quick(refitted) <= most_allowed:
+        validation = self.context.validation
+        error_before = validation.error(solution.predictions[: validation.watched])
+        is_sound = validation.quick(refitted) <= max(HARMFUL_FACTOR * error_before, SUSPECT_ERROR)
+        if not is_sound:
             return True
-        errors = validation.variation(validated).by_sample
-        suspect_error = min(max(SUSPECT_FACTOR * np.median(errors), SOLVED), SUSPECT_ERROR)
-        if errors.max() < suspect_error or count < FEWEST_SAMPLES_FOR_FOLDS:
+        errors = validation.variation(solution.predictions).by_sample
+        suspect_error = min(max(SUSPECT_FACTOR * np.median(errors), EXACT_ERROR), SUSPECT_ERROR)
+        if errors.max() < suspect_error or len(self.context.training) < FEWEST_SAMPLES_FOR_FOLDS:
             return False
-        with_them, without_them = list[float](), list[float]()
-        for held, others in self._folds(everything):
-            fold, training = validation.of_samples(everything[held]), others[others < count]
-            if len(training) > 1 and (count <= MOST_SAMPLES_FOR_ALL_FOLDS or not with_them):
-                for rows, found in ((others, with_them), (training, without_them)):
-                    found.append(fold.quick(model.refit(everything[rows]).to(rows.device)))
-        return sum(with_them) > HARM * sum(without_them) + SOLVED
+        return self._validation_samples_spoil_folds(solution.model, samples)
 
-    def _cross_validated(self, model: ClosedForm, everything: Samples, validated: Outputs) -> tuple[Samples, Outputs]:
-        """The validation samples, then further folds while they are too few to calibrate intervals by."""
-        held = [torch.arange(len(self.context.training), len(everything), device=everything.y.device)]
-        predictions = [validated]
-        for rows, others in self._folds(everything):
-            if sum(map(len, held)) < ENOUGH_HELD_OUT:
+    def _validation_samples_spoil_folds(self, model: ClosedForm, samples: Samples) -> bool:
+        """Cross-validate on the training samples, once with the validation samples to learn from and once without."""
+        training_count, device = len(self.context.training), samples.y.device
+        errors_with: list[float] = []
+        errors_without: list[float] = []
+        for held, others in self._folds(samples):
+            other_training = others[others < training_count]
+            if len(other_training) <= 1:
+                continue
+            fold = self.context.validation.of_samples(samples[held])
+            errors_with.append(fold.quick(model.refit(samples[others]).to(device)))
+            errors_without.append(fold.quick(model.refit(samples[other_training]).to(device)))
+            if training_count > MOST_SAMPLES_FOR_ALL_FOLDS:
+                break
+        return sum(errors_with) > HARMFUL_FACTOR * sum(errors_without) + EXACT_ERROR
+
+    def _cross_validate(self, solution: Solution, samples: Samples) -> tuple[Samples, Outputs]:
+        """Return the validation samples and their predictions, with further folds while intervals need more."""
+        device = samples.y.device
+        held = [torch.arange(len(self.context.training), len(samples), device=device)]
+        predictions = [solution.predictions]
+        for rows, others in self._folds(samples):
+            if sum(map(len, held)) < ENOUGH_SAMPLES_FOR_INTERVALS:
                 held.append(rows)
-                predictions.append(predicted(model.refit(everything[others]).to(rows.device), everything[rows]))
-        return everything[torch.cat(held)], torch.cat(predictions)
+                predictions.append(predicted(solution.model.refit(samples[others]).to(device), samples[rows]))
+        return samples[torch.cat(held)], torch.cat(predictions)

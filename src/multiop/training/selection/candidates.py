@@ -1,0 +1,147 @@
+"""The networks that a fit has in training: taking their steps, and storing them in a checkpoint."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from torch import Tensor
+
+from multiop.models.base import Network, Proposal, TrainConfig
+from multiop.surrogate.io.container import flattened, part_of
+from multiop.terminal import percent
+from multiop.training.checkpoints import Checkpoints, State
+from multiop.training.context import FitContext
+from multiop.training.distributed import worker
+from multiop.training.journal import Journal, Key
+from multiop.training.loop import Run
+
+# In place of a window's number, this stands for the training and validation samples of a small set together.
+REFIT_WINDOW = -1
+
+Rebuild = Callable[[str, dict[str, Any], dict[str, Tensor]], Network]
+"""Makes a network again from its name, its settings and its tensors."""
+
+
+@dataclass
+class Candidate:
+    """A network that was tried. This record stays after the network has been dropped."""
+
+    name: str
+    reason: str
+    """Why the model proposed itself for this data."""
+    handicap: float
+    """The factor on its error in the comparison."""
+    error: float = math.inf
+    """Its validation error after the last round that it took part in."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields under their names in the checkpoint format."""
+        return {"name": self.name, "reason": self.reason, "handicap": self.handicap, "race_error": self.error}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Read what `to_json` gave."""
+        return cls(stored["name"], stored["reason"], stored["handicap"], stored["race_error"])
+
+
+class CandidatePool:
+    """The candidates, numbered in the order in which they were added, and the runs of those that remain."""
+
+    def __init__(self, context: FitContext, checkpoints: Checkpoints) -> None:
+        self.context = context
+        self.checkpoints = checkpoints
+        self.candidates: list[Candidate] = []
+        self.runs: dict[int, Run] = {}
+        # The window and the limit on its samples that each run has batches of, and what the workers have.
+        self._loaded: dict[int, tuple[int, int | None]] = {}
+        self._loaded_by_workers: tuple[int, int, int | None] | None = None
+
+    def add(self, name: str, model: Network, proposal: Proposal, config: TrainConfig) -> None:
+        """Make a network the next candidate."""
+        self.runs[len(self.candidates)] = self._new_run(model, config)
+        self.candidates.append(Candidate(name, proposal.reason, proposal.handicap))
+
+    def keep_only(self, numbers: list[int]) -> None:
+        """Drop the runs of all other candidates, which frees their memory."""
+        self.runs = {number: self.runs[number] for number in numbers}
+
+    def train(
+        self,
+        stage: str,
+        number: int,
+        end: Callable[[], float],
+        *,
+        window: int = 0,
+        most_samples: int | None = None,
+        annealing: tuple[float, float] | None = None,
+    ) -> float:
+        """Train one candidate until a share of the budget is spent, and return that share.
+
+        `end` gives the share, and is asked once the batches are ready. `stage` is the journal's key for this work,
+        so a resumed fit does not repeat it. The learning rate is constant, or falls to zero between the two shares of
+        `annealing`.
+        """
+        context = self.context
+        activity = f"{'training' if annealing else 'trying'} {self.candidates[number].name}"
+
+        def after_step() -> None:
+            run = self.runs[number]
+            error = f", validation error {percent(run.best_error)}" if run.curve else ""
+            context.report(context.budget.spent, activity + error)
+            self.checkpoints.after_step(context.budget, context.loader.device, self.state)
+
+        def take_steps() -> float:
+            self.load_window(number, window, most_samples)
+            until = context.journal.once(Key.END_OF_STAGE.format(stage=stage), end)
+            self.runs[number].advance(context.budget, until, after_step, annealing)
+            return until
+
+        return context.journal.once(stage, take_steps)
+
+    def load_window(self, number: int, window: int, most_samples: int | None = None) -> None:
+        """Have a candidate draw its batches from the first samples of a window, in every process."""
+        context, run = self.context, self.runs[number]
+        if self._loaded_by_workers != (number, window, most_samples):
+            self._loaded_by_workers = number, window, most_samples
+            # The validation samples are in the first process alone, so the workers stay on their only window.
+            their_window = 0 if window == REFIT_WINDOW else window
+            worker.send_model(context.process_group, run.model, run.recipe, their_window, most_samples)
+        if self._loaded.get(number) != (window, most_samples):
+            self._loaded[number] = window, most_samples
+            # The last window must be released before the next is read.
+            run.use(None)
+            if window == REFIT_WINDOW:
+                run.use(context.refit_samples)
+            else:
+                run.use(context.loader.window(window)[: context.local_count][:most_samples])
+
+    def state(self) -> State:
+        """Return what a checkpoint holds of the journal, the candidates and their runs."""
+        runs = {}
+        tensors = {"journal": self.context.journal.tensors}
+        for number, run in self.runs.items():
+            figures, tensors[f"run.{number}"] = run.state()
+            tensors[f"model.{number}"] = run.model.state_dict()
+            runs[str(number)] = figures | {
+                "settings": run.model.settings.model_dump(mode="json"),
+                "recipe": asdict(run.recipe),
+            }
+        candidates = [candidate.to_json() for candidate in self.candidates]
+        return {"journal": self.context.journal.notes, "entries": candidates, "runs": runs}, flattened(tensors)
+
+    def restore(self, state: State, rebuild: Rebuild) -> None:
+        """Go back to what `state` returned."""
+        content, tensors = state
+        self.context.journal = Journal(content["journal"], part_of(tensors, "journal"))
+        self.candidates = [Candidate.from_json(stored) for stored in content["entries"]]
+        for key, figures in content["runs"].items():
+            number = int(key)
+            model = rebuild(self.candidates[number].name, figures["settings"], part_of(tensors, f"model.{number}"))
+            self.runs[number] = self._new_run(model, TrainConfig(**figures["recipe"]))
+            self.runs[number].restore(figures, part_of(tensors, f"run.{number}"))
+
+    def _new_run(self, model: Network, config: TrainConfig) -> Run:
+        context = self.context
+        model = model.to(context.loader.device)
+        return Run(model, config, context.validation.quick, context.seed, context.process_group)
