@@ -150,12 +150,12 @@ def _show_data(facts: dict[str, Any]) -> None:
 
 
 def _show_runs(runs: list[dict[str, Any]]) -> None:
-    from multiop.data.quality.screening import listed
+    from multiop.data.quality.screening import describe_runs
 
     for kind, what in RUNS_THAT.items():
         of_kind = [run for run in runs if run["kind"] == kind]
         if of_kind:
-            show(f"{len(of_kind):,} run(s) {what}:{listed(of_kind)}")
+            show(f"{len(of_kind):,} run(s) {what}:{describe_runs(of_kind)}")
 
 
 def _show_surrogate(facts: dict[str, Any]) -> None:

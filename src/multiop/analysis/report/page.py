@@ -15,7 +15,7 @@ from multiop import __version__
 from multiop.analysis.plots.plot import STYLE, parameters_of
 from multiop.analysis.report import figures
 from multiop.atomic import check_writable, replacing
-from multiop.data.quality.screening import listed
+from multiop.data.quality.screening import describe_runs
 from multiop.errors import MultiopError
 from multiop.surrogate.evaluation import summary
 from multiop.surrogate.evaluation.headline import both_errors
@@ -67,7 +67,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         result=result,
         variation_leads=summary.is_ranked_by_variation(sums),
         headline=both_errors(result["relative_l2"], result["variation_error"]),
-        failed=listed(result["failed"]).split("\n  ")[1:],
+        failed=describe_runs(result["failed"]).split("\n  ")[1:],
         unfamiliar=int(is_unfamiliar.sum()),
         figures=pictures,
         cases=cases,

@@ -146,7 +146,7 @@ def _name_of(run: dict[str, Any]) -> str:
     return f"sample {run['sample']} (sample {run['place_in_file']} of '{run['file']}')"
 
 
-def listed(facts: list[dict[str, Any]]) -> str:
+def describe_runs(facts: list[dict[str, Any]]) -> str:
     """Describe the first runs of `as_facts` for a message, each on a new indented line."""
     lines = [f"\n  {_name_of(fact)}: {fact['cause']}" for fact in facts[:LISTED_RUNS]]
     if len(facts) > LISTED_RUNS:

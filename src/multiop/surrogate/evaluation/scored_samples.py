@@ -7,7 +7,7 @@ import numpy as np
 
 from multiop.data.align.resample import Matched
 from multiop.data.operator_data import described, layout_of
-from multiop.data.quality.screening import Finding, Screening, as_facts, listed
+from multiop.data.quality.screening import Finding, Screening, as_facts, describe_runs
 from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.evaluation.summary import Scored
 from multiop.surrogate.inference.predictor import Predictor
@@ -41,12 +41,12 @@ def scored_samples(fitted: "FittedModel", predictor: Predictor, matched: Matched
     facts = as_facts(failed, matched.data)
     is_scored[[finding.sample for finding in failed]] = False
     if not is_scored.any():
-        raise MultiopError(f"There is nothing to score, because every run has failed:{listed(facts)}")
+        raise MultiopError(f"There is nothing to score, because every run has failed:{describe_runs(facts)}")
     if failed:
         way_back = ""
         if any(finding.is_usable for finding in failed):
             way_back = f". To score those that hold numbers, pass {argument('keep_failed', True)}"
-        warn(f"{len(failed):,} of {len(hashes):,} runs failed, and are not scored{way_back}:{listed(facts)}")
+        warn(f"{len(failed):,} of {len(hashes):,} runs failed, and are not scored{way_back}:{describe_runs(facts)}")
 
     sentinels = {} if keep_failed else {name: screening.sentinels[name] for name in outputs & set(screening.sentinels)}
     for name, numbers in sentinels.items():

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from multiop.data.operator_data import OperatorData
-from multiop.data.quality.screening import Finding, Screening, as_facts, listed
+from multiop.data.quality.screening import Finding, Screening, as_facts, describe_runs
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, argument, warn
 from multiop.training.dataset import split
@@ -43,7 +43,7 @@ class UsableRuns:
         if left_out and count - len(left_out) < split.FEWEST_SAMPLES:
             raise MultiopError(
                 f"Training needs at least {split.FEWEST_SAMPLES} samples, but {len(left_out):,} of the {count:,} have "
-                f"failed. Repair or repeat them:{listed(as_facts(left_out, data))}"
+                f"failed. Repair or repeat them:{describe_runs(as_facts(left_out, data))}"
             )
 
         # Where labels are all that tells runs apart, repeats are the only way to validate.
@@ -55,7 +55,7 @@ class UsableRuns:
 
         def warn_of(findings: list[Finding], what: str) -> None:
             if findings:
-                warn(f"{len(findings):,} of {count:,} runs {what}:{listed(as_facts(findings, data))}")
+                warn(f"{len(findings):,} of {count:,} runs {what}:{describe_runs(as_facts(findings, data))}")
 
         failure = "failed, and are left out"
         if any(finding.is_usable for finding in left_out):
