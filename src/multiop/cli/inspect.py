@@ -77,7 +77,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         data = multiop.read(files)
         contents = replace(from_memory(data.dataset), roles=Roles.of(layout_of(data).description))
     else:
-        opened = file_set.opened(job, "train")
+        opened = file_set.open_files(job, "train")
         arrays = {name: array for file in opened for name, array in file.arrays.items()}
         contents = replace(opened[0], arrays=arrays)
     variables = summary.variables_of(contents)
@@ -100,7 +100,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         "attributes": {name: str(value)[:80] for name, value in contents.attributes.items()},
         "roles": None if contents.roles is None else contents.roles.model_dump(),
         "command": command,
-        "doubts": proposal.ood_report + remarks,
+        "doubts": proposal.caveats + remarks,
         "named_runs": runs,
         "draft": None if draft is None else str(draft),
     }

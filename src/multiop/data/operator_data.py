@@ -92,7 +92,7 @@ class OperatorData:
 
     def __getitem__(self, samples: int | slice | Sequence[int] | np.ndarray) -> "OperatorData":
         rows = [samples] if isinstance(samples, int | np.integer) else samples
-        subset = described(self.dataset.isel({SAMPLE: rows}), self._description, self._read_spec)
+        subset = wrap_checked(self.dataset.isel({SAMPLE: rows}), self._description, self._read_spec)
         if self._origins:
             subset._origins = [self._origins[row] for row in np.arange(len(self))[rows]]
         return subset
@@ -118,7 +118,7 @@ class OperatorData:
         write_file(self.dataset, Path(path), Roles.of(self._description))
 
 
-def described(dataset: xr.Dataset, description: Description, read_spec: ReadSpec | None = None) -> OperatorData:
+def wrap_checked(dataset: xr.Dataset, description: Description, read_spec: ReadSpec | None = None) -> OperatorData:
     """Wrap what `assemble` has already checked."""
     data = object.__new__(OperatorData)
     data.dataset, data._description, data._read_spec = dataset, description, read_spec or ReadSpec()
@@ -163,7 +163,7 @@ def overview_of(data: OperatorData) -> OperatorData:
     return data._overview
 
 
-def recipe_of(data: OperatorData) -> ReadSpec:
+def read_spec_of(data: OperatorData) -> ReadSpec:
     """Return how the data was read, so that a surrogate can read later files in the same way."""
     return data._read_spec
 

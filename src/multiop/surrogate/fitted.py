@@ -10,7 +10,7 @@ import xarray as xr
 
 from multiop.data.align.resample import match
 from multiop.data.contents import Contents, from_memory
-from multiop.data.files.file_set import Gathering, Paths
+from multiop.data.files.file_set import FileSet, Paths
 from multiop.data.files.read_as_trained import read_for
 from multiop.data.operator_data import OperatorData, set_origins
 from multiop.data.schema.description import Variable
@@ -63,7 +63,7 @@ class FittedModel:
         """The former name of `read_spec`."""
         return self.read_spec
 
-    def open_files(self, paths: Paths, *, with_outputs: bool) -> Gathering:
+    def open_files(self, paths: Paths, *, with_outputs: bool) -> FileSet:
         """Open files as the training files were opened, without loading their values."""
         return read_for(self.layout, self.read_spec, paths, with_outputs=with_outputs)
 

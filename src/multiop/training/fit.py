@@ -11,7 +11,7 @@ import torch
 
 from multiop import terminal
 from multiop.data.files.streamed import StreamedData
-from multiop.data.operator_data import OperatorData, layout_of, recipe_of
+from multiop.data.operator_data import OperatorData, layout_of, read_spec_of
 from multiop.devices import checked_device, reproducible_convolutions
 from multiop.errors import MultiopError
 from multiop.models import MODELS
@@ -166,7 +166,7 @@ def _check_is_operator_data(data: object) -> None:
 def load_if_it_fits(data: OperatorData, gigabytes: float, process_group: ProcessGroup) -> OperatorData:
     """Read streamed data into memory if there is room, unless several processes are each to read their share."""
     if isinstance(data, StreamedData) and process_group.size == 1 and data.fits_in(gigabytes):
-        return data.loaded()
+        return data.load()
     return data
 
 
@@ -228,7 +228,7 @@ def _select_and_calibrate(
     training = training_record(selection, outcome, settings, plan.usable)
     seen, held_out = plan.seen_fingerprints(), plan.held_out_fingerprints()
     fitted = FittedModel(
-        outcome.model, scaling, ood_detector, intervals, recipe_of(plan.data), training, seen, held_out
+        outcome.model, scaling, ood_detector, intervals, read_spec_of(plan.data), training, seen, held_out
     )
     return fitted, outcome
 

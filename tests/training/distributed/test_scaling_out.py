@@ -20,11 +20,11 @@ from multiop.training.selection import final_training
 WATCHED = """
 import atexit, json, os, pathlib
 from multiop.cli import main
-from multiop.data.files.file_set import Gathering
+from multiop.data.files.file_set import FileSet
 
-rows, some = set(), Gathering.some
-Gathering.some = lambda self, wanted, *rest: rows.update(wanted.tolist()) or some(self, wanted, *rest)
-Gathering.whole = None
+rows, some = set(), FileSet.some
+FileSet.some = lambda self, wanted, *rest: rows.update(wanted.tolist()) or some(self, wanted, *rest)
+FileSet.whole = None
 atexit.register(lambda: pathlib.Path(f"rows-{os.environ['RANK']}.json").write_text(json.dumps(sorted(rows))))
 main()
 """

@@ -11,7 +11,7 @@ from multiop.data.build.axis_names import with_dims
 from multiop.data.build.complex_parts import as_given
 from multiop.data.build.dataset import assemble
 from multiop.data.contents import Contents
-from multiop.data.operator_data import OperatorData, described
+from multiop.data.operator_data import OperatorData, wrap_checked
 from multiop.data.schema.description import PART, SAMPLE, Variable
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.roles import ROLES, ParsedRoles, RoleEntry
@@ -54,7 +54,7 @@ def read_as(trained: Layout, contents: Contents, variables: list[Variable]) -> O
         labels=tuple(v.name for v in variables if v.categories),
         log=tuple(v.name for v in [*variables, *shared] if v.log and v.role != "output"),
     )
-    return described(*assemble(in_trained_units(trained, replace(contents, arrays=arrays)), roles))
+    return wrap_checked(*assemble(in_trained_units(trained, replace(contents, arrays=arrays)), roles))
 
 
 def _missing_variable(variable: Variable, contents: Contents) -> MultiopError:

@@ -29,7 +29,7 @@ class Query:
     new_dims: Mapping[str, str]
     """For each key of `values`, the dimension of the result that counts its points."""
 
-    def replaced(self, variable: Variable) -> dict[str, str]:
+    def replaced_dims(self, variable: Variable) -> dict[str, str]:
         """Map each of the variable's dimensions that the query replaces to its new dimension."""
         replaced = {dim: self.new_dims[dim] for dim in self.layout.plain_dims(variable) if dim in self.values}
         for coord in self.layout.mesh_of(variable):
@@ -39,7 +39,7 @@ class Query:
 
     def sizes(self, variable: Variable) -> dict[str, int]:
         """Return the variable's dimensions at the new points, with their lengths."""
-        replaced = self.replaced(variable)
+        replaced = self.replaced_dims(variable)
         lengths = {self.new_dims[name]: len(values) for name, values in self.values.items()}
         sizes = {}
         for dim, n in zip(variable.dims, variable.shape, strict=True):
@@ -51,7 +51,7 @@ class Query:
 
     def interpolate(self, variable: Variable, values: np.ndarray) -> np.ndarray:
         """Interpolate (sample, *variable.shape) to (sample, *sizes(variable))."""
-        replaced = self.replaced(variable)
+        replaced = self.replaced_dims(variable)
         dims = list(variable.dims)
         mesh_dims = self.layout.mesh_dims(variable)
         mesh_weights = self._mesh_weights(variable, values) if set(mesh_dims) & set(replaced) else None
@@ -116,7 +116,7 @@ class Query:
     def points(self, variable: Variable) -> np.ndarray:
         """Return the new points, with the columns of `Layout.points`."""
         sizes = self.sizes(variable)
-        replaced = self.replaced(variable)
+        replaced = self.replaced_dims(variable)
         indices = dict(zip(sizes, np.indices(tuple(sizes.values())).reshape(len(sizes), -1), strict=True))
         columns = [np.zeros((math.prod(sizes.values()), 0))]
         for dim in self.layout.plain_dims(variable):
@@ -170,7 +170,7 @@ def beyond_bounds(coord: Variable, points: np.ndarray) -> np.ndarray:
 def query_from(layout: Layout, at: Any) -> Query:
     """Read a user's `at`: coordinates by name, or one array of scattered points with a column for each."""
     description = layout.description
-    dims = layout.placed_dims(description.outputs)
+    dims = layout.query_dims(description.outputs)
     mesh = {coord.name: coord for output in description.outputs for coord in layout.mesh_of(output)}
     contents = from_memory(at if isinstance(at, Mapping | Contents) else {POINT: at})
     aliases = {description.gridded.get(dim, dim): dim for dim in dims} | {name: name for name in [*dims, *mesh]}
@@ -221,9 +221,9 @@ def query_from(layout: Layout, at: Any) -> Query:
 
 def _query_from_rows(layout: Layout, table: np.ndarray, mesh: Mapping[str, Variable]) -> Query:
     outputs = layout.description.outputs
-    dims = layout.placed_dims(outputs, columns=table.shape[-1] if table.ndim else 1)
+    dims = layout.query_dims(outputs, columns=table.shape[-1] if table.ndim else 1)
     if table.ndim == 1 and len(dims) + sum(map(layout.components, mesh.values())) != len(table):
-        dims = layout.placed_dims(outputs, columns=1)
+        dims = layout.query_dims(outputs, columns=1)
     widths = [1] * len(dims) + [layout.components(coord) for coord in mesh.values()]
     table = table.reshape(-1, 1) if table.ndim < 2 and sum(widths) == 1 else np.atleast_2d(table)
     if table.ndim != 2 or table.shape[1] != sum(widths):

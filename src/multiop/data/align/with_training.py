@@ -5,7 +5,7 @@ import numpy as np
 from multiop.data.arrays.points import PointSet
 from multiop.data.arrays.unit_conversion import Target
 from multiop.data.contents import Contents
-from multiop.data.operator_data import OperatorData, described, layout_of
+from multiop.data.operator_data import OperatorData, layout_of, wrap_checked
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, listing
@@ -57,7 +57,7 @@ def in_training_order(data: OperatorData, trained: Layout) -> tuple[OperatorData
             dataset = dataset.isel({dim: np.argsort(places)})
             reordered |= {name: found.coordinates[name] for name in names}
         dataset = dataset.assign({name: (dataset[name].dims, trained.coordinates[name]) for name in names})
-    return described(dataset, found.description), reordered
+    return wrap_checked(dataset, found.description), reordered
 
 
 def _listed_axes(trained: Layout, found: Layout) -> dict[str, list[str]]:

@@ -48,7 +48,7 @@ def job_for(paths: Paths, read_spec: ReadSpec, split: str) -> Job:
     return read_description(found[0], split)
 
 
-def opened(job: Job, split: str, trained_times: np.ndarray | None = None) -> list[Contents]:
+def open_files(job: Job, split: str, trained_times: np.ndarray | None = None) -> list[Contents]:
     """Open the job's files, with the roles of any convention that they follow."""
     if job.read_spec.one_sample_per_file and len(job.paths) > 1:
         return [failed_runs.open_run(path, split) for path in job.paths]
@@ -114,7 +114,7 @@ def _coord_entries(roles: ParsedRoles) -> tuple[RoleEntry, ...]:
     return tuple(entry for entry in roles.entries if entry.role == "coord")
 
 
-class Gathering:
+class FileSet:
     """The selected samples of all files, end to end. No values are read until they are asked for.
 
     `axes_of` names the axes of each bundle's variables. `per_sample_points` says whether each sample keeps its

@@ -6,7 +6,7 @@ from dataclasses import replace
 from multiop.data.build.axis_names import name_axes
 from multiop.data.build.variables import source_name
 from multiop.data.contents import Contents
-from multiop.data.files.file_set import Gathering, Paths, job_for, make_bundles, opened
+from multiop.data.files.file_set import FileSet, Paths, job_for, make_bundles, open_files
 from multiop.data.files.streamed import StreamedData
 from multiop.data.files.toml_spec import Job
 from multiop.data.operator_data import OperatorData, require_task
@@ -74,13 +74,13 @@ def read(
         vectors=vectors,
     )
     job = job_for(paths, ReadSpec(), split)
-    return _read(job, opened(job, split), stated, sample_id, split, stream)
+    return _read(job, open_files(job, split), stated, sample_id, split, stream)
 
 
 def read_like(paths: Paths, read_spec: ReadSpec) -> OperatorData:
     """Read training files in the way that earlier ones were read, unless these describe themselves."""
     job = job_for(paths, read_spec, "train")
-    files = opened(job, "train")
+    files = open_files(job, "train")
     if files[0].roles is not None and files[0].convention is None and job.read_spec is read_spec:
         job = replace(job, read_spec=ReadSpec())
     return _read(job, files, Roles(), None, "train", stream=True)
@@ -106,9 +106,9 @@ def _read(
     for spec in roles.specs:
         name = _name_meant(spec, bundles[0], read_spec)
         _require(bundles[0], name, read_spec.sources.get(name, VariableSource()))
-    file_set = Gathering(bundles, job, split, name_by_rule, None)
+    file_set = FileSet(bundles, job, split, name_by_rule, None)
     data = StreamedData(file_set, read_spec)
-    return data if stream and file_set.can_stream else data.loaded()
+    return data if stream and file_set.can_stream else data.load()
 
 
 def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:

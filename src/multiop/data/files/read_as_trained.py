@@ -6,21 +6,21 @@ from multiop.data.align.axes import dims_for
 from multiop.data.build.long_table import is_long_table
 from multiop.data.contents import Contents
 from multiop.data.conventions.trajectories import LATER_TIME
-from multiop.data.files.file_set import Gathering, Paths, job_for, make_bundles, opened
+from multiop.data.files.file_set import FileSet, Paths, job_for, make_bundles, open_files
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import ParsedRoles, Roles
 
 
-def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_outputs: bool) -> Gathering:
+def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_outputs: bool) -> FileSet:
     """Open files to predict for or to evaluate on. What they lack is left for the caller to report.
 
     They are read as `remembered`, unless they describe themselves or `paths` is a description.
     """
     job = job_for(paths, remembered, "test")
     times = trained.coordinates[LATER_TIME] if LATER_TIME in trained.description.gridded else None
-    files = opened(job, "test", times)
+    files = open_files(job, "test", times)
     read_spec = job.read_spec
     is_described = read_spec is not remembered
     if files[0].roles is not None and files[0].convention is None and not is_described:
@@ -46,7 +46,7 @@ def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_output
         }
 
     job = replace(job, read_spec=read_spec)
-    return Gathering(bundles, job, "test", name_as_trained, trained.geometry.varies, is_stated=is_described)
+    return FileSet(bundles, job, "test", name_as_trained, trained.geometry.varies, is_stated=is_described)
 
 
 def _without_absent_variables(read_spec: ReadSpec, contents: Contents) -> ReadSpec:

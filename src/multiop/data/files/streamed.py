@@ -10,9 +10,9 @@ import xarray as xr
 
 from multiop.data.build.dataset import assemble
 from multiop.data.contents import SampleOrigin
-from multiop.data.files.file_set import Gathering
+from multiop.data.files.file_set import FileSet
 from multiop.data.formats.chunked import write_parts
-from multiop.data.operator_data import OperatorData, described
+from multiop.data.operator_data import OperatorData, wrap_checked
 from multiop.data.schema.description import SAMPLE, Description
 from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Roles
@@ -25,7 +25,7 @@ BYTES_PER_PART = 16_000_000
 class StreamedData(OperatorData):
     """Data that is read on demand: `data[rows]` reads those samples alone, and `dataset` all of them."""
 
-    def __init__(self, files: Gathering, read_spec: ReadSpec) -> None:
+    def __init__(self, files: FileSet, read_spec: ReadSpec) -> None:
         self._files = files
         self._read_spec = read_spec
 
@@ -40,9 +40,9 @@ class StreamedData(OperatorData):
         """Return whether all the samples would fit in this much memory."""
         return len(self) * self._bytes_per_sample <= 1e9 * gigabytes
 
-    def loaded(self) -> OperatorData:
+    def load(self) -> OperatorData:
         """Read all the samples into memory."""
-        data = described(*assemble(*self._files.whole()), self._read_spec)
+        data = wrap_checked(*assemble(*self._files.whole()), self._read_spec)
         data._origins = self._origins
         return data
 
@@ -53,7 +53,7 @@ class StreamedData(OperatorData):
     @cached_property
     def dataset(self) -> xr.Dataset:  # type: ignore[override]
         """All the values, which are read on first use."""
-        return self.loaded().dataset
+        return self.load().dataset
 
     @cached_property
     def _overview(self) -> OperatorData:
@@ -61,7 +61,7 @@ class StreamedData(OperatorData):
         count = int(np.clip(4 * BYTES_PER_PART // self._bytes_per_sample, 2, OVERVIEW_SAMPLES))
         rows = np.union1d(np.linspace(0, len(self) - 1, count).astype(int), self._files.first_of_each_label())
         try:
-            return described(*assemble(*self._files.some(rows)), self._read_spec)
+            return wrap_checked(*assemble(*self._files.some(rows)), self._read_spec)
         except MultiopError as error:
             raise MultiopError(f"Among {len(rows)} samples from all over the data, counted from 0: {error}") from error
 
@@ -84,7 +84,7 @@ class StreamedData(OperatorData):
                 f"{argument('memory')} that holds all the data."
             )
         is_sorted = np.array_equal(rows, wanted)
-        return described(dataset if is_sorted else dataset.isel({SAMPLE: order}), expected, self._read_spec)
+        return wrap_checked(dataset if is_sorted else dataset.isel({SAMPLE: order}), expected, self._read_spec)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         step = max(1, BYTES_PER_PART // self._bytes_per_sample)

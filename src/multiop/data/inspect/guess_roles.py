@@ -25,7 +25,7 @@ class RoleGuess:
     """Roles to propose to the user, as flags or as a TOML description."""
 
     roles: Roles
-    ood_report: list[str]
+    caveats: list[str]
     """What was guessed, for the user to check."""
     keys: dict[str, Any] = field(default_factory=dict)
     """What only a description can say."""
@@ -47,7 +47,7 @@ class RoleGuess:
         def quoted(value: object) -> str:
             return json.dumps(value, ensure_ascii=False)
 
-        lines = [f"# {' '.join(caveat.split())}" for caveat in self.ood_report] + [f"files = {quoted(files)}"]
+        lines = [f"# {' '.join(caveat.split())}" for caveat in self.caveats] + [f"files = {quoted(files)}"]
         lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
         keys = self.keys | {"sample_id": self.sample_id}
         lines += [f"{key} = {quoted(value)}" for key, value in keys.items() if value]

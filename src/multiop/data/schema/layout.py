@@ -100,7 +100,7 @@ class Layout:
         outputs = [output for output in self.description.outputs if dim in output.dims]
         return not has_positions and all(self.mesh_of(output) for output in outputs)
 
-    def placed_dims(self, outputs: Iterable[Variable], columns: int | None = None) -> list[str]:
+    def query_dims(self, outputs: Iterable[Variable], columns: int | None = None) -> list[str]:
         """Return the grid dimensions that a list of query points has columns for. The others are kept whole.
 
         Points with too few `columns` for all of them leave out what may be a tensor, or all that may be channels.

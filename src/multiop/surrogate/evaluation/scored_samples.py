@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from multiop.data.align.resample import Matched
-from multiop.data.operator_data import described, layout_of
+from multiop.data.operator_data import layout_of, wrap_checked
 from multiop.data.quality.screening import Finding, Screening, as_facts, describe_runs
 from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.evaluation.summary import Scored
@@ -70,4 +70,4 @@ def _with_gaps(matched: Matched, sentinels: dict[str, list[float]]) -> Matched:
         return matched
     dataset = matched.data.dataset
     gapped = {name: dataset[name].copy(data=with_gaps(dataset[name].values, sentinels[name])) for name in sentinels}
-    return replace(matched, data=described(dataset.assign(gapped), layout_of(matched.data).description))
+    return replace(matched, data=wrap_checked(dataset.assign(gapped), layout_of(matched.data).description))

@@ -35,7 +35,7 @@ def interpolate_differentiably(
 
 
 def _from_shared_nodes(layout: Layout, output: Variable, values: Tensor, at: Tensor) -> Tensor:
-    dims = layout.placed_dims([output], at.shape[-1])
+    dims = layout.query_dims([output], at.shape[-1])
     mesh_dims = layout.mesh_dims(output)
     queries = at.flatten(0, -2)
     factors = [(_along_axis(layout.axis(dim), queries[:, i]), len(layout.axis(dim))) for i, dim in enumerate(dims)]

@@ -80,7 +80,7 @@ class Differentiable(PhysicalModel):
 
     def _column_widths(self, output: Variable, columns: int) -> dict[str, int]:
         """Return how many columns of `at` each coordinate of an output takes, in their order."""
-        widths = dict.fromkeys(self.layout.placed_dims([output], columns), 1)
+        widths = dict.fromkeys(self.layout.query_dims([output], columns), 1)
         return widths | {coord.name: self.layout.components(coord) for coord in self.layout.mesh_of(output)}
 
     def _has_known_label(self, variable: Variable, numbers: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ def interpolate_from_operator_points(
         known = ~mask.reshape(output.shape)
         rows = np.flatnonzero(numbers.ravel() == number)
         kept = {
-            dim: np.unique(indices) if dim in query.replaced(output) else np.arange(n)
+            dim: np.unique(indices) if dim in query.replaced_dims(output) else np.arange(n)
             for dim, n, indices in zip(output.dims, output.shape, np.nonzero(known), strict=True)
         }
         layout = _restrict_layout(query.layout, kept)

@@ -89,7 +89,7 @@ class Predictor:
     def _points(self, output: Variable, arrays: Arrays, query: Query) -> OutputPoints:
         """Place an output's points: the query's where it has any, then the samples', and then those of training."""
         coordinates = sample_meshes(self.layout, arrays)
-        new_dims = query.replaced(output)
+        new_dims = query.replaced_dims(output)
         for dim in self.layout.plain_dims(output):
             if dim in query.values:
                 coordinates[dim] = Coordinate(query.values[dim][:, None], (new_dims[dim],))
