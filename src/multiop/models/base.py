@@ -1,6 +1,7 @@
 """The base classes of all models, and how to write one.
 
-A new model is one file in this package and one line in `MODELS`, whose key is its name for `fit` and in saved files.
+A new model is one file in this package. Import it in `__init__.py`, and give it a line in `MODELS`, whose key is its
+name for `fit` and in saved files.
 Subclass `Network` if it is trained by gradient descent, and `ClosedForm` if it is solved directly. This is a whole
 network:
 
@@ -192,7 +193,10 @@ class Model(nn.Module):
 
 
 class ClosedForm(Model):
-    """A model that needs no training loop. `auto` solves each one that takes the data.
+    """A model that needs no training loop. Every fit solves each one that takes the data, as a baseline.
+
+    That is so even when another model is named, so keep it cheap. `auto` may choose it. If its buffers hold training
+    samples, override `embeds_training_data`, so that users are told before they share the file.
 
     A subclass gives `Settings`, a constructor, `forward`, `solve` and `refit`, and keeps its result in buffers.
     """

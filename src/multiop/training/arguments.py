@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -75,7 +76,7 @@ def checked_seed(seed: Any) -> int:
 
 def checked_holdout(holdout: float | None) -> float | None:
     """Return the fraction to hold out, which must leave samples on both sides."""
-    if holdout is not None and not 0 < holdout < 1:
+    if holdout is not None and not (isinstance(holdout, Real) and 0 < float(holdout) < 1):
         raise MultiopError(f"{argument('holdout')} is a fraction between 0 and 1, such as 0.2, but is {holdout}.")
     return holdout
 

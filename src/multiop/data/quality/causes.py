@@ -1,6 +1,7 @@
 """What the inputs and parameters say of runs whose outputs stand out."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -19,10 +20,14 @@ class Causes:
     def __init__(self, statistics: Mapping[str, RunStatistics], described: Description, rows: np.ndarray) -> None:
         self.rows = rows
         self.given = [(variable, statistics[variable.name]) for variable in described.with_role("input", "param")]
-        figures = [stats.figures(rows) for _, stats in self.given]
-        features = np.unique(np.nan_to_num(np.hstack([part.reshape(len(rows), -1) for part in figures])), axis=1)
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """The distinct figures that vary between runs, standardised, as (run, feature)."""
+        figures = [stats.figures(self.rows).reshape(len(self.rows), -1) for _, stats in self.given]
+        features = np.unique(np.nan_to_num(np.hstack(figures)), axis=1)
         features = features[:, np.ptp(features, axis=0) > 0]
-        self.features = (features - features.mean(axis=0)) / features.std(axis=0)
+        return (features - features.mean(axis=0)) / features.std(axis=0)
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def extremeness(self, stands_out: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ MOST_FLOAT64_VALUES = 30_000_000
 # An output this many times its variation away from zero keeps only five digits of that variation in float32.
 FAR_FROM_ZERO = 100
 # In the loss, no sample counts as smaller than this share of the median one.
-SMALLEST_NORM = 0.15
+SMALLEST_NORM = 0.5
 
 Values = Mapping[str, np.ndarray] | Mapping[str, Tensor]
 """Variables by name, samples first, in physical units."""
