@@ -6,6 +6,7 @@ from torch import nn
 
 import multiop
 from multiop.models import MLP, DeepONetC
+from multiop.surrogate.surrogate import fitted_model
 
 
 def own(terms=12, activation="relu"):
@@ -20,7 +21,7 @@ def test_it_trains_a_copy_which_saves_and_loads(tmp_path):
     module.trunk[0].requires_grad_(False)
     surrogate = problems.fit(problems.advection(), module, 250)
     assert all(torch.equal(before[name], tensor) for name, tensor in module.state_dict().items())
-    assert torch.equal(surrogate._model.operators[0].trunk[0].weight, module.trunk[0].weight)
+    assert torch.equal(fitted_model(surrogate).model.operators[0].trunk[0].weight, module.trunk[0].weight)
     assert surrogate.evaluate(test)["relative_l2"] < 0.35
 
     surrogate.save(tmp_path / "own")

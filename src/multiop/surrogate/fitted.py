@@ -58,11 +58,6 @@ class FittedModel:
         """The variables and the points that the model was trained on."""
         return self.model.layout
 
-    @property
-    def recipe(self) -> ReadSpec:
-        """The former name of `read_spec`."""
-        return self.read_spec
-
     def open_files(self, paths: Paths, *, with_outputs: bool) -> FileSet:
         """Open files as the training files were opened, without loading their values."""
         return read_for(self.layout, self.read_spec, paths, with_outputs=with_outputs)

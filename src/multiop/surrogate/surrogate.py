@@ -7,14 +7,12 @@ from typing import Any
 import torch
 import xarray as xr
 
-from multiop.data.contents import Contents
 from multiop.data.formats.chunked import join_parts, write_parts
 from multiop.data.operator_data import variable_lines
 from multiop.equations import OwnEquation, family_for
 from multiop.models import name_of
 from multiop.surrogate.evaluation.headline import both_errors
-from multiop.surrogate.fitted import Data as Data
-from multiop.surrogate.fitted import FittedModel
+from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.inference.request import PredictionRequest
 from multiop.surrogate.io import file, onnx_export
@@ -29,7 +27,6 @@ class Surrogate:
     def __init__(self, parts: FittedModel) -> None:
         parts.model.cpu().eval()
         self._fitted = parts
-        self._parts, self._model, self._layout = parts, parts.model, parts.layout
 
     def predict(
         self,
@@ -162,9 +159,6 @@ class Surrogate:
         error = both_errors(training.validation_error, training.variation_error)
         title = f"Surrogate: {name_of(self._fitted.model)}, validation error {error}"
         return "\n".join([title, *variable_lines(self._fitted.layout.description)])
-
-    def _contents(self, data: Data, *, with_outputs: bool) -> Contents:
-        return self._fitted.read_contents(data, with_outputs=with_outputs)
 
 
 def fitted_model(surrogate: Surrogate) -> FittedModel:

@@ -101,7 +101,7 @@ class Predictor:
 
     def _predict(self, arrays: Arrays, query: Query, points: list[OutputPoints] | None) -> Arrays:
         interpolate = partial(self._interpolate, query, arrays) if query.values else None
-        answers = {}
+        answers: dict[str, np.ndarray] = {}
         for suffix, scaled in self._scaled_by_suffix(arrays, positions_of(points)).items():
             outputs = self.physical.physical_outputs(scaled, arrays, points, interpolate, torch.float64)
             answers |= {name + suffix: values.numpy() for name, values in outputs.items()}

@@ -14,7 +14,7 @@ from multiop.errors import MultiopError, warn
 from multiop.models import MODELS, name_of
 from multiop.models.base import Model
 from multiop.models.custom import OWN, OwnModel
-from multiop.surrogate.fitted import FittedModel as FittedModel
+from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.surrogate.io.metadata import Metadata

@@ -159,7 +159,7 @@ class Scaling(nn.Module):
 
     def _side_by_side(self, variables: tuple[Variable, ...], given: Values) -> Tensor:
         if not variables:
-            count = next(iter(given.values())).shape[0]
+            count = given[next(iter(given))].shape[0]
             return torch.zeros(count, 0, dtype=torch.float64, device=next(self.buffers()).device)
         return torch.cat([self._encode_masked(variable, given) for variable in variables], dim=1)
 
