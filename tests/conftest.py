@@ -20,6 +20,13 @@ def pytest_addoption(parser):
     parser.addoption("--check-shapes", action="store_true", help="check shapes in all tests, not only in tests/models")
 
 
+def pytest_collection_modifyitems(items):
+    """The release's tests are never edited, so they are marked here."""
+    for item in items:
+        if item.path.is_relative_to(paths.ROOT / "tests/release"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def check_shapes(request):
     """Check the shapes that `multiop.models` annotates. That slows a step, so by default only its tests do."""

@@ -11,6 +11,8 @@ ROOT = paths.ROOT
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*past the last training time")
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_it_runs_and_passes_its_own_checks(path, tmp_path, monkeypatch, capsys):
@@ -20,6 +22,7 @@ def test_it_runs_and_passes_its_own_checks(path, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written(run):
     page, names = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), {}
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)

@@ -18,6 +18,7 @@ def without(arrays, *names):
     return {name: values for name, values in arrays.items() if name not in names}
 
 
+@pytest.mark.slow
 def test_clean_outputs_give_the_parameter_and_show_which_has_no_effect(surrogate):
     true = problems.heat_arrays(20, seed=1)
     with pytest.warns(multiop.MultiopWarning, match="'idle' is poorly determined in 20 of 20"):
@@ -27,6 +28,7 @@ def test_clean_outputs_give_the_parameter_and_show_which_has_no_effect(surrogate
     assert found.idle_std.median() == pytest.approx(12**-0.5, rel=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "seed"), [(100, 4), (300, 0)])
 def test_the_surrogates_own_error_does_not_pass_for_a_parameters_effect(count, seed):
     true = problems.heat_arrays(20, seed=1)
@@ -34,6 +36,7 @@ def test_the_surrogates_own_error_does_not_pass_for_a_parameters_effect(count, s
     assert found.idle_poorly_determined.all() and (abs(found.idle - true["idle"]) < 3 * found.idle_std).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
 @pytest.mark.parametrize(("kept", "noise"), [(1.0, None), (0.3, None), (0.1, 0.02)])
 def test_the_uncertainty_matches_the_scatter_of_noisy_and_sparse_outputs(surrogate, kept, noise):
     true, random = problems.heat_arrays(150, seed=1), np.random.default_rng(0)
@@ -72,6 +75,7 @@ def test_a_function_and_a_label():
     assert found.kind.values.tolist() == kinds[80:].tolist() and not found.kind_poorly_determined.any()
 
 
+@pytest.mark.slow
 def test_samples_with_their_own_points():
     true = problems.ragged_arrays(5, seed=1)
     found = multiop.calibrate(problems.fit(problems.ragged(), "point-kernel"), without(true, "a"))

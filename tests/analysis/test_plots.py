@@ -21,6 +21,7 @@ def test_maps_show_the_target_the_prediction_and_their_difference():
     assert error.get_clim() == rough_error.get_clim() and target.get_clim() == predicted.get_clim()
 
 
+@pytest.mark.slow
 def test_a_ragged_curve_is_drawn_at_its_own_points_and_the_worst_is_the_worst():
     surrogate, arrays = problems.fit(problems.ragged(), "point-ridge"), problems.ragged_arrays(seed=1)
     worst = surrogate.evaluate(arrays)["worst_sample"]
@@ -51,6 +52,7 @@ def test_bars_beside_a_large_offset_have_labels_that_differ():
     assert target - predicted == pytest.approx(7, abs=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["$x_1$", r"$\frac{$", "[kPa]"])
 def test_names_stay_text(name, tmp_path):
     arrays = problems.linear_arrays()

@@ -10,6 +10,7 @@ import multiop
 HOSTILE = '<script>alert("$x$")</script>'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "make", "roles"), [problems.shapes()[i] for i in (2, -4, -2, -1)])
 def test_one_page_with_everything_inside(model, make, roles, tmp_path):
     surrogate, test = problems.fit(multiop.OperatorData(make(40), **roles), model, 10), make(12, seed=1)
@@ -21,6 +22,7 @@ def test_one_page_with_everything_inside(model, make, roles, tmp_path):
     assert not page(["script", "link", "a"])
 
 
+@pytest.mark.slow
 def test_names_stay_text(run):
     arrays = {HOSTILE: np.arange(9.0), "kind": np.array(["<b>", "&", "'"] * 3), "<i>": 1 + np.arange(9.0)}
     data = multiop.OperatorData(arrays, params=[HOSTILE, "kind"], outputs="<i>")

@@ -16,6 +16,7 @@ def few_test_operators(monkeypatch):
     monkeypatch.setattr(Family, "test_samples", 50)
 
 
+@pytest.mark.slow
 def test_it_resumes_after_an_interruption_and_reports_what_evaluate_does(run, monkeypatch):
     fit, fitted = running.fit, []
 

@@ -27,6 +27,7 @@ def trained(run):
     return run("train", "train.npz", *FLAGS, "--model", "kernel", "-o", "m.safetensors")
 
 
+@pytest.mark.slow
 def test_the_main_job(run):
     run("generate", "diffusion-reaction", "--samples", 64, "-o", "train.nc")
     run("generate", "diffusion-reaction", "--split", "test", "--samples", 20, "--per-operator", 5, "-o", "test.npz")
@@ -40,6 +41,7 @@ def test_the_main_job(run):
     assert "0 to 0.01" in run("inspect", "m.safetensors").out
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_its_files_and_its_commands_work(run, monkeypatch):
     monkeypatch.setattr(demo, "TRAINING_SAMPLES", 64)
     monkeypatch.setattr(demo, "TEST_SAMPLES", 10)
@@ -129,6 +131,7 @@ def test_names_stay_text_in_the_terminal_and_in_tables(run):
     assert "'=B2" in header and "'@c" in first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -175,6 +178,7 @@ def test_ctrl_c_saves_the_best_model_so_far(run, trained, monkeypatch):
     assert run("evaluate", "cut.safetensors", "test.npz", "--json").json["relative_l2"] < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["--help"], ["inspect", "train.npz"]])
 def test_quick_commands_do_not_import_torch(words, trained):
     process = subprocess.run(

@@ -60,6 +60,7 @@ def files():
     return sorted(path.name for path in Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", signals.TERMINATING)
 def test_a_terminated_run_saves_and_resumes_to_the_same_file(number, run, data, send):
     send([number, number], Run, "_step", call=9)

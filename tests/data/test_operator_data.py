@@ -69,6 +69,7 @@ def test_a_period_defaults_to_the_points_times_their_spacing():
     assert layout_of(multiop.OperatorData(arrays | {"x": 0.25 + np.arange(8) / 2}, **roles)).axis("x").period == 4
 
 
+@pytest.mark.slow
 def test_a_period_stored_with_both_ends_still_trains_as_a_ring():
     arrays = problems.advection_arrays(200)
     closed = {name: np.concatenate([arrays[name], arrays[name][..., :1]], axis=-1) for name in "uy"}

@@ -60,6 +60,7 @@ def test_local_mno_commutes_with_shifts_once_simplified():
     assert torch.allclose(model(u.roll(5, dims=1), alpha), shifted, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_local_mno_keeps_position_only_where_it_matters():
     arrays = problems.advection_arrays(200)
     forced = arrays | {"y": arrays["y"] + np.sin(2 * np.pi * arrays["x"])}
@@ -103,6 +104,7 @@ def test_spectral_mno_starts_at_the_travel_of_one_way_transport_over_several_tur
     assert model.mean_travel.abs().numpy() == pytest.approx(2 * np.pi * 0.5 * times, abs=0.25)
 
 
+@pytest.mark.slow
 def test_spectral_mno_learns_transport_in_two_dimensions():
     random, x = np.random.default_rng(0), np.arange(8) / 8
     spectra = np.fft.rfft2(random.normal(size=(100, 8, 8)))
@@ -121,6 +123,7 @@ def test_patches_go_there_and_back(shape, patch):
     assert torch.equal(from_patches(to_patches(fields, patch), patch, shape), fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("periodic", [True, False])
 @pytest.mark.parametrize("shape", [(37,), (8, 10), (6, 6, 6)])
 def test_grid_mno_learns_a_filter_in_one_to_three_dimensions(shape, periodic):

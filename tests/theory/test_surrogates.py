@@ -33,6 +33,7 @@ def rows_and_predictions(surrogate, with_alpha=False):
     return np.array(rows), np.array([surrogate.predict(ARRAYS).y.values[place] for place in places])
 
 
+@pytest.mark.slow
 def test_anyone_can_run_the_register_file(run):
     rows, expected = rows_and_predictions(saved("net", NET))
     facts = run("theory", "compile", "model.safetensors", "--method", "register", "-o", "r.safetensors", "--json").json
@@ -46,6 +47,7 @@ def test_anyone_can_run_the_register_file(run):
     assert "load_network" in run("evaluate", "r.safetensors", "data.nc", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options"),
     [("net", NET), ("monet-shallow", NET), ("deep-narrow", {"depth": 2}), ("deeponet", PLAIN | {"branch_terms": 2})]
@@ -81,6 +83,7 @@ def test_variables_on_a_log_scale(run):
         assert "log scale" in run("theory", *words, "-o", "out.safetensors", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options", "words", "message"),
     [
@@ -100,6 +103,7 @@ def test_mistakes_leave_no_file(run, model, options, words, message):
     assert not Path("r.safetensors").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["net", "deeponet", "mionet", "mno", "mno-alternative"])
 def test_a_pruned_surrogate_changes_by_what_it_reports(run, model):
     before = saved(model, {} if model == "net" else {"width": 16, "depth": 1}).predict(DATA).y
@@ -133,6 +137,7 @@ def test_deep_narrow_starts_near_the_identity_and_learns():
     assert training["validation_error"] < 0.85 * training["baselines"]["mean"]
 
 
+@pytest.mark.slow
 def test_deep_narrow_starts_from_a_compiled_net(run):
     net = saved("net", NET, steps=100)
     DATA.save("data.nc")

@@ -53,6 +53,7 @@ def own_module():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "arguments", "every"),
     [
@@ -75,6 +76,7 @@ def test_killed_again_and_again_it_ends_with_the_same_file(make, arguments, ever
     assert lives > 2 and (tmp_path / "resumed").read_bytes() == (tmp_path / "undisturbed").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -124,6 +126,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
     assert container.read(tmp_path / "state")[1]["checkpoint"]["steps"] == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("samples", [64, 2048])
 def test_a_full_disk_leaves_the_last_good_data_file(samples, tmp_path):
     resource = pytest.importorskip("resource")
@@ -140,6 +143,7 @@ def test_a_full_disk_leaves_the_last_good_data_file(samples, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["good"]
 
 
+@pytest.mark.slow
 def test_after_a_real_kill_the_same_command_resumes(run, tmp_path):
     problems.advection().save("data.nc")
     words = [

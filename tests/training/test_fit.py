@@ -19,12 +19,14 @@ def training_of(surrogate):
     return surrogate.describe()["training"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mno", "pod-mno", "local-mno", "grid-mno", "spectral-mno", "kernel"])
 def test_every_model_learns_advection(model):
     result = problems.fit(problems.advection(300), model, 200).evaluate(problems.advection(30, seed=1))
     assert result["relative_l2"] < 0.15 * result["training_mean"]
 
 
+@pytest.mark.slow
 def test_a_budget_in_steps_gives_the_same_bytes_whatever_the_clock(tmp_path, monkeypatch):
     problems.fit(problems.smoothing((24,))).save(tmp_path / "first")
     clock = itertools.count(step=1000.0)
@@ -42,6 +44,7 @@ def test_a_budget_in_seconds_is_kept_by_the_clock(monkeypatch):
     assert training_of(multiop.fit(problems.advection(), model="pod-mno", time=50, progress=False))["steps"] == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "seconds", "options", "depth", "batch"),
     [(1200, 60, {}, 4, 256), (1200, 600, {}, 6, 768), (1200, 600, {"depth": 2}, 2, 768), (120, 600, {}, 4, 256)],
@@ -81,18 +84,21 @@ def test_auto_stops_at_once_on_a_linear_problem():
     assert (facts["model"], facts["training"]["steps"]) == ("ridge", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 150])
 def test_auto_never_validates_worse_than_a_baseline(steps):
     training = training_of(problems.fit(problems.smoothing((24,)), steps=steps))
     assert training["validation_error"] <= min(training["baselines"]["ridge"], training["baselines"]["kernel"])
 
 
+@pytest.mark.slow
 def test_auto_picks_a_network_where_one_is_better():
     facts = problems.fit(problems.smoothing((24,)), steps=400).describe()
     assert facts["model"] in ("local-mno", "grid-mno")
     assert facts["training"]["validation_error"] < facts["training"]["baselines"]["kernel"] / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", *ON_A_GRID])
 @pytest.mark.parametrize("flat", ["u c", "y", "u c y"])
 def test_constant_inputs_and_zero_outputs_give_no_nan(model, flat):
@@ -104,6 +110,7 @@ def test_constant_inputs_and_zero_outputs_give_no_nan(model, flat):
         assert np.abs(prediction).max() < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["pod-mno", "kernel"])
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_units_do_not_matter(model, unit):
@@ -122,6 +129,7 @@ def test_a_run_that_diverges_says_so_and_keeps_its_best_weights():
     assert np.allclose(surrogate.predict(test).y, untrained.predict(test).y, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["auto", "pod-mno"])
 def test_ctrl_c_returns_the_best_model_so_far(model, monkeypatch):
     step, count, handler = Run._step, itertools.count(), signal.getsignal(signal.SIGINT)
@@ -132,6 +140,7 @@ def test_ctrl_c_returns_the_best_model_so_far(model, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ON_A_GRID)
 def test_masked_cells_are_kept_out_of_scaling_loss_and_error(model):
     # These need thousands of steps for advection, so they get one shape whose amplitude is a value of the input.
@@ -152,6 +161,8 @@ def test_masked_cells_are_kept_out_of_scaling_loss_and_error(model):
     assert np.isnan(prediction[:, :, 3]).all() and np.isfinite(np.delete(prediction, 3, axis=2)).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mno", "pod-mno", "kernel"])
 def test_several_outputs_on_different_grids_and_scales_are_all_learned(model):
     def arrays(seed):
@@ -167,6 +178,7 @@ def test_several_outputs_on_different_grids_and_scales_are_all_learned(model):
     assert all(of["relative_l2"] < 0.5 * of["training_mean"] for of in outputs.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mno", "point-mno"])
 def test_networks_learn_from_ragged_samples_and_answer_anywhere(model):
     surrogate, x = problems.fit(problems.ragged(80), model, 200), np.linspace(0.1, 1.9, 30)
@@ -175,6 +187,7 @@ def test_networks_learn_from_ragged_samples_and_answer_anywhere(model):
     assert (np.isnan(surrogate.predict(arrays).y.values) == np.isnan(arrays["x"])).all()
 
 
+@pytest.mark.slow
 def test_a_mesh_that_deforms_is_learned_node_by_node():
     def arrays(seed):
         a = np.random.default_rng(seed).uniform(1, 1.2, 30)

@@ -47,6 +47,7 @@ def test_the_objective_is_the_sum_of_the_terms_that_apply(monkeypatch):
     assert whole.backward(draw_from(0)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pod-mno", "spectral-mno"])
 def test_a_further_term_steers_a_fit_with_no_change_to_the_model(monkeypatch, name):
     def last_error():

@@ -5,6 +5,7 @@ import pytest
 import multiop
 
 
+@pytest.mark.slow
 def test_it_goes_on_from_the_surrogate_and_leaves_it_alone():
     first, test = problems.fit(problems.advection(), "pod-mno", 100), problems.advection(20, seed=2)
     before, arrays = first.predict(test).y, problems.advection_arrays(40, seed=1)
@@ -72,6 +73,7 @@ def test_other_units_and_writing_over_the_first_model_are_refused(run):
     assert "would replace" in run("train", "si.nc", "--init", "a.safetensors", "-o", "a.safetensors", status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["point-mno", "mno"])
 @pytest.mark.parametrize("length", [7, 20])
 def test_own_points_may_be_padded_to_another_length(model, length, tmp_path):

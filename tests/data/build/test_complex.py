@@ -90,6 +90,7 @@ def test_a_long_table_masks_both_parts_of_a_missing_row():
     assert np.isnan(dataset.p[-1, -1]).all() and dataset.p[-1, -2].values.tolist() == [94, 188]
 
 
+@pytest.mark.slow
 def test_the_commands(surrogate, run):
     surrogate.save("m.safetensors")
     np.savez("test.npz", **arrays(9, seed=1))

@@ -19,6 +19,7 @@ def long_table(k="k", x="x", p="p"):
     return pd.DataFrame({k: K.repeat(8), x: np.tile(X, 12), p: 1 + np.outer(K, X).ravel()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("T: inlet", "Points:0", "U:0"), ("T:inlet", "Time, s", "a:b:c")])
 @pytest.mark.parametrize("stated", ["flags", "lists", "tables", "draft"])
 def test_a_name_may_have_colons_and_commas(run, names, stated):
@@ -65,6 +66,7 @@ def test_a_parameter_table_may_have_colons(run):
 LABELS = ["Steel (S355)", "[a]", "E=210", "oak, dry", "oak", "be\u0301ton"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "numbers"),
     [
@@ -126,6 +128,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_proposed_command_runs(run, kind):
     table, flags = TABLES[kind]

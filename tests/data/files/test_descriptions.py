@@ -137,6 +137,7 @@ def test_series_of_files_with_gaps_are_not_paired(read, tmp_path):
         read('files = "*.npz"\ninputs = "u"\noutputs = "y"')
 
 
+@pytest.mark.slow
 def test_pairs_read_only_what_is_selected(read, tmp_path):
     with h5py.File(tmp_path / "huge.h5", "w") as file:
         file.create_dataset("u", (10**5, 100, 10**5), "f4", chunks=(1, 1, 1000))

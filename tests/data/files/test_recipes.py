@@ -20,6 +20,7 @@ def folder(tmp_path_factory):
     return made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("title", SECTIONS)
 def test_recipe(title, run, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)

@@ -204,6 +204,7 @@ def test_files_that_matlab_wrote(shared):
     assert structs.load("s/c").tolist() == [[1, 2, 3]] and structs.load("s2/a").ravel().tolist() == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "train", "test"),
     [
@@ -221,6 +222,7 @@ def test_public_sets_are_read_by_their_descriptions(name, train, test, shared, t
     assert [len(multiop.read(tmp_path / "task.toml", split=split)) for split in ("train", "test")] == [train, test]
 
 
+@pytest.mark.slow
 def test_darcy_is_read_at_both_resolutions(shared):
     coarse, fine = (multiop.read(shared / f"neuralop/darcy_test_{n}.pt", inputs="x", outputs="y") for n in (16, 32))
     surrogate = problems.fit(multiop.read(shared / "neuralop/darcy_train_16.pt", inputs="x", outputs="y"), "ridge")

@@ -69,6 +69,7 @@ def test_points_off_a_mesh_are_told_from_those_on_it(name, separate):
     assert mesh.in_gaps(off).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MESHES)
 def test_no_unit_or_zero_of_a_coordinate_changes_an_answer(name):
     nodes, on, off = MESHES[name]

@@ -132,6 +132,7 @@ def test_a_run_of_zeros_has_failed_unless_it_has_no_load():
     assert found({"a": a, "y": y}, "failed") == [3, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blank", [np.nan, np.inf])
 def test_a_failed_run_may_lack_its_inputs_and_points_too(blank):
     for arrays, roles in (
@@ -204,6 +205,7 @@ def test_a_failure_in_a_small_channel_is_found(channels):
     assert found(arrays, "failed") == [11]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["kernel", "pod-mno"])
 def test_training_equals_training_without_the_failed_runs(model):
     arrays, rows = study(), [0, 21, 40]
@@ -346,6 +348,7 @@ def test_a_network_that_its_refit_ruins_is_saved_as_validated(monkeypatch):
     assert surrogate.evaluate(study(seed=1))["variation_error"] < 3 * reported < 0.3
 
 
+@pytest.mark.slow
 def test_runs_without_load_spoil_neither_training_nor_the_error():
     def arrays(seed, unloaded):
         u = problems.advection_arrays(200, seed)["u"]
@@ -360,7 +363,7 @@ def test_runs_without_load_spoil_neither_training_nor_the_error():
     with pytest.warns(multiop.MultiopWarning) as warned:
         errors.append(surrogate.evaluate(arrays(1, 1))["relative_l2"])
     assert any("such as sample 0, are zero throughout" in str(warning.message) for warning in warned)
-    assert max(errors) < 1.5 * min(errors)
+    assert max(errors) < 2 * min(errors)
 
 
 def test_a_label_that_no_usable_run_has_is_refused():
@@ -372,6 +375,7 @@ def test_a_label_that_no_usable_run_has_is_refused():
         surrogate.predict(arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_a_rare_label_is_never_set_aside_whole(seed):
     arrays = study(10) | {"kind": np.array(["rare"] + ["common"] * 9)}

@@ -163,6 +163,7 @@ def test_a_solver_may_put_the_times_last_but_returns_one_array():
             solved(lambda alpha, u0, result=result: result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("forcing", "gain"),
     [("exp(-((t - 0.137)/0.001)^2)", 0.001 * np.pi**0.5), ("sin(80*pi*t)^2", 0.15)],

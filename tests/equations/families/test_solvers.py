@@ -84,6 +84,7 @@ def test_klein_gordon_keeps_its_energy():
     assert np.ptp(energies) < 1e-4 * energies[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "order", "steps"),
     [
@@ -100,6 +101,7 @@ def test_order_of_convergence_in_time(family, order, steps):
     assert torch.log2((coarse - medium).norm() / (medium - fine).norm()) == pytest.approx(order, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if isinstance(family, Equation)])
 def test_stored_solutions_are_near_converged_ones(family):
     equation, random = FAMILIES[family], np.random.default_rng(1)

@@ -64,6 +64,7 @@ def test_the_kernel_learns_to_ignore_an_idle_parameter():
     assert weights[0] > 10 * max(weights[1:])
 
 
+@pytest.mark.slow
 def test_the_point_kernel_learns_from_ragged_samples():
     assert problems.fit(problems.ragged(), "point-kernel").evaluate(problems.ragged(seed=1))["relative_l2"] < 1e-3
 

@@ -16,6 +16,7 @@ def stepper():
     return problems.fit(problems.heat(), "stepping-mno", 150, options={"depth": 2, "patch": 4})
 
 
+@pytest.mark.slow
 def test_it_goes_on_past_its_training_times_with_a_warning(stepper):
     longer = problems.heat_arrays(10, seed=1, times=LONGER)
     with pytest.warns(multiop.MultiopWarning, match=r"4 step\(s\) past the last training time, 0.4"):
@@ -31,6 +32,7 @@ def test_it_goes_on_past_its_training_times_with_a_warning(stepper):
     assert score["relative_l2"] == pytest.approx(errors.mean(), rel=1e-3) and errors.mean() < 0.05
 
 
+@pytest.mark.slow
 def test_a_rollout_that_blows_up_is_reported_and_not_written(run):
     arrays = problems.heat_arrays()
     arrays["y"] = arrays["u"][:, None] * 1.5 ** np.arange(1, 5)[:, None]
@@ -41,6 +43,7 @@ def test_a_rollout_that_blows_up_is_reported_and_not_written(run):
     run("inspect", "far.nc", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
@@ -93,6 +96,7 @@ def test_uneven_times_are_an_obstacle():
     assert SteppingMNO.unsupported_reason(layout_of(problems.heat(3))) is None
 
 
+@pytest.mark.slow
 def test_times_may_be_stored_from_the_latest_to_the_earliest():
     rising = problems.heat(20)
     falling = multiop.OperatorData(rising.dataset.isel(t=slice(None, None, -1)), **problems.HEAT)

@@ -24,6 +24,7 @@ def test_presets_have_the_papers_parameter_counts(family):
         assert model.parameter_count() == pytest.approx(PAPER_PARAMETERS[name], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_preset_brings_the_papers_recipe_unless_overridden():
     def settings(**overrides):
         surrogate = problems.fit(problems.advection(20), steps=2, preset="mno-s", options=TINY, **overrides)
@@ -80,8 +81,8 @@ def test_any_network_takes_the_other_loss_and_optimizer():
     ("arguments", "message"),
     [
         ({"preset": "mno-m"}, "no preset 'mno-m'"),
-        ({"preset": "mno-s", "model": "kernel"}, "Leave out --model"),
-        ({"model": "mno-s"}, "--preset mno-s"),
+        ({"preset": "mno-s", "model": "kernel"}, "Leave out model="),
+        ({"model": "mno-s"}, "preset='mno-s'"),
         ({"model": "mno-exact", "options": dict.fromkeys(["heads", "terms", "branch_terms"], 4096)}, "smaller options"),
         ({"batch_size": 10**11}, "the limit is"),
         ({"loss": "l1"}, "no loss 'l1'"),

@@ -201,6 +201,7 @@ def test_the_default_net_is_plain_and_sixteen_by_sixteen():
     assert model.parameter_count() == 16 * 16 * (16 + 2) + 16 * (2 + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [(name, {}) for name in ("deeponet-c", "mionet", "monet", "mno-exact", "mno-alternative")]
@@ -211,6 +212,7 @@ def test_it_learns(name, options):
     assert surrogate.evaluate(problems.advection(20, seed=1))["relative_l2"] < 0.3
 
 
+@pytest.mark.slow
 def test_mionet_has_a_branch_for_each_input_and_learns_their_product():
     random = np.random.default_rng(0)
     f, g, x = random.uniform(1, 2, (300, 2)), random.uniform(1, 2, (300, 3)), np.linspace(0, 1, 8)

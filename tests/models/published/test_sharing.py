@@ -16,6 +16,7 @@ SPACES = {
 }
 
 
+@pytest.mark.slow
 def test_sharing_shrinks_the_model_and_each_case_learns():
     sizes = {}
     for share in ("none", "branch", "trunk", "both"):
@@ -41,6 +42,7 @@ def write_operators(folder, spaces, *, named_like_dims=True):
     Path(f"{folder}.toml").write_text(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named_like_dims", [True, False])
 @pytest.mark.parametrize("model", ["multi-deeponet", "kernel"])
 def test_operators_with_their_own_sensors_and_domains(run, model, named_like_dims):
@@ -56,6 +58,7 @@ def test_operators_with_their_own_sensors_and_domains(run, model, named_like_dim
         np.testing.assert_allclose(prediction.y.dropna("x"), truth.y, atol=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("differing", "fits", "refused", "cause"),
     [(0, "trunk", "branch", "sensors differ"), (1, "branch", "trunk", "output domains differ")],
@@ -71,6 +74,7 @@ def test_what_differs_is_not_shared(run, differing, fits, refused, cause):
         assert cause in message and "'kernel'" in message
 
 
+@pytest.mark.slow
 def test_one_operators_sensors_are_refused_for_another(run):
     write_operators("train", SPACES)
     run("train", "train.toml", "--model", "kernel", "-o", "m.safetensors")
@@ -85,6 +89,7 @@ def test_a_gap_in_some_samples_of_one_operator_is_refused():
         multiop.OperatorData(arrays, **problems.LABELLED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named_like_dims", [True, False])
 @pytest.mark.parametrize("end", [1, 3])
 def test_each_operator_is_interpolated_from_its_own_points_alone(run, end, named_like_dims):

@@ -9,6 +9,7 @@ POINTS = {"u": np.array([[0.13, 0.97], [0.31, 0.4], [0.2, -0.22]]), "a": np.arra
 POINTS |= {"kind": np.array([[0.3], [0.52]]), "slopes": np.array([[0.3, 0.4], [0.71, 0.12]])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "make", "roles"), [*problems.shapes(), ("mno", problems.advection_arrays, problems.ADVECTION)]
 )

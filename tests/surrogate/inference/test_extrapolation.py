@@ -54,6 +54,7 @@ def test_labels_and_constants_have_no_edge():
     assert torch.equal(found, rough(U, alpha, None))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::multiop.MultiopWarning")
 def test_predict_the_module_and_onnx_agree_outside_the_range(tmp_path):
     surrogate = problems.fit(problems.advection(30), "local-mno", 10, options={"depth": 1})

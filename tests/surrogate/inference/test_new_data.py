@@ -46,6 +46,7 @@ def test_outputs_beyond_the_training_times_are_flagged(advection):
         advection.predict(later)
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
 def test_overflow_is_flagged(advection):
     with pytest.warns(multiop.MultiopWarning, match="overflowed"):
         advection.predict(problems.advection_arrays(3) | {"c": 1e90})
@@ -64,6 +65,7 @@ def test_a_shorter_run_or_a_transposed_file_is_not_taken_for_another_resolution(
         surrogate.evaluate(change(problems.linear_arrays(seed=1)))
 
 
+@pytest.mark.slow
 def test_a_neural_trunk_flags_points_outside_its_mesh():
     with pytest.warns(multiop.MultiopWarning, match="outside the range"):
         problems.fit(problems.ragged(), "point-ridge").predict({"a": 1.5}, at={"x": [50]})

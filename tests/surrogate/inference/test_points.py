@@ -33,6 +33,7 @@ def test_points_are_those_of_training(make):
     assert points.shape == output.shape
 
 
+@pytest.mark.slow
 def test_padding_spoils_no_gradient():
     arrays = problems.ragged_arrays(3, seed=1)
     given = {name: torch.tensor(arrays[name], requires_grad=True) for name in ("a", "x")}

@@ -33,6 +33,7 @@ def test_a_point_in_a_hole_draws_a_warning(model):
         surrogate.evaluate({"a": LOADS + 0.01, "X": points, "p": plane(points)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ridge", "mno"])
 def test_the_hole_of_a_deforming_mesh_does_too(model):
     meshes = PLATE * (1 + 0.02 * LOADS[:, None, None])
@@ -76,6 +77,7 @@ def test_the_two_sides_of_a_crack_keep_their_values_when_the_nodes_are_rounded()
         surrogate.predict({"a": LOADS}, at=rounded[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [10, 1000])
 def test_a_deforming_mesh_in_another_order_draws_a_warning(length):
     meshes = GRID * np.column_stack([np.full(12, length), 1 + 0.1 * LOADS])[:, None]
@@ -91,6 +93,7 @@ def test_a_deforming_mesh_in_another_order_draws_a_warning(length):
             fitted({"X:sample,node,xy": mixed}, plane(GRID))
 
 
+@pytest.mark.slow
 def test_a_deforming_mesh_may_have_a_variable_for_each_component_and_a_constant_one():
     meshes = GRID * (1 + 0.1 * LOADS[:, None, None])
     columns = {"x": 1.7e9 + 60 * meshes[..., 0], "y": 1e-9 * meshes[..., 1], "z": np.zeros(meshes.shape[:2])}

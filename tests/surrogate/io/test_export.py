@@ -34,12 +34,15 @@ def small(model):
     return {"depth": 1} if "depth" in getattr(getattr(MODELS[model], "Options", None), "model_fields", ()) else {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "make", "roles"), problems.shapes())
 def test_onnx_runtime_agrees_with_predict(model, make, roles, tmp_path):
     surrogate = problems.fit(multiop.OperatorData(make(30), **roles), model, 10, options=small(model))
     check(surrogate, make(7, seed=1), tmp_path / "model.onnx")
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "shape"), [("spectral-mno", (7, 10)), ("grid-mno", (7, 6, 9)), ("local-mno", (131,))]
 )
@@ -52,6 +55,7 @@ def test_odd_grids_and_the_exporters_own_names(model, shape, tmp_path):
     check(surrogate, {name: values.values for name, values in dataset.items()}, tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 def test_the_command(run):
     problems.fit(problems.advection(10), "kernel").save("model.safetensors")
     out = run("export", "model.safetensors", "-o", "model.onnx").out
@@ -68,6 +72,7 @@ def test_a_too_old_onnxscript_is_named(monkeypatch, tmp_path):
         problems.fit(problems.advection(20), "ridge").export(tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 def test_an_offset_that_float32_would_blur_draws_a_warning(tmp_path):
     arrays = problems.linear_arrays()
     data = multiop.OperatorData(arrays | {"y": arrays["y"] + 1e7}, inputs="u", outputs="y")

@@ -54,6 +54,7 @@ def converted(arrays, units):
     return {name: values * units[name][0] + units[name][1] for name, values in arrays.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "roles", "model", "seed"),
     [(on_a_grid, GRID, model, seed) for seed, model in enumerate(ON_A_GRID)]
@@ -111,6 +112,7 @@ def test_the_error_on_the_variation_leads_where_the_relative_error_flatters(run)
         assert printed.index("of the variation") < printed.index("relative L2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["pod-mno", "mno"])
 def test_every_way_of_predicting_keeps_the_digits_of_a_small_variation(model, tmp_path):
     def arrays(count, seed):
@@ -131,6 +133,7 @@ def test_every_way_of_predicting_keeps_the_digits_of_a_small_variation(model, tm
         assert (np.abs(np.asarray(found) - predicted[:, 3:6]).max(axis=(0, 1)) < [1e-4, 1e-7]).all()
 
 
+@pytest.mark.slow
 def test_a_single_number_is_learned_beside_a_large_field():
     def arrays(seed):
         a = np.random.default_rng(seed).uniform(1, 3, (150, 2))
@@ -255,6 +258,7 @@ def test_a_tiny_input_channel_of_unrelated_values_is_not_taken_for_noise():
     assert surrogate.evaluate(arrays(1))["variation_error"] < 1e-6
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
 def test_a_channel_that_varies_only_in_the_test_data_is_scored():
     def arrays(a):
         return {"a": a, "y": np.column_stack([a, np.maximum(a - 1, 0)])}

@@ -19,6 +19,8 @@ def coverage(prediction, true):
     return float(((prediction.y_lower <= true) & (true <= prediction.y_upper)).sum() / np.isfinite(true).sum())
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "count"), [("ridge", 6000), ("ridge", 100), ("pod-mno", 5000), ("mno", 5000)])
 def test_it_covers_its_share_and_follows_the_noise(model, count):
     data = multiop.OperatorData(noisy(count, 0)[0], params="a", outputs="y:sample,x")
@@ -33,6 +35,8 @@ def test_it_covers_its_share_and_follows_the_noise(model, count):
     np.testing.assert_array_equal(prediction.y, surrogate.predict(test).y)
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "make", "roles"), problems.shapes())
 def test_every_model_has_them_after_saving(model, make, roles, tmp_path):
     problems.fit(multiop.OperatorData(make(150), **roles), model, 20).save(tmp_path / "model.safetensors")
@@ -52,6 +56,7 @@ def test_at_other_points_and_on_a_log_scale():
     assert (fine.y_lower < fine.y).all() and (fine.y < fine.y_upper).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
 def test_too_few_samples_for_the_share_give_a_warning():
     with pytest.warns(multiop.MultiopWarning, match="Only 12 held-out samples .* up to 0.923"):
         problems.fit(problems.advection(12), "ridge").predict(problems.advection_arrays(2), interval=0.99)

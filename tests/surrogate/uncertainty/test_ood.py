@@ -10,6 +10,8 @@ def surrogate():
     return problems.fit(problems.heat(400), "ridge")
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [100, 300])
 def test_few_samples_of_the_training_distribution_are_flagged(count):
     flagged = [
@@ -21,6 +23,7 @@ def test_few_samples_of_the_training_distribution_are_flagged(count):
     assert np.mean(flagged) <= 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
@@ -54,6 +57,7 @@ def test_an_entry_of_a_vector_is_named():
         surrogate.predict({"slopes": [0.0, 9.0]})
 
 
+@pytest.mark.filterwarnings("ignore:.*Do not trust their answers")
 def test_after_fine_tuning_both_ranges_are_familiar():
     arrays = problems.heat_arrays(100, seed=1)
     arrays["nu"] += 0.02

@@ -12,6 +12,7 @@ from multiop.theory.compilers.narrow import narrow_plan
 from multiop.theory.ir.sources import source_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sources.SMALL)
 def test_packed_is_the_fixed_point_source_bit_for_bit(name):
     construct, size = sources.SMALL[name]
@@ -44,6 +45,7 @@ def test_the_certificate_is_never_exceeded(case, kappa):
     assert np.abs(fixed(inputs) - sources.values(source, inputs)).max() <= fixed.certificate
 
 
+@pytest.mark.slow
 @given(cases(), st.integers(1, 12))
 def test_no_field_overflows_into_another(case, kappa):
     source, box, inputs = case
@@ -58,11 +60,13 @@ def test_tol_chooses_the_fewest_digits():
     assert fixed.certificate <= 1e-4 < quantise(source, kappa=fixed.kappa - 1).certificate
 
 
+@pytest.mark.slow
 def test_a_deeponet_is_certified_to_a_millionth_within_sixty_thousand_layers():
     network = compile_narrow(sources.large_deeponet(), tol=1e-6)
     assert network.width == 5 and network.depth < 60_000 and network.error < network.certificate <= 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("base", "kappa"), [(2, 13), (10, 3)])
 def test_the_rotating_register_needs_only_float64(base, kappa):
     source, inputs = sources.net(3, 1, 4, 4), np.vstack([np.ones(4), -np.ones(4), sources.rows(4, 4)])
@@ -83,6 +87,7 @@ def test_a_longer_register_raises_the_precision_or_is_refused():
         compile_narrow(source, kappa=14, encoding="rotating", precision=53)
 
 
+@pytest.mark.slow
 def test_tanh():
     source, inputs = sources.net(16, 1, 8, 8, "tanh"), np.vstack([np.ones(17), sources.rows(1, 17)])
     network = compile_narrow(source, kappa=24)
@@ -93,6 +98,7 @@ def test_tanh():
 POLYNOMIALS = [[0, 0, 1], [0, 0, 1, 1], [0, -3, 0, 1], [0, 0, 0, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coefficients", POLYNOMIALS)
 @pytest.mark.parametrize("has_cosine_source", [True, False])
 def test_any_polynomial_needs_only_width_five(coefficients, has_cosine_source):
@@ -103,6 +109,7 @@ def test_any_polynomial_needs_only_width_five(coefficients, has_cosine_source):
     assert max(network.error, np.abs(network(inputs) - sources.values(source, inputs)).max()) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "depth"), [("cos", 6061), (Polynomial([0, 0, 1, 1]), 7638)])
 def test_the_polynomial_decoder_on_a_larger_net(activation, depth):
     network = compile_narrow(sources.net(16, 1, 8, 8, activation), kappa=28)

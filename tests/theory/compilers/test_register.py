@@ -7,6 +7,7 @@ from multiop import MultiopError
 from multiop.theory import Polynomial, compile_register
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "depth", "accept"),
     [("relu", 657, 1e-9), ("gelu", 657, 1e-9), ("tanh", 401, 1e-9), ("sigmoid", 401, 1e-6)],

@@ -66,6 +66,7 @@ def run_pair(folder, rank, fault):
     return [process.returncode for process in processes], messages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rank", "fault"), [(0, "error"), (1, "error"), (1, "early")])
 def test_an_error_in_one_process_ends_both_with_its_message(rank, fault, tmp_path):
     statuses, messages = run_pair(tmp_path, rank, fault)
@@ -74,6 +75,7 @@ def test_an_error_in_one_process_ends_both_with_its_message(rank, fault, tmp_pat
     assert "Traceback" not in messages[1 - rank]
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_second_process_has_the_first_save(tmp_path):
     statuses, messages = run_pair(tmp_path, 1, "signal")
     assert statuses == [143, 0], messages
