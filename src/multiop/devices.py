@@ -1,4 +1,4 @@
-"""The device that a user names, checked before any work."""
+"""The device that a user names, checked before any work, and the state of PyTorch while it trains there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,3 +32,19 @@ def reproducible_convolutions() -> Iterator[None]:
         yield
     finally:
         cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
+def isolated_torch_state(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch, and afterwards restore the caller's random state, threads, gradient mode and cuDNN settings."""
+    threads_before = torch.get_num_threads()
+    gpus = [device] if device.type == "cuda" else []
+    torch.set_num_threads(threads or threads_before)
+    try:
+        with torch.random.fork_rng(gpus), torch.enable_grad(), reproducible_convolutions():
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
+            yield
+    finally:
+        torch.set_num_threads(threads_before)

@@ -88,8 +88,8 @@ def train(
         "sample_id": sample_id,
     }
     roles = {key: value for key, value in roles.items() if value}
-    from multiop.training.distributed.group import join_process_group
-    from multiop.training.distributed.worker import run_worker
+    from multiop.training.distributed.launch import join_process_group
+    from multiop.training.distributed.worker import dismiss, run_worker
     from multiop.training.fit import load_if_it_fits
 
     with signals.finishing(at_once=False) as stop_request, join_process_group() as process_group:
@@ -129,6 +129,7 @@ def train(
         facts = surrogate.describe()
         if not facts["training"]["interrupted"]:
             checkpoint.unlink(missing_ok=True)
+        dismiss(process_group)
     if as_json:
         common.show_json({"path": str(save), **facts})
     else:

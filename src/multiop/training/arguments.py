@@ -13,6 +13,7 @@ from multiop.models.published.presets import PAPER_RECIPE, PAPER_STEPS
 from multiop.training.budget import Budget
 
 DEFAULT_SECONDS = 60.0
+DEFAULT_GIGABYTES = 1.0
 LARGEST_BATCH = 2**18
 
 Number = TypeVar("Number", int, float)
@@ -65,6 +66,11 @@ def checked_budget(time: Any, steps: Any) -> tuple[float | None, int | None]:
             f"Both {argument('time')} and {argument('steps')} are given, but a run has one budget. Keep one of them."
         )
     return checked_positive("time", time, float), checked_positive("steps", steps, int)
+
+
+def checked_memory(memory: Any) -> float:
+    """Return the gigabytes of samples to hold at once, which are the default for None."""
+    return checked_positive("memory", memory, float) or DEFAULT_GIGABYTES
 
 
 def checked_seed(seed: Any) -> int:

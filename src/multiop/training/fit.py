@@ -1,8 +1,7 @@
 """`fit`: from data to a surrogate."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ import torch
 from multiop import terminal
 from multiop.data.files.streamed import StreamedData
 from multiop.data.operator_data import OperatorData, layout_of, read_spec_of
-from multiop.devices import checked_device, reproducible_convolutions
+from multiop.devices import checked_device, isolated_torch_state
 from multiop.errors import MultiopError
 from multiop.models import MODELS
 from multiop.models.base import Model, Preference
+from multiop.models.custom import OwnModel
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.scaling import ScalingRules
@@ -27,6 +27,7 @@ from multiop.training.arguments import (
     checked_budget,
     checked_holdout,
     checked_literal,
+    checked_memory,
     checked_positive,
     checked_seed,
     checked_train_config,
@@ -39,6 +40,7 @@ from multiop.training.dataset.prepare import build_context
 from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
 from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
+from multiop.training.distributed.together import fit_together
 from multiop.training.objective import seeded
 from multiop.training.record import training_record, warn_of_trouble
 from multiop.training.selection.auto import ModelSelection
@@ -64,7 +66,7 @@ def fit(
     optimizer: str | None = None,
     threads: int | None = None,
     device: str = "cpu",
-    memory: float = 1.0,
+    memory: float | None = 1.0,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     resume: bool = False,
@@ -78,6 +80,9 @@ def fit(
 
     Runs that failed, and duplicates, are named in a warning and left out. Ctrl-C ends the training early, and the
     best model so far is returned.
+
+    Under torchrun, every process must make the same call. They train one model, and each returns a copy of it. Only the
+    first writes checkpoints.
 
     Args:
         data: The samples and the roles of their variables, from `OperatorData`, `read` or `generate`.
@@ -104,7 +109,8 @@ def fit(
         optimizer: `"soap"`, which is the default, or `"adamw"`.
         threads: The number of CPU threads. By default PyTorch chooses it.
         device: The PyTorch device to train on, such as `"cuda"`.
-        memory: The most gigabytes of samples to hold at once, of data that `read` has left in its files.
+        memory: The most gigabytes of samples to hold at once, of data that `read` has left in its files. None
+            stands for the default.
         checkpoint: A file to which the state of the training is written every 10 seconds or so.
         checkpoint_every: The number of steps between two checkpoints, in place of those seconds.
         resume: Whether to go on from `checkpoint`, if it exists. The data and the arguments that shape the training
@@ -116,7 +122,6 @@ def fit(
     """
     _check_is_operator_data(data)
     time, steps = checked_budget(time, steps)
-    checked_positive("memory", memory, float)
     arguments = FitArguments(
         time=time,
         steps=steps,
@@ -124,19 +129,42 @@ def fit(
         threads=checked_positive("threads", threads, int),
         train_config=checked_train_config(learning_rate, batch_size, loss, optimizer),
         holdout=checked_holdout(holdout),
-        memory=memory,
+        memory=checked_memory(memory),
         prefer=checked_literal("preference", prefer, Preference),
         preset=preset,
         keep_failed=keep_failed,
     )
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
-    checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
-    process_group = _process_group or ProcessGroup()
-
-    data = load_if_it_fits(data, memory, process_group)
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
-    torch_device = checked_device(process_group.device(device))
     earlier = None if init is None else fitted_model(init)
+
+    def train(process_group: ProcessGroup) -> FittedModel:
+        checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
+        return _train(data, choice, earlier, arguments, device, checkpoints, process_group, progress)
+
+    if _process_group is not None:
+        return Surrogate(train(_process_group))
+    return Surrogate(fit_together(train, data, device, arguments.threads, _own_module(choice)))
+
+
+def _own_module(choice: Choice) -> torch.nn.Module | None:
+    """Return the user's module, whether it was given itself or in a surrogate to train further."""
+    return choice.trained.operators[0] if isinstance(choice.trained, OwnModel) else choice.module
+
+
+def _train(
+    data: OperatorData,
+    choice: Choice,
+    earlier: FittedModel | None,
+    arguments: FitArguments,
+    device: str,
+    checkpoints: Checkpoints,
+    process_group: ProcessGroup,
+    progress: bool,
+) -> FittedModel:
+    """Do the whole fit, as the only process or the first of several."""
+    data = load_if_it_fits(data, arguments.memory, process_group)
+    torch_device = checked_device(process_group.device(device))
 
     budget = arguments.start_budget()
     plan = _plan_data(data, choice, earlier, arguments, budget, checkpoints, process_group, progress)
@@ -144,7 +172,7 @@ def fit(
     stored = checkpoints.start(settings | _other_settings(choice, arguments, plan, process_group), plan.checksum())
 
     with (
-        _isolated_torch_state(arguments.seed, arguments.threads, torch_device),
+        isolated_torch_state(arguments.seed, arguments.threads, torch_device),
         budget.ended_by_ctrl_c(),
         terminal.progress("Training", shown=progress) as report,
     ):
@@ -152,7 +180,7 @@ def fit(
         selection = ModelSelection(context, choice, arguments.config_overrides, checkpoints)
         fitted, outcome = _select_and_calibrate(selection, plan, stored, settings | _hardware(context, torch_device))
     warn_of_trouble(fitted.training, outcome, context, plan)
-    return Surrogate(fitted)
+    return fitted
 
 
 def _check_is_operator_data(data: object) -> None:
@@ -268,19 +296,3 @@ def _hardware(context: FitContext, device: torch.device) -> dict[str, Any]:
     if context.process_group.size > 1:
         hardware["processes"] = context.process_group.size
     return hardware
-
-
-@contextmanager
-def _isolated_torch_state(seed: int, threads: int | None, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch, and afterwards restore the caller's random state, threads, gradient mode and cuDNN settings."""
-    threads_before = torch.get_num_threads()
-    gpus = [device] if device.type == "cuda" else []
-    torch.set_num_threads(threads or threads_before)
-    try:
-        with torch.random.fork_rng(gpus), torch.enable_grad(), reproducible_convolutions():
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
-            yield
-    finally:
-        torch.set_num_threads(threads_before)

@@ -12,10 +12,11 @@ from multiop.models.base import Draw, Model, Network, TrainConfig
 from multiop.models.batch import Batch
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.training.budget import Budget
-from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
+from multiop.training.distributed.replicas import Replicas, announced_windows
 from multiop.training.objective import Objective
 from multiop.training.optim.schedules import optimiser_for, rate_factor
+from multiop.training.step import StepSettings, is_reading_due, take_step
 
 # Validation sees an average over this share of the steps so far, which removes most of the rate's noise.
 AVERAGED_SHARE = 0.04
@@ -59,14 +60,23 @@ class Run:
         self._seed = seed
         self._random = torch.Generator().manual_seed(seed)
         self._objective: Objective | None = None
+        self._replicas: Replicas | None = None
         self._parameters: list[Tensor] = list(model.parameters())
         self._averaged_parameters: list[Tensor] = list(self.averaged.parameters())
 
-    def use(self, samples: Batch | None) -> None:
-        """Train on these samples from now on. None releases the last ones, and what was computed from them."""
-        self._objective = None
-        if samples is not None:
-            self._objective = Objective(self.model, self.recipe, samples)
+    def use(self, samples: Batch | None, *, window: int | None = None, most_samples: int | None = None) -> None:
+        """Train on these samples from now on. None releases the last ones, and what was computed from them.
+
+        If they are this process's share of a `window`, cut to `most_samples`, say so: the other processes then take
+        their own shares of it. Any other samples, such as a fold of cross-validation, are sent to them.
+        """
+        self._objective = self._replicas = None
+        if samples is None:
+            return
+        if self.process_group.size > 1:
+            window, most_samples = announced_windows.pop(self.model, (window, most_samples))
+            self._replicas = Replicas(self.process_group, self.model, self.recipe, samples, window, most_samples)
+        self._objective = Objective(self.model, self.recipe, samples)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Return the figures and tensors that the next step depends on, apart from `model`'s tensors."""
@@ -91,6 +101,7 @@ class Run:
             getattr(self, name).load_state_dict(part_of(tensors, name), strict=False)
         self._optimiser.restore(part_of(tensors, "optimiser"))
         self._random.set_state(tensors["draws.random"])
+        self._outdate_replicas()
 
     @property
     def has_given_up(self) -> bool:
@@ -108,6 +119,8 @@ class Run:
 
         The rate is constant, or follows its schedule to zero between the two fractions of `annealing`.
         """
+        # The caller may have changed the weights since the last step.
+        self._outdate_replicas()
         if self.checked is None:
             self.checked = budget.spent
         while (spent := budget.spent) < until and not self.has_given_up:
@@ -126,15 +139,16 @@ class Run:
 
     def _step(self, progress: float | None) -> None:
         assert self._objective is not None
-        parameters = self._parameters
-        worker.step(self.process_group, parameters, (self._seed, self.steps, self.divergences), progress or 0.0)
-        loss = self._objective.backward(Draw(self._random, parameters[0].device, progress or 0.0))
-        if not math.isfinite(self.process_group.average_gradients(parameters, loss).item()):
+        device = self._parameters[0].device
+        rate = self.rate * rate_factor(self.recipe, self._optimiser.steps, progress)
+        settings = StepSettings(rate, self.recipe.clip, reads_loss=is_reading_due(self.steps, device))
+        draw = Draw(self._random, device, progress or 0.0)
+        if self._replicas is not None:
+            seed = self._seed, self.divergences
+            self._replicas.order_step(settings, draw.progress, self.steps, seed, self._optimiser.state)
+        if not take_step(self._objective, self._optimiser, draw, settings, self.process_group):
             self._recover()
             return
-        if self.recipe.clip is not None:
-            torch.nn.utils.clip_grad_norm_(parameters, self.recipe.clip, foreach=True)
-        self._optimiser.step(self.rate * rate_factor(self.recipe, self._optimiser.steps, progress))
         self.steps += 1
         if self.recipe.averaged:
             self._average()
@@ -169,6 +183,12 @@ class Run:
         for model in (self.model, self.averaged):
             model.load_state_dict(self.best.state_dict())
         self._optimiser = optimiser_for(self.model, self.recipe)
+        self._outdate_replicas()
+
+    def _outdate_replicas(self) -> None:
+        """Have the next step first send the weights and the optimiser's state to the other processes."""
+        if self._replicas is not None:
+            self._replicas.is_in_sync = False
 
 
 def _tensors(module: torch.nn.Module) -> list[Tensor]:

@@ -57,6 +57,7 @@ class Objective:
 
     def __init__(self, model: Network, recipe: TrainConfig, samples: Batch) -> None:
         self.model = model
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         with torch.no_grad(), seeded(0):
             terms = [make_term(model, recipe, samples) for make_term in TERMS]
         self.terms = [term for term in terms if term is not None]

@@ -79,5 +79,5 @@ def test_an_error_in_one_process_ends_both_with_its_message(rank, fault, tmp_pat
 def test_a_signal_to_the_second_process_has_the_first_save(tmp_path):
     statuses, messages = run_pair(tmp_path, 1, "signal")
     assert statuses == [143, 0], messages
-    assert multiop.load(tmp_path / "m.safetensors").describe()["training"]["steps"] == 21
+    assert multiop.load(tmp_path / "m.safetensors").describe()["training"]["steps"] == 22
     assert (tmp_path / "m.safetensors.checkpoint").exists()

@@ -1,13 +1,11 @@
 import json
-import socket
-import subprocess
-import sys
 
 import h5py
 import numpy as np
 import problems
 import pytest
 import xarray as xr
+from launching import torchrun
 
 import multiop
 from multiop.data.files import concatenate
@@ -28,15 +26,6 @@ FileSet.whole = None
 atexit.register(lambda: pathlib.Path(f"rows-{os.environ['RANK']}.json").write_text(json.dumps(sorted(rows))))
 main()
 """
-
-
-def torchrun(*words):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*launcher, f"--master-port={port}", *map(str, words)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
 
 
 @pytest.mark.slow

@@ -46,6 +46,11 @@ def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state
 
 def write(path: Path, fitted: FittedModel) -> None:
     """Write a surrogate file atomically."""
+    container.write(path, *contents_of(fitted))
+
+
+def contents_of(fitted: FittedModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors and the JSON that a surrogate file holds."""
     model = fitted.model
     # The prefixes are part of the format: "familiarity" is the OOD detector, "band" the intervals, and "own" a
     # user's module.
@@ -65,12 +70,18 @@ def write(path: Path, fitted: FittedModel) -> None:
         recipe=fitted.read_spec,
         training=fitted.training,
     )
-    container.write(path, flattened(tensors), metadata.model_dump(mode="json"))
+    return flattened(tensors), metadata.model_dump(mode="json")
 
 
 def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
     """Read a surrogate file. If it holds the weights of a user's module, a copy of `module` gets them."""
-    tensors, content = container.read(path)
+    return from_contents(path, *container.read(path), module)
+
+
+def from_contents(
+    path: Path, tensors: dict[str, Tensor], content: dict[str, Any], module: torch.nn.Module | None
+) -> FittedModel:
+    """Rebuild a fitted model from what `contents_of` gave. `path` only names the source in messages."""
     if container.NETWORK in content:
         raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
     if container.CHECKPOINT in content:

@@ -1,17 +1,15 @@
-"""Several processes under torchrun. The first makes every decision, and the others send it gradients.
+"""What the processes of one fit exchange. The first gives orders, and all of them average their gradients.
 
-Messages are JSON and safetensors, and travel by gloo through the CPU's memory: the models are small.
+Orders travel by gloo between the hosts, so they never wait for a GPU. Gradients stay on their device, and travel by
+NCCL if every process has a GPU of its own.
 """
 
-import atexit
-import datetime
 import json
 import os
 import signal
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -20,19 +18,33 @@ from torch import Tensor, distributed
 from multiop import signals
 from multiop.errors import MultiopError
 
-# The others wait while the first process solves the closed forms. A process that dies is noticed at once.
-PATIENCE = datetime.timedelta(days=7)
 CONTENT = "content"
-SECONDS_BETWEEN_LOOKS = 1.0
 
 Message = tuple[dict[str, Any], dict[str, Tensor]]
+
+
+class StepOrder(NamedTuple):
+    """All that the first process sends for a step. It holds only numbers that a float64 keeps exactly."""
+
+    run: int = 0
+    """The number of the run, from 1. With 0 there is no step, and a message follows."""
+    rate: float = 0.0
+    progress: float = 0.0
+    reads_loss: bool = False
+    seed: int = 0
+    threads: int = 0
 
 
 class ProcessGroup:
     """This process's `rank` among `size` processes, and their messages. By default it is alone, and sends nothing."""
 
-    def __init__(self, rank: int = 0, size: int = 1) -> None:
+    def __init__(self, rank: int = 0, size: int = 1, gloo: distributed.ProcessGroup | None = None) -> None:
         self.rank, self.size = rank, size
+        self.has_failed = False
+        self.owes_gradients = False
+        """Whether a step has been ordered, so that the other processes would not hear another order."""
+        self._gloo = self._for_gradients = gloo
+        self._nccl: distributed.ProcessGroup | None = None
 
     def device(self, name: str) -> str:
         """Return the device for this process: plain `cuda` gives each process of a machine the next GPU."""
@@ -40,119 +52,108 @@ class ProcessGroup:
             return name
         return f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
 
-    def send(self, content: Mapping[str, Any], tensors: Mapping[str, Tensor] | None = None) -> None:
-        """Send JSON and tensors to all other processes, each of which must call `receive`."""
-        if self.size == 1:
+    def choose_backend(self, device: torch.device) -> None:
+        """Agree with all other processes on how gradients travel from these devices."""
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()
+        gpu = str(torch.cuda.get_device_properties(device).uuid) if has_nccl else None
+        gpus = [content["gpu"] for content, _ in self.gather(({"gpu": gpu}, {}))]
+        if not suits_nccl(gpus):
+            self._for_gradients = self._gloo
             return
-        message = {
-            name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, tensor in (tensors or {}).items()
-        }
+        torch.cuda.set_device(device)
+        if self._nccl is None:
+            with self._exchange():
+                self._nccl = distributed.new_group(backend="nccl")
+        self._for_gradients = self._nccl
+
+    def order(self, name: str, content: Mapping[str, Any], tensors: Mapping[str, Tensor] | None = None) -> None:
+        """Send an order with JSON and tensors to all other processes, which get it from `next_order`."""
+        if self.size > 1:
+            self._share(StepOrder())
+            self._send({"order": name, **content}, tensors or {})
+
+    def order_step(self, order: StepOrder) -> None:
+        """Have the others take a step, and hear of any signal to them. `average_gradients` must follow."""
+        _, wants_to_stop = self._share(order)
+        self.owes_gradients = True
+        if wants_to_stop:
+            signal.raise_signal(signal.SIGTERM)
+
+    def next_order(self) -> StepOrder | Message:
+        """Wait for the first process's next order."""
+        step, _ = self._share(StepOrder())
+        return step if step.run else self._receive(0)
+
+    def _share(self, order: StepOrder) -> tuple[StepOrder, bool]:
+        """The others add zeros to the first process's order, so one sum takes it out and their wish to stop back."""
+        numbers = torch.tensor([*order, self.rank > 0 and signals.is_stop_requested()], dtype=torch.float64)
+        with self._exchange():
+            distributed.all_reduce(numbers, group=self._gloo)
+        run, rate, progress, reads_loss, seed, threads, wants_to_stop = numbers.tolist()
+        return StepOrder(int(run), rate, progress, bool(reads_loss), int(seed), int(threads)), bool(wants_to_stop)
+
+    def gather(self, own: Message) -> list[Message]:
+        """Give every process the messages of all, in the order of their ranks."""
+        messages = []
+        for rank in range(self.size):
+            if rank == self.rank:
+                self._send(*own)
+            messages.append(own if rank == self.rank else self._receive(rank))
+        return messages
+
+    def average_gradients(self, parameters: Sequence[Tensor], loss: Tensor) -> Tensor:
+        """Give every process the mean of all gradients, and return the mean loss. Nothing leaves the device."""
+        if self.size == 1:
+            return loss
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        flat = torch.cat([part.flatten() for part in (*gradients, loss.float())]).div_(self.size)
+        with self._exchange():
+            distributed.all_reduce(flat, group=self._for_gradients)
+        self.owes_gradients = False
+        *means, loss = flat.split([*(parameter.numel() for parameter in parameters), 1])
+        for parameter, mean in zip(parameters, means, strict=True):
+            parameter.grad = mean.view_as(parameter)
+        return loss
+
+    def _send(self, content: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        message = as_sent(tensors)
         message[CONTENT] = _as_tensor(json.dumps(content).encode())
         packed = _as_tensor(safetensors.torch.save(message))
         with self._exchange():
-            distributed.broadcast(torch.tensor([len(packed)]), self.rank)
-            distributed.broadcast(packed, self.rank)
+            distributed.broadcast(torch.tensor([len(packed)]), self.rank, self._gloo)
+            distributed.broadcast(packed, self.rank, self._gloo)
 
-    def receive(self, sender: int = 0) -> Message:
-        """Wait for what the process of rank `sender` sends."""
+    def _receive(self, sender: int) -> Message:
         length = torch.zeros(1, dtype=torch.int64)
         with self._exchange():
-            distributed.broadcast(length, sender)
+            distributed.broadcast(length, sender, self._gloo)
         packed = torch.empty(int(length), dtype=torch.uint8)
         with self._exchange():
-            distributed.broadcast(packed, sender)
+            distributed.broadcast(packed, sender, self._gloo)
         tensors = safetensors.torch.load(packed.numpy().tobytes())
         return json.loads(tensors.pop(CONTENT).numpy().tobytes()), tensors
-
-    def average_gradients(self, parameters: Sequence[Tensor], loss: Tensor) -> Tensor:
-        """Give the first process the mean of all gradients, and return the mean loss. It also hears of signals."""
-        if self.size == 1:
-            return loss
-        parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-        wants_to_stop = torch.tensor(float(self.rank > 0 and signals.is_stop_requested()), device=loss.device)
-        # One exchange takes all the gradients, then the loss, and last the wish to stop.
-        flat = torch.cat([part.flatten() for part in (*parts, loss.detach().float(), wants_to_stop)]).cpu() / self.size
-        with self._exchange():
-            distributed.reduce(flat, 0)
-        if self.rank == 0 and flat[-1] > 0:
-            signal.raise_signal(signal.SIGTERM)
-        sizes = [parameter.numel() for parameter in parameters]
-        *gradients, loss = flat[:-1].to(loss.device).split([*sizes, 1])
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient.view_as(parameter) if self.rank == 0 else None
-        return loss
 
     @contextmanager
     def _exchange(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
+            self.has_failed = True
             raise MultiopError(
                 f"Process {self.rank} stops because another process of the job has ended, or cannot be reached. That "
                 "one's message gives the cause. With --resume, the same command goes on from the last checkpoint."
             ) from error
 
 
+def suits_nccl(gpus: Sequence[str | None]) -> bool:
+    """Tell from each process's GPU, or None, whether NCCL can join them. It refuses two processes on one GPU."""
+    return None not in gpus and len(set(gpus)) == len(gpus)
+
+
+def as_sent(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors as another process receives them: contiguous copies on the CPU."""
+    return {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+
+
 def _as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
-
-
-@contextmanager
-def join_process_group() -> Iterator[ProcessGroup]:
-    """Join the processes that torchrun started. When the first has finished, it dismisses the others.
-
-    A process that fails sends nothing, since the others may be in the middle of another exchange. It leaves, which
-    ends every exchange with an error.
-    """
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not {"MASTER_ADDR", "MASTER_PORT", "RANK"} <= set(os.environ):
-        yield ProcessGroup()
-        return
-    try:
-        # A handler in Python would not run until all the others had come.
-        with signals.handled_by(signal.SIG_DFL):
-            distributed.init_process_group("gloo", timeout=PATIENCE)
-    except RuntimeError as error:
-        raise MultiopError(
-            f"The processes cannot connect ({str(error).strip().splitlines()[0][:200]}). Check --master-addr, and set "
-            "GLOO_SOCKET_IFNAME on each machine to the network interface that reaches the others, such as eth0."
-        ) from error
-    # Leaving makes torchrun end the rest, so it must come after any message has been printed.
-    atexit.register(distributed.destroy_process_group)
-    process_group = ProcessGroup(distributed.get_rank(), distributed.get_world_size())
-    with _sharing_failure():
-        yield process_group
-    if process_group.rank == 0:
-        with suppress(MultiopError):
-            process_group.send({"order": "stop"})
-
-
-@contextmanager
-def _sharing_failure() -> Iterator[None]:
-    """Send this process SIGTERM when another fails, even if it is busy alone. torchrun does so only on one machine."""
-    store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-    key = f"multiop/failed/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-    has_left = threading.Event()
-
-    def watch() -> None:
-        # The store goes with the first machine, and the next exchange then fails.
-        with suppress(RuntimeError):
-            while not has_left.wait(SECONDS_BETWEEN_LOOKS):
-                if store.check([key]):
-                    signal.raise_signal(signal.SIGTERM)
-                    return
-
-    def announce() -> None:
-        with suppress(RuntimeError):
-            store.set(key, "yes")
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    except Exception:
-        atexit.register(announce)
-        raise
-    finally:
-        has_left.set()
-        watcher.join(SECONDS_BETWEEN_LOOKS)

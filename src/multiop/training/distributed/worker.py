@@ -1,12 +1,12 @@
 """The orders that the first process sends, and how the other processes, the workers, obey them.
 
-Each of the first four public functions sends one order, which the method `on_ORDER` of `_Worker` receives.
+The method `on_ORDER` of `_Worker` receives each order. `replicas.py` sends those that concern one run.
 """
 
 import signal
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,24 +17,27 @@ from multiop import signals
 from multiop.data.operator_data import OperatorData
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
-from multiop.devices import checked_device, reproducible_convolutions
+from multiop.devices import checked_device, isolated_torch_state
 from multiop.errors import MultiopError
-from multiop.models import name_of
+from multiop.models import MODELS
 from multiop.models.base import Draw, Network, TrainConfig
+from multiop.models.custom import OwnModel
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.surrogate.io.file import built_in_model, coordinate_tensors, layout_from
 from multiop.surrogate.scaling import Scaling
 from multiop.terminal import Report
 from multiop.training.dataset.scan import DataScan
 from multiop.training.dataset.windows import WindowLoader
-from multiop.training.distributed.group import Message, ProcessGroup
+from multiop.training.distributed.group import Message, ProcessGroup, StepOrder
+from multiop.training.distributed.replicas import announced_windows, unpacked_samples
 from multiop.training.objective import Objective
+from multiop.training.optim.schedules import optimiser_for
+from multiop.training.step import StepSettings, take_step
 
 
 def scan(process_group: ProcessGroup, data: OperatorData, layout: Layout, report: Report) -> DataScan:
     """Have every process scan its share of the data, and return the scan of the whole."""
-    order = {"order": "scan", "description": layout.description.model_dump(mode="json")}
-    process_group.send(order, coordinate_tensors(layout))
+    process_group.order("scan", {"description": layout.description.model_dump(mode="json")}, coordinate_tensors(layout))
     return _scan_together(process_group, lambda: data, layout, report)
 
 
@@ -53,21 +56,15 @@ def _scan_together(
         prefix = f"In process {process_group.rank}: " if process_group.rank > 0 else ""
         local = {"error": f"{prefix}{error}"}, {}
 
-    messages = []
-    for rank in range(process_group.size):
-        if rank == process_group.rank:
-            process_group.send(*local)
-            messages.append(local)
-        else:
-            messages.append(process_group.receive(rank))
+    messages = process_group.gather(local)
     contents = [content for content, _ in messages]
     for rank, content in enumerate(contents):
         if "error" in content:
             raise MultiopError(content["error"])
         if content["samples"] != contents[0]["samples"]:
             raise MultiopError(
-                f"Process {rank} finds {content['samples']} samples, and the first another number. Give every machine "
-                "the same files."
+                f"Process {rank} finds {content['samples']} samples, and the first another number. Give every process "
+                "the same data."
             )
     first, *others = (DataScan.from_tensors(tensors) for _, tensors in messages)
     return sum(others, first)
@@ -78,53 +75,77 @@ def send_windows(process_group: ProcessGroup, scaling: Scaling, windows_by_rank:
     tensors = {"scaling": scaling.state_dict()}
     for rank, windows in enumerate(windows_by_rank):
         tensors[str(rank)] = {str(number): torch.from_numpy(rows) for number, rows in enumerate(windows)}
-    order = {"order": "windows", "description": scaling.layout.description.model_dump(mode="json")}
-    process_group.send(order, flattened(tensors))
+    content = {"description": scaling.layout.description.model_dump(mode="json")}
+    process_group.order("windows", content, flattened(tensors))
 
 
 def send_model(
     process_group: ProcessGroup, model: Network, config: TrainConfig, window: int, most_samples: int | None
 ) -> None:
-    """Have the workers prepare for steps of this model, each on the first samples of its window of that number."""
+    """Supply the `window` and `most_samples` of this model's next `Run.use`, if that comes before any step."""
     if process_group.size > 1:
-        order = {
-            "order": "model",
-            "name": name_of(model),
-            "settings": model.settings.model_dump(mode="json"),
-            "config": asdict(config),
-            "window": window,
-            "most_samples": most_samples,
-        }
-        process_group.send(order, model.state_dict())
+        announced_windows[model] = window, most_samples
 
 
-def step(process_group: ProcessGroup, parameters: list[Tensor], seed: tuple[int, ...], progress: float) -> None:
-    """Have each worker take a batch's gradients at these weights. The caller must then call `average_gradients`."""
-    if process_group.size > 1:
-        weights = torch.nn.utils.parameters_to_vector(parameters)
-        process_group.send({"order": "step", "seed": seed, "progress": progress}, {"weights": weights})
+def dismiss(process_group: ProcessGroup, result: Message = ({}, {})) -> None:
+    """End the workers' part in a fit, and have `run_worker` return this result."""
+    content, tensors = result
+    # The fit is complete, so a worker that has gone takes nothing from it.
+    with suppress(MultiopError):
+        process_group.order("stop", {"result": content}, tensors)
 
 
-def run_worker(process_group: ProcessGroup, read: Callable[[], OperatorData], device: str, threads: int | None) -> None:
-    """Obey orders until told to stop. The data is read only once the first process has found it sound."""
-    torch.set_num_threads(threads or torch.get_num_threads())
-    worker = _Worker(process_group, read, process_group.device(device))
+def run_worker(
+    process_group: ProcessGroup,
+    read: Callable[[], OperatorData],
+    device: str,
+    threads: int | None,
+    module: torch.nn.Module | None = None,
+) -> Message:
+    """Obey orders until dismissed. The data is read only once the first process has found it sound.
 
-    def obey_next_order() -> bool:
-        content, tensors = process_group.receive()
-        order = content.pop("order")
-        if order == "stop":
-            return False
-        getattr(worker, f"on_{order}")(tensors, **content)
-        return True
+    No code is ever sent, so a user's `module` must be given to every process.
+    """
+    worker = _Worker(process_group, read, checked_device(process_group.device(device)), module)
 
-    # Until the data has been scanned there is nothing to save, so a signal ends this process at once.
-    with signals.handled_by(signal.SIG_DFL):
-        is_needed = obey_next_order()
-    # From then on the first process decides what a signal means.
-    with signals.finishing(), reproducible_convolutions():
-        while is_needed:
-            is_needed = obey_next_order()
+    def obey_next_order() -> Message | None:
+        order = process_group.next_order()
+        if isinstance(order, StepOrder):
+            worker.on_step(order)
+            return None
+        content, tensors = order
+        name = content.pop("order")
+        if name == "stop":
+            return content["result"], tensors
+        getattr(worker, f"on_{name}")(tensors, **content)
+        return None
+
+    with isolated_torch_state(0, threads, worker.device):
+        # Until the data has been scanned there is nothing to save, so a signal ends this process at once.
+        with signals.handled_by(signal.SIG_DFL):
+            result = obey_next_order()
+        # From then on the first process decides what a signal means.
+        with signals.finishing():
+            while result is None:
+                result = obey_next_order()
+    return result
+
+
+class _Replica:
+    """A worker's copy of one run."""
+
+    def __init__(self, objective: Objective, recipe: TrainConfig) -> None:
+        self.objective = objective
+        self.recipe = recipe
+        self.optimiser = optimiser_for(objective.model, recipe)
+
+    def restore(self, weights: dict[str, Tensor], optimiser_state: dict[str, Tensor]) -> None:
+        """Take the first process's weights and the state of its optimiser."""
+        model = self.objective.model
+        model.load_state_dict(weights, strict=False)
+        model.zero_grad()
+        self.optimiser = optimiser_for(model, self.recipe)
+        self.optimiser.restore(optimiser_state)
 
 
 @dataclass
@@ -133,11 +154,12 @@ class _Worker:
 
     process_group: ProcessGroup
     read: Callable[[], OperatorData]
-    device: str
+    device: torch.device
+    module: torch.nn.Module | None
     data: OperatorData = field(init=False)
     layout: Layout = field(init=False)
     loader: WindowLoader = field(init=False)
-    objective: Objective | None = None
+    replicas: dict[int, _Replica] = field(default_factory=dict)
 
     def on_scan(self, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
         """Read the data, and scan this process's share of it."""
@@ -147,7 +169,7 @@ class _Worker:
             return self.data
 
         self.layout = layout_from(Description.model_validate(description), tensors)
-        # The first process reports any fault, and then leaves, which ends this one.
+        # The first process reports any fault, and then ends this one.
         with suppress(MultiopError):
             _scan_together(self.process_group, read, self.layout, lambda fraction, state: None)
 
@@ -158,24 +180,68 @@ class _Worker:
         scaling = Scaling.restored(self.layout, part_of(tensors, "scaling"))
         rows = part_of(tensors, str(self.process_group.rank))
         windows = [rows[str(number)].numpy() for number in range(len(rows))]
-        self.loader = WindowLoader(self.data, scaling, windows, None, checked_device(self.device))
+        self.loader = WindowLoader(self.data, scaling, windows, None, self.device)
         self.loader.window()
 
     def on_model(
-        self, tensors: dict[str, Tensor], name: str, settings: dict, config: dict, window: int, most_samples: int | None
+        self,
+        tensors: dict[str, Tensor],
+        *,
+        run: int,
+        kept: list[int],
+        name: str,
+        settings: dict[str, Any],
+        config: dict[str, Any],
+        window: int | None,
+        most_samples: int | None,
+        samples: dict[str, Any],
     ) -> None:
-        """Build the network, and prepare its batches."""
-        self.objective = None
-        network = built_in_model(name, self.layout, settings, tensors).to(self.loader.device)
-        assert isinstance(network, Network)
-        self.objective = Objective(network.train(), TrainConfig(**config), self.loader.window(window)[:most_samples])
+        """Build a run's network, and prepare its batches from a window or else from the samples that were sent."""
+        self._keep_only(kept)
+        device = self.device
+        self.process_group.choose_backend(device)
+        network = self._network(name, settings, part_of(tensors, "model")).to(device).train()
+        if window is None:
+            batch = unpacked_samples(samples, part_of(tensors, "samples")).to(device)
+        else:
+            batch = self.loader.window(window)[:most_samples]
+        recipe = TrainConfig(**config)
+        self.replicas[run] = _Replica(Objective(network, recipe, batch), recipe)
 
-    def on_step(self, tensors: dict[str, Tensor], seed: list[int], progress: float) -> None:
-        """Send the first process the gradients of one batch, at the weights that it sent."""
-        assert self.objective is not None
-        parameters = list(self.objective.model.parameters())
-        device = self.loader.device
-        torch.nn.utils.vector_to_parameters(tensors["weights"].to(device), parameters)
-        local_seed = np.random.SeedSequence([*seed, self.process_group.rank]).generate_state(1)[0]
-        random = torch.Generator().manual_seed(int(local_seed))
-        self.process_group.average_gradients(parameters, self.objective.backward(Draw(random, device, progress)))
+    def on_sync(self, tensors: dict[str, Tensor], run: int, kept: list[int]) -> None:
+        """Make a run's copy equal to the first process's."""
+        self._keep_only(kept)
+        self.replicas[run].restore(part_of(tensors, "weights"), part_of(tensors, "optimiser"))
+
+    def on_step(self, order: StepOrder) -> None:
+        """Take the step that the first process takes, on a batch of this process's own."""
+        replica, device = self.replicas[order.run], self.device
+        if torch.get_num_threads() != order.threads:
+            torch.set_num_threads(order.threads)
+        # No checkpoint holds a worker's random state, so every step seeds the batch and any dropout afresh.
+        seed = order.seed + self.process_group.rank
+        random = torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        draw = Draw(random, device, order.progress)
+        settings = StepSettings(order.rate, replica.recipe.clip, order.reads_loss)
+        # If the loss is not finite, the first process finds so too, and sends the weights to go on from.
+        take_step(replica.objective, replica.optimiser, draw, settings, self.process_group)
+
+    def _keep_only(self, runs: list[int]) -> None:
+        self.replicas = {run: replica for run, replica in self.replicas.items() if run in runs}
+
+    def _network(self, name: str, settings: dict[str, Any], state: dict[str, Tensor]) -> Network:
+        if name in MODELS:
+            network = built_in_model(name, self.layout, settings, state)
+            assert isinstance(network, Network)
+            return network
+        if self.module is None:
+            raise MultiopError(
+                f"The first process trains a {settings['module']}, but process {self.process_group.rank} was given "
+                "none. Pass the same model= in every process."
+            )
+        own = OwnModel(self.layout, self.module)
+        own.load_state_dict(state)
+        return own
