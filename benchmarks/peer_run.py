@@ -14,6 +14,8 @@ import multiop
 
 VALIDATION_SHARE, MOST_VALIDATION = 0.05, 1024
 WARM_UP_STEPS, ROLLOUTS_FROM, ROLLOUT = 30, 0.7, 3
+# The batch sizes that predictions are timed in, by the number of the grid's axes. Errors are measured in the last.
+BATCH_SIZES = {1: (8, 32, 128, 512), 2: (8, 32), 3: (1, 4)}
 
 
 def errors(predicted, true):
@@ -29,7 +31,7 @@ def tensors(data):
 @torch.no_grad()
 def error_on(predict, u0, alpha, solution):
     """Return the mean error over the samples. A prediction that is not finite gives a huge one."""
-    batches = zip(*(part.split(64) for part in (u0, alpha, solution)), strict=True)
+    batches = zip(*(part.split(BATCH_SIZES[u0.ndim - 1][-1]) for part in (u0, alpha, solution)), strict=True)
     return float(torch.cat([errors(predict(u, a), y) for u, a, y in batches]).mean().nan_to_num(1e9))
 
 
@@ -37,7 +39,7 @@ def error_on(predict, u0, alpha, solution):
 def milliseconds(predict, u0, alpha):
     """Time the prediction of one sample, in the batch size that suits the model best."""
     costs = []
-    for size in (8, 32, 128, 512)[: 2 if u0.ndim > 2 else 4]:
+    for size in BATCH_SIZES[u0.ndim - 1]:
         for _ in range(4):
             started = time.perf_counter()
             predict(u0[:size], alpha[:size])
@@ -92,7 +94,8 @@ def trained_multiop(data, family, seconds, seed, **settings):
     facts, module = surrogate.describe(), surrogate.to_torch()
     training = facts["training"]
     found = {"validation": training["validation_error"], "steps": training["steps"], "parameters": facts["parameters"]}
-    return lambda u, a: module({"u0": u, "alpha": a})["solution"], found | {"model": facts["model"]}
+    found |= {"model": facts["model"], "baselines": training["baselines"], "seconds taken": training["seconds"]}
+    return lambda u, a: module({"u0": u, "alpha": a})["solution"], found
 
 
 def score(family, data, predict, found, splits=("test", "ood")):

@@ -2,9 +2,12 @@
 
 pip install --constraint constraints.txt --editable '.[peers]'
 python benchmarks/peers.py [FAMILY...] [--short SECONDS] [--long SECONDS]
+python benchmarks/peers.py [FAMILY...] [--short SECONDS] --quick CONTENDER...
 
-All six families take over three hours, with nothing else running. Each run is kept in work/peers.json as it ends, and
-is not repeated: delete that file after changing the code.
+All six families take over six hours, with nothing else running. With --quick there is no search, and each of the named
+contenders that takes a family runs once, for the short time.
+
+Each run is kept in work/peers.json as it ends, and is not repeated: delete that file after changing the code.
 """
 
 import argparse
@@ -33,14 +36,12 @@ SEEDS = 0, 1, 2
 SEARCH_SHARE = 1 / 5
 # A peer that ends the search this far behind the other gets one run and no more. FNO's two forms never count as that.
 FAR_BEHIND = 1.5
-# A wider network gains with time, so a long run takes the widest that was within this factor of the best.
+# A wider network gains with time, so a long search starts from the widest that was within this factor of the best.
 WIDER_WITHIN = 1.5
+HEADER = (
+    "| family | contender | seconds | seeds | test | OOD | GB | ms a prediction | ms a solve as accurate | settings |"
+)
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("families", nargs="*", default=list(FAMILIES))
-parser.add_argument("--short", type=float, default=60)
-parser.add_argument("--long", type=float, help="by default 600, or 300 in two dimensions; 0 skips it")
-arguments = parser.parse_args()
 os.environ |= {"WANDB_MODE": "disabled", "DDE_BACKEND": "pytorch"}
 RESULTS = WORK / "peers.json"
 results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
@@ -71,24 +72,53 @@ def run(family, contender, seconds, settings, seed=0):
     return in_own_process(task="score", seed=seed, **job) | job
 
 
-def report(runs, ladder, name=None):
+def report(runs, ladder=None, name=None):
     """Print one row of medians over the runs, beside the cheapest solver in `ladder` that is as accurate."""
     first, keys = runs[0], ("test", "ood", "milliseconds", "gigabytes")
     median = {key: statistics.median(found[key] for found in runs) for key in keys if key in first}
-    solver = min((step for step in ladder if step[0] <= median["test"]), key=lambda step: step[1], default=None)
+    solver = min((step for step in ladder or () if step[0] <= median["test"]), key=lambda step: step[1], default=None)
     cells = [first["family"], name or first["contender"], f"{first['seconds']:g}", str(len(runs))]
     cells += [f"{median['test']:.3%}", f"{median['ood']:.2%}" if "ood" in median else "", f"{median['gigabytes']:.1f}"]
-    cells += [f"{median['milliseconds']:.3g}", f"{solver[1]:.3g}, {solver[2]}" if solver else "none"]
+    cells += [f"{median['milliseconds']:.3g}", f"{solver[1]:.3g}, {solver[2]}" if solver else "none" if ladder else ""]
     print(f"| {' | '.join(cells)} | {first.get('model', first['settings'])} |", flush=True)
 
 
-def compare(family):
+def known_settings(family):
+    """Return the settings that each peer of a family starts from."""
+    return ON_A_LINE if len(FAMILIES[family].periods) == 1 else ON_A_SQUARE
+
+
+def search_long(family, peer, seconds, start):
+    """Give a peer four long runs, and return the one with the least validation error.
+
+    A long run may want a lower rate and a wider network than a short one shows, so every trial has the whole time. The
+    rate is halved, and then halved again if that gained or else doubled. The last trial doubles the best one's width.
+    """
+
+    def best_of(trials):
+        return min(trials, key=lambda trial: trial["validation"])
+
+    def at_rate(factor):
+        return run(family, peer, seconds, start | {"rate": factor * start["rate"]})
+
+    at_start, slower = at_rate(1), at_rate(1 / 2)
+    best = best_of([at_start, slower, at_rate(1 / 4 if slower["validation"] < at_start["validation"] else 2)])
+    return best_of([best, run(family, peer, seconds, best["settings"] | {"width": 2 * start["width"]})])
+
+
+def compare_quickly(family, seconds, contenders):
+    """Run each contender that takes the family once, with its known settings."""
+    for contender, settings in ({"multiop": {}} | known_settings(family)).items():
+        if contender in contenders:
+            report([run(family, contender, seconds, settings)])
+
+
+def compare(family, short, long):
     """Run multiop on a family, then search each peer's settings and run it with the best."""
     is_line = len(FAMILIES[family].periods) == 1
-    short, long = arguments.short, arguments.long
     if long is None:
         long = 600 if is_line else 300
-    seeds, known = (SEEDS, ON_A_LINE) if is_line else (SEEDS[:1], ON_A_SQUARE)
+    seeds, known = SEEDS if is_line else SEEDS[:1], known_settings(family)
     ladder = once(f"{family} solvers", lambda: frontier(family, read(WORK / f"{family}-test.nc").dataset))
 
     report([run(family, "multiop", SEARCH_SHARE * short, {})], ladder)
@@ -118,18 +148,28 @@ def compare(family):
         if long and peer != "mionet":
             near = [rival["settings"] for rival in rivals if rival["validation"] <= WIDER_WITHIN * best["validation"]]
             widest = max(near, key=lambda settings: settings["width"])
-            longer = run(family, peer, long, widest)
-            if longer["validation"] > best["validation"]:
-                # It diverged.
-                longer = run(family, peer, long, widest | {"rate": widest["rate"] / 2})
-            report([longer], ladder)
+            report([search_long(family, peer, long, widest)], ladder)
 
 
-print(
-    "| family | contender | seconds | seeds | test | OOD | GB | ms a prediction | ms a solve as accurate | settings |"
-)
-for family in arguments.families:
-    for split in splits_of(FAMILIES[family]):
-        if not (path := WORK / f"{family}-{split}.nc").exists():
-            multiop("generate", family, "--split", split, "-o", path)
-    compare(family)
+def main():
+    """Compare on the families that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("families", nargs="*", default=list(FAMILIES))
+    parser.add_argument("--short", type=float, default=60)
+    parser.add_argument("--long", type=float, help="by default 600, or 300 in two dimensions; 0 skips it")
+    parser.add_argument("--quick", nargs="+", choices=["multiop", *(ON_A_LINE | ON_A_SQUARE)])
+    arguments = parser.parse_args()
+
+    print(HEADER)
+    for family in arguments.families:
+        for split in ("train", "test") if arguments.quick else splits_of(FAMILIES[family]):
+            if not (path := WORK / f"{family}-{split}.nc").exists():
+                multiop("generate", family, "--split", split, "-o", path)
+        if arguments.quick:
+            compare_quickly(family, arguments.short, arguments.quick)
+        else:
+            compare(family, arguments.short, arguments.long)
+
+
+if __name__ == "__main__":
+    main()
