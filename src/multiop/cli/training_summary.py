@@ -7,6 +7,7 @@ from multiop import terminal
 from multiop.cli import common
 from multiop.cli.common import show, show_table
 from multiop.surrogate.evaluation.headline import variation_leads
+from multiop.surrogate.io.metadata import CONFIDENCE
 from multiop.terminal import percent
 
 # With this error on its variation, an output is predicted little better than by its mean.
@@ -17,7 +18,7 @@ LEFT_OUT_AS = {"failed": "failed run(s)", "copy": "duplicate(s)"}
 def show_training(facts: dict[str, Any]) -> None:
     """Print the model, the reason for it and its validation errors, from what `Surrogate.describe` returns."""
     training = facts["training"]
-    summary = [f"Model: {facts['model']}", f"{facts['parameters']:,} parameters"]
+    summary = [f"Model: {_name_with_members(facts)}", f"{facts['parameters']:,} parameters"]
     if training["steps"]:
         summary.append(f"{training['steps']:,} steps")
     if training["seconds"] is not None:
@@ -27,11 +28,19 @@ def show_training(facts: dict[str, Any]) -> None:
         measure = " (errors on the variation)" if "variation_error" in training else ""
         show(f"Tried: {terminal.tried(training['contenders'])}{measure}")
     _show_preparation(facts)
-    _show_errors(facts["model"], training)
+    _show_errors("average" if "average_of" in facts else facts["model"], training)
     if training["refitted"]:
         show("After that was measured, the model learned from the validation samples too, and was checked again.")
     if facts["embeds_training_data"]:
         show(common.EMBEDS_TRAINING_DATA)
+
+
+def _name_with_members(facts: dict[str, Any]) -> str:
+    if "average_of" not in facts:
+        return str(facts["model"])
+    counts = Counter(member["model"] for member in facts["average_of"])
+    members = [name if count == 1 else f"{count} × {name}" for name, count in counts.items()]
+    return f"an average of {' and '.join(members)}"
 
 
 def _show_preparation(facts: dict[str, Any]) -> None:
@@ -55,7 +64,8 @@ def _show_errors(model: str, training: dict[str, Any]) -> None:
     headings = list(columns)
     if variation_leads(training["validation_error"], variation):
         headings.reverse()
-    show(f"Validation error ({training['validation_samples']:,} of {training['samples']:,} samples):")
+    title = "Cross-validation error" if training.get("folds", 1) > 1 else "Validation error"
+    show(f"{title} ({training['validation_samples']:,} of {training['samples']:,} samples):")
     show_table(
         ["model", *headings],
         [
@@ -63,6 +73,9 @@ def _show_errors(model: str, training: dict[str, Any]) -> None:
             for name in dict.fromkeys([model, *training["baselines"]])
         ],
     )
+    if error_range := training.get("variation_error_range"):
+        lowest, highest = map(percent, error_range)
+        show(f"With {CONFIDENCE:.0%} confidence, the error on the variation is between {lowest} and {highest}.")
     _show_errors_by_output(training.get("variation_by_output", {}), variation)
 
 

@@ -1,9 +1,11 @@
 """The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`, as `base.py` explains."""
 
+from multiop.models.average import AVERAGE, Average
 from multiop.models.base import Model
 from multiop.models.closed_form.kernel import Kernel
 from multiop.models.closed_form.ridge import Ridge
 from multiop.models.custom import OWN
+from multiop.models.field_network import FieldNet
 from multiop.models.mno.grid import GridMNO
 from multiop.models.mno.local import LocalMNO
 from multiop.models.mno.pod import PodMNO
@@ -70,11 +72,14 @@ MODELS: dict[str, type[Model]] = {
     "grid-mno": GridMNO,
     "spectral-mno": SpectralMNO,
     "stepping-mno": SteppingMNO,
+    "field-net": FieldNet,
 }
+STORED_MODELS: dict[str, type[Model]] = MODELS | {AVERAGE: Average}
+"""These are the kinds that a surrogate file may hold, apart from a user's module."""
 MODEL_NAMES = ("auto", *MODELS)
 PRESET_NAMES = tuple(PRESETS)
 
 
 def name_of(model: Model) -> str:
-    """Return the key of a model in `MODELS`, or the name under which a user's module is saved."""
-    return next((name for name, kind in MODELS.items() if type(model) is kind), OWN)
+    """Return the key of a model in `STORED_MODELS`, or the name under which a user's module is saved."""
+    return next((name for name, kind in STORED_MODELS.items() if type(model) is kind), OWN)

@@ -112,8 +112,6 @@ class Proposal:
     reason: str
     """It is shown to the user if this candidate is chosen."""
     options: dict[str, Any] = field(default_factory=dict)
-    handicap: float = 1.0
-    """It multiplies the error during selection: above 1 for a model that starts fast and levels off early."""
 
 
 class Model(nn.Module):
@@ -126,13 +124,13 @@ class Model(nn.Module):
 
     Settings: ClassVar[type[Record]]
     """It holds every option and size that the constructor needs, and is saved as JSON."""
-    dtype: ClassVar[torch.dtype] = torch.float32
+    dtype: torch.dtype = torch.float32
     """`forward` gets `u` and `alpha` in this type."""
     geometries: ClassVar[tuple[Geometry, ...]] = (Geometry.FIXED, Geometry.DEFORMING)
     """The model takes these kinds of output points. The default suits one that gives a value for each node."""
-    mesh_free: ClassVar[bool] = False
+    mesh_free: bool = False
     """Whether `forward` answers at any `points`. The outputs of other models are interpolated."""
-    guard_extrapolation: ClassVar[bool] = False
+    guard_extrapolation: bool = False
     """Whether it can turn sharply just past the parameters' range, and so is checked there. Not for a mesh-free one."""
 
     time_dim: str | None = None
@@ -269,6 +267,14 @@ class Network(Model):
             return minibatch.errors(self.predict(minibatch))
 
         return ErrorEstimator(uniform_rows(batch, recipe), errors)
+
+    def closest_outputs(self, batch: Batch) -> Outputs | None:
+        """Return the true outputs as nearly as any weights could give them, if a truncated basis sets a limit."""
+        return None
+
+    def foreseen_outputs(self, batch: Batch) -> Outputs | None:
+        """Return outputs with the errors to expect once training has settled, if early predictions hide those."""
+        return None
 
     def simplified(self) -> Self | None:
         """Return a copy with a symmetry made exact, which replaces this model if it validates as well."""

@@ -19,6 +19,7 @@ from multiop.data.schema.read_spec import ReadSpec
 from multiop.equations.family import Family
 from multiop.errors import MultiopError, argument, listing, warn
 from multiop.models import name_of
+from multiop.models.average import Average
 from multiop.models.base import Model
 from multiop.surrogate.evaluation.scored_samples import scored_samples
 from multiop.surrogate.evaluation.summary import Scored, residual_summary, summary
@@ -129,10 +130,17 @@ class FittedModel:
     def describe(self) -> dict[str, Any]:
         """Return the model, its variables and its training, under the keys of `multiop inspect --json`."""
         description = self.layout.description
+        # An average goes by its first network, so that the name is always one that `fit` takes.
+        leading, average = self.model, {}
+        if isinstance(self.model, Average):
+            leading = self.model.models[0]
+            members = self.model.settings.members
+            average = {"average_of": [{"model": member.model, "weight": member.weight} for member in members]}
         return {
-            "model": name_of(self.model),
+            "model": name_of(leading),
+            **average,
             "parameters": self.model.parameter_count(),
-            "settings": self.model.settings.model_dump(mode="json"),
+            "settings": leading.settings.model_dump(mode="json"),
             "embeds_training_data": self.model.embeds_training_data,
             "variables": [self._describe_variable(variable) for variable in description.variables],
             "periodic": description.periodic,

@@ -28,7 +28,7 @@ class Key:
     """Every key of the journal, in the order in which a fit reaches them. Fill in the braces with `format`.
 
     These strings are part of the checkpoint format: if one changes, older checkpoints no longer resume where they
-    stopped. That is why some say "heat" for a round of the comparison, and "turn" for the steps on one window.
+    stopped. That is why some say "turn" for the steps on one window.
     """
 
     # The closed forms.
@@ -36,17 +36,25 @@ class Key:
     FULL_BASELINE = "{model} in full"
     FULL_BASELINE_RELATIVE_L2 = "{model} in full, relative L2"
     HAS_TIME_FOR_FULL_BASELINE = "{model} has time"
+    HAS_TIME_FOR_FOLDS = "folds have time"
+    CROSS_VALIDATED_BASELINE = "{model} on all folds"
     NO_TIME_FOR_NETWORKS = "time is up"
 
     # The comparison of networks.
     CANDIDATES_BUILT = "entered"
-    RUNS_ROUND = "heat {round} is run"
-    ROUND = "heat {round}"
-    ROUND_OF_CANDIDATE = "heat {round} of {candidate}"
+    TURN = "race {turn} is decided"
+    TURN_STEPS = "race {turn}"
+    TURN_TAKEN = "race {turn} is taken"
+    ENDING = "race ends"
     WINNER = "winner"
-    WINNER_IS_FAR_BEHIND = "is hopeless"
+
+    # The networks of an average. Each but the first has the keys of the final training after its own prefix.
+    MEMBER_ENDS = "members end"
+    MEMBER_BUILT = "member {fold} is built"
+    MEMBER_PREFIX = "member {fold}: "
 
     # The final training. A large set is taken window by window, and a small one in two parts.
+    END_OF_TRAINING = "training ends"
     ANNEALING = "annealing"
     WINDOW = "turn {window}"
     TAKES_WINDOW = "turn {window} is taken"

@@ -7,6 +7,7 @@ from multiop.data.schema.description import Role, Variable
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, argument
 from multiop.models import name_of
+from multiop.models.average import Average
 from multiop.models.base import Network
 from multiop.surrogate.inference.deforming_mesh import other_meshes, renumbered
 from multiop.surrogate.surrogate import Surrogate, fitted_model
@@ -26,6 +27,9 @@ def network_to_continue(surrogate: object, found: Layout) -> Network:
         )
     _check_same_variables(model, found)
     _check_same_units_and_points(model, found)
+    if isinstance(model, Average):
+        # A closed form among the members would go on answering for the old data.
+        return Average.of(model.networks, model.weights[: len(model.networks)])
     return copy.deepcopy(model)
 
 

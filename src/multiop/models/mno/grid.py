@@ -187,14 +187,26 @@ class GridMNO(Network):
         patches = self.decode(self._coefficients(*self._encode(u, alpha)))
         return self.view.from_grid(from_patches(patches, self.settings.patch, self.view.shape))
 
+    def _has_whole_patches(self, samples: Samples) -> bool:
+        is_padded = any(n % p for n, p in zip(self.view.shape, self.settings.patch, strict=True))
+        return samples.mask is None and not is_padded
+
+    def _targets(self, samples: Samples) -> tuple[Tokens, Tensor]:
+        return self.decode.targets(samples.y, lambda y: to_patches(self.view.to_grid(y), self.settings.patch))
+
+    def closest_outputs(self, batch: Batch) -> Outputs | None:
+        samples = require_dense(batch)
+        if not self._has_whole_patches(samples):
+            return None
+        patches = self.decode(self._targets(samples)[0] / self.decode.scales)
+        return self.view.from_grid(from_patches(patches, self.settings.patch, self.view.shape))
+
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)
-        patch = self.settings.patch
-        is_padded = any(n % p for n, p in zip(self.view.shape, patch, strict=True))
-        if samples.mask is not None or is_padded:
+        if not self._has_whole_patches(samples):
             return super().error_estimator(samples, recipe)
         tokens, constants = self._encode(samples.u, samples.alpha)
-        targets, residuals = self.decode.targets(samples.y, lambda y: to_patches(self.view.to_grid(y), patch))
+        targets, residuals = self._targets(samples)
 
         def errors(rows: Tensor) -> Tensor:
             predicted = self._coefficients(tokens[rows], constants[rows])

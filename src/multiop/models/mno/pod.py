@@ -63,7 +63,7 @@ class PodMNO(Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        return [Proposal("all samples share their output points", handicap=1.2)]
+        return [Proposal("all samples share their output points")]
 
     quick_proposals = proposals
 
@@ -88,6 +88,10 @@ class PodMNO(Network):
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
         return self.decode(self.coefficients(self.encode_u(u), self.encode_alpha(alpha)))
+
+    def closest_outputs(self, batch: Batch) -> Outputs | None:
+        samples = require_dense(batch)
+        return None if samples.has_gaps else self.decode(self.decode.targets(samples.y)[0] / self.decode.scales)
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)

@@ -114,8 +114,7 @@ class SteppingMNO(Network):
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         if _has_a_scale_for_each_time(layout, samples) or _obstacle_in_values(layout, samples):
             return []
-        # It starts slowly, because early errors add up over the steps.
-        return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'", handicap=0.6)]
+        return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'")]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
@@ -168,6 +167,21 @@ class SteppingMNO(Network):
         states = list(self._rollout(first, frames.others(u), alpha, self._step_count))
         if self.settings.starts_at_input:
             states.insert(0, first)
+        return frames.outputs(torch.stack(states, dim=1))
+
+    @torch.no_grad()
+    def foreseen_outputs(self, batch: Batch) -> Outputs | None:
+        """An early rollout drifts away. In a settled one, the errors of single steps add up like a random walk."""
+        samples = require_dense(batch)
+        if samples.mask is not None:
+            return None
+        frames = _Frames(self.layout, self.settings.states)
+        u, alpha = samples.u.float(), samples.alpha.float()
+        path = frames.path(u, samples.y.float(), self.gains, self.offsets, self.settings.starts_at_input)
+        states = [path[:, 0]] if self.settings.starts_at_input else []
+        for step in range(1, path.shape[1]):
+            (stepped,) = self._rollout(path[:, step - 1], frames.others(u), alpha, 1)
+            states.append(path[:, step] + step**0.5 * (stepped - path[:, step]))
         return frames.outputs(torch.stack(states, dim=1))
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:

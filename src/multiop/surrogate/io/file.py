@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop.data.schema.description import Description
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, warn
-from multiop.models import MODELS, name_of
+from multiop.models import STORED_MODELS, name_of
 from multiop.models.base import Model
 from multiop.models.custom import OWN, OwnModel
 from multiop.surrogate.fitted import FittedModel
@@ -37,7 +37,7 @@ def layout_from(description: Description, tensors: Mapping[str, Tensor]) -> Layo
 
 def built_in_model(name: str, layout: Layout, settings: Mapping[str, Any], state: Mapping[str, Tensor]) -> Model:
     """Rebuild a model of the registry with stored weights, leaving the random state as it was."""
-    kind = MODELS[name]
+    kind = STORED_MODELS[name]
     with torch.random.fork_rng(devices=[]):
         model = kind(layout, kind.Settings.model_validate(settings))
     model.load_state_dict(state)
@@ -75,7 +75,7 @@ def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
         raise MultiopError(f"'{path}' is a compiled network, not a surrogate. Run it with multiop.theory.load_network.")
     if container.CHECKPOINT in content:
         raise MultiopError(f"'{path}' is a checkpoint, not a surrogate. Repeat its `train` command with --resume.")
-    if (name := content.get("model")) not in (*MODELS, OWN):
+    if (name := content.get("model")) not in (*STORED_MODELS, OWN):
         raise MultiopError(f"'{path}' holds a model, '{name}', that this release does not have. Upgrade multiop.")
     try:
         metadata = Metadata.model_validate(content)

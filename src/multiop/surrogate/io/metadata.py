@@ -5,6 +5,8 @@ from typing import Any
 from multiop.data.schema.description import Description, Record, omitted_when
 from multiop.data.schema.read_spec import ReadSpec
 
+CONFIDENCE = 0.95
+
 
 class CandidateRecord(Record):
     """A model that `auto` tried, with its validation error when it was last compared."""
@@ -22,9 +24,13 @@ class Training(Record):
 
     samples: int
     validation_samples: int
+    folds: int = omitted_when(1)
+    """With several folds, the errors are cross-validated, and `validation_samples` counts the samples of all."""
     validation_error: float | None
     baselines: dict[str, float | None]
     variation_error: float | None = omitted_when(None)
+    variation_error_range: tuple[float, float] | None = omitted_when(None)
+    """The mean error on further samples lies in this range with `CONFIDENCE`."""
     variation_baselines: dict[str, float | None] = omitted_when({})
     variation_by_output: dict[str, float | None] = omitted_when({})
     named_runs: tuple[dict[str, Any], ...] = ()

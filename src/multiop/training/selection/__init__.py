@@ -5,6 +5,7 @@
 1. `request.py` checks what the caller asked for: `auto`, a named model, a preset or a network to train further.
 2. `baselines.py` solves the models that have a closed form. If one is exact, it is the answer.
 3. `candidates.py` holds the networks that suit the data, which `train_config.py` gives a learning rate and batch size.
-4. `successive_halving.py` trains them all in short rounds, and drops those that fall behind.
-5. `final_training.py` gives the rest of the budget to the winner, which is kept if it clearly beats the closed forms.
+4. `race.py` gives each turn of training to the network that could end best, as `forecast.py` judges from its curve.
+5. `final_training.py` gives the rest of the budget to the winner.
+6. `averaging.py` trains several like the winner where samples are short, and weighs them against the closed forms.
 """

@@ -1,4 +1,4 @@
-"""The policy of `auto`: solve the closed forms, compare the networks, train the winner, and keep the better model.
+"""The policy of `auto`: solve the closed forms, race the networks, train the winner, and keep what validates best.
 
 Nothing here knows a model by name. Each one in `MODELS` is asked whether it takes the data, and what it proposes.
 """
@@ -11,18 +11,20 @@ from typing import Any
 from torch import Tensor
 
 from multiop.models import MODELS
-from multiop.models.base import Network, Proposal
+from multiop.models.base import Network
+from multiop.models.batch import Samples
 from multiop.models.custom import OwnModel
 from multiop.surrogate.io.file import built_in_model
-from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
-from multiop.training.selection.baselines import EXACT_ERROR, Baseline, ClosedForms
-from multiop.training.selection.candidates import CandidatePool
+from multiop.training.selection.averaging import better_or_average, plan_members, train_members
+from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
+from multiop.training.selection.candidates import Candidate, CandidatePool
 from multiop.training.selection.final_training import FinalTraining
+from multiop.training.selection.forecast import Forecast
+from multiop.training.selection.race import RACE_UNTIL, Ending, Race
 from multiop.training.selection.request import Choice
-from multiop.training.selection.successive_halving import COMPARING_UNTIL, STEPS_TO_JUDGE, find_winner
 from multiop.training.selection.train_config import is_long_run, train_config_for
 
 # The share of the budget after which the closed forms cut their searches short: under `auto`, as the baselines of a
@@ -30,8 +32,9 @@ from multiop.training.selection.train_config import is_long_run, train_config_fo
 CLOSED_FORMS_UNTIL = 0.25
 BASELINES_UNTIL = 0.125
 NAMED_CLOSED_FORM_UNTIL = 0.6
-# No network lowers its error by this factor after the comparison.
-OUT_OF_REACH = 50.0
+ROUGH_CLOSED_FORMS_SHARE = 0.03
+# A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
+ANNEALING_WHEN_FLAT = 3.0
 ASKED = "it was asked for"
 
 
@@ -62,7 +65,8 @@ class ModelSelection:
         budget, journal, closed_forms = self.context.budget, self.context.journal, self.closed_forms
 
         # 1. The closed forms are cheap, and may leave nothing to gain.
-        closed_forms.solve(CLOSED_FORMS_UNTIL)
+        closed_forms.solve(self._end_of_closed_forms(CLOSED_FORMS_UNTIL))
+        closed_forms.cross_validate()
         rival = closed_forms.best
         if rival is not None:
             if rival.error <= EXACT_ERROR:
@@ -71,72 +75,98 @@ class ModelSelection:
             if journal.once(Key.NO_TIME_FOR_NETWORKS, lambda: budget.spent >= 1):
                 return closed_forms.outcome(rival.name, "the budget ended before any network could train")
 
-        # 2. The networks that suit the data are compared in short rounds.
+        # 2. The networks that suit the data race, and the one that is likely to end best wins.
         journal.once(Key.CANDIDATES_BUILT, self._add_proposed_networks)
-        winner = find_winner(self.pool)
+        winner, ending = Race(self.pool, math.inf if rival is None else rival.error).run()
         name = self.pool.candidates[winner].name
-        was_compared = len(self.pool.candidates) > 1
-        if rival is not None and was_compared and self._is_far_behind(winner, rival):
+        if rival is not None and ending is Ending.OUT_OF_REACH:
             return closed_forms.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
 
-        # 3. The winner gets the rest of the budget, and must then beat the best closed form.
-        network = FinalTraining(self.pool, winner, closed_forms).train()
-        if rival is not None and not self._clearly_beats(network, rival.name):
-            reason = f"the best network, {name}, did not clearly beat it ({percent(finite(network.error))})"
-            return closed_forms.outcome(rival.name, reason)
-        if was_compared:
-            return replace(network, reason=f"it led the comparison on validation error, and {network.reason}")
-        return network
+        # 3. The winner gets the rest of the budget, alone or as an average of several like it.
+        network = self._train_winner(winner, ending)
+        if sum(not candidate.fold for candidate in self.pool.candidates) > 1:
+            network = replace(network, reason=f"its learning curve led the comparison, and {network.reason}")
 
-    def _is_far_behind(self, winner: int, rival: Baseline) -> bool:
-        run = self.pool.runs[winner]
-        is_far_behind = run.best_error > OUT_OF_REACH * rival.error and run.steps > STEPS_TO_JUDGE
-        return self.context.journal.once(Key.WINNER_IS_FAR_BEHIND, lambda: is_far_behind)
+        # 4. The result is that network, the best closed form, or an average of the two.
+        if rival is None:
+            return network
+        return better_or_average(network, name, closed_forms, may_average=not self.choice.prefers_speed)
 
-    def _clearly_beats(self, network: Outcome, closed_form: str) -> bool:
-        """On few samples a network can lead by chance, so it must lead by about a standard error."""
-        margin = 1 + len(self.context.validation.samples) ** -0.5
-        # The final training may have had the closed form solved again on more samples, so its error is read afresh.
-        return network.error * margin < self.closed_forms.baselines[closed_form].error
+    def _end_of_closed_forms(self, share: float) -> float:
+        """A closed form cannot use all of a large set, so a rough one will do as a baseline."""
+        if self.context.refit_samples is None:
+            return min(share, self.context.budget.spent + ROUGH_CLOSED_FORMS_SHARE)
+        return share
+
+    def _train_winner(self, winner: int, ending: Ending) -> Outcome:
+        journal, candidate = self.context.journal, self.pool.candidates[winner]
+        if ending is Ending.SHORT_OF_SAMPLES and not self.choice.prefers_speed:
+            ends = journal.once(Key.MEMBER_ENDS, partial(plan_members, self.pool, winner))
+            if len(ends) > 1:
+                return train_members(self.pool, winner, ends, self.closed_forms, partial(self._add_member, candidate))
+
+        def end_of_training() -> float:
+            if ending is not Ending.TIME and Forecast(candidate.curve).is_flat:
+                return self.context.budget.spent + ANNEALING_WHEN_FLAT * candidate.curve[-1].share
+            return 1.0
+
+        until = journal.once(Key.END_OF_TRAINING, end_of_training)
+        return FinalTraining(self.pool, winner, self.closed_forms, until).train()
 
     def _add_proposed_networks(self) -> None:
         context = self.context
-        for name, kind in MODELS.items():
+        # The registry lists the general models first. Where time is short, those that suit this data's form come first.
+        for name, kind in reversed(MODELS.items()):
             if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
                 continue
             propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
             for proposal in propose(context.layout, context.training):
-                if self.pool.candidates and context.budget.spent > COMPARING_UNTIL:
+                if self.pool.candidates and context.budget.spent > RACE_UNTIL:
                     return
-                self._add(name, self._build_network(kind, proposal), proposal)
+                context.report(context.budget.spent, f"preparing {name}")
+                model = self._build_network(kind, proposal.options).to(context.loader.device)
+                self._add(Candidate(name, proposal.reason, proposal.options, floor=self._error_floor(model)), model)
+
+    def _error_floor(self, model: Network) -> float:
+        validation = self.context.validation
+        closest = model.closest_outputs(validation.samples[: validation.watched])
+        return 0.0 if closest is None else validation.error(closest.cpu())
+
+    def _add_member(self, like: Candidate, fold: int) -> int:
+        """Add a new network like the winner. Its bases come from the samples that this fold trains on."""
+        context, kind = self.context, MODELS[like.name]
+        assert issubclass(kind, Network) and context.refit_samples is not None
+        model = self._build_network(kind, like.options, context.refit_samples[context.folds[fold].others])
+        return self._add(Candidate(like.name, like.reason, like.options, fold), model)
 
     def _fit_named_model(self) -> Outcome:
         """Fit the model that the caller named, with the closed forms as baselines."""
         kind = MODELS.get(self.choice.name, OwnModel)
         if not issubclass(kind, Network):
             self.closed_forms.solve(NAMED_CLOSED_FORM_UNTIL)
+            self.closed_forms.cross_validate()
             return self.closed_forms.outcome(self.choice.name, ASKED)
         self.context.journal.once(Key.CANDIDATES_BUILT, partial(self._add_named_network, kind))
-        self.closed_forms.solve(BASELINES_UNTIL)
+        self.closed_forms.solve(self._end_of_closed_forms(BASELINES_UNTIL))
         return FinalTraining(self.pool, 0).train()
 
     def _add_named_network(self, kind: type[Network]) -> None:
         choice = self.choice
         if choice.trained is not None:
-            self._add(choice.name, choice.trained, Proposal("it was given to train further"))
+            self._add(Candidate(choice.name, "it was given to train further"), choice.trained)
         elif choice.module is not None:
-            self._add(choice.name, self._wrap_custom_module(), Proposal(ASKED))
+            self._add(Candidate(choice.name, ASKED), self._wrap_custom_module())
         else:
-            proposal = Proposal(ASKED, choice.options)
-            self._add(choice.name, self._build_network(kind, proposal), proposal)
+            self._add(Candidate(choice.name, ASKED), self._build_network(kind, choice.options))
 
-    def _add(self, name: str, model: Network, proposal: Proposal) -> None:
+    def _add(self, candidate: Candidate, model: Network) -> int:
         config = train_config_for(model, self.context, self.overrides, is_fine_tuning=self.choice.trained is not None)
-        self.pool.add(name, model, proposal, config)
+        return self.pool.add(candidate, model, config)
 
-    def _build_network(self, kind: type[Network], proposal: Proposal) -> Network:
-        defaults = kind.long_run_options if is_long_run(self.context) else {}
-        return kind.build(self.context.layout, self.context.training, **(defaults | proposal.options))
+    def _build_network(self, kind: type[Network], options: dict[str, Any], samples: Samples | None = None) -> Network:
+        context = self.context
+        defaults = kind.long_run_options if is_long_run(context) else {}
+        return kind.build(context.layout, context.training if samples is None else samples, **(defaults | options))
 
     def _wrap_custom_module(self) -> Network:
         assert self.choice.module is not None

@@ -1,13 +1,12 @@
 """The models that need no training loop. They are always the baselines, and on small or linear sets often the best."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from multiop.models import MODELS
 from multiop.models.base import ClosedForm
@@ -32,7 +31,11 @@ SUSPECT_FACTOR = 10.0
 SUSPECT_ERROR = 0.5
 # A refit does harm if it multiplies an error by this.
 HARMFUL_FACTOR = 2.0
-FOLDS = 4
+# With up to this many validation samples, the closed forms are compared on all folds, if that ends by this share.
+MOST_VALIDATION_SAMPLES_FOR_FOLDS = 40
+FOLDS_UNTIL = 0.5
+# Settings that were chosen on so few samples flatter a model on them, so each fold chooses its own.
+MOST_SAMPLES_TO_CHOOSE_AFRESH = 64
 # Folds of fewer samples differ by chance as much as harm would make them.
 FEWEST_SAMPLES_FOR_FOLDS = 10
 MOST_SAMPLES_FOR_ALL_FOLDS = 500
@@ -73,6 +76,10 @@ class ClosedForms:
         self.context = context
         self.prefers_speed = prefers_speed
         self.baselines: dict[str, Baseline] = {}
+        self.folds = 1
+        """The number of folds that the closed forms are compared on."""
+        self._errors_on_folds: dict[str, float] = {}
+        self._predictions_by_fold: dict[tuple[str, int], Outputs] = {}
         self._solutions: dict[str, Solution] = {}
         self._solved_in_full: set[str] = set()
 
@@ -89,7 +96,49 @@ class ClosedForms:
     @property
     def best(self) -> Baseline | None:
         """The baseline with the lowest error. Of two that are both exact it is the first listed, which is simpler."""
-        return min(self.baselines.values(), key=lambda baseline: max(baseline.error, EXACT_ERROR / 10), default=None)
+
+        def error(baseline: Baseline) -> float:
+            return max(self._errors_on_folds.get(baseline.name, baseline.error), EXACT_ERROR / 10)
+
+        return min(self.baselines.values(), key=error, default=None)
+
+    def cross_validate(self) -> None:
+        """Compare the closed forms on all folds, where the validation samples are too few to choose by."""
+        context, budget, best = self.context, self.context.budget, self.best
+        has_few = len(context.validation.samples) <= MOST_VALIDATION_SAMPLES_FOR_FOLDS and len(context.folds) > 1
+        # An exact fit is no luck.
+        if best is None or best.error <= EXACT_ERROR or not has_few or context.validation.decides_by_relative_l2:
+            return
+        seconds = (len(context.folds) - 1) * sum(baseline.seconds for baseline in self.baselines.values())
+        if not context.journal.once(Key.HAS_TIME_FOR_FOLDS, lambda: budget.spent + budget.share(seconds) < FOLDS_UNTIL):
+            return
+        self.folds = len(context.folds)
+        validation = context.validation_on(slice(0, self.folds))
+        for name in self.baselines:
+            self._errors_on_folds[name] = context.journal.once(
+                Key.CROSS_VALIDATED_BASELINE.format(model=name),
+                lambda name=name: validation.error(self.held_out_predictions(name, self.folds)),  # type: ignore[misc]
+            )
+
+    @seeded(0)
+    def held_out_predictions(self, name: str, folds: int) -> Outputs:
+        """Return what a closed form predicts for each of the first folds, when it is solved without that fold."""
+        context, solution = self.context, self._solve_in_full(name)
+        predictions = [solution.predictions]
+        for number, (held, others) in enumerate(context.folds[1:folds], start=1):
+            if (name, number) not in self._predictions_by_fold:
+                assert context.refit_samples is not None
+                context.report(context.budget.spent, f"cross-validating {name}")
+                samples = context.refit_samples[others]
+                with seeded(0):
+                    if len(samples) <= MOST_SAMPLES_TO_CHOOSE_AFRESH and not samples.has_gaps:
+                        model = solution.model.solve(context.layout, samples, lambda: context.budget.spent >= 1)
+                    else:
+                        model = solution.model.refit(samples)
+                model = model.to(context.loader.device)
+                self._predictions_by_fold[name, number] = predicted(model, context.refit_samples[held])
+            predictions.append(self._predictions_by_fold[name, number])
+        return torch.cat(predictions)
 
     def refine_best(self, network_error: float) -> None:
         """Solve the best on all samples if it had only a subset, unless a network is already far ahead of it."""
@@ -115,14 +164,18 @@ class ClosedForms:
         """Make this closed form the result of the fit. On a small set it learns from the validation samples too."""
         context = self.context
         solution = self._solve_in_full(name)
-        error = context.validation.error(solution.predictions)
-        validated = Outcome(solution.model, error, reason, (context.validation.samples, solution.predictions))
+        validation, predictions = (
+            context.validation_on(slice(0, self.folds)),
+            self.held_out_predictions(name, self.folds),
+        )
+        held_out = validation.samples, predictions
+        validated = Outcome(solution.model, validation.error(predictions), reason, held_out, folds=self.folds)
         if context.refit_samples is None:
             return validated
         refitted = solution.model.refit(context.refit_samples).to(context.loader.device)
         if self._refit_does_harm(solution, refitted, context.refit_samples):
             return replace(validated, refit_did_harm=True)
-        return Outcome(refitted, error, reason, self._cross_validate(solution, context.refit_samples), refitted=True)
+        return replace(validated, model=refitted, held_out=self._held_out_for_intervals(name), refitted=True)
 
     def _measure(self, name: str, until: float) -> tuple[float, float, float]:
         """Solve a closed form, and return the figures of its `Baseline`."""
@@ -177,16 +230,6 @@ class ClosedForms:
             self._solved_in_full.add(name)
         return self._solutions[name]
 
-    def _folds(self, samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield rows of training samples to hold out, and all other rows, among which are the validation samples."""
-        rows = torch.arange(len(samples), device=samples.y.device)
-        groups = rows if samples.groups is None else samples.groups.unique(return_inverse=True)[1]
-        is_training = rows < len(self.context.training)
-        for fold in range(FOLDS):
-            is_held = (groups % FOLDS == fold) & is_training
-            if is_held.any() and (~is_held).sum() > 1:
-                yield rows[is_held], rows[~is_held]
-
     def _refit_does_harm(self, solution: Solution, refitted: ClosedForm, samples: Samples) -> bool:
         """The validation samples change a closed form by as much as it erred on them, so one bad run can ruin it."""
         validation = self.context.validation
@@ -205,7 +248,7 @@ class ClosedForms:
         training_count, device = len(self.context.training), samples.y.device
         errors_with: list[float] = []
         errors_without: list[float] = []
-        for held, others in self._folds(samples):
+        for held, others in self.context.folds[1:]:
             other_training = others[others < training_count]
             if len(other_training) <= 1:
                 continue
@@ -216,13 +259,9 @@ class ClosedForms:
                 break
         return sum(errors_with) > HARMFUL_FACTOR * sum(errors_without) + EXACT_ERROR
 
-    def _cross_validate(self, solution: Solution, samples: Samples) -> tuple[Samples, Outputs]:
-        """Return the validation samples and their predictions, with further folds while intervals need more."""
-        device = samples.y.device
-        held = [torch.arange(len(self.context.training), len(samples), device=device)]
-        predictions = [solution.predictions]
-        for rows, others in self._folds(samples):
-            if sum(map(len, held)) < ENOUGH_SAMPLES_FOR_INTERVALS:
-                held.append(rows)
-                predictions.append(predicted(solution.model.refit(samples[others]).to(device), samples[rows]))
-        return samples[torch.cat(held)], torch.cat(predictions)
+    def _held_out_for_intervals(self, name: str) -> tuple[Samples, Outputs]:
+        """Return the samples of the folds that errors are taken on, and of more while intervals need them."""
+        held_counts = np.cumsum([len(fold.held) for fold in self.context.folds])
+        needed = 1 + int((held_counts[:-1] < ENOUGH_SAMPLES_FOR_INTERVALS).sum())
+        folds = max(self.folds, needed)
+        return self.context.validation_on(slice(0, folds)).samples, self.held_out_predictions(name, folds)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from torch import Tensor
 
-from multiop.models.base import Network, Proposal, TrainConfig
+from multiop.models.base import Network, TrainConfig
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
@@ -15,6 +15,8 @@ from multiop.training.context import FitContext
 from multiop.training.distributed import worker
 from multiop.training.journal import Journal, Key
 from multiop.training.loop import Run
+from multiop.training.selection.forecast import CurvePoint
+from multiop.training.threads import ThreadTuner
 
 # In place of a window's number, this stands for the training and validation samples of a small set together.
 REFIT_WINDOW = -1
@@ -30,19 +32,33 @@ class Candidate:
     name: str
     reason: str
     """Why the model proposed itself for this data."""
-    handicap: float
-    """The factor on its error in the comparison."""
+    options: dict[str, Any] = field(default_factory=dict)
+    fold: int = 0
+    """The fold that validates it. Any but the first marks a further member of an average."""
+    floor: float = 0.0
+    """The validation error that its basis allows at best."""
     error: float = math.inf
-    """Its validation error after the last round that it took part in."""
+    """Its validation error after its last turn in the race."""
+    curve: list[CurvePoint] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields under their names in the checkpoint format."""
-        return {"name": self.name, "reason": self.reason, "handicap": self.handicap, "race_error": self.error}
+        fields = asdict(self)
+        fields["race_error"] = fields.pop("error")
+        return fields
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        """Read what `to_json` gave."""
-        return cls(stored["name"], stored["reason"], stored["handicap"], stored["race_error"])
+        """Read what `to_json` gave. Format version 1 has only the name, the reason and the error."""
+        return cls(
+            stored["name"],
+            stored["reason"],
+            stored.get("options", {}),
+            stored.get("fold", 0),
+            stored.get("floor", 0.0),
+            stored["race_error"],
+            [CurvePoint(*point) for point in stored.get("curve", ())],
+        )
 
 
 class CandidatePool:
@@ -56,11 +72,16 @@ class CandidatePool:
         # The window and the limit on its samples that each run has batches of, and what the workers have.
         self._loaded: dict[int, tuple[int, int | None]] = {}
         self._loaded_by_workers: tuple[int, int, int | None] | None = None
+        # A budget in steps is reproducible, which needs the same threads throughout.
+        is_alone_on_cpu = context.process_group.size == 1 and context.loader.device.type == "cpu"
+        self._thread_tuner = ThreadTuner(is_on=is_alone_on_cpu and not context.budget.steps)
 
-    def add(self, name: str, model: Network, proposal: Proposal, config: TrainConfig) -> None:
-        """Make a network the next candidate."""
-        self.runs[len(self.candidates)] = self._new_run(model, config)
-        self.candidates.append(Candidate(name, proposal.reason, proposal.handicap))
+    def add(self, candidate: Candidate, model: Network, config: TrainConfig) -> int:
+        """Make a network the next candidate, and return its number."""
+        number = len(self.candidates)
+        self.runs[number] = self._new_run(model, config, candidate.fold)
+        self.candidates.append(candidate)
+        return number
 
     def keep_only(self, numbers: list[int]) -> None:
         """Drop the runs of all other candidates, which frees their memory."""
@@ -86,6 +107,7 @@ class CandidatePool:
         activity = f"{'training' if annealing else 'trying'} {self.candidates[number].name}"
 
         def after_step() -> None:
+            self._thread_tuner.after_step()
             run = self.runs[number]
             error = f", validation error {percent(run.best_error)}" if run.curve else ""
             context.report(context.budget.spent, activity + error)
@@ -94,7 +116,8 @@ class CandidatePool:
         def take_steps() -> float:
             self.load_window(number, window, most_samples)
             until = context.journal.once(Key.END_OF_STAGE.format(stage=stage), end)
-            self.runs[number].advance(context.budget, until, after_step, annealing)
+            with self._thread_tuner.tuning(self.candidates[number].name):
+                self.runs[number].advance(context.budget, until, after_step, annealing)
             return until
 
         return context.journal.once(stage, take_steps)
@@ -113,6 +136,8 @@ class CandidatePool:
             run.use(None)
             if window == REFIT_WINDOW:
                 run.use(context.refit_samples)
+            elif (fold := self.candidates[number].fold) and context.refit_samples is not None:
+                run.use(context.refit_samples[context.folds[fold].others])
             else:
                 run.use(context.loader.window(window)[: context.local_count][:most_samples])
 
@@ -138,10 +163,11 @@ class CandidatePool:
         for key, figures in content["runs"].items():
             number = int(key)
             model = rebuild(self.candidates[number].name, figures["settings"], part_of(tensors, f"model.{number}"))
-            self.runs[number] = self._new_run(model, TrainConfig(**figures["recipe"]))
+            self.runs[number] = self._new_run(model, TrainConfig(**figures["recipe"]), self.candidates[number].fold)
             self.runs[number].restore(figures, part_of(tensors, f"run.{number}"))
 
-    def _new_run(self, model: Network, config: TrainConfig) -> Run:
+    def _new_run(self, model: Network, config: TrainConfig, fold: int) -> Run:
         context = self.context
         model = model.to(context.loader.device)
-        return Run(model, config, context.validation.quick, context.seed, context.process_group)
+        validation = context.validation_on(slice(fold, fold + 1))
+        return Run(model, config, validation.quick, context.seed + fold, context.process_group)

@@ -23,19 +23,26 @@ SECONDS_FOR_INTERVALS = 0.3
 
 
 class FinalTraining:
-    """The last stage of a fit, for candidate `number`. `rivals` are the closed forms that it must beat, if any."""
+    """The last stage of candidate `number`, which ends once the share `until` of the budget is spent.
 
-    def __init__(self, pool: CandidatePool, number: int, rivals: ClosedForms | None = None) -> None:
+    `rivals` are the closed forms that it must beat, if any.
+    """
+
+    def __init__(self, pool: CandidatePool, number: int, rivals: ClosedForms | None = None, until: float = 1.0) -> None:
         self.pool = pool
         self.number = number
         self.rivals = rivals
         self.context = pool.context
         self.run = pool.runs[number]
+        self.until = until
         self.reason = pool.candidates[number].reason
+        fold = pool.candidates[number].fold
+        self.validation = self.context.validation_on(slice(fold, fold + 1))
+        self.prefix = Key.MEMBER_PREFIX.format(fold=fold) if fold else ""
 
     def train(self) -> Outcome:
         """Spend the rest of the budget, and return the network's best weights."""
-        start, end = self.context.journal.once(Key.ANNEALING, self._plan_annealing)
+        start, end = self.context.journal.once(self.prefix + Key.ANNEALING, self._plan_annealing)
         if self.context.refit_samples is None:
             return self._train_by_windows(start, end)
         return self._train_and_refit(start, end)
@@ -45,13 +52,13 @@ class FinalTraining:
         context, budget = self.context, self.context.budget
         self.pool.load_window(self.number, 0)
         started = budget.elapsed
-        context.validation.quick(self.run.averaged)
+        self.validation.quick(self.run.averaged)
         seconds_per_check = budget.elapsed - started
-        checks_left = 4 + len(context.validation.samples) / context.validation.watched
+        checks_left = 4 + len(self.validation.samples) / self.validation.watched
         rival = self.rivals.best if self.rivals else None
         refit_seconds = rival.seconds if rival is not None and context.refit_samples is not None else 0.0
         seconds_needed = checks_left * seconds_per_check + refit_seconds + SECONDS_FOR_INTERVALS
-        return budget.spent, 1 - min(0.5, budget.share(seconds_needed))
+        return budget.spent, min(self.until, 1 - min(0.5, budget.share(seconds_needed)))
 
     def _train_by_windows(self, start: float, end: float) -> Outcome:
         """Train on a large set, which is one window if it fits in memory, and otherwise several in turn."""
@@ -87,35 +94,40 @@ class FinalTraining:
         """Train on a set too small to spare its validation samples: their error is taken early, and then they join."""
         context, run = self.context, self.run
         end_of_first_part = start + REFIT_FROM * (end - start)
-        self.pool.train(Key.FIRST_PART, self.number, lambda: end_of_first_part, annealing=(start, end))
+        self.pool.train(self.prefix + Key.FIRST_PART, self.number, lambda: end_of_first_part, annealing=(start, end))
         if self.rivals is not None:
             self.rivals.refine_best(run.best_error)
 
-        plan = context.journal.once(Key.LAST_PART_PLAN, partial(self._plan_last_part, end))
+        plan = context.journal.once(self.prefix + Key.LAST_PART_PLAN, partial(self._plan_last_part, end))
         if plan[Key.PLAN_CONTINUES]:
             window = REFIT_WINDOW if plan[Key.PLAN_REFITS] else 0
-            self.pool.train(Key.LAST_PART, self.number, lambda: end, window=window, annealing=(start, end))
+            self.pool.train(
+                self.prefix + Key.LAST_PART, self.number, lambda: end, window=window, annealing=(start, end)
+            )
+        run.use(None)
         if not plan[Key.PLAN_REFITS]:
             return self._validated_outcome()
 
         # Later points of the curve were measured on samples that the network was learning from.
         run.curve = plan[Key.PLAN_CURVE]
         if self._refit_did_harm(plan):
-            run.best.load_state_dict(part_of(context.journal.tensors, Key.VALIDATED_WEIGHTS), strict=False)
+            run.best.load_state_dict(
+                part_of(context.journal.tensors, self.prefix + Key.VALIDATED_WEIGHTS), strict=False
+            )
             return replace(self._validated_outcome(), refit_did_harm=True)
-        held_out = context.validation.samples, context.journal.tensors[Key.VALIDATED_PREDICTIONS]
+        held_out = self.validation.samples, context.journal.tensors[self.prefix + Key.VALIDATED_PREDICTIONS]
         model, error = self._simplest_version(run.best), plan[Key.PLAN_VALIDATION_ERROR]
         return Outcome(model, error, self.reason, held_out, refitted=True, candidate=self.number)
 
     def _plan_last_part(self, end: float) -> dict[str, Any]:
         """Take the validation error, keep the weights that gave it, and decide whether and how to go on."""
         context, run = self.context, self.run
-        predictions = context.validation.predictions(run.best)
+        predictions = self.validation.predictions(run.best)
         weights = {name: parameter.detach().clone() for name, parameter in run.best.named_parameters()}
-        context.journal.tensors[Key.VALIDATED_PREDICTIONS] = predictions
-        context.journal.tensors |= flattened({Key.VALIDATED_WEIGHTS: weights})
+        context.journal.tensors[self.prefix + Key.VALIDATED_PREDICTIONS] = predictions
+        context.journal.tensors |= flattened({self.prefix + Key.VALIDATED_WEIGHTS: weights})
 
-        error = context.validation.error(predictions)
+        error = self.validation.error(predictions)
         rival = self.rivals.best if self.rivals else None
         error_to_beat = math.inf if rival is None else rival.error
         is_still_learning = run.error <= AS_GOOD * run.best_error
@@ -130,7 +142,7 @@ class FinalTraining:
         }
 
     def _training_error(self) -> float:
-        validation = self.context.validation
+        validation = self.validation
         return validation.of_samples(self.context.training[: 4 * validation.watched]).quick(self.run.best)
 
     def _refit_did_harm(self, plan: dict[str, Any]) -> bool:
@@ -142,7 +154,7 @@ class FinalTraining:
 
     def _validated_outcome(self) -> Outcome:
         """Score the best weights on the validation samples, which they have not learned from."""
-        validation = self.context.validation
+        validation = self.validation
         model = self._simplest_version(self.run.best)
         predictions = validation.predictions(model)
         held_out = validation.samples, predictions
@@ -150,7 +162,7 @@ class FinalTraining:
 
     def _simplest_version(self, model: Network) -> Network:
         """Return the model's simplified copy if it has one that validates as well, and otherwise the model."""
-        validation = self.context.validation
+        validation = self.validation
         simpler = model.simplified()
         if simpler is not None and validation.quick(simpler) <= AS_GOOD * validation.quick(model):
             return simpler

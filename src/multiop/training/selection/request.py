@@ -10,6 +10,7 @@ from torch import nn
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, argument, listing, unknown
 from multiop.models import MODEL_NAMES, MODELS, name_of
+from multiop.models.average import Average
 from multiop.models.base import Network
 from multiop.models.custom import OWN
 from multiop.models.published.presets import PRESETS
@@ -33,9 +34,10 @@ def chosen(model: Any, preset: str | None, options: Mapping[str, Any], layout: L
     """Return the choice that these arguments of `fit` make, if that model can take data of this layout."""
     if init is not None:
         trained = network_to_continue(init, layout)
-        if model not in ("auto", name_of(trained)) or preset or options:
+        name = name_of(trained.models[0] if isinstance(trained, Average) else trained)
+        if model not in ("auto", name) or preset or options:
             raise MultiopError(
-                f"{argument('init')} goes on with the {name_of(trained)} as it is. Leave out {argument('model')}, "
+                f"{argument('init')} goes on with the {name} as it is. Leave out {argument('model')}, "
                 f"{argument('preset')} and {argument('options')}."
             )
         return Choice(name_of(trained), trained=trained)

@@ -1,0 +1,80 @@
+"""Where a network's validation error will end, from its learning curve so far.
+
+Errors fall about as a power of the training time, with an exponent that shrinks as training goes on. So the latest
+exponent gives an optimistic forecast, and a part of it a likely one.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# No error keeps falling faster than in inverse proportion to the training time.
+STEEPEST = 1.0
+# The share of the latest exponent that holds on average over the rest of the training.
+LASTING_SHARE = 0.5
+# Before this many steps the optimiser is still warming up, and a slow start says nothing.
+STEPS_TO_JUDGE = 100
+WARM_UP_ALLOWANCE = 2.0
+# A curve is flat if four times the training has lowered the error by less than this factor.
+FLAT_GAIN = 1.05
+
+
+class CurvePoint(NamedTuple):
+    """A network's state after some training."""
+
+    share: float
+    """The share of the budget that it has trained for."""
+    steps: int
+    error: float
+    """Its lowest validation error so far."""
+    foreseen_error: float
+    """The error that its model expects once it has settled, or `error` if that is lower."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The errors to expect of a network that trains for a further share of the budget."""
+
+    curve: list[CurvePoint]
+    floor: float = 0.0
+    """No weights give a lower error than this."""
+
+    @property
+    def is_warmed_up(self) -> bool:
+        """Whether it has taken enough steps for its curve to mean something."""
+        return self.curve[-1].steps >= STEPS_TO_JUDGE
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has stopped gaining since it warmed up."""
+        now = self.curve[-1]
+        earlier = [point for point in self.curve if point.share <= now.share / 4 and point.steps >= STEPS_TO_JUDGE]
+        return bool(earlier) and earlier[-1].error < FLAT_GAIN * now.error
+
+    def at_best(self, further: float) -> float:
+        """Return the error if it goes on falling as fast as it has lately."""
+        now = self.curve[-1]
+        if not self.is_warmed_up:
+            return self._continued(now.foreseen_error / WARM_UP_ALLOWANCE, STEEPEST, further)
+        foreseen = _exponent([(point.share, point.foreseen_error) for point in self.curve])
+        return min(self._continued(now.foreseen_error, foreseen, further), self.likely(further))
+
+    def likely(self, further: float) -> float:
+        """Return the error if its fall slows down as usual."""
+        exponent = _exponent([(point.share, point.error) for point in self.curve])
+        return self._continued(self.curve[-1].error, LASTING_SHARE * exponent, further)
+
+    def _continued(self, error: float, exponent: float, further: float) -> float:
+        share = self.curve[-1].share
+        return max(self.floor, error * (share / (share + max(further, 0.0))) ** exponent)
+
+
+def _exponent(errors_by_share: list[tuple[float, float]]) -> float:
+    """Return p in error ∝ share⁻ᵖ, over about the later half of the training. One point is taken to fall fast."""
+    *earlier, (share, error) = errors_by_share
+    if not earlier:
+        return STEEPEST
+    share_before, error_before = min(earlier, key=lambda point: abs(math.log(2 * point[0] / share)))
+    if not 0 < error < error_before:
+        return 0.0
+    return min(STEEPEST, math.log(error_before / error) / math.log(share / share_before))

@@ -1,0 +1,149 @@
+"""Comparing networks by their learning curves: each turn of training goes to the one that could end best.
+
+No network is dropped while the race lasts, so one that was behind gets turns again when the leader flattens.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+
+from multiop.training.journal import Key
+from multiop.training.selection.candidates import CandidatePool
+from multiop.training.selection.forecast import CurvePoint, Forecast
+
+# The race runs at the full learning rate, and leaves the rest of the budget to lower it.
+RACE_UNTIL = 0.4
+# Every network first gets this many steps, as far as this share of the budget allows for all of them together.
+TRIAL_STEPS = 60
+TRIALS_SHARE = 0.2
+FIRST_TURN_SECONDS = 0.1
+# A turn adds this much to a network's training so far.
+GROWTH = 0.5
+# The others get no further turn once they have had this share together, unless the likely winner is flat.
+MOST_FOR_OTHERS = 0.25
+# Lowering the learning rate, and averaging, gain no more than this factor over a forecast.
+LAST_GAIN = 3.0
+# A network is short of samples, not time, once its validation error is this many times its training error.
+GENERALISATION_GAP = 2.0
+STEPS_FOR_GAP = 300
+# Until it has had this share of the budget, a network trains on samples with about so many output values in all.
+SUBSET_UNTIL = 0.04
+VALUES_IN_SUBSET = 16_000_000
+FEWEST_IN_SUBSET = 512
+
+
+class Ending(StrEnum):
+    """Why the race ended. The values are stored in checkpoints."""
+
+    TIME = "the rest of the budget is for the winner"
+    FLAT = "no network is gaining"
+    OUT_OF_REACH = "no network can catch up with the closed form"
+    SHORT_OF_SAMPLES = "the winner is short of samples"
+
+
+@dataclass
+class Race:
+    """Shares out the first part of the budget. `error_to_beat` is that of the best closed form."""
+
+    pool: CandidatePool
+    error_to_beat: float = math.inf
+
+    def run(self) -> tuple[int, Ending]:
+        """Return the number of the network that is likely to end best, which keeps what it has learned."""
+        journal = self.pool.context.journal
+        turn = 0
+        # In a checkpoint of format version 1, the winner may have been found in another way.
+        while Key.WINNER not in journal.notes:
+            decision = journal.once(Key.TURN.format(turn=turn), self._next_turn)
+            if isinstance(decision, str):
+                journal.notes[Key.ENDING] = decision
+                break
+            journal.once(Key.TURN_TAKEN.format(turn=turn), partial(self._take_turn, turn, *decision))
+            turn += 1
+        winner = journal.once(Key.WINNER, self._likely_winner)
+        self.pool.keep_only([winner])
+        return winner, Ending(journal.notes.get(Key.ENDING, Ending.TIME))
+
+    def _next_turn(self) -> tuple[int, float] | Ending:
+        """Return who trains next and for what share of the budget, or else why nobody does."""
+        context, budget = self.pool.context, self.pool.context.budget
+        if budget.spent >= 1:
+            return Ending.TIME
+        for number in self.pool.runs:
+            if length := self._rest_of_trial(number):
+                return number, length
+        forecasts, left = self._forecasts(), 1 - budget.spent
+        if not forecasts or budget.spent >= RACE_UNTIL:
+            return Ending.TIME
+
+        winner = self._likely_winner()
+        hopeful = min(forecasts, key=lambda number: forecasts[number].at_best(left))
+        if forecasts[hopeful].is_warmed_up and forecasts[hopeful].at_best(left) > LAST_GAIN * self.error_to_beat:
+            return Ending.OUT_OF_REACH
+        spent_on_others = sum(self._share_of(number) for number in forecasts if number != winner)
+        if spent_on_others > MOST_FOR_OTHERS and not forecasts[winner].is_flat:
+            hopeful = winner
+        if hopeful == winner:
+            if self._is_short_of_samples(winner):
+                return Ending.SHORT_OF_SAMPLES
+            if forecasts[winner].is_flat:
+                return Ending.FLAT
+            # The race sees only the first window of a streamed set.
+            if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL:
+                return Ending.TIME
+        return hopeful, min(GROWTH * self._share_of(hopeful), RACE_UNTIL - budget.spent + GROWTH * SUBSET_UNTIL)
+
+    def _rest_of_trial(self, number: int) -> float:
+        """Return the share of the budget that a network is still owed before it is judged at all."""
+        budget, run, share = self.pool.context.budget, self.pool.runs[number], self._share_of(number)
+        most = TRIALS_SHARE / len(self.pool.runs)
+        if not share:
+            return min(most, TRIAL_STEPS / budget.steps if budget.steps else budget.share(FIRST_TURN_SECONDS))
+        wanted = min(most - share, share * (TRIAL_STEPS / max(run.steps, 1) - 1))
+        is_worth_a_check = wanted > GROWTH * share and not run.has_given_up and budget.spent < RACE_UNTIL
+        return wanted if is_worth_a_check else 0.0
+
+    def _take_turn(self, turn: int, number: int, length: float) -> None:
+        context, budget = self.pool.context, self.pool.context.budget
+        candidate, run = self.pool.candidates[number], self.pool.runs[number]
+        most_samples = None
+        if self._share_of(number) + length < SUBSET_UNTIL:
+            most_samples = max(FEWEST_IN_SUBSET, VALUES_IN_SUBSET // context.validation.samples.values_per_sample)
+        stage = Key.TURN_STEPS.format(turn=turn)
+        end = self.pool.train(stage, number, lambda: budget.spent + length, most_samples=most_samples)
+
+        # The last step and the check after it go past the end.
+        share = self._share_of(number) + length + max(0.0, min(budget.spent, 1.0) - end)
+        foreseen = run.averaged.foreseen_outputs(context.validation.samples[: context.validation.watched])
+        foreseen_error = math.inf if foreseen is None else context.validation.error(foreseen.cpu())
+        candidate.error = run.best_error
+        candidate.curve.append(CurvePoint(share, run.steps, run.best_error, min(foreseen_error, run.best_error)))
+
+    def _share_of(self, number: int) -> float:
+        curve = self.pool.candidates[number].curve
+        return curve[-1].share if curve else 0.0
+
+    def _forecasts(self) -> dict[int, Forecast]:
+        """Return a forecast for each network that has trained and can go on."""
+        candidates = self.pool.candidates
+        return {
+            number: Forecast(candidates[number].curve, candidates[number].floor)
+            for number, run in self.pool.runs.items()
+            if candidates[number].curve and not run.has_given_up
+        }
+
+    def _likely_winner(self) -> int:
+        forecasts, left = self._forecasts(), 1 - self.pool.context.budget.spent
+
+        def likely_error(number: int) -> float:
+            return forecasts[number].likely(left) if number in forecasts else self.pool.runs[number].best_error
+
+        return min(self.pool.runs, key=likely_error)
+
+    def _is_short_of_samples(self, number: int) -> bool:
+        context, run = self.pool.context, self.pool.runs[number]
+        if context.refit_samples is None or run.steps < STEPS_FOR_GAP:
+            return False
+        training = context.validation.of_samples(context.training[: context.validation.watched])
+        return run.best_error > GENERALISATION_GAP * training.quick(run.averaged)

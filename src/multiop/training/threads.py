@@ -1,0 +1,94 @@
+"""Finding the number of threads that takes the quickest steps.
+
+Threads wait for each other after every operation. So when another program holds a core, or a network is tiny, fewer
+threads are quicker, often by several times.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import torch
+
+# Another number of threads is timed over this many steps, or for this long if that comes first.
+TRIAL_STEPS = 12
+TRIAL_SECONDS = 0.06
+# It is kept if its steps take this share of the time or less.
+CLEARLY_QUICKER = 0.9
+# After a trial that found nothing quicker, the wait for the next grows by this factor, between these seconds.
+WAIT_GROWTH = 3.0
+SHORTEST_WAIT, LONGEST_WAIT = 0.06, 5.0
+
+
+@dataclass
+class _Pace:
+    """What is known of one network's steps."""
+
+    threads: int
+    wait: float = SHORTEST_WAIT
+    trials: int = 0
+    trying: int | None = None
+    usual_seconds: float = 0.0
+    """The mean time of a step before the trial."""
+    durations: list[float] = field(default_factory=list)
+    total: float = 0.0
+
+
+class ThreadTuner:
+    """Now and then times a few steps with half or twice the threads, but never more than it began with."""
+
+    def __init__(self, *, is_on: bool) -> None:
+        self._most = self._latest = torch.get_num_threads()
+        self._is_on = is_on and self._most > 1
+        self._paces: dict[str, _Pace] = {}
+        self._pace = _Pace(self._most)
+        self._last_step: float | None = None
+
+    @contextmanager
+    def tuning(self, network: str) -> Iterator[None]:
+        """Take steps of this network with its best number of threads so far, or else with the last network's."""
+        if not self._is_on:
+            yield
+            return
+        self._pace = self._paces.setdefault(network, _Pace(self._latest))
+        self._last_step = None
+        torch.set_num_threads(self._pace.trying or self._pace.threads)
+        try:
+            yield
+        finally:
+            self._latest = self._pace.threads
+            torch.set_num_threads(self._latest)
+
+    def after_step(self) -> None:
+        """Note how long the step took, and start or end a trial if that is due."""
+        if not self._is_on:
+            return
+        pace, now = self._pace, time.perf_counter()
+        if self._last_step is not None:
+            pace.durations.append(now - self._last_step)
+            pace.total += pace.durations[-1]
+        self._last_step = now
+        if len(pace.durations) < 3:
+            return
+        if pace.trying is None and pace.total >= pace.wait:
+            pace.usual_seconds, pace.trying = _without_slowest(pace.durations[-4 * TRIAL_STEPS :]), self._other(pace)
+        elif pace.trying is not None and (len(pace.durations) >= TRIAL_STEPS or pace.total >= TRIAL_SECONDS):
+            if _without_slowest(pace.durations) <= CLEARLY_QUICKER * pace.usual_seconds:
+                pace.threads, pace.wait = pace.trying, SHORTEST_WAIT
+            pace.trying, pace.wait = None, min(WAIT_GROWTH * pace.wait, LONGEST_WAIT)
+        else:
+            return
+        pace.durations, pace.total = [], 0.0
+        torch.set_num_threads(pace.trying or pace.threads)
+
+    def _other(self, pace: _Pace) -> int:
+        others = sorted({max(1, pace.threads // 2), min(self._most, 2 * pace.threads)} - {pace.threads})
+        pace.trials += 1
+        return others[(pace.trials - 1) % len(others)]
+
+
+def _without_slowest(durations: list[float]) -> float:
+    """Return the mean of the steps but the slowest, which may have included a check or new bases for the optimiser."""
+    return fmean(sorted(durations)[:-1])
