@@ -8,6 +8,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import xarray as xr
+
 WORK = Path(__file__).parent / "work"
 
 
@@ -42,3 +45,15 @@ def multiop(*arguments: object) -> Result:
     """Run the `multiop` command with `--json`, in a process of its own."""
     printed, seconds, gigabytes = measured([sys.executable, "-m", "multiop", *map(str, arguments), "--json"])
     return Result(json.loads(printed), seconds, gigabytes)
+
+
+def as_plain_npz(path):
+    """Save the same arrays with no description, and return the file with the flags that a user would then pass."""
+    with xr.open_dataset(path) as dataset:
+        if not path.with_suffix(".npz").exists():
+            np.savez(path.with_suffix(".npz"), **{name: v.values for name, v in dataset.variables.items()})
+        param = ["alpha:sample,xa", "--along", "xa=x"] if "xa" in dataset.dims else ["alpha"]
+        space = dataset.u0.dims[1:]
+    flags = ["--input", f"u0:sample,{','.join(space)}", "--param", *param]
+    flags += ["--output", f"solution:sample,t,{','.join(space)}", *(f"--periodic={dim}" for dim in space)]
+    return [path.with_suffix(".npz"), *flags]

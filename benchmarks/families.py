@@ -5,23 +5,9 @@ python benchmarks/families.py [FAMILY...] [--plain] [--time SECONDS] [--seed S]
 
 import argparse
 
-import numpy as np
-import xarray as xr
-from commands import WORK, multiop, splits_of
+from commands import WORK, as_plain_npz, multiop, splits_of
 
 from multiop.equations import FAMILIES
-
-
-def as_plain_npz(path):
-    """Save the same arrays with no description, and return the file with the flags that a user would then pass."""
-    with xr.open_dataset(path) as dataset:
-        np.savez(path.with_suffix(".npz"), **{name: v.values for name, v in dataset.variables.items()})
-        param = ["alpha:sample,xa", "--along", "xa=x"] if "xa" in dataset.dims else ["alpha"]
-        space = dataset.u0.dims[1:]
-    flags = ["--input", f"u0:sample,{','.join(space)}", "--param", *param]
-    flags += ["--output", f"solution:sample,t,{','.join(space)}", *(f"--periodic={dim}" for dim in space)]
-    return [path.with_suffix(".npz"), *flags]
-
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("families", nargs="*", default=list(FAMILIES))
