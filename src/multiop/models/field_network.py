@@ -20,6 +20,7 @@ COMPONENTS = 16
 HARMONICS = 2
 # A front is this many times as steep as its level function, so small weights give a sharp one.
 STEEPNESS = 15.0
+FIRST_JUMPS = 0.1
 POINTS_AT_ONCE = 16_384
 # `auto` tries it if the input functions' first unused component is this much weaker than their strongest.
 UNUSED_DEVIATION = 0.05
@@ -104,6 +105,10 @@ class Field(nn.Module):
         self.sizes = [1, settings.fronts, settings.fronts]
         inputs = features + position.width
         self.network = ResidualNetwork(inputs, sum(self.sizes), width=settings.width, depth=settings.depth)
+        # The first fronts lie at random, so their jumps start small.
+        with torch.no_grad():
+            for parameter in self.network.last.parameters():
+                parameter[: 1 + settings.fronts] *= FIRST_JUMPS
 
     def at_pairs(self, features: Tensor, x: Tensor) -> Tensor:
         """Return the value for each row of features, at the position in the same row."""

@@ -7,5 +7,6 @@
 3. `candidates.py` holds the networks that suit the data, which `train_config.py` gives a learning rate and batch size.
 4. `race.py` gives each turn of training to the network that could end best, as `forecast.py` judges from its curve.
 5. `final_training.py` gives the rest of the budget to the winner.
-6. `averaging.py` trains several like the winner where samples are short, and weighs them against the closed forms.
+6. `averaging.py` trains several like the winner where samples are short, and averages them.
+7. `verdict.py` weighs the result against the best closed form.
 """

@@ -18,7 +18,7 @@ from multiop.surrogate.io.file import built_in_model
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
-from multiop.training.selection.averaging import better_or_average, plan_members, train_members
+from multiop.training.selection.averaging import plan_members, train_members
 from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
 from multiop.training.selection.candidates import Candidate, CandidatePool
 from multiop.training.selection.final_training import FinalTraining
@@ -26,6 +26,7 @@ from multiop.training.selection.forecast import Forecast
 from multiop.training.selection.race import RACE_UNTIL, Ending, Race
 from multiop.training.selection.request import Choice
 from multiop.training.selection.train_config import is_long_run, train_config_for
+from multiop.training.selection.verdict import best_outcome
 
 # The share of the budget after which the closed forms cut their searches short: under `auto`, as the baselines of a
 # named network, and when one of them is the named model.
@@ -90,7 +91,7 @@ class ModelSelection:
         # 4. The result is that network, the best closed form, or an average of the two.
         if rival is None:
             return network
-        return better_or_average(network, name, closed_forms, may_average=not self.choice.prefers_speed)
+        return best_outcome(network, name, closed_forms, may_average=not self.choice.prefers_speed)
 
     def _end_of_closed_forms(self, share: float) -> float:
         """A closed form cannot use all of a large set, so a rough one will do as a baseline."""
