@@ -131,3 +131,17 @@ def shapes():
     grid += [(name, advection_arrays, ADVECTION) for name in ("spectral-mno", "stepping-mno")]
     own_points = [(name, ragged_arrays, RAGGED) for name in ("mno", "point-ridge", "point-kernel", "point-mno")]
     return [*grid, *own_points, ("kernel", labelled_arrays, LABELLED), ("pod-mno", mesh_arrays, MESH)]
+
+
+def front_arrays(count=20, seed=0):
+    """A jump whose place and height follow from four parameters, which a few runs cannot cover."""
+    p, x = np.random.default_rng(seed).uniform(size=(count, 4)), np.linspace(0, 1, 48)
+    place = 0.2 + 0.4 * p[:, :1] + 0.2 * p[:, 1:2] * p[:, 2:3]
+    return {"p": p, "x": x, "y": (1 + p[:, 3:] * x) * (x < place)}
+
+
+FRONT = {"params": "p", "outputs": "y:sample,x"}
+
+
+def front(count=20, seed=0):
+    return multiop.OperatorData(front_arrays(count, seed), **FRONT)

@@ -19,7 +19,7 @@ from multiop.models.layers.pca import Encoder, principal_components, side_by_sid
 COMPONENTS = 16
 HARMONICS = 2
 # A front is this many times as steep as its level function, so small weights give a sharp one.
-STEEPNESS = 15.0
+STEEPNESS = 20.0
 FIRST_JUMPS = 0.1
 POINTS_AT_ONCE = 16_384
 # `auto` tries it if the input functions' first unused component is this much weaker than their strongest.
@@ -34,7 +34,7 @@ class FieldOptions(Record):
 
     width: Size = 32
     depth: Depth = 2
-    fronts: Size = 2
+    fronts: Size = 4
 
 
 class FieldSettings(FieldOptions):
@@ -169,7 +169,7 @@ class FieldNet(CoordinateNetwork):
         return model
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        return TrainConfig(learning_rate=1e-2, batch_size=512, weight_decay=0.1)
+        return TrainConfig(learning_rate=2e-2, batch_size=1024, weight_decay=0.01)
 
     def values_per_point(self) -> int:
         return self.settings.width

@@ -13,7 +13,7 @@ from multiop.models.batch import Batch
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.training.budget import Budget
 from multiop.training.distributed.group import ProcessGroup
-from multiop.training.distributed.replicas import Replicas, announced_windows
+from multiop.training.distributed.replicas import Replicas
 from multiop.training.objective import Objective
 from multiop.training.optim.schedules import optimiser_for, rate_factor
 from multiop.training.step import StepSettings, is_reading_due, take_step
@@ -74,7 +74,6 @@ class Run:
         if samples is None:
             return
         if self.process_group.size > 1:
-            window, most_samples = announced_windows.pop(self.model, (window, most_samples))
             self._replicas = Replicas(self.process_group, self.model, self.recipe, samples, window, most_samples)
         self._objective = Objective(self.model, self.recipe, samples)
 

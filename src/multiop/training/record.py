@@ -38,7 +38,7 @@ def training_record(
     relative_baselines = {"mean": finite(errors_of_mean.relative_l2)}
     variation_baselines = {"mean": finite(errors_of_mean.variation.mean)}
     for name, baseline in closed_forms.baselines.items():
-        if outcome.folds > 1:
+        if outcome.folds > 1 and closed_forms.has_predictions(name, outcome.folds):
             on_folds = validation.errors(closed_forms.held_out_predictions(name, outcome.folds))
             baseline = replace(baseline, error=on_folds.variation.mean, relative_l2=on_folds.relative_l2)
         relative_baselines[name] = finite(baseline.relative_l2)

@@ -37,7 +37,7 @@ class _Pace:
 
 
 class ThreadTuner:
-    """Now and then times a few steps with half or twice the threads, but never more than it began with."""
+    """Now and then times a few steps with another number of threads: all that it began with, half, a quarter, …."""
 
     def __init__(self, *, is_on: bool) -> None:
         self._most = self._latest = torch.get_num_threads()
@@ -84,7 +84,8 @@ class ThreadTuner:
         torch.set_num_threads(pace.trying or pace.threads)
 
     def _other(self, pace: _Pace) -> int:
-        others = sorted({max(1, pace.threads // 2), min(self._most, 2 * pace.threads)} - {pace.threads})
+        halvings = [self._most >> count for count in range(self._most.bit_length())]
+        others = [threads for threads in halvings if threads != pace.threads]
         pace.trials += 1
         return others[(pace.trials - 1) % len(others)]
 

@@ -25,8 +25,6 @@ STEPS_BETWEEN_SYNCS = 200
 
 _numbers = itertools.count(1)
 _alive: weakref.WeakValueDictionary[int, "Replicas"] = weakref.WeakValueDictionary()
-announced_windows: weakref.WeakKeyDictionary[Network, tuple[int, int | None]] = weakref.WeakKeyDictionary()
-"""What `worker.send_model` has said of the next samples that a model's run is given."""
 
 
 class Replicas:
@@ -75,7 +73,6 @@ class Replicas:
         optimiser_state: Callable[[], dict[str, Tensor]],
     ) -> None:
         """Have every copy take the step that follows so many. The caller must then take it too."""
-        announced_windows.clear()
         if not self.is_in_sync or steps % STEPS_BETWEEN_SYNCS == 0:
             weights: dict[str, Tensor] = dict(self._model.named_parameters())
             tensors = {"weights": weights, "optimiser": optimiser_state()}

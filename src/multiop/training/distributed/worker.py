@@ -29,7 +29,7 @@ from multiop.terminal import Report
 from multiop.training.dataset.scan import DataScan
 from multiop.training.dataset.windows import WindowLoader
 from multiop.training.distributed.group import Message, ProcessGroup, StepOrder
-from multiop.training.distributed.replicas import announced_windows, unpacked_samples
+from multiop.training.distributed.replicas import unpacked_samples
 from multiop.training.objective import Objective
 from multiop.training.optim.schedules import optimiser_for
 from multiop.training.step import StepSettings, take_step
@@ -77,14 +77,6 @@ def send_windows(process_group: ProcessGroup, scaling: Scaling, windows_by_rank:
         tensors[str(rank)] = {str(number): torch.from_numpy(rows) for number, rows in enumerate(windows)}
     content = {"description": scaling.layout.description.model_dump(mode="json")}
     process_group.order("windows", content, flattened(tensors))
-
-
-def send_model(
-    process_group: ProcessGroup, model: Network, config: TrainConfig, window: int, most_samples: int | None
-) -> None:
-    """Supply the `window` and `most_samples` of this model's next `Run.use`, if that comes before any step."""
-    if process_group.size > 1:
-        announced_windows[model] = window, most_samples
 
 
 def dismiss(process_group: ProcessGroup, result: Message = ({}, {})) -> None:

@@ -26,7 +26,7 @@ from multiop.training.selection.forecast import Forecast
 from multiop.training.selection.race import RACE_UNTIL, Ending, Race
 from multiop.training.selection.request import Choice
 from multiop.training.selection.train_config import is_long_run, train_config_for
-from multiop.training.selection.verdict import best_outcome
+from multiop.training.selection.verdict import CLOSE_FACTOR, best_outcome
 
 # The share of the budget after which the closed forms cut their searches short: under `auto`, as the baselines of a
 # named network, and when one of them is the named model.
@@ -101,10 +101,16 @@ class ModelSelection:
 
     def _train_winner(self, winner: int, ending: Ending) -> Outcome:
         journal, candidate = self.context.journal, self.pool.candidates[winner]
+        if self.context.refit_samples is None:
+            self.closed_forms.refine_best(self.pool.runs[winner].best_error)
         if ending is Ending.SHORT_OF_SAMPLES and not self.choice.prefers_speed:
-            ends = journal.once(Key.MEMBER_ENDS, partial(plan_members, self.pool, winner))
+            rival, seconds_for_rival = self.closed_forms.best, 0.0
+            if rival is not None and rival.error < CLOSE_FACTOR * candidate.error:
+                self.closed_forms.score_on_all_folds(rival.name)
+                seconds_for_rival = rival.seconds
+            ends = journal.once(Key.MEMBER_ENDS, partial(plan_members, self.pool, winner, seconds_for_rival))
             if len(ends) > 1:
-                return train_members(self.pool, winner, ends, self.closed_forms, partial(self._add_member, candidate))
+                return train_members(self.pool, winner, ends, partial(self._add_member, candidate))
 
         def end_of_training() -> float:
             if ending is not Ending.TIME and Forecast(candidate.curve).is_flat:

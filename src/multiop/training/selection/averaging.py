@@ -16,7 +16,6 @@ from multiop.models.average import Average
 from multiop.models.base import Model
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
-from multiop.training.selection.baselines import ClosedForms
 from multiop.training.selection.candidates import CandidatePool
 from multiop.training.selection.final_training import FinalTraining
 from multiop.training.selection.forecast import Forecast
@@ -29,31 +28,24 @@ LONGEST_WHEN_FLAT = 3.0
 BYTES_ALWAYS_ALLOWED = 1_000_000
 
 
-def plan_members(pool: CandidatePool, winner: int) -> list[float]:
+def plan_members(pool: CandidatePool, winner: int, seconds_to_spare: float) -> list[float]:
     """Return the share of the budget at which each member's training ends. The first member is the winner."""
     context, curve = pool.context, pool.candidates[winner].curve
-    # Other processes hold their own training samples, and cannot leave a fold out.
-    if context.process_group.size > 1:
-        return [1.0]
     start, trained_for = context.budget.spent, curve[-1].share
+    left = 1 - start - context.budget.share(seconds_to_spare)
     # No member gets less time than the winner needed to run short of samples.
-    with_time = math.floor((1 - start) / trained_for - WINNERS_PART)
+    with_time = math.floor(left / trained_for - WINNERS_PART)
     with_room = most_bytes(context) // bytes_of_model(pool.runs[winner].model) - 1
     further = max(0, min(len(context.folds) - 1, with_time, with_room))
-    length = (1 - start) / (WINNERS_PART + further)
+    length = left / (WINNERS_PART + further)
     if Forecast(curve).is_flat:
         length = min(length, LONGEST_WHEN_FLAT * trained_for)
     return [start + (WINNERS_PART + fold) * length for fold in range(further + 1)]
 
 
-def train_members(
-    pool: CandidatePool, winner: int, ends: list[float], closed_forms: ClosedForms, add_member: Callable[[int], int]
-) -> Outcome:
+def train_members(pool: CandidatePool, winner: int, ends: list[float], add_member: Callable[[int], int]) -> Outcome:
     """Finish the winner, train a new network on each further fold, and return their average."""
     context = pool.context
-    # The closed forms are scored on the same folds. That comes first, so that the budget ends with the last step.
-    for name in closed_forms.baselines:
-        closed_forms.held_out_predictions(name, len(ends))
 
     def add_if_there_is_time(fold: int) -> int | None:
         is_late = context.budget.spent > (ends[fold - 1] + ends[fold]) / 2

@@ -98,7 +98,7 @@ class ClosedForms:
         """The baseline with the lowest error. Of two that are both exact it is the first listed, which is simpler."""
 
         def error(baseline: Baseline) -> float:
-            return max(self._errors_on_folds.get(baseline.name, baseline.error), EXACT_ERROR / 10)
+            return max(self._errors_on_folds[baseline.name] if self.folds > 1 else baseline.error, EXACT_ERROR / 10)
 
         return min(self.baselines.values(), key=error, default=None)
 
@@ -110,15 +110,22 @@ class ClosedForms:
         if best is None or best.error <= EXACT_ERROR or not has_few or context.validation.decides_by_relative_l2:
             return
         seconds = (len(context.folds) - 1) * sum(baseline.seconds for baseline in self.baselines.values())
-        if not context.journal.once(Key.HAS_TIME_FOR_FOLDS, lambda: budget.spent + budget.share(seconds) < FOLDS_UNTIL):
-            return
-        self.folds = len(context.folds)
-        validation = context.validation_on(slice(0, self.folds))
-        for name in self.baselines:
-            self._errors_on_folds[name] = context.journal.once(
-                Key.CROSS_VALIDATED_BASELINE.format(model=name),
-                lambda name=name: validation.error(self.held_out_predictions(name, self.folds)),  # type: ignore[misc]
-            )
+        if context.journal.once(Key.HAS_TIME_FOR_FOLDS, lambda: budget.spent + budget.share(seconds) < FOLDS_UNTIL):
+            for name in self.baselines:
+                self.score_on_all_folds(name)
+            self.folds = len(context.folds)
+
+    def score_on_all_folds(self, name: str) -> None:
+        """Solve a closed form without each fold in turn, so that it can be compared on any of them."""
+        context, folds = self.context, len(self.context.folds)
+        self._errors_on_folds[name] = context.journal.once(
+            Key.CROSS_VALIDATED_BASELINE.format(model=name),
+            lambda: context.validation_on(slice(0, folds)).error(self.held_out_predictions(name, folds)),
+        )
+
+    def has_predictions(self, name: str, folds: int) -> bool:
+        """Tell whether `held_out_predictions` for so many folds are part of the plan, and so cost no further time."""
+        return folds == 1 or name in self._errors_on_folds
 
     @seeded(0)
     def held_out_predictions(self, name: str, folds: int) -> Outputs:
@@ -149,7 +156,7 @@ class ClosedForms:
         relative_l2_key = Key.FULL_BASELINE_RELATIVE_L2.format(model=name)
 
         def measure() -> float:
-            if self._subset_size is None or network_error <= CLEAR_LEAD * baseline.error:
+            if self._has_all_samples or network_error <= CLEAR_LEAD * baseline.error:
                 return baseline.error
             predictions = self._solve_in_full(name).predictions
             journal.notes[relative_l2_key] = validation.relative_l2(predictions)
@@ -187,6 +194,11 @@ class ClosedForms:
         return validation.error(predictions), seconds, validation.relative_l2(predictions)
 
     @property
+    def _has_all_samples(self) -> bool:
+        """Whether the first solution has seen all the training samples already."""
+        return self.context.refit_samples is not None and self._subset_size is None
+
+    @property
     def _subset_size(self) -> int | None:
         """The number of samples for a first solution, or None if all of them are cheap enough."""
         samples = self.context.training
@@ -216,8 +228,7 @@ class ClosedForms:
         """Solve again on as many training samples as the model takes, if it may have had fewer and there is time."""
         context, budget = self.context, self.context.budget
         solution = self._solutions.get(name) or self._solve(name, must_hurry=lambda: False)
-        had_all_samples = context.refit_samples is not None and self._subset_size is None
-        if had_all_samples or name in self._solved_in_full:
+        if self._has_all_samples or name in self._solved_in_full:
             return solution
 
         def has_time() -> bool:

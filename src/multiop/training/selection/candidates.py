@@ -12,7 +12,6 @@ from multiop.surrogate.io.container import flattened, part_of
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext
-from multiop.training.distributed import worker
 from multiop.training.journal import Journal, Key
 from multiop.training.loop import Run
 from multiop.training.selection.forecast import CurvePoint
@@ -69,9 +68,8 @@ class CandidatePool:
         self.checkpoints = checkpoints
         self.candidates: list[Candidate] = []
         self.runs: dict[int, Run] = {}
-        # The window and the limit on its samples that each run has batches of, and what the workers have.
+        # The window and the limit on its samples that each run has batches of.
         self._loaded: dict[int, tuple[int, int | None]] = {}
-        self._loaded_by_workers: tuple[int, int, int | None] | None = None
         # A budget in steps is reproducible, which needs the same threads throughout.
         is_alone_on_cpu = context.process_group.size == 1 and context.loader.device.type == "cpu"
         self._thread_tuner = ThreadTuner(is_on=is_alone_on_cpu and not context.budget.steps)
@@ -83,9 +81,11 @@ class CandidatePool:
         self.candidates.append(candidate)
         return number
 
-    def keep_only(self, numbers: list[int]) -> None:
-        """Drop the runs of all other candidates, which frees their memory."""
-        self.runs = {number: self.runs[number] for number in numbers}
+    def drop_losers(self, winner: int) -> None:
+        """Free the runs that lost the race. A resumed fit may have members of an average already, which stay."""
+        self.runs = {
+            number: run for number, run in self.runs.items() if number == winner or self.candidates[number].fold
+        }
 
     def train(
         self,
@@ -125,11 +125,6 @@ class CandidatePool:
     def load_window(self, number: int, window: int, most_samples: int | None = None) -> None:
         """Have a candidate draw its batches from the first samples of a window, in every process."""
         context, run = self.context, self.runs[number]
-        if self._loaded_by_workers != (number, window, most_samples):
-            self._loaded_by_workers = number, window, most_samples
-            # The validation samples are in the first process alone, so the workers stay on their only window.
-            their_window = 0 if window == REFIT_WINDOW else window
-            worker.send_model(context.process_group, run.model, run.recipe, their_window, most_samples)
         if self._loaded.get(number) != (window, most_samples):
             self._loaded[number] = window, most_samples
             # The last window must be released before the next is read.
@@ -139,7 +134,8 @@ class CandidatePool:
             elif (fold := self.candidates[number].fold) and context.refit_samples is not None:
                 run.use(context.refit_samples[context.folds[fold].others])
             else:
-                run.use(context.loader.window(window)[: context.local_count][:most_samples])
+                samples = context.loader.window(window)[: context.local_count][:most_samples]
+                run.use(samples, window=window, most_samples=most_samples)
 
     def state(self) -> State:
         """Return what a checkpoint holds of the journal, the candidates and their runs."""

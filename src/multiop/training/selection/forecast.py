@@ -14,6 +14,8 @@ STEEPEST = 1.0
 LASTING_SHARE = 0.5
 # Before this many steps the optimiser is still warming up, and a slow start says nothing.
 STEPS_TO_JUDGE = 100
+# Every network gets this many steps if time allows. With fewer, its error is discounted by up to this factor.
+TRIAL_STEPS = 60
 WARM_UP_ALLOWANCE = 2.0
 # A curve is flat if four times the training has lowered the error by less than this factor.
 FLAT_GAIN = 1.05
@@ -55,7 +57,8 @@ class Forecast:
         """Return the error if it goes on falling as fast as it has lately."""
         now = self.curve[-1]
         if not self.is_warmed_up:
-            return self._continued(now.foreseen_error / WARM_UP_ALLOWANCE, STEEPEST, further)
+            allowance = min(WARM_UP_ALLOWANCE, max(1.0, TRIAL_STEPS / max(now.steps, 1)))
+            return self._continued(now.foreseen_error / allowance, STEEPEST, further)
         foreseen = _exponent([(point.share, point.foreseen_error) for point in self.curve])
         return min(self._continued(now.foreseen_error, foreseen, further), self.likely(further))
 

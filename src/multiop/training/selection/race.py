@@ -10,12 +10,13 @@ from functools import partial
 
 from multiop.training.journal import Key
 from multiop.training.selection.candidates import CandidatePool
-from multiop.training.selection.forecast import CurvePoint, Forecast
+from multiop.training.selection.forecast import TRIAL_STEPS, CurvePoint, Forecast
 
 # The race runs at the full learning rate, and leaves the rest of the budget to lower it.
 RACE_UNTIL = 0.4
-# Every network first gets this many steps, as far as this share of the budget allows for all of them together.
-TRIAL_STEPS = 60
+# It goes on for this share even if nothing seems to be gaining.
+EARLIEST_END = 0.1
+# The first trials of all networks together get at most this share of the budget.
 TRIALS_SHARE = 0.2
 FIRST_TURN_SECONDS = 0.1
 # A turn adds this much to a network's training so far.
@@ -62,7 +63,7 @@ class Race:
             journal.once(Key.TURN_TAKEN.format(turn=turn), partial(self._take_turn, turn, *decision))
             turn += 1
         winner = journal.once(Key.WINNER, self._likely_winner)
-        self.pool.keep_only([winner])
+        self.pool.drop_losers(winner)
         return winner, Ending(journal.notes.get(Key.ENDING, Ending.TIME))
 
     def _next_turn(self) -> tuple[int, float] | Ending:
@@ -79,20 +80,31 @@ class Race:
 
         winner = self._likely_winner()
         hopeful = min(forecasts, key=lambda number: forecasts[number].at_best(left))
-        if forecasts[hopeful].is_warmed_up and forecasts[hopeful].at_best(left) > LAST_GAIN * self.error_to_beat:
-            return Ending.OUT_OF_REACH
-        spent_on_others = sum(self._share_of(number) for number in forecasts if number != winner)
-        if spent_on_others > MOST_FOR_OTHERS and not forecasts[winner].is_flat:
+        if ending := self._nothing_to_gain(forecasts, hopeful, winner):
+            if budget.spent >= EARLIEST_END:
+                return ending
+            # A short curve can be flat by chance, and no leader needs the time.
+            hopeful = min(forecasts, key=lambda number: self._share_of(number) * forecasts[number].curve[-1].error)
+        elif hopeful == winner or self._others_have_had_enough(forecasts, winner):
             hopeful = winner
-        if hopeful == winner:
             if self._is_short_of_samples(winner):
                 return Ending.SHORT_OF_SAMPLES
-            if forecasts[winner].is_flat:
-                return Ending.FLAT
             # The race sees only the first window of a streamed set.
             if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL:
                 return Ending.TIME
         return hopeful, min(GROWTH * self._share_of(hopeful), RACE_UNTIL - budget.spent + GROWTH * SUBSET_UNTIL)
+
+    def _nothing_to_gain(self, forecasts: dict[int, Forecast], hopeful: int, winner: int) -> Ending | None:
+        forecast, left = forecasts[hopeful], 1 - self.pool.context.budget.spent
+        if forecast.is_warmed_up and forecast.at_best(left) > LAST_GAIN * self.error_to_beat:
+            return Ending.OUT_OF_REACH
+        if hopeful == winner and forecast.is_flat:
+            return Ending.SHORT_OF_SAMPLES if self._is_short_of_samples(winner) else Ending.FLAT
+        return None
+
+    def _others_have_had_enough(self, forecasts: dict[int, Forecast], winner: int) -> bool:
+        spent_on_others = sum(self._share_of(number) for number in forecasts if number != winner)
+        return spent_on_others > MOST_FOR_OTHERS and winner in forecasts and not forecasts[winner].is_flat
 
     def _rest_of_trial(self, number: int) -> float:
         """Return the share of the budget that a network is still owed before it is judged at all."""

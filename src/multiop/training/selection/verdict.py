@@ -34,11 +34,12 @@ def best_outcome(network: Outcome, network_name: str, closed_forms: ClosedForms,
     # The errors of an average's members overstate its own, which is margin enough.
     margin = 1.0 if network.folds > 1 else 1 + chance
     rival_error = rival.error
-    if network.folds > 1:
+    is_comparable = closed_forms.has_predictions(rival.name, network.folds)
+    if network.folds > 1 and is_comparable:
         rival_error = validation.error(closed_forms.held_out_predictions(rival.name, network.folds))
     lower, higher = sorted([network.error, rival_error])
 
-    if context.refit_samples is not None and higher < CLOSE_FACTOR * lower:
+    if context.refit_samples is not None and is_comparable and higher < CLOSE_FACTOR * lower:
         of_closed_form = closed_forms.held_out_predictions(rival.name, network.folds)
         rings = _overshoot(validation.samples, of_closed_form) > RINGING
         if rings and _overshoot(validation.samples, network.held_out[1]) < RINGING / 2:
