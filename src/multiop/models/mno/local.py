@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,6 +15,7 @@ from multiop.data.schema.layout import Layout
 from multiop.models.base import Count, Depth, Draw, ErrorEstimator, Network, Proposal, Size, TrainConfig
 from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples, require_dense
 from multiop.models.layers.blocks import ConditionedBranch, harmonics
+from multiop.models.layers.branch_training import TrainingBranch
 from multiop.models.layers.grid_view import NO_SHARED_GRID, GridView, OnGrid
 from multiop.models.layers.pca import Decoder, Encoder, principal_components, side_by_side
 from multiop.models.mno.window_radius import reach_of_influence, whole_radius
@@ -67,15 +68,32 @@ class Windows:
         self.starts = len(axis) - patch + 1
         self.before = (self.length - patch) // 2
 
+    def padded(self, fields: OnGrid) -> Float[Tensor, "sample padded_point channel"]:
+        """Extend the axis at both ends, as far as the windows reach."""
+        after = self.starts + self.length - 1 - self.before - fields.shape[1]
+        if self.ring is None:
+            return functional.pad(fields, (0, 0, self.before, after))
+        return fields[:, torch.arange(-self.before, fields.shape[1] + after) % self.ring]
+
     def __call__(self, fields: OnGrid) -> Float[Tensor, "sample start channel offset"]:
         """Return the windows as a view, which costs no more memory than the padded fields."""
-        channels = fields.transpose(1, 2)
-        after = self.starts + self.length - 1 - self.before - channels.shape[-1]
-        if self.ring is None:
-            padded = functional.pad(channels, (self.before, after))
-        else:
-            padded = channels[..., torch.arange(-self.before, channels.shape[-1] + after) % self.ring]
-        return padded.unfold(2, self.length, 1).transpose(1, 2)
+        return self.padded(fields).unfold(1, self.length, 1)
+
+
+class Stretches:
+    """Fields stored point by point, so that reading a run of `length` points is one copy of contiguous memory."""
+
+    def __init__(self, fields: Shaped[Tensor, "sample point channel"], length: int) -> None:
+        _, self.points, self.channels = fields.shape
+        self.runs = fields.reshape(-1).unfold(0, length * self.channels, self.channels)
+
+    def at(self, rows: Tensor, starts: Tensor) -> Shaped[Tensor, "row value"]:
+        """Return a copy of the run from each start in each sample, listed point by point."""
+        return self.runs.index_select(0, starts.add(rows, alpha=self.points))
+
+    def by_point(self, values: Tensor) -> Tensor:
+        """Reorder a first axis that lists a run channel by channel, to match `at`."""
+        return values.unflatten(0, (self.channels, len(values) // self.channels)).transpose(0, 1).flatten(0, 1)
 
 
 class LocalMNO(Network):
@@ -203,10 +221,17 @@ class LocalMNO(Network):
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
-        windows, constants = self.windows(fields), self.encode_constants(constants)
+        constants = self.encode_constants(constants)
         patch = self.settings.patch
-        targets = self.view.to_grid(samples.y).unfold(1, patch, 1)
-        known = None if samples.mask is None else self.view.to_grid(samples.mask).unfold(1, patch, 1)
+        windows = Stretches(self.windows.padded(fields), self.windows.length)
+        targets = Stretches(self.view.to_grid(samples.y), patch)
+        known = None if samples.mask is None else Stretches(self.view.to_grid(samples.mask), patch)
+        window_mean, encoder = (
+            windows.by_point(part) for part in (self.encode_window.mean, self.encode_window.weights)
+        )
+        target_mean, modes = (targets.by_point(part) for part in (self.decode.mean, self.decode.modes))
+        decoder = modes * self.decode.scales
+        branch = TrainingBranch(self.branch)
         # One patch stands for the whole axis.
         weights = math.sqrt(self.view.shape[0] / patch) / samples.norms
 
@@ -215,11 +240,14 @@ class LocalMNO(Network):
 
         def errors(patches: DrawnPatches) -> Tensor:
             rows, starts = patches
-            predicted = self._patches(windows[rows, starts], self.positions[starts], constants[rows])
-            difference = predicted - targets[rows, starts].flatten(1).float()
+            encoded = windows.at(rows, starts).sub_(window_mean) @ encoder
+            features = torch.cat([encoded, self.positions.index_select(0, starts)], dim=1)
+            coefficients = branch(features, constants.index_select(0, rows))
+            centred = targets.at(rows, starts).to(decoder.dtype).sub_(target_mean)
+            difference = torch.addmm(centred, coefficients, decoder.T, beta=-1)
             if known is not None:
-                difference = difference * known[rows, starts].flatten(1)
-            return difference.norm(dim=1) * weights[rows]
+                difference = difference * known.at(rows, starts)
+            return torch.linalg.vector_norm(difference, dim=1) * weights.index_select(0, rows)
 
         return ErrorEstimator(draw_patches, errors)
 

@@ -1,6 +1,7 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradient covariances.
 
-Matrices of one shape are stacked and share every operation, which is what makes a small model's step cheap.
+Matrices of one shape are stacked and share every product, and all parameters share Adam's elementwise operations.
+That is what makes a small model's step cheap.
 """
 
 import math
@@ -20,57 +21,44 @@ EPSILON = 1e-12
 
 
 class Stack:
-    """The state of equally shaped matrices. Moments are kept in the rotated frame."""
+    """The state of equally shaped matrices, as views of the optimiser's buffers. Moments are in the rotated frame."""
 
-    def __init__(self, parameters: list[Tensor], shape: tuple[int, int]) -> None:
+    def __init__(self, parameters: list[Tensor], shape: tuple[int, int], buffers: Tensor) -> None:
         self.parameters = parameters
-        count = sum(parameter.numel() for parameter in parameters) // (shape[0] * shape[1])
-        self.gradient = parameters[0].new_zeros(count, *shape)
+        self.gradient, self.rotated, self.first, self.second = buffers.unflatten(1, (-1, *shape))
         pieces = self.gradient.view(-1).split([parameter.numel() for parameter in parameters])
         self.pieces = [piece.view_as(parameter) for piece, parameter in zip(pieces, parameters, strict=True)]
-        self.first, self.second = torch.zeros_like(self.gradient), torch.zeros_like(self.gradient)
         # Side 0 is a matrix's rows and side 1 its columns. A side that is too long is not rotated, nor is a vector.
         self.covariances = {
-            side: self.gradient.new_zeros(count, n, n)
+            side: self.gradient.new_zeros(len(self.gradient), n, n)
             for side, n in enumerate(shape)
             if 1 < n <= LONGEST_ROTATED_SIDE and shape[0] > 1
         }
         self.bases: dict[int, Tensor] = {}
 
-    def rotate(self, matrices: Tensor, *, back: bool = False) -> Tensor:
-        """Return the matrices in the eigenbases, or with `back` in the parameters' coordinates again."""
-        if (left := self.bases.get(0)) is not None:
-            matrices = torch.bmm(left if back else left.mT, matrices)
-        if (right := self.bases.get(1)) is not None:
-            matrices = torch.bmm(matrices, right.mT if back else right)
-        return matrices
+    def rotate(self, matrices: Tensor, *, out: Tensor, back: bool = False) -> None:
+        """Write the matrices in the eigenbases, or with `back` in the parameters' coordinates again."""
+        left, right = self.bases.get(0), self.bases.get(1)
+        if left is not None:
+            matrices = torch.bmm(left if back else left.mT, matrices, out=out if right is None else None)
+        if right is not None:
+            torch.bmm(matrices, right.mT if back else right, out=out)
+        elif left is None:
+            out.copy_(matrices)
 
-    def step(self, number: int, rate: float, weight_decay: float, steps_per_basis: int) -> None:
-        """Apply the gradients. `number` counts the steps from 1."""
-        torch._foreach_copy_(self.pieces, [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters])
-        gradient = self.gradient
-        if number < steps_per_basis or number % math.ceil(steps_per_basis / COVARIANCES_PER_BASIS) == 0:
-            for side, covariance in self.covariances.items():
-                factor = gradient.mT if side else gradient
-                covariance.baddbmm_(factor, factor.mT, beta=COVARIANCE_MEMORY)
-        if number in EARLY_BASIS_STEPS or number % steps_per_basis == 0:
-            self._refresh_bases()
-
-        gradient = self.rotate(gradient)
-        self.first.lerp_(gradient, 1 - MOMENTUM)
-        self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
-        # The update takes the gradient's place, which is already cut into each parameter's piece.
-        self.gradient.copy_(self.rotate(self.first / self.second.sqrt().add_(EPSILON), back=True))
-        if weight_decay and gradient.shape[1] > 1:
-            torch._foreach_mul_(self.parameters, 1 - rate * weight_decay)
-        size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
-        torch._foreach_add_(self.parameters, self.pieces, alpha=-size)
-
-    def _refresh_bases(self) -> None:
-        """Take one step of subspace iteration, and move both moments into the new frame."""
-        momentum = self.rotate(self.first, back=True)
+    def update_covariances(self) -> None:
+        """Add the gradient's outer products to their running sums."""
+        transposed = self.gradient.mT
         for side, covariance in self.covariances.items():
-            identity = torch.eye(covariance.shape[1], device=covariance.device)
+            factors = (transposed, self.gradient) if side else (self.gradient, transposed)
+            covariance.baddbmm_(*factors, beta=COVARIANCE_MEMORY)
+
+    def refresh_bases(self) -> None:
+        """Take one step of subspace iteration, and move both moments into the new frame."""
+        momentum = torch.empty_like(self.first)
+        self.rotate(self.first, out=momentum, back=True)
+        for side, covariance in self.covariances.items():
+            identity = torch.eye(covariance.shape[1], dtype=covariance.dtype, device=covariance.device)
             # The shift keeps directions with no gradient yet where they are.
             covariance = covariance / covariance.amax(dim=(1, 2), keepdim=True).clamp_min(1e-30) + 1e-7 * identity
             old = self.bases.get(side, identity.expand_as(covariance))
@@ -78,9 +66,9 @@ class Stack:
             order = (old * image).sum(dim=1).argsort(dim=1, descending=True)
             new = torch.linalg.qr(image.gather(2, order[:, None].expand_as(image))).Q.contiguous()
             overlap = (new.mT @ old).square()
-            self.second = self.second @ overlap.mT if side else overlap @ self.second
+            self.second.copy_(self.second @ overlap.mT if side else overlap @ self.second)
             self.bases[side] = new
-        self.first = self.rotate(momentum)
+        self.rotate(momentum, out=self.first)
 
 
 class Soap:
@@ -95,9 +83,17 @@ class Soap:
                 by_shape[_block_shape(parameter)].append(parameter)
             elif parameter.numel():
                 vectors.append(parameter)
+        self._matrices = [matrix for members in by_shape.values() for matrix in members]
         if vectors:
             by_shape[1, sum(vector.numel() for vector in vectors)] = vectors
-        self.stacks = [Stack(members, shape) for shape, members in by_shape.items()]
+        self._parameters = self._matrices + vectors
+
+        sizes = [sum(parameter.numel() for parameter in members) for members in by_shape.values()]
+        buffers = self._parameters[0].new_zeros(4, sum(sizes)) if sizes else torch.zeros(4, 0)
+        _, self._rotated, self._first, self._second = buffers
+        parts = zip(by_shape.items(), buffers.split(sizes, dim=1), strict=True)
+        self.stacks = [Stack(members, shape, part) for (shape, members), part in parts]
+        self._pieces = [piece for stack in self.stacks for piece in stack.pieces]
         self.weight_decay = weight_decay
         self.steps_per_basis = steps_per_basis
         self.steps = 0
@@ -126,10 +122,33 @@ class Soap:
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""
         self.steps += 1
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+        torch._foreach_copy_(self._pieces, gradients)
+        for parameter in self._parameters:
+            parameter.grad = None
+
+        number, interval = self.steps, self.steps_per_basis
+        updates_covariances = number < interval or number % math.ceil(interval / COVARIANCES_PER_BASIS) == 0
+        refreshes_bases = number in EARLY_BASIS_STEPS or number % interval == 0
         for stack in self.stacks:
-            stack.step(self.steps, rate, self.weight_decay, self.steps_per_basis)
-            for parameter in stack.parameters:
-                parameter.grad = None
+            if updates_covariances:
+                stack.update_covariances()
+            if refreshes_bases:
+                stack.refresh_bases()
+            stack.rotate(stack.gradient, out=stack.rotated)
+
+        rotated = self._rotated
+        self._first.lerp_(rotated, 1 - MOMENTUM)
+        self._second.lerp_(rotated.mul_(rotated), 1 - MEMORY)
+        # The update takes the gradient's place, which is already cut into each parameter's piece.
+        torch.add(self._second, EPSILON**2, out=rotated).rsqrt_().mul_(self._first)
+        for stack in self.stacks:
+            stack.rotate(stack.rotated, out=stack.gradient, back=True)
+
+        if self.weight_decay and self._matrices:
+            torch._foreach_add_(self._matrices, self._matrices, alpha=-rate * self.weight_decay)
+        size = rate * (1 - MEMORY**number) ** 0.5 / (1 - MOMENTUM**number)
+        torch._foreach_add_(self._parameters, self._pieces, alpha=-size)
 
 
 def _block_shape(parameter: Tensor) -> tuple[int, int]:
