@@ -42,7 +42,9 @@ def console(*, stderr: bool = False) -> Console:
 
 def printable(text: object) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    if (string := str(text)).isprintable():
+        return string
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in string)
 
 
 def say(message: object) -> None:

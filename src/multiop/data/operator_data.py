@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -192,14 +192,20 @@ def operator_keys(data: OperatorData) -> np.ndarray:
 
 def row_hashes(count: int, arrays: Sequence[Sequence[np.ndarray] | np.ndarray]) -> np.ndarray:
     """Return a 64-bit hash of each row of the arrays side by side. The padding of text does not count."""
-    columns = [
-        np.char.encode(rows.astype(str)).ravel().tolist()
-        if isinstance(rows, np.ndarray) and rows.dtype.kind in "USO"
-        else [row.tobytes() for row in rows]
-        for rows in arrays
-    ]
-    rows = zip(*columns, strict=True) if columns else [()] * count
-    return np.frombuffer(b"".join(hashlib.blake2b(b"".join(row), digest_size=8).digest() for row in rows), "<i8").copy()
+    numbers = [rows for rows in arrays if isinstance(rows, np.ndarray) and rows.dtype.kind not in "USO"]
+    joined: Iterable[np.ndarray | bytes]
+    if count and numbers and len(numbers) == len(arrays):
+        joined = np.hstack([np.ascontiguousarray(rows).reshape(count, -1).view(np.uint8) for rows in numbers])
+    else:
+        columns = [
+            np.char.encode(rows.astype(str)).ravel().tolist()
+            if isinstance(rows, np.ndarray) and rows.dtype.kind in "USO"
+            else [row.tobytes() for row in rows]
+            for rows in arrays
+        ]
+        joined = map(b"".join, zip(*columns, strict=True)) if columns else [b""] * count
+    digests = [hashlib.blake2b(row, digest_size=8).digest() for row in joined]  # type: ignore[arg-type]
+    return np.frombuffer(b"".join(digests), "<i8").copy()
 
 
 def operators_of(description: Description, keys: np.ndarray) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from multiop.data.schema.description import Variable
+
+if TYPE_CHECKING:
+    from multiop.models.closed_form.bases import Bases
 
 Inputs = Float[Tensor, "sample sensor"]
 Params = Float[Tensor, "sample parameter"]
@@ -20,6 +23,7 @@ Points = tuple[Float[Tensor, "... _point _coordinate"], ...]
 
 # Every output value counts as a float64, so that a batch is cut at the same places in any precision.
 BYTES_PER_VALUE = 8
+MANY_VALUES = 8_000_000
 
 
 class OutputValues(NamedTuple):
@@ -111,15 +115,19 @@ class Samples:
     """These are the centre and scale of each variable, which broadcast to its shape."""
     quantities: Int[Tensor, " point"] | None = None
     """Where the outputs hold several channels or vectors, this numbers the one that each column belongs to."""
+    bases: "Bases | None" = None
+    """They are set on the result of `closed_form.reduction.reduced`, whose columns are their coefficients."""
+    reduction: "Samples | None" = field(default=None, init=False)
+    """That result for these samples, if it is known. It follows a choice of rows, and `replace` forgets it."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: slice | Tensor) -> "Samples":
-        return Samples(
-            self.u[rows],
+        chosen = Samples(
+            _rows_of(self.u, rows),
             self.alpha[rows],
-            self.y[rows],
+            _rows_of(self.y, rows),
             self.norms[rows],
             None if self.mask is None else self.mask[rows],
             None if self.points is None else tuple(at[rows] if at.ndim == 3 else at for at in self.points),
@@ -127,7 +135,15 @@ class Samples:
             self.is_filled,
             self.scales,
             self.quantities,
+            self.bases,
         )
+        return chosen if self.reduction is None else chosen.remembering(self.reduction[rows])
+
+    def remembering(self, reduction: "Samples") -> "Samples":
+        """Return the same samples with their `reduction`."""
+        result = replace(self)
+        object.__setattr__(result, "reduction", reduction)
+        return result
 
     @property
     def device(self) -> torch.device:
@@ -138,6 +154,8 @@ class Samples:
         return self.y.shape[1]
 
     def to(self, device: torch.device) -> "Samples":
+        if device == self.device:
+            return self
         tensors = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
         points = None if self.points is None else tuple(at.to(device) for at in self.points)
         return replace(self, **tensors, points=points)  # type: ignore[arg-type]
@@ -202,6 +220,13 @@ class Samples:
     def gaps_mask(self) -> Tensor | None:
         """The mask if it differs between samples, and otherwise None."""
         return self.mask if self.has_gaps else None
+
+
+def _rows_of(whole: Tensor, rows: slice | Tensor) -> Tensor:
+    """Choose rows. NumPy copies many values twice as fast as PyTorch, since it asks for huge pages."""
+    if isinstance(rows, Tensor) and whole.is_cpu and len(rows) * whole.shape[1] > MANY_VALUES:
+        return torch.from_numpy(whole.numpy()[rows.numpy()])
+    return whole[rows]
 
 
 def require_dense(batch: Batch) -> Samples:

@@ -18,7 +18,8 @@ from multiop.models.published.modules.separable import Coordinates
 
 SHARED_POINTS_PER_BATCH = 256
 VARYING_POINTS_PER_BATCH = 1024
-SAMPLES_FOR_LEVELS = 1024
+SAMPLES_FOR_LEVELS, VALUES_FOR_LEVELS = 1024, 16_000_000
+VALUES_PER_PART, FEWEST_POINTS_PER_PART = 2_000_000, 256
 # A user's module may hold a value for every sample, point and neuron.
 UNKNOWN_WIDTH = 64
 
@@ -82,16 +83,17 @@ class CoordinateNetwork(Network):
     def init_frames(self, samples: Samples, gain: float = 1.0) -> None:
         """Fit each frame to the samples' points and values. `gain` multiplies the spread."""
         sizes = [output.size for output in self.layout.description.outputs]
+        count = int(np.clip(VALUES_FOR_LEVELS // samples.values_per_sample, 8, SAMPLES_FOR_LEVELS))
         for index, ((_, _, frame), points) in enumerate(
             zip(self.parts, self.output_points(samples.points), strict=True)
         ):
             frame.init_from(points)
             for number, level in enumerate(frame.levels):
                 rows = samples.alpha[:, number] > 0 if len(frame.levels) > 1 else torch.ones(len(samples))
-                some = samples[rows.nonzero()[:SAMPLES_FOR_LEVELS, 0]]
-                values = some.y.split(sizes, dim=1)[index]
-                if some.mask is not None:
-                    values = values[some.mask.split(sizes, dim=1)[index]]
+                some = rows.nonzero()[:count, 0]
+                values = samples.y.split(sizes, dim=1)[index][some]
+                if samples.mask is not None:
+                    values = values[samples.mask.split(sizes, dim=1)[index][some]]
                 if values.numel():
                     level.copy_(torch.stack([values.mean(), gain * values.std(correction=0)]))
 
@@ -121,8 +123,19 @@ class CoordinateNetwork(Network):
         outputs = []
         for (_, operator, frame), at in zip(self.parts, self.output_points(points), strict=True):
             levels = frame.levels if len(frame.levels) == 1 else alpha @ frame.levels
-            outputs.append(torch.addcmul(levels[:, :1], levels[:, 1:], operator(u, alpha, frame(at))))
+            outputs.append(torch.addcmul(levels[:, :1], levels[:, 1:], self._in_parts(operator, frame, u, alpha, at)))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
+
+    def _in_parts(self, operator: nn.Module, frame: Frame, u: Inputs, alpha: Params, at: Tensor) -> Tensor:
+        """Run a module on a part of the points at a time, where no graph is recorded that would hold all parts."""
+        if torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return operator(u, alpha, frame(at))
+        meshes = len(u) if at.ndim == 3 else 1
+        # Besides what mixes samples and points, a trunk holds its neurons at each point of each mesh.
+        values_per_point = max(len(u) * self.values_per_point(), meshes * UNKNOWN_WIDTH, 1)
+        step = max(FEWEST_POINTS_PER_PART, VALUES_PER_PART // values_per_point)
+        parts = [operator(u, alpha, frame(some)) for some in at.split(step, dim=-2)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)

@@ -15,6 +15,8 @@ from multiop.models.closed_form.ridge import Ridge
 from multiop.models.mno.pod import PodMNO
 
 MOST_ROWS = 4096
+# Past this many points in all samples, rows are chosen from a random part of them.
+MOST_CELLS = 1_000_000
 MOST_TRAINING_VALUES = 50_000_000
 ROWS_PER_BATCH = 1024
 
@@ -85,7 +87,8 @@ class Pointwise(Model):
 
 def _standardisation(samples: Samples) -> tuple[Tensor, Tensor]:
     assert samples.points is not None
-    spread, centre = torch.std_mean(samples.points[0].flatten(0, 1), dim=0, correction=0)
+    at = samples.points[0]
+    spread, centre = torch.std_mean(at[: max(16, MOST_CELLS // at.shape[1])].flatten(0, 1), dim=0, correction=0)
     return centre, torch.where(spread > 0, spread, 1.0)
 
 
@@ -95,14 +98,27 @@ def _rows(samples: Samples, centre: Tensor, spread: Tensor, most: int = MOST_ROW
     at = samples.points[0]
     y = samples.y.unflatten(1, (-1, at.shape[1])).transpose(1, 2)
     known = samples.known().unflatten(1, (-1, at.shape[1])).transpose(1, 2)
-    is_complete = known.all(dim=2)
-    cells = (is_complete if is_complete.any() else known.any(dim=2)).nonzero()
-    owners, slots = cells[torch.randperm(len(cells))[:most]].T
+    owners, slots = _random_cells(known, most)
     alpha = torch.cat([samples.alpha[owners], (at[owners, slots] - centre) / spread], dim=1)
-    norms = (samples.norms / known.any(dim=2).sum(dim=1).sqrt())[owners]
+    counts = samples.norms.new_tensor(y.shape[1]) if samples.mask is None else known.any(dim=2).count_nonzero(dim=1)
+    norms = (samples.norms / counts.sqrt())[owners]
     groups = owners if samples.groups is None else samples.groups[owners]
     quantities = torch.arange(y.shape[2], device=y.device) if y.shape[2] > 1 else None
     return Samples(samples.u[owners], alpha, y[owners, slots], norms, groups=groups, quantities=quantities)
+
+
+def _random_cells(known: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Return the samples and the places of up to `most` distinct points, from a mask of (sample, point, output)."""
+    count = known.shape[0] * known.shape[1]
+    if count > max(MOST_CELLS, 8 * most):
+        cells = torch.randint(count, (8 * most,)).unique().to(known.device)
+    else:
+        cells = torch.arange(count, device=known.device)
+    found = known[cells // known.shape[1], cells % known.shape[1]]
+    is_complete = found.all(dim=1)
+    cells = cells[is_complete if is_complete.any() else found.any(dim=1)]
+    cells = cells[torch.randperm(len(cells))[:most]]
+    return cells // known.shape[1], cells % known.shape[1]
 
 
 class PointwiseClosedForm(Pointwise, ClosedForm):

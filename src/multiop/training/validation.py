@@ -11,15 +11,22 @@ from torch import Tensor
 
 from multiop.data.schema.description import Variable
 from multiop.models.base import Model
-from multiop.models.batch import AddUp, Batch, OutputValues, bytes_of
+from multiop.models.batch import AddUp, Batch, OutputValues, Samples, bytes_of, require_dense
+from multiop.surrogate.evaluation.relative_l2 import RelativeL2
 from multiop.surrogate.evaluation.summary import mean_relative
 from multiop.surrogate.evaluation.variation import ChannelSums, VariationErrors
 from multiop.surrogate.inference.predictor import batch_size
 from multiop.surrogate.scaling import VALUES_PER_CHUNK, Scaling
+from multiop.training.dataset.thinning import at_some_points
 
 # Training is watched on at most this many output values, so that watching costs little.
 WATCHED_VALUES = 300_000
-FEWEST_WATCHED = 16
+# It is watched on this many samples even so, or on down to a quarter of them if they have more values than this.
+FEWEST_WATCHED, MOST_WATCHED_VALUES = 16, 2_000_000
+# A model that computes every point by itself is watched at this many points of each sample.
+WATCHED_POINTS = WATCHED_VALUES // FEWEST_WATCHED
+# More predictions than this are held in the precision of the samples.
+MOST_FLOAT64_VALUES = 2_000_000
 
 BatchForm = TypeVar("BatchForm", bound=Batch)
 
@@ -28,7 +35,15 @@ BatchForm = TypeVar("BatchForm", bound=Batch)
 def predicted(model: Model, samples: Batch) -> Tensor:
     """Return the model's scaled predictions for the samples, on the CPU."""
     most_bytes = bytes_of(samples, batch_size(model, samples.device))
-    return torch.cat([model.predict(chunk).cpu() for chunk in samples.chunks(most_bytes)])
+    chunks = (model.predict(chunk) for chunk in samples.chunks(most_bytes))
+    if not isinstance(samples, Samples) or samples.y.numel() <= MOST_FLOAT64_VALUES:
+        return torch.cat([chunk.cpu() for chunk in chunks])
+    whole = torch.empty_like(samples.y, device="cpu")
+    start = 0
+    for chunk in chunks:
+        whole[start : start + len(chunk)] = chunk
+        start += len(chunk)
+    return whole
 
 
 @dataclass(frozen=True)
@@ -49,7 +64,8 @@ class Validation(Generic[BatchForm]):
         self.samples = samples
         self.scaling = scaling
         self.decides_by_relative_l2 = decides_by_relative_l2
-        self.watched = min(len(samples), max(FEWEST_WATCHED, WATCHED_VALUES // samples.values_per_sample))
+        fewest = int(np.clip(MOST_WATCHED_VALUES // samples.values_per_sample, FEWEST_WATCHED // 4, FEWEST_WATCHED))
+        self.watched = min(len(samples), max(fewest, WATCHED_VALUES // samples.values_per_sample))
         """The number of samples that `quick` scores."""
         self._outputs = scaling.layout.description.outputs
         self._on_cpu = samples.to(torch.device("cpu"))
@@ -64,7 +80,49 @@ class Validation(Generic[BatchForm]):
 
     def quick(self, model: Model) -> float:
         """Return the model's `error` on the first `watched` samples, which is cheap enough during training."""
-        return self.error(predicted(model, self.samples[: self.watched]))
+        if not self._is_watched_at_some_points(model):
+            return self.error(predicted(model, self.samples[: self.watched]))
+        samples, points = self._watched_points
+        squares = (predicted(model, samples) - samples.y.cpu()).double().square()
+        parts = (whole.split(list(map(len, points)), dim=1) for whole in (squares, samples.known().cpu()))
+        sums = {
+            output.name: self._channel_sums_at(output, width, numbers.cpu(), *values)
+            for output, width, numbers, *values in zip(self._outputs, self._widths, points, *parts, strict=True)
+        }
+        error = VariationErrors.of(self.scaling, sums).mean
+        return error if math.isfinite(error) else math.inf
+
+    def checks_per_pass(self, model: Model) -> float:
+        """Return how many calls of `quick` take about as long as the model's `predictions` do."""
+        thinning = self.samples.values_per_sample / WATCHED_POINTS if self._is_watched_at_some_points(model) else 1
+        return thinning * len(self.samples) / self.watched
+
+    def _is_watched_at_some_points(self, model: Model) -> bool:
+        is_wide = isinstance(self.samples, Samples) and self.samples.values_per_sample > WATCHED_POINTS
+        return model.mesh_free and is_wide and not self.decides_by_relative_l2
+
+    @functools.cached_property
+    def _watched_points(self) -> tuple[Samples, list[Tensor]]:
+        return at_some_points(require_dense(self.samples[: self.watched]), self.scaling.layout, WATCHED_POINTS)
+
+    @property
+    def _widths(self) -> list[int]:
+        return require_dense(self.samples).output_sizes(self._outputs)
+
+    def _channel_sums_at(
+        self, output: Variable, width: int, numbers: Tensor, squares: Tensor, known: Tensor
+    ) -> ChannelSums:
+        """Sum the squared scaled errors at those of an output's `width` points that have these numbers."""
+        scaling = self.scaling.of[output.name]
+        count = scaling.variation.numel()
+        channel, scale = (
+            scaling.per_entry(figures, width).expand(width)[numbers]
+            for figures in (torch.arange(count).reshape(scaling.variation.shape), scaling.scale)
+        )
+        summands = squares.where(known, 0) * scale.square(), known.double()
+        return ChannelSums(
+            *(part.new_zeros(len(part), count).index_add_(1, channel, part).numpy() for part in summands)
+        )
 
     def training_mean(self) -> Tensor:
         """Return the predictions of the baseline that always answers with the mean of the training outputs."""
@@ -101,7 +159,7 @@ class Validation(Generic[BatchForm]):
         scaling = self.scaling.of[output.name]
         count, width = values.true.shape
         shape = (count, *scaling.shape_of(width))
-        differences = (values.predicted.double() - values.true) * scaling.per_entry(scaling.scale, width)
+        differences = (values.predicted - values.true).double().mul_(scaling.per_entry(scaling.scale, width))
         sums = ChannelSums.of(scaling, differences.numpy().reshape(shape), values.known.numpy().reshape(shape))
         return np.stack([sums.squares, sums.points], axis=1)
 
@@ -109,5 +167,5 @@ class Validation(Generic[BatchForm]):
         """Return the squared norms of the error and of the truth, as (sample, 2)."""
         scaling = self.scaling.of[output.name]
         true = scaling.decode(values.true)
-        error_and_truth = torch.stack([scaling.decode(values.predicted) - true, true])
-        return error_and_truth.where(values.known, 0).square().sum(dim=2).numpy().T
+        sums = RelativeL2.of(scaling.decode(values.predicted).numpy(), true.numpy(), values.known.numpy())
+        return np.stack([sums.squared_errors, sums.squared_norms], axis=1)

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import multiop
-from multiop.models.closed_form.cross_validation import CrossValidation, solve_dual
+from multiop.models.closed_form.cross_validation import CrossValidation
+from multiop.models.closed_form.dual import DualSystem
 from multiop.models.closed_form.kernel import Kernel
 from multiop.models.layers.pca import principal_components
 
@@ -52,7 +53,7 @@ def test_cross_validation_equals_refitting(grouped):
     predicted = torch.zeros_like(samples.y)
     for fold in folds.unique():
         kept, out = folds != fold, folds == fold
-        weights, intercept = solve_dual(gram[kept][:, kept], samples.y[kept], penalty)
+        weights, intercept = DualSystem(gram[kept][:, kept], penalty).solve(samples.y[kept])
         predicted[out] = gram[out][:, kept] @ weights + intercept
     assert error == pytest.approx(samples.errors(predicted).mean().item(), rel=1e-5)
 

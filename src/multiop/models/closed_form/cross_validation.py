@@ -8,16 +8,14 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from multiop.models.batch import Samples
+from multiop.models.closed_form.reduction import columns_of_quantities
 from multiop.models.layers.pca import principal_components
 
 PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 """They are relative to the mean of the kernel matrix's diagonal."""
 SCORED_COMPONENTS = 48
 FEWEST_SCORED_COMPONENTS = 24
-MOST_PENALTIES = 12
 FOLDS = 5
-# Past this many multiplications, gaps keep the estimates that they came with.
-MOST_WORK_FOR_GAPS = 2e10
 
 Penalty = PositiveFloat | tuple[PositiveFloat, ...]
 """One for all outputs, or one for each of `Samples.quantities`, so that a noisy one does not blur the others."""
@@ -27,11 +25,8 @@ class CrossValidation:
     """Scores kernel matrices by the mean relative error of leaving out each sample, or each fold of whole groups."""
 
     def __init__(self, samples: Samples) -> None:
-        y = samples.filled().double()
-        quantities = samples.quantities
-        parts = [y]
-        if quantities is not None and quantities.max() < MOST_PENALTIES:
-            parts = [y[:, quantities == number] for number in quantities.unique()]
+        y = samples.filled()
+        parts = [y[:, columns] for columns in columns_of_quantities(samples)]
         parts = [_compress(part, max(FEWEST_SCORED_COMPONENTS, SCORED_COMPONENTS // len(parts))) for part in parts]
         self.targets = torch.cat(parts, dim=1)
         self.widths = [part.shape[1] for part in parts]
@@ -77,67 +72,16 @@ class CrossValidation:
 
 def _compress(y: Tensor, components: int) -> Tensor:
     """Centre the outputs, and keep their leading components and a random sketch that has the size of the rest."""
-    centred = y - y.mean(dim=0)
+    centred = y - y.mean(dim=0, dtype=torch.float64)
     if y.shape[1] <= components:
         return centred
-    leading = principal_components(y, components // 2).modes
-    rest = centred - centred @ leading @ leading.T
-    sketch = torch.randn(y.shape[1], components // 2, dtype=y.dtype).to(y.device)
-    return torch.cat([centred @ leading, rest @ sketch / sketch.shape[1] ** 0.5], dim=1)
+    leading = principal_components(y, components // 2).modes.double()
+    sketch = torch.randn(y.shape[1], components // 2, dtype=torch.float64).to(y.device)
+    sketch_of_rest = (sketch - leading @ (leading.T @ sketch)) / sketch.shape[1] ** 0.5
+    return centred @ torch.cat([leading, sketch_of_rest], dim=1)
 
 
 def penalty_of_columns(penalty: Penalty, samples: Samples) -> Float[Tensor, " point"]:
     """Return the penalty that applies to each column of the outputs."""
     penalties = torch.tensor(penalty, dtype=torch.float64, device=samples.y.device)
     return penalties[samples.quantities] if isinstance(penalty, tuple) else penalties.expand(samples.y.shape[1])
-
-
-def solve_for(gram: Tensor, samples: Samples, penalty: Penalty) -> tuple[Tensor, Tensor]:
-    """Run `solve_dual` for the outputs of the samples, with each column's penalty. `gram` may be overwritten."""
-    y = samples.filled().double()
-    known = samples.gaps_mask
-    if not isinstance(penalty, tuple):
-        return solve_dual(gram, y, penalty, known)
-    weights, intercept = torch.empty_like(y), torch.empty_like(y[0])
-    for value in set(penalty):
-        columns = penalty_of_columns(penalty, samples) == value
-        known_here = None if known is None else known[:, columns]
-        weights[:, columns], intercept[columns] = solve_dual(gram.clone(), y[:, columns], value, known_here)
-    return weights, intercept
-
-
-def solve_dual(gram: Tensor, y: Tensor, penalty: float, known: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Return weights W and an unpenalised intercept c, so that predictions are K W + c. `gram` is overwritten.
-
-    Each column is fitted to the entries that are `known` alone.
-    """
-    unit = float(gram.diagonal().mean()) or 1.0
-    gram.diagonal().add_(penalty * unit)
-    while (factor := torch.linalg.cholesky_ex(gram)).info:
-        # Rounding can leave a tiny penalty short of making the matrix positive definite.
-        gram.diagonal().add_(9 * penalty * unit)
-        penalty *= 10
-    pull = torch.cholesky_solve(torch.ones_like(y[:, :1]), factor.L)
-    if known is not None:
-        y = _with_neutral_gaps(y, known, factor.L, pull)
-    mean = y.mean(dim=0)
-    weights = torch.cholesky_solve(y - mean, factor.L)
-    intercept = weights.sum(dim=0) / pull.sum()
-    return weights - pull * intercept, mean + intercept
-
-
-def _with_neutral_gaps(y: Tensor, known: Tensor, factor: Tensor, pull: Tensor) -> Tensor:
-    """Fill each gap with the value that gives it no weight, which equals leaving it out."""
-    patterns, pattern_of = (~known).unique(dim=1, return_inverse=True)
-    if (len(y) * patterns.sum(dim=0).double().square()).sum() > MOST_WORK_FOR_GAPS:
-        return y
-    # W = RᵀR y. Least squares on R is far better conditioned than a solve with RᵀR.
-    root = torch.linalg.solve_triangular(factor, torch.eye(len(y), dtype=y.dtype, device=y.device), upper=False)
-    root = root - root.sum(dim=1, keepdim=True) * (pull.T / pull.sum())
-    residuals = root @ (y - y.mean(dim=0))
-    y = y.clone()
-    for number, missing in enumerate(patterns.T):
-        if missing.any() and not missing.all():
-            rows, cols = missing.nonzero(), (pattern_of == number).nonzero()[:, 0]
-            y[rows, cols] -= torch.linalg.lstsq(root[:, missing], residuals[:, cols], driver="gels").solution
-    return y

@@ -2,24 +2,29 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from multiop.data.schema.description import Record
+from multiop.data.schema.description import Record, omitted_when
 from multiop.data.schema.layout import Layout, total_width
 from multiop.models.base import ClosedForm, Count
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
-from multiop.models.closed_form.cross_validation import CrossValidation, Penalty, solve_for
+from multiop.models.closed_form.bases import BasisSizes, StoredBases
+from multiop.models.closed_form.cross_validation import CrossValidation, Penalty
+from multiop.models.closed_form.dual import solve_for
+from multiop.models.closed_form.reduction import reduced
 from multiop.models.closed_form.relevance import relevances
+from multiop.models.layers.pca import FEWEST_WIDE_VALUES
 
 MOST_SAMPLES = 4096
 ROUGH_SAMPLES = 1024
 SEARCH_SAMPLES = 512
 MOST_WEIGHED_PARAMS = 16
+ROWS_PER_BLOCK = 128
 LENGTH_FACTORS = (4.0, 2.0, 2**0.5)
 LENGTH_RANGE = (1e-2, 1e3)
 
@@ -49,6 +54,14 @@ class KernelSettings(Record):
     """They are empty where all parameters count alike."""
     penalty: Penalty
     samples: Count
+    bases: BasisSizes | None = omitted_when(None)
+    single_precision_anchors: bool = omitted_when(False)
+    """Many features that came in float32 are stored so, and take no more room than in the data."""
+
+    @property
+    def factors(self) -> tuple[Factor, Factor]:
+        """The kernel on the inputs, and that on the parameters."""
+        return self.on_inputs, self.on_params
 
 
 def _pairs(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,14 +74,15 @@ def _normalise(samples: Samples, param_weights: tuple[float, ...]) -> tuple[Tens
     """Return the centre and gain of every feature, and the features after them. A constant side gets no gain."""
     features = torch.cat([samples.u, samples.alpha], dim=1).double()
     centre = features.mean(dim=0)
+    features -= centre
     gain = torch.ones_like(features[0])
     inputs = samples.u.shape[1]
     if param_weights:
         gain[inputs:] = gain.new_tensor(param_weights)
     for side in (slice(inputs), slice(inputs, None)):
-        spread = float(((features - centre) * gain)[:, side].square().sum(dim=1).mean().sqrt())
+        spread = float((features[:, side].norm(dim=0) * gain[side]).norm()) / len(features) ** 0.5
         gain[side] *= 1 / spread if spread > 1e-6 else 0.0
-    return centre, gain, (features - centre) * gain
+    return centre, gain, features.mul_(gain)
 
 
 class Kernel(ClosedForm):
@@ -76,7 +90,8 @@ class Kernel(ClosedForm):
 
     The MNO's form with kernel features. Cross-validation chooses each factor (linear, Gaussian or Matérn
     5/2), its length, a weight for each parameter and the penalty. On small sets, and linear ones above all,
-    it beats any network. It uses at most 4,096 samples, and **stores their inputs and parameters**.
+    it beats any network. It uses at most 4,096 samples, and **stores their inputs and parameters**. Large
+    outputs are held on a basis that is cut where further modes would not lower the error.
     """
 
     Settings = KernelSettings
@@ -89,20 +104,24 @@ class Kernel(ClosedForm):
     def __init__(self, layout: Layout, settings: KernelSettings) -> None:
         super().__init__(layout, settings)
         described = layout.description
-        self.widths = [total_width(side) for side in (described.inputs, described.params)]
-        features, points = sum(self.widths), total_width(described.outputs)
+        widths = map(total_width, (described.inputs, described.params, described.outputs))
+        self.bases = StoredBases(settings.bases, *widths)
+        features, points = sum(self.bases.feature_widths), self.bases.target_width
         shapes = {"centre": (features,), "gain": (features,), "anchors": (settings.samples, features)}
         for name, shape in (shapes | {"weights": (settings.samples, points), "intercept": (points,)}).items():
-            self.register_buffer(name, torch.zeros(shape, dtype=self.dtype))
+            is_single = name == "anchors" and settings.single_precision_anchors
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float32 if is_single else self.dtype))
 
     @classmethod
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
         is_rough = len(samples) > MOST_SAMPLES
+        params = samples.alpha.shape[1]
+        samples = reduced(samples)
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
         validation = CrossValidation(some)
         error, settings = _search(some, validation, (), must_hurry)
-        if 1 < some.alpha.shape[1] <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
+        if 1 < params <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
             weights = _weights_of_params(some, validation, settings, must_hurry)
             weighed_error, weighed = _search(some, validation, weights, must_hurry)
             if weighed_error < 0.97 * error:
@@ -113,7 +132,7 @@ class Kernel(ClosedForm):
 
     @classmethod
     def rough_error(cls, layout: Layout, samples: Samples) -> float:
-        some = samples[: SEARCH_SAMPLES // 4]
+        some = reduced(samples[: SEARCH_SAMPLES // 4])
         return _search(some, CrossValidation(some), (), lambda: False)[0]
 
     def refit(self, samples: Samples) -> Self:
@@ -121,27 +140,52 @@ class Kernel(ClosedForm):
 
     @classmethod
     def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
-        samples = samples[:MOST_SAMPLES]
-        model = cls(layout, settings.model_copy(update={"samples": len(samples)})).to(samples.y.device)
-        model.centre, model.gain, model.anchors = _normalise(samples, settings.param_weights)
-        gram = torch.cat([model._against_anchors(rows) for rows in model.anchors.split(256)])
-        model.weights, model.intercept = solve_for(gram, samples, settings.penalty)
+        samples = reduced(samples[:MOST_SAMPLES])
+        centre, gain, anchors = _normalise(samples, settings.param_weights)
+        is_single = samples.u.dtype == samples.alpha.dtype == torch.float32 and anchors.numel() >= FEWEST_WIDE_VALUES
+        stored_anchors = anchors.float() if is_single else anchors
+        gram = _gram(settings, anchors.copy_(stored_anchors).tensor_split([samples.u.shape[1]], dim=1))
+        weights, intercept, bases = solve_for(gram, samples, settings.penalty)
+        sizes = {"samples": len(samples), "bases": bases.sizes, "single_precision_anchors": is_single}
+        model = cls(layout, settings.model_copy(update=sizes))
+        model.bases.share(bases)
+        model.centre, model.gain, model.anchors = centre, gain, stored_anchors
+        model.weights, model.intercept = weights, intercept
         return model
 
     def values_per_sample(self) -> int:
         return super().values_per_sample() + len(self.anchors)
-
-    def _against_anchors(self, features: Tensor) -> Tensor:
-        u, alpha = map(_pairs, features.split(self.widths, dim=1), self.anchors.split(self.widths, dim=1))
-        return self.settings.on_inputs(*u) * self.settings.on_params(*alpha)
 
     @property
     def embeds_training_data(self) -> bool:
         return True
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
-        features = (torch.cat([u, alpha], dim=1) - self.centre) * self.gain
-        return self._against_anchors(features) @ self.weights + self.intercept
+        features, omitted = self.bases.features(u, alpha)
+        wholes = (features - self.centre) * self.gain, self.anchors.to(features.dtype), self.gain[None]
+        sides = (whole.split(self.bases.feature_widths, dim=1) for whole in wholes)
+        factors = []
+        for factor, beyond, given, anchors, gain in zip(self.settings.factors, omitted, *sides, strict=True):
+            products, distances = _pairs(given, anchors)
+            if beyond is not None:
+                # All the coefficients of one basis have the same gain.
+                distances = distances + beyond[:, None] * gain[:, :1].square()
+            factors.append(factor(products, distances))
+        return self.bases.expand((factors[0] * factors[1]) @ self.weights + self.intercept)
+
+
+def _gram(settings: KernelSettings, sides: Sequence[Tensor]) -> Tensor:
+    """Return the kernel matrix of the inputs' and the parameters' features. Only its lower half is computed."""
+    count = len(sides[0])
+    gram = sides[0].new_ones(count, count)
+    for factor, side in zip(settings.factors, sides, strict=True):
+        squares = side.norm(dim=1).square()
+        for start in range(0, count if side.shape[1] else 0, ROWS_PER_BLOCK):
+            stop = start + ROWS_PER_BLOCK
+            products = side[start:stop] @ side[:stop].T
+            distances = (squares[start:stop, None] + squares[:stop] - 2 * products).clamp_min_(0)
+            gram[start:stop, :stop] *= factor(products, distances)
+    return gram
 
 
 def _weights_of_params(

@@ -58,4 +58,11 @@ class RelativeL2:
 
 
 def _sum_of_squares(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return np.square(np.where(known, values, 0), dtype=np.float64).sum(axis=1)
+    values = values if is_complete(known) and values.shape == known.shape else np.where(known, values, 0)
+    values = values.astype(np.float64, copy=False)
+    return np.einsum("se,se->s", values, values)
+
+
+def is_complete(known: np.ndarray) -> bool:
+    """Whether a mask is true everywhere. One that repeats a single value is not searched."""
+    return bool(known.all() if any(known.strides) else known.flat[:1].all())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from multiop.surrogate.evaluation.relative_l2 import is_complete
 from multiop.surrogate.scaling import Scaling, VariableScaling
 
 ROUNDING = 1e-7
@@ -23,8 +24,12 @@ class ChannelSums:
         """Sum over the `known` entries. Both arrays are (sample, *shape), on any grid."""
         lengths = zip(scaling.variation.shape, differences.shape[1:], strict=True)
         axes = tuple(axis for axis, (channels, n) in enumerate(lengths, start=1) if channels != n)
-        squares = np.square(np.where(known, differences, 0)).sum(axis=axes)
-        return cls(squares.reshape(len(known), -1), known.sum(axis=axes).reshape(len(known), -1))
+        has_gaps = not is_complete(known)
+        values = np.where(known, differences, 0) if has_gaps else differences
+        every_axis = list(range(values.ndim))
+        squares = np.einsum(values, every_axis, values, every_axis, [axis for axis in every_axis if axis not in axes])
+        points = known.sum(axis=axes) if has_gaps else np.full(squares.shape, values.size // max(squares.size, 1))
+        return cls(squares.reshape(len(known), -1), points.reshape(len(known), -1))
 
     @classmethod
     def concatenated(cls, parts: list["ChannelSums"]) -> "ChannelSums":

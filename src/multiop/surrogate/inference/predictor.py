@@ -32,8 +32,10 @@ Arrays = Mapping[str, np.ndarray]
 
 def batch_size(model: Model, device: torch.device) -> int:
     """Return how many samples the model should be run on at once, to bound its memory."""
-    values = VALUES_PER_BATCH if device.type == "cpu" else VALUES_PER_BATCH * GPU_BATCHES
-    return max(1, values // model.values_per_sample())
+    # Every batch reads all of a model's bases, so a batch may grow with them.
+    stored = sum(buffer.numel() for buffer in model.buffers())
+    values = int(np.clip(stored // 4, VALUES_PER_BATCH, 4 * VALUES_PER_BATCH))
+    return max(1, (values if device.type == "cpu" else VALUES_PER_BATCH * GPU_BATCHES) // model.values_per_sample())
 
 
 class Predictor:
@@ -67,6 +69,8 @@ class Predictor:
         if query.values and not needs_points:
             values = sum(math.prod(query.sizes(v).values()) + v.size for v in self.layout.description.outputs)
             step = max(step, VALUES_PER_INTERPOLATION // values // len(self.suffixes))
+        if needs_points:
+            step = min(step, max(1, VALUES_PER_BATCH // self._points_per_sample(given, query)))
         if needs_points and self.layout.description.deforms:
             deforming_mesh.warn_of_gaps_in_mean_mesh(query)
         points_vary = any(name not in query.values for name in self._meshes(given))
@@ -81,6 +85,12 @@ class Predictor:
                 if points_vary:
                     points = [at.with_padding_filled() for at in points]
             yield rows, self._predict(arrays, query, points)
+
+    def _points_per_sample(self, given: Arrays, query: Query) -> int:
+        """Count the coordinates of the points that one sample is predicted at, which may far outnumber training's."""
+        first = {name: values[:1] for name, values in given.items()}
+        every_output = (self._points(output, first, query).positions for output in self.layout.description.outputs)
+        return max(1, sum(at.shape[-2] * (at.shape[-1] + 1) for at in every_output))
 
     def _meshes(self, arrays: Arrays) -> Arrays:
         coords = self.layout.description.coords
@@ -118,7 +128,7 @@ class Predictor:
         step = batch_size(self.model, self.device)
         us, alphas = (side.to(self.device, self.model.dtype).split(step) for side in (u, alpha))
         parts = (self.physical.scaled_outputs(*sides, on_device) for sides in zip(us, alphas, strict=True))
-        scaled = torch.cat(list(parts)).cpu()
+        scaled = (next(parts) if len(us) == 1 else torch.cat(list(parts))).cpu()
         self.check_scaled(scaled)
         if self.interval is None:
             return {"": scaled}
@@ -161,5 +171,6 @@ class Predictor:
 
 
 def _warn_of_overflow(scaled: Tensor) -> None:
-    if not scaled.isfinite().all():
+    # A sum is the quickest way to see that all are numbers.
+    if not scaled.sum().isfinite() and not scaled.isfinite().all():
         warn("Some predictions overflowed, and are not numbers. Their inputs lie far outside the training range.")

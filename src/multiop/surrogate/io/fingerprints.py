@@ -2,17 +2,25 @@
 
 import numpy as np
 
-from multiop.data.operator_data import OperatorData, layout_of, row_hashes
+from multiop.data.files.streamed import BYTES_PER_PART
+from multiop.data.operator_data import OperatorData, bytes_per_sample, description_of, row_hashes
 
 # A few values of an output tell replicates apart, and hashing all of them would take seconds.
 HASHED_OUTPUT_VALUES = 16
 
 
-@np.errstate(over="ignore")
 def fingerprints(data: OperatorData) -> np.ndarray:
     """Return a 64-bit hash of each sample's values in float32, which its padding does not change."""
+    step = max(1, BYTES_PER_PART // bytes_per_sample(data))
+    if len(data) <= step:
+        return _of_block(data)
+    return np.concatenate([_of_block(data[start : start + step]) for start in range(0, len(data), step)])
+
+
+@np.errstate(over="ignore")
+def _of_block(data: OperatorData) -> np.ndarray:
     arrays: list[list[np.ndarray] | np.ndarray] = []
-    for variable in layout_of(data).description.with_role("input", "param", "output"):
+    for variable in description_of(data).with_role("input", "param", "output"):
         rows = data.dataset[variable.name].values.reshape(len(data), -1)
         is_output = variable.role == "output"
         if variable.categories:

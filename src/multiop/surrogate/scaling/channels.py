@@ -1,6 +1,7 @@
 """Finding the axes of a variable that run over different quantities, each with its own unit and zero."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.models.mno.time_axis import is_named_time
+from multiop.surrogate.scaling.moments import Moments
 
 # An axis with no coordinate may be channels up to this length, if neighbours along it differ by this factor.
 SHORT_AXIS, ABRUPT = 12, 8.0
@@ -19,20 +21,14 @@ ROUNDING_BESIDE = {"output": 1e10, "input": 1e14, "param": 1e14}
 FEWEST_SAMPLES_TO_SEE_NOISE = 8
 
 
-def mean_over(levels: Tensor, kept_axes: tuple[int, ...]) -> Tensor:
-    """Average (sample, *shape) over the samples and over all axes but those kept, which count from 0."""
-    axes = [0, *(axis + 1 for axis in range(levels.ndim - 1) if axis not in kept_axes)]
-    return levels.nanmean(dim=axes, keepdim=True)[0].nan_to_num()
-
-
-def channel_axes(layout: Layout, variable: Variable, levels: Tensor) -> tuple[int, ...]:
+def channel_axes(layout: Layout, variable: Variable, moments: Moments) -> tuple[int, ...]:
     """Return the labelled and short axes, and those that the values show to be no grid. Time is never one."""
     axes = []
     for dim in layout.plain_dims(variable):
         if is_named_time(layout, dim) and dim not in layout.description.labels:
             continue
         axis = variable.dims.index(dim)
-        if layout.is_channel(dim) or (_may_be_channels(layout, variable, dim) and _jumps_along(levels, axis)):
+        if layout.is_channel(dim) or (_may_be_channels(layout, variable, dim) and _jumps_along(moments, axis)):
             axes.append(axis)
     return tuple(axes)
 
@@ -43,10 +39,10 @@ def _may_be_channels(layout: Layout, variable: Variable, dim: str) -> bool:
     return length <= MOST_UNNAMED_CHANNELS and layout.lacks_positions(dim) and not is_needed_as_grid
 
 
-def _jumps_along(levels: Tensor, axis: int) -> bool:
+def _jumps_along(moments: Moments, axis: int) -> bool:
     """Whether size or mean jumps between neighbours, as on no grid. Constant entries, as on a boundary, are ignored."""
-    centres = mean_over(levels, (axis,))
-    spreads = mean_over((levels - centres).square(), (axis,)).sqrt().flatten()
+    centres = moments.centres((axis,))
+    spreads = moments.distances(centres, (axis,)).flatten()
     centres = centres.flatten()
     varies = spreads > 1e-13 * torch.maximum(centres.abs(), spreads.median())
     centres, spreads = centres[varies], spreads[varies]
@@ -67,18 +63,21 @@ def _are_unrelated_sizes(logarithms: Tensor) -> bool:
     return bool(gaps[below] > math.log(FAR_SMALLER) and gaps[:below].median() < math.log(ABRUPT) / 2)
 
 
-def is_rounding_noise(variable: Variable, levels: Tensor, axes: tuple[int, ...]) -> Tensor:
+def is_rounding_noise(
+    variable: Variable, moments: Moments, axes: tuple[int, ...], levels: Callable[[], Tensor]
+) -> Tensor:
     """Return which channels are noise about zero, as the third velocity of a two-dimensional run often is.
 
-    A channel could be small because of its unit, so its neighbouring points must be uncorrelated too.
+    A channel could be small because of its unit, so its neighbouring points must be uncorrelated too. Only then
+    are the `levels` of the samples needed.
     """
-    sizes = mean_over(levels.square(), axes).sqrt()
+    sizes = moments.distances(0.0, axes)
     is_noise = (sizes > 0) & (ROUNDING_BESIDE[variable.role] * sizes < sizes.max())
-    is_noise &= mean_over(levels, axes).abs() < sizes / 2
+    is_noise &= moments.centres(axes).abs() < sizes / 2
     for place in is_noise.nonzero().tolist():
         indices = [index if axis in axes else slice(None) for axis, index in enumerate(place)]
-        channel = levels[(slice(None), *indices)]
-        is_noise[tuple(place)] = _is_uncorrelated(channel.reshape(len(levels), -1))
+        channel = levels()[(slice(None), *indices)]
+        is_noise[tuple(place)] = _is_uncorrelated(channel.reshape(len(channel), -1))
     return is_noise
 
 

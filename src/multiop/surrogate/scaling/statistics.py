@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from multiop.data.schema.description import Description
-from multiop.surrogate.scaling.channels import channel_axes, is_rounding_noise, mean_over
+from multiop.surrogate.scaling.channels import FEWEST_SAMPLES_TO_SEE_NOISE, channel_axes, is_rounding_noise
+from multiop.surrogate.scaling.moments import Moments
 from multiop.surrogate.scaling.variable import VariableScaling
 
 # Less than this share of a value is rounding, in float32 and in float64.
 RESOLUTION = {4: 2.0**-23, 8: 1e-13}
+VALUES_TO_SEE_NOISE = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,27 @@ class ChannelStatistics:
     def of(cls, scaling: VariableScaling, values: np.ndarray, grid_dims: Collection[str]) -> "ChannelStatistics":
         """Find the channels of (sample, *shape) values, none of them along `grid_dims`, and measure each."""
         variable, layout = scaling.variable, scaling.layout
-        levels = scaling.to_levels(scaling.as_tensor(values)).reshape(values.shape)
-        axes = tuple(range(len(variable.dims))) if scaling.by_entry else channel_axes(layout, variable, levels)
+
+        def levels_of(some: np.ndarray) -> Tensor:
+            return scaling.to_levels(scaling.as_tensor(some))
+
+        moments = Moments.of(values, levels_of)
+        axes = tuple(range(len(variable.dims))) if scaling.by_entry else channel_axes(layout, variable, moments)
         axes = tuple(axis for axis in axes if variable.dims[axis] not in grid_dims)
-        centre = mean_over(levels, axes)
-        spread = mean_over((levels - centre).square(), axes).sqrt()
+        centre = moments.centres(axes)
+        spread = moments.distances(centre, axes)
         resolution = RESOLUTION[values.dtype.itemsize]
         spread = spread.where(spread > resolution * centre.abs(), _spread_of_range(scaling, axes, resolution))
         if not scaling.by_entry:
-            is_signal = ~is_rounding_noise(variable, levels, axes)
+            some = values[: max(FEWEST_SAMPLES_TO_SEE_NOISE, VALUES_TO_SEE_NOISE // variable.size)]
+            is_signal = ~is_rounding_noise(variable, moments, axes, lambda: levels_of(some).reshape(some.shape))
             centre, spread = centre.where(is_signal, 0.0), spread.where(is_signal, 0.0)
         variation = spread
         if variable.role == "output" and layout.geometry.has_common_nodes:
-            between_samples = mean_over((levels - levels.nanmean(dim=0)).square(), axes).sqrt()
+            between_samples = moments.average(moments.variances, axes).sqrt()
             varies = (between_samples > resolution * (centre.abs() + spread)) & (spread > 0)
             variation = between_samples.where(varies, spread)
-        return cls(centre, spread, variation, levels[0].numel() // centre.numel())
+        return cls(centre, spread, variation, moments.means.numel() // centre.numel())
 
 
 def _spread_of_range(scaling: VariableScaling, axes: tuple[int, ...], resolution: float) -> Tensor:
@@ -71,7 +78,8 @@ def _spread_of_range(scaling: VariableScaling, axes: tuple[int, ...], resolution
         return torch.zeros(())
     lowest, highest = (scaling.to_levels(end) for end in (scaling.lowest, scaling.highest))
     widths = (highest - lowest).where(highest - lowest > 4 * resolution * highest.abs(), 0.0)
-    return mean_over(widths.square().reshape(1, *scaling.variable.shape), axes).sqrt() / 2
+    others = [0, *(axis + 1 for axis in range(len(scaling.variable.shape)) if axis not in axes)]
+    return widths.square().reshape(1, *scaling.variable.shape).mean(dim=others, keepdim=True)[0].sqrt() / 2
 
 
 def channel_statistics(

@@ -154,7 +154,7 @@ class VariableScaling(nn.Module):
             return values
         divisor = self.scale.where(self.scale > 0, math.inf)
         centre, divisor = (self.per_entry(figures, values.shape[-1]) for figures in (self.centre, divisor))
-        return (self.to_levels(values) - centre) / divisor
+        return (self.to_levels(values) - centre).div_(divisor)
 
     def levels(self, scaled: Tensor, points: Tensor | None = None, dtype: torch.dtype = torch.float64) -> Tensor:
         """Undo the centre and the scale. `points` say where the entries lie, if not at the training points."""

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from multiop.data.files.streamed import StreamedData
 from multiop.data.geometry.per_operator import label_of
-from multiop.data.operator_data import OperatorData, layout_of
+from multiop.data.operator_data import OperatorData, description_of
 from multiop.data.schema.checks import check_not_negative, check_positive
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout, columns
@@ -20,10 +21,11 @@ from multiop.surrogate.io.container import part_of
 from multiop.surrogate.scaling import statistics, version_1
 from multiop.surrogate.scaling.extents import Extents, extents_of
 from multiop.surrogate.scaling.log_scale import LogScale
+from multiop.surrogate.scaling.moments import VALUES_PER_CHUNK, counts_and_means
 from multiop.surrogate.scaling.statistics import ScalingRules
 from multiop.surrogate.scaling.variable import VariableScaling
 
-VALUES_PER_CHUNK, CHUNKS_PER_READ = 250_000, 16
+CHUNKS_PER_READ = 16
 VALUES_FOR_STATISTICS = 4_000_000
 # Larger sets are held in float32 whatever their type: only the closed-form models could use the rest.
 MOST_FLOAT64_VALUES = 30_000_000
@@ -81,8 +83,10 @@ class Scaling(nn.Module):
             of.highest.copy_(torch.from_numpy(extents[f"{number}.highest"]))
             if of.known is not None:
                 of.known.copy_(torch.from_numpy(extents[f"{number}.known"]))
-            mean = of.as_tensor(arrays[name]).reshape(-1, of.entries).nanmean(dim=0)
-            of.mean.copy_(torch.where(mean.isnan(), (of.lowest + of.highest) / 2, mean))
+            counts, mean = counts_and_means(arrays[name], of.as_tensor)
+            if of.entries < len(mean):
+                counts, mean = counts.sum(), counts @ mean / counts.sum()
+            of.mean.copy_(torch.where(counts > 0, mean, (of.lowest + of.highest) / 2))
             if of.variable.log or name in rules.log_entries:
                 of.log_scale = _log_scale(of, extents[f"{number}.least_positive"], rules.log_entries.get(name))
         found = statistics.channel_statistics(scaling.of, arrays, layout.description, rules)
@@ -161,7 +165,8 @@ class Scaling(nn.Module):
         if not variables:
             count = given[next(iter(given))].shape[0]
             return torch.zeros(count, 0, dtype=torch.float64, device=next(self.buffers()).device)
-        return torch.cat([self._encode_masked(variable, given) for variable in variables], dim=1)
+        parts = [self._encode_masked(variable, given) for variable in variables]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def _encode_masked(self, variable: Variable, given: Values) -> Tensor:
         """Scale one variable, with 0 at the entries that had no value in training."""
@@ -193,30 +198,31 @@ class Scaling(nn.Module):
         if not self.layout.geometry.varies:
             return None
         each = (self.layout.points(output, arrays) for output in self.layout.description.outputs)
-        return tuple(fill_padding(torch.from_numpy(points).double()) for points in each)
+        tensors = (torch.from_numpy(points).double() for points in each)
+        return tuple(fill_padding(points) if points.sum().isnan() else points for points in tensors)
 
     def samples(self, data: OperatorData, rows: np.ndarray, groups: np.ndarray | None = None) -> Samples:
         """Scale these rows of the data for training, in chunks, so that the only whole copy is the result."""
         per_sample = sum(variable.size for variable in self.layout.description.variables if variable.per_sample)
-        coords = layout_of(data).description.coords
-        meshes = {coord.name: np.empty((len(rows), *coord.shape)) for coord in coords if coord.per_sample}
         wholes: list[Tensor] = []
+        meshes: list[Tensor] = []
         has_mask = False
         for places, chunk in _chunks(data, rows, math.ceil(VALUES_PER_CHUNK / per_sample)):
             y, norms = self._targets(chunk)
             has_mask = has_mask or bool(y.sum().isnan())
             parts = (*self.given(chunk), y, norms)
-            is_precise = any(values.dtype == np.float64 for values in chunk.values())
-            dtype = torch.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else torch.float32
+            positions = self.points(chunk) or ()
             if not wholes:
-                wholes = [torch.empty(len(rows), *part.shape[1:], dtype=dtype) for part in parts]
-            for whole, part in zip(wholes, parts, strict=True):
-                whole[torch.from_numpy(places)] = part.to(whole.dtype)
-            for name, values in meshes.items():
-                values[places] = chunk[name]
+                is_precise = any(values.dtype == np.float64 for values in chunk.values())
+                dtype = np.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else np.float32
+                wholes = [_allocated(len(rows), part, dtype) for part in parts]
+                meshes = [_allocated(len(rows), at, np.float64) if at.ndim == 3 else at for at in positions]
+            own_points = [pair for pair in zip(meshes, positions, strict=True) if pair[0].ndim == 3]
+            for whole, part in (*zip(wholes, parts, strict=True), *own_points):
+                whole[places] = part if isinstance(places, slice) else part.to(whole.dtype)
         u, alpha, y, norms = wholes
-        mask = ~y.isnan() if has_mask else None
-        points = self.points(meshes)
+        mask = y.isnan().logical_not_() if has_mask else None
+        points = tuple(meshes) or None
         return Samples(
             u,
             alpha,
@@ -267,8 +273,8 @@ def fill_padding(points: Tensor) -> Tensor:
 
 
 def _check_no_gaps(scaled: Tensor, variables: tuple[Variable, ...]) -> None:
-    is_missing = scaled.isnan()
-    if is_missing.any():
+    # A sum is the quickest way to see that there is no NaN.
+    if scaled.sum().isnan() and (is_missing := scaled.isnan()).any():
         name = next(name for name, at in columns(variables).items() if is_missing[:, at].any())
         raise MultiopError(f"'{name}' is missing (NaN) at points where the training data had values. Fill the gaps.")
 
@@ -286,9 +292,10 @@ def _log_scale(scaling: VariableScaling, least_positive: np.ndarray, entries: Te
 
 def _squared_deviations(channels: Tensor) -> Tensor:
     """Sum, for each sample, the squared distances from the mean of each of its channels."""
-    if channels.sum().isnan():
+    means = channels.mean(dim=2, keepdim=True)
+    if means.isnan().any():
         return (channels - channels.nanmean(dim=2, keepdim=True)).square().nansum(dim=(1, 2))
-    return (channels - channels.mean(dim=2, keepdim=True)).square_().sum(dim=(1, 2))
+    return (channels - means).square_().sum(dim=(1, 2))
 
 
 def _floor_norms(norms: Tensor, width: int) -> Tensor:
@@ -300,13 +307,23 @@ def _floor_norms(norms: Tensor, width: int) -> Tensor:
     return norms.hypot(SMALLEST_NORM * median).where(~is_flat, median)
 
 
-def _chunks(data: OperatorData, rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Yield places among the rows, with their values. They are read in the data's order, many chunks at once."""
+def _allocated(count: int, part: Tensor, dtype: type[np.floating]) -> Tensor:
+    """Return room for `count` rows like the part's. NumPy asks for huge pages, which are far quicker to fill."""
+    return torch.from_numpy(np.empty((count, *part.shape[1:]), dtype))
+
+
+def _chunks(data: OperatorData, rows: np.ndarray, size: int) -> Iterator[tuple[slice | Tensor, dict[str, np.ndarray]]]:
+    """Yield places among the rows, with their values. Files are read in their own order, many chunks at once."""
+    names = [variable.name for variable in description_of(data).variables if variable.per_sample]
+    if not isinstance(data, StreamedData):
+        arrays = {name: data.dataset[name].values for name in names}
+        for places in (slice(start, start + size) for start in range(0, len(rows), size)):
+            yield places, {name: values[rows[places]] for name, values in arrays.items()}
+        return
     order = np.argsort(rows)
-    names = [variable.name for variable in layout_of(data).description.variables if variable.per_sample]
     for start in range(0, len(rows), CHUNKS_PER_READ * size):
-        places = order[start : start + CHUNKS_PER_READ * size]
-        dataset = data[rows[places]].dataset
+        read = order[start : start + CHUNKS_PER_READ * size]
+        dataset = data[rows[read]].dataset
         arrays = {name: dataset[name].values for name in names}
-        for at in range(0, len(places), size):
-            yield places[at : at + size], {name: values[at : at + size] for name, values in arrays.items()}
+        for some in (slice(at, at + size) for at in range(0, len(read), size)):
+            yield torch.from_numpy(read[some]), {name: values[some] for name, values in arrays.items()}

@@ -18,6 +18,7 @@ from multiop.models.layers.pca import Components, principal_components
 from multiop.surrogate.scaling import LISTED_ENTRIES, VALUES_PER_CHUNK, Scaling, VariableScaling
 
 MOST_SAMPLES, MOST_VALUES, MOST_COMPONENTS = 8192, 4_000_000, 48
+FEWEST_SAMPLES = 64
 WEAKEST_COMPONENT = 1e-3
 # The share of new samples from the training distribution that each check may flag.
 FALSE_ALARMS = 0.002
@@ -49,6 +50,7 @@ class OODDetector:
 
     scaling: Scaling
     tensors: dict[str, Tensor]
+    _components: dict[int, Components] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def variables(self) -> list[Variable]:
@@ -62,7 +64,10 @@ class OODDetector:
     def components(self, variable: Variable) -> Components:
         """Return the principal components of a function's scaled training values."""
         number = self.variables.index(variable)
-        return Components(*(self.tensors[f"{number}.{part}"].double() for part in ("mean", "modes", "deviations")))
+        if number not in self._components:
+            parts = (self.tensors[f"{number}.{part}"].double() for part in ("mean", "modes", "deviations"))
+            self._components[number] = Components(*parts)
+        return self._components[number]
 
     def remainder(self, variable: Variable) -> Tensor:
         """Return the variance of each scaled entry that the components leave out."""
@@ -70,16 +75,19 @@ class OODDetector:
 
     def _each(self, u: Inputs, alpha: Params) -> Iterator[tuple[int, Variable, Tensor]]:
         """Yield the number of each variable, the variable, and its scaled values."""
-        places = columns(self.scaling.layout.description.with_role("input", "param"))
-        both = torch.cat([u, alpha], dim=1)
+        description = self.scaling.layout.description
+        places = columns(description.inputs) | columns(description.params)
         for number, variable in enumerate(self.variables):
-            yield number, variable, both[:, places[variable.name]].cpu().double()
+            side = u if variable.role == "input" else alpha
+            yield number, variable, side[:, places[variable.name]].cpu().double()
 
     @classmethod
     def measured(cls, scaling: Scaling, samples: Samples, count: int, earlier: "OODDetector | None") -> Self:
         """Measure on some of `count` training samples. What an `earlier` detector accepted stays accepted."""
         found = cls(scaling, dict(earlier.tensors) if earlier else {})
-        some = samples[: max(64, min(MOST_SAMPLES, MOST_VALUES // (samples.u.shape[1] + samples.alpha.shape[1])))]
+        width = samples.u.shape[1] + samples.alpha.shape[1]
+        fewest = int(np.clip(2 * MOST_VALUES // width, FEWEST_SAMPLES // 2, FEWEST_SAMPLES))
+        some = samples[: max(fewest, min(MOST_SAMPLES, MOST_VALUES // width))]
         for number, variable, values in found._each(some.u, some.alpha):
             levels = scaling.of[variable.name].levels(values)
             if not found.is_function(variable):
@@ -88,7 +96,8 @@ class OODDetector:
                 share = min(WIDEST_MARGIN, max(1.0, math.log(2 * variable.size / FALSE_ALARMS / draws)) / draws)
                 found.tensors[f"{number}.margin"] = share * (levels.amax(dim=0) - levels.amin(dim=0))
                 continue
-            least, greatest = _channels(scaling.of[variable.name], levels).aminmax(dim=2)
+            channels = _channels(scaling.of[variable.name], levels)
+            least, greatest = channels.amin(dim=2), channels.amax(dim=2)
             spread = torch.maximum(least.std(dim=0), greatest.std(dim=0))
             found.tensors[f"{number}.margin"] = 0.02 * (greatest.amax(dim=0) - least.amin(dim=0)) + 1.5 * spread
             # The components come from one half of the samples, and their limits from the other.
@@ -98,7 +107,7 @@ class OODDetector:
                 found.tensors.update({f"{number}.{part}": tensor.float() for part, tensor in vars(components).items()})
             components = found.components(variable)
             centred, modes = values[half:] - components.mean, components.modes
-            found.tensors[f"{number}.remainder"] = (centred - centred @ modes @ modes.T).square().mean(dim=0).float()
+            found.tensors[f"{number}.remainder"] = centred.sub_(centred @ modes @ modes.T).square_().mean(dim=0).float()
             held_out = found._scores(variable, values[half:])
             limits = held_out.quantile(1 - FALSE_ALARMS, dim=0) * (1.1 + 3 / len(held_out) ** 0.5)
             found.tensors[f"{number}.limits"] = limits.maximum(found.tensors.get(f"{number}.limits", limits))
@@ -110,11 +119,15 @@ class OODDetector:
         centred = values - components.mean
         within = centred @ components.modes
         floor = WEAKEST_COMPONENT * (components.deviations.norm() + 1e-2 * variable.size**0.5)
-        beyond = (centred.square().sum(dim=1) - within.square().sum(dim=1)).clamp_min(0).sqrt() + floor
+        beyond = (centred.square_().sum(dim=1) - within.square().sum(dim=1)).clamp_min(0).sqrt() + floor
         return torch.stack([(within / components.half_scales).norm(dim=1) + WEAKEST_COMPONENT, beyond], dim=1)
 
     def features(self, u: Inputs, alpha: Params) -> Tensor:
         """Return the features of each sample on which the size of its error may depend."""
+        step = max(1, 4 * VALUES_PER_CHUNK // (u.shape[1] + alpha.shape[1]))
+        return torch.cat([self._features(*sides) for sides in zip(u.split(step), alpha.split(step), strict=True)])
+
+    def _features(self, u: Inputs, alpha: Params) -> Tensor:
         parts = [u.new_zeros(len(u), 0, device="cpu").double()]
         for _, variable, values in self._each(u, alpha):
             if self.is_function(variable):
@@ -184,7 +197,7 @@ class OODReport:
         numbers = self.count + np.arange(count) if numbers is None else numbers
         self.count += count
         flagged = np.zeros(count, dtype=bool)
-        step = math.ceil(VALUES_PER_CHUNK / sum(values[0].size for values in given.values()))
+        step = math.ceil(4 * VALUES_PER_CHUNK / sum(values[0].size for values in given.values()))
         for start in range(0, count, step):
             some = {name: values[start : start + step] for name, values in given.items()}
             u, alpha = self.ood_detector.scaling.given(some)

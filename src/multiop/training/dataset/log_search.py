@@ -11,6 +11,8 @@ from multiop.data.schema.layout import columns
 from multiop.models import MODELS
 from multiop.models.base import ClosedForm
 from multiop.models.batch import Samples
+from multiop.models.closed_form.reduction import reduced
+from multiop.models.layers.pca import is_wide
 from multiop.surrogate.scaling import LISTED_ENTRIES, Scaling
 from multiop.surrogate.scaling.log_scale import LogScale
 from multiop.training.objective import seeded
@@ -38,6 +40,8 @@ def log_entries(scaling: Scaling, data: OperatorData, rows: np.ndarray, groups: 
     size = sum(of.variable.size for of in scaling.of.values())
     rows = rows[: int(np.clip(MOST_VALUES // size, SAMPLES // 4, SAMPLES))]
     samples = scaling.samples(data, rows, groups)
+    if scaling.layout.geometry.has_common_nodes and not is_wide(samples.alpha):
+        samples = reduced(samples)
     spans = columns(scaling.layout.description.params)
     logarithms = {entry: _standard_logarithms(column)[: len(rows)] for entry, column in values.items()}
 

@@ -20,6 +20,8 @@ from multiop.training.dataset.usable_runs import UsableRuns
 
 # A window has this many samples, however little memory is allowed.
 SMALLEST_WINDOW = 32
+# Data that is in memory already is held whole as tensors, if those take at most this many times as much.
+HELD_COPIES = 2.5
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,9 @@ class DataSplit:
             rows, held_out = split.with_every_label(rows, held_out, labels, groups)
         _check_enough_samples(rows, groups)
 
-        capacity = max(SMALLEST_WINDOW, int(1e9 * gigabytes / bytes_per_sample(data)))
-        fits_in_memory = not isinstance(data, StreamedData) or capacity >= len(rows)
+        # A checkpoint of format version 1 needs the windows that it had.
+        capacity = _capacity(data, _bytes_of_points(layout) if usable.is_screened else 0, gigabytes)
+        fits_in_memory = capacity >= len(rows)
         unseen = rows if earlier is None else _unseen_rows(rows, np.isin(scan.fingerprints, earlier.seen), groups)
         count = min(split.validation_count(len(rows) if fits_in_memory else capacity), max(1, len(unseen) // 2))
         training, validation = split.set_aside(unseen, count, groups, random)
@@ -103,6 +106,21 @@ class DataPlan:
         duplicates = np.setdiff1d(fingerprints[list(self.usable.copies)], self.held_out_fingerprints())
         seen = np.union1d(seen, duplicates)
         return seen if self.earlier is None else np.union1d(seen, self.earlier.seen)
+
+
+def _capacity(data: OperatorData, bytes_of_points: int, gigabytes: float) -> int:
+    """Return how many samples may be held as tensors at once."""
+    allowed = 1e9 * gigabytes
+    if not isinstance(data, StreamedData):
+        allowed = max(allowed / 2, HELD_COPIES * len(data) * bytes_per_sample(data))
+    return max(SMALLEST_WINDOW, int(allowed / (bytes_per_sample(data) + bytes_of_points)))
+
+
+def _bytes_of_points(layout: Layout) -> int:
+    """Where each sample has its own points, every output value is held with all its coordinates in float64."""
+    if not layout.geometry.varies:
+        return 0
+    return sum(8 * output.size * len(layout.periods(output)) for output in layout.description.outputs)
 
 
 def _check_enough_samples(rows: np.ndarray, groups: np.ndarray | None) -> None:

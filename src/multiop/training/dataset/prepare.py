@@ -15,6 +15,7 @@ from multiop.training.context import FitContext
 from multiop.training.dataset.log_search import log_entries
 from multiop.training.dataset.plan import SMALLEST_WINDOW, DataPlan
 from multiop.training.dataset.scan import extents_of_rows, rank_of_samples
+from multiop.training.dataset.thinning import at_some_nodes, validates_at_some_nodes
 from multiop.training.dataset.windows import WindowLoader, windows_of
 from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
@@ -36,7 +37,8 @@ def build_context(
 
     training_count = len(split.training)
     is_small = training_count + len(split.validation) <= MOST_SAMPLES_TO_REFIT and training_count <= split.window_size
-    if is_small:
+    is_thinned = not plan.rules.as_version_1 and validates_at_some_nodes(plan.layout, len(plan.usable.rows))
+    if is_small and not is_thinned:
         # The closed forms of a small set need all of it, so the first process also loads the others' samples.
         loader = WindowLoader(data, scaling, [np.concatenate(rows_by_rank)], split.groups, device)
         refit_samples = loader.with_validation(split.validation)
@@ -44,8 +46,11 @@ def build_context(
         local_count = len(rows_by_rank[0])
     else:
         loader = WindowLoader(data, scaling, windows_by_rank[0], split.groups, device)
+        loader.prepare_first_window()
         refit_samples = None
         validation_samples = loader.read(split.validation)
+        if is_thinned:
+            validation_samples = at_some_nodes(validation_samples, plan.layout)
         local_count = None
     return FitContext(
         layout=plan.layout,

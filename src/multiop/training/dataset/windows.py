@@ -8,6 +8,7 @@ import torch
 
 from multiop.data.operator_data import OperatorData
 from multiop.models.batch import Samples
+from multiop.models.closed_form.reduction import with_reduction
 from multiop.surrogate.scaling import Scaling
 
 # A window is made of runs of neighbouring samples, each long enough to be read quickly.
@@ -62,6 +63,14 @@ class WindowLoader:
 
     def with_validation(self, rows: np.ndarray) -> Samples:
         """Return the only window followed by these rows. The window becomes a view of the result."""
-        everything = self.read(np.concatenate([self.windows[0], rows]))
+        everything = self._for_closed_forms(self.read(np.concatenate([self.windows[0], rows])))
         self._held[0] = everything[: len(self.windows[0])]
         return everything
+
+    def prepare_first_window(self) -> None:
+        """Load the window that the closed forms are solved on."""
+        self._held[0] = self._for_closed_forms(self.window())
+
+    def _for_closed_forms(self, samples: Samples) -> Samples:
+        """Find the bases of wide samples once, for every closed form and every fold."""
+        return with_reduction(samples) if self.scaling.layout.geometry.has_common_nodes else samples
