@@ -13,6 +13,7 @@ from multiop.training.loop import Run
 from multiop.training.objective import Objective
 
 NETWORKS = [shape for shape in problems.shapes() if issubclass(MODELS[shape[0]], Network)]
+NETWORKS += [(name, problems.advection_arrays, problems.ADVECTION) for name in ("field-net", "deeponet", "mionet")]
 
 
 class Readings(TorchDispatchMode):
@@ -21,12 +22,9 @@ class Readings(TorchDispatchMode):
     count = 0
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        is_masking = operation is torch.ops.aten.index.Tensor and any(
-            index is not None and index.dtype == torch.bool for index in arguments[1]
-        )
         has_shape_from_values = torch.Tag.dynamic_output_shape in operation.tags
         if operation is torch.ops.aten.index.Tensor:
-            has_shape_from_values = is_masking
+            has_shape_from_values = any(index is not None and index.dtype == torch.bool for index in arguments[1])
         self.count += torch.Tag.data_dependent_output in operation.tags or has_shape_from_values
         return operation(*arguments, **keywords or {})
 

@@ -16,7 +16,7 @@ from torch import distributed, nn
 
 import multiop
 from multiop.models import MODELS
-from multiop.models.base import Draw, TrainConfig
+from multiop.models.base import Draw, Network, TrainConfig
 from multiop.training import step
 from multiop.training.budget import Budget
 from multiop.training.distributed import worker
@@ -87,6 +87,17 @@ def fits():
     distributed.all_reduce(total)
     distributed.destroy_process_group()
     return found | {"steps": steps, "processes": int(total)}
+
+
+def networks():
+    """Train every network on data of its kind, which includes gaps and points that differ between samples."""
+    steps, found = record_steps(), {}
+    for number, (name, make, roles) in enumerate(problems.shapes()):
+        if issubclass(MODELS[name], Network):
+            problems.fit(multiop.OperatorData(make(40), **roles), name, 20)
+            found[f"{number} {name}"] = [weights for weights, _, _ in steps]
+            steps.clear()
+    return found
 
 
 def direct(lead):

@@ -44,6 +44,13 @@ def test_fit_gives_every_process_the_same_surrogate_or_error(in_two_processes):
 
 
 @pytest.mark.slow
+def test_every_network_has_the_same_weights_in_both_processes_at_every_step(in_two_processes):
+    first, second = in_two_processes("networks")
+    assert all(first.values())
+    assert [name for name in first if first[name] != second[name]] == []
+
+
+@pytest.mark.slow
 def test_a_worker_follows_runs_in_turn_folds_and_threads_with_no_weights_in_a_step(in_two_processes):
     first, second = in_two_processes("turns")
     assert column(first, 0) == column(second, 0) and len(set(column(first, 0))) == 60
