@@ -1,7 +1,7 @@
 """Progress and messages on standard error. Text from files is never read as markup."""
 
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-SECONDS_BETWEEN_LOG_LINES = 5.0
+SECONDS_TO_FIRST_LOG_LINE, SECONDS_BETWEEN_LOG_LINES = 1.0, 5.0
 
 Report = Callable[[float, str], None]
 """Takes the fraction done and a few words on the state of the work."""
@@ -89,12 +89,30 @@ def progress(title: str, *, shown: bool) -> Iterator[Report]:
             task = bar.add_task("", total=1.0)
             yield lambda fraction, state: bar.update(task, completed=fraction, description=state)
     else:
-        last_line = time.monotonic()
+        with _logged(title) as report:
+            yield report
 
-        def log(fraction: float, state: str) -> None:
-            nonlocal last_line
-            if time.monotonic() - last_line >= SECONDS_BETWEEN_LOG_LINES:
-                last_line = time.monotonic()
-                say(f"{title} {min(fraction, 1):4.0%}  {state}".rstrip())
 
-        yield log
+@contextmanager
+def _logged(title: str) -> Iterator[Report]:
+    """Print the latest state from a thread, so that a long step does not leave the log silent."""
+    line = title
+    has_ended = threading.Event()
+
+    def report(fraction: float, state: str) -> None:
+        nonlocal line
+        line = f"{title} {min(fraction, 1):4.0%}  {state}".rstrip()
+
+    def keep_printing() -> None:
+        seconds = SECONDS_TO_FIRST_LOG_LINE
+        while not has_ended.wait(seconds):
+            say(line)
+            seconds = SECONDS_BETWEEN_LOG_LINES
+
+    printer = threading.Thread(target=keep_printing, daemon=True)
+    printer.start()
+    try:
+        yield report
+    finally:
+        has_ended.set()
+        printer.join()

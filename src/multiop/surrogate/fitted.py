@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from multiop import terminal
 from multiop.data.align.resample import match
 from multiop.data.contents import Contents, from_memory
 from multiop.data.files.file_set import FileSet, Paths
 from multiop.data.files.read_as_trained import read_for
-from multiop.data.operator_data import OperatorData, set_origins
+from multiop.data.operator_data import OperatorData
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
@@ -21,6 +22,7 @@ from multiop.errors import MultiopError, argument, listing, warn
 from multiop.models import name_of
 from multiop.models.base import Model
 from multiop.surrogate.evaluation.scored_samples import scored_samples
+from multiop.surrogate.evaluation.source import MatchedSource, contents_at, is_too_large_to_hold
 from multiop.surrogate.evaluation.summary import Scored, residual_summary, summary
 from multiop.surrogate.inference import rollout
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Predictor
@@ -100,31 +102,32 @@ class FittedModel:
 
     def scored_samples(self, data: Data, device: str = "cpu", *, keep_failed: bool = False) -> Scored:
         """Read data with known outputs, and select the samples that an error is measured on."""
-        if isinstance(data, os.PathLike | Sequence):
-            files = self.open_files(data, with_outputs=True)
-            contents, origins = files.whole()[0], files.origins()
+        files = self.open_files(data, with_outputs=True) if isinstance(data, os.PathLike | Sequence) else None
+        if files is not None and is_too_large_to_hold(files):
+            predictor = self.predictor(device, until=self.later_time(contents_at(files, self.layout, np.arange(1))))
+            source = MatchedSource.in_files(files, predictor.layout)
         else:
-            contents, origins = self.read_contents(data, with_outputs=True), []
-        predictor = self.predictor(device, until=self.later_time(contents))
-        matched = match(predictor.layout, contents, with_outputs=True)
-        if len(origins) == len(matched.data):
-            set_origins(matched.data, origins)
-        return scored_samples(self, predictor, matched, keep_failed=keep_failed)
+            contents = self.read_contents(data, with_outputs=True) if files is None else files.whole()[0]
+            predictor = self.predictor(device, until=self.later_time(contents))
+            matched = match(predictor.layout, contents, with_outputs=True)
+            source = MatchedSource.in_memory(matched, [] if files is None else files.origins())
+        return scored_samples(self, predictor, source, keep_failed=keep_failed)
 
     def evaluate(
         self, data: Data, family: Family | None, device: str, *, keep_failed: bool, progress: bool
     ) -> dict[str, Any]:
         """Return what `Surrogate.evaluate` does, with the residual in the equation of `family` if there is one."""
-        scored = self.scored_samples(data, device, keep_failed=keep_failed)
+        with terminal.progress("Reading", shown=progress):
+            scored = self.scored_samples(data, device, keep_failed=keep_failed)
         if scored.trained_on:
             warn(
                 f"The model was trained on {scored.trained_on} of these {len(scored.rows)} samples, so the error "
                 f"flatters it. Score other samples, or train with {argument('holdout', 0.2)}."
             )
         ood_report = OODReport(self.ood_detector)
-        ood_report.add(scored.matched.given, scored.rows)
+        sums = scored.sums(progress, ood_report)
         residual = {} if family is None else {"residual": residual_summary(scored, family)}
-        return summary(scored, scored.sums(progress)) | residual | {"unfamiliar": ood_report.reported()}
+        return summary(scored, sums) | residual | {"unfamiliar": ood_report.reported()}
 
     def describe(self) -> dict[str, Any]:
         """Return the model, its variables and its training, under the keys of `multiop inspect --json`."""

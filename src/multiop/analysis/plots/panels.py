@@ -1,7 +1,7 @@
 """One row of a plot: an output cut down to a curve, a map or a cloud of points, and drawn."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from multiop.terminal import printable
 
 MOST_VIEWS = 8
 CUTS = 3
+# A panel has too few pixels to show more nodes than this.
+MOST_NODES, EXTREME_NODES = 40_000, 200
 # A logarithmic colour scale of errors spans this factor.
 ERROR_RANGE = 1000
 FEWEST_DIGITS, MOST_DIGITS = 5, 14
@@ -87,8 +89,22 @@ def views(output: Variable, layout: Layout, prediction: xr.Dataset, fields: np.n
         cut = fields[(slice(None), *(at.get(dim, slice(None)) for dim in dims))]
         cut = cut.reshape(len(cut), -1) if mesh or not shown else cut
         is_logarithmic = len(mesh) == 1 and mesh[0].log and mesh[0].knee is None
-        found.append(View(printable(title), coordinates or {"": np.zeros(1)}, cut, is_logarithmic))
+        view = View(printable(title), coordinates or {"": np.zeros(1)}, cut, is_logarithmic)
+        found.append(_at_drawn_nodes(view) if mesh and not view.is_curve else view)
     return found
+
+
+def _at_drawn_nodes(view: View) -> View:
+    """Keep a random part of a large mesh, with the nodes of the extreme values and of the largest errors."""
+    target, *predictions = view.fields
+    if len(target) <= MOST_NODES:
+        return view
+    nodes = [np.random.default_rng(0).choice(len(target), MOST_NODES, replace=False)]
+    for sizes in (target, -target, *(np.abs(predicted - target) for predicted in predictions)):
+        nodes.append(np.nan_to_num(sizes, nan=-np.inf).argpartition(-EXTREME_NODES)[-EXTREME_NODES:])
+    kept = np.unique(np.concatenate(nodes))
+    coordinates = {name: values[kept] for name, values in view.coordinates.items()}
+    return replace(view, coordinates=coordinates, fields=view.fields[:, kept])
 
 
 def _cut_indices(size: int) -> np.ndarray:

@@ -151,7 +151,7 @@ def views_of(each: Sequence[Scored]) -> list[panels.View]:
 
 def _choose_sample(sample: int | str, scored: Scored) -> tuple[int, str]:
     """Return the sample's number, and a note for its title that says how it was chosen."""
-    count = len(scored.everything.data)
+    count = scored.source.count
     if sample in ("median", "worst"):
         order = scored.rows[np.argsort(leading_errors(scored.sums()))]
         among = f"{len(order):,} held out" if scored.is_holdout else f"{len(order):,}"

@@ -18,7 +18,6 @@ from multiop.terminal import percent, printable
 
 COLUMNS = 3
 MOST_PANELS = 24
-MOST_ENTRIES = 16
 MOST_DOTS = 4000
 MOST_LABELS = 20
 BINS = 10
@@ -90,10 +89,13 @@ def _series_of(scored: Scored) -> list[Series]:
     description = scored.predictor.layout.description
     found = []
     for variable in description.params or description.inputs:
-        values = scored.matched.given[variable.name].reshape(len(scored.rows), -1)
         scaling = scored.predictor.scaling.of[variable.name]
         units = f" [{variable.units}]" if variable.units else ""
-        if variable.size > MOST_ENTRIES or (variable.size > 1 and not scaling.by_entry):
+        if variable.name in scored.survey.means:
+            found.append(Series(f"mean of {variable.name}{units}", scored.survey.means[variable.name][scored.rows]))
+            continue
+        values = scored.survey.short_values[variable.name][scored.rows].reshape(len(scored.rows), -1)
+        if variable.size > 1 and not scaling.by_entry:
             found.append(Series(f"mean of {variable.name}{units}", np.nanmean(values, axis=1)))
             continue
         is_logarithmic = scaling.is_logarithmic() & (scaling.lowest > 0)
@@ -141,10 +143,9 @@ def draw_against_parameters(scored: Scored, errors: np.ndarray, is_unfamiliar: n
 
 def draw_over_domain(scored: Scored) -> Figure:
     """Draw the root mean square error at each point or, if points differ by sample, the errors of some samples."""
-    matched = scored.matched
     layout = scored.predictor.layout
     squares: dict[str, np.ndarray] = {}
-    for rows, answers in scored.predictor.batches(matched.given, matched.query):
+    for matched, rows, answers in scored.batches() if layout.geometry.has_common_nodes else ():
         for name, values in answers.items():
             errors = np.square(values - matched.data.dataset[name].values[rows].reshape(values.shape))
             sums = np.stack([np.nansum(errors, axis=0), (~np.isnan(errors)).sum(axis=0)])
@@ -152,8 +153,8 @@ def draw_over_domain(scored: Scored) -> Figure:
     points = scored.only(int(scored.rows[0])).prediction().isel(sample=0)
     views = []
     for output in layout.description.outputs:
-        total, counts = squares[output.name]
         if layout.geometry.has_common_nodes:
+            total, counts = squares[output.name]
             views += panels.views(output, layout, points, np.sqrt(total / np.where(counts, counts, np.nan))[None])
         else:
             views += _pooled_views(scored, output.name)
@@ -167,7 +168,7 @@ def _pooled_views(scored: Scored, name: str) -> list[panels.View]:
     """Make views of an output's absolute error, with the points of the first few samples put together."""
     layout = scored.predictor.layout
     output = next(output for output in layout.description.outputs if output.name == name)
-    some = Scored(scored.predictor, scored.everything, scored.rows[: math.ceil(MOST_DOTS / output.size)], 0)
+    some = scored.only(*scored.rows[: math.ceil(MOST_DOTS / output.size)])
     predicted: xr.Dataset = some.prediction()
     errors = np.abs(predicted[name].values - some.matched.data.dataset[name].values.reshape(predicted[name].shape))
     each = [panels.views(output, layout, predicted.isel(sample=row), error[None]) for row, error in enumerate(errors)]

@@ -11,7 +11,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from multiop import __version__
+from multiop import __version__, terminal
 from multiop.analysis.plots.plot import STYLE, parameters_of
 from multiop.analysis.report import figures
 from multiop.atomic import check_writable, replacing
@@ -43,17 +43,18 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         raise MultiopError(f"Cannot write a report to '{path}': its extension must be '.html'.")
     check_writable(path)
     fitted = fitted_model(surrogate)
-    scored = fitted.scored_samples(data)
+    with terminal.progress("Reading", shown=progress):
+        scored = fitted.scored_samples(data)
     facts = surrogate.describe()
     ood_report = OODReport(fitted.ood_detector)
-    is_unfamiliar = ood_report.add(scored.matched.given, scored.rows)
-    sums = scored.sums(progress)
+    sums = scored.sums(progress, ood_report)
+    is_unfamiliar = ood_report.is_flagged(scored.rows)
     result: dict[str, Any] = summary.summary(scored, sums) | {"unfamiliar": ood_report.reported()}
     training = facts["training"]
     errors = summary.leading_errors(sums)
     baselines = _validation_errors(facts["model"], training)
 
-    with mpl.rc_context(STYLE):
+    with mpl.rc_context(STYLE), terminal.progress("Drawing", shown=progress):
         measured = {name: error for name, error in baselines.items() if error is not None}
         pictures = {
             "overview": _as_data_url(figures.draw_overview(errors, measured, training["curve"])),

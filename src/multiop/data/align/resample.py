@@ -27,7 +27,7 @@ class Matched:
     query: Query
     """Interpolates outputs from the training points to the points of the new data."""
 
-    def rows(self, rows: np.ndarray) -> "Matched":
+    def rows(self, rows: np.ndarray | slice) -> "Matched":
         """Select some of the samples."""
         return replace(self, data=self.data[rows], given={name: values[rows] for name, values in self.given.items()})
 

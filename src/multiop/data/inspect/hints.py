@@ -10,7 +10,7 @@ from multiop.data.operator_data import OperatorData, layout_of, overview_of
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import format_spec
 
-SAMPLES_LOOKED_AT = 64
+SAMPLES_LOOKED_AT, VALUES_LOOKED_AT = 64, 2_000_000
 
 
 def advice(data: OperatorData) -> list[str]:
@@ -78,7 +78,9 @@ def _shared_axis(data: OperatorData) -> list[str]:
 def _periodic_axes(data: OperatorData) -> list[str]:
     """Suggest the axes whose step from end to start is as small as any, and whose ends are not pinned."""
     layout = layout_of(data)
-    output = data.dataset[layout.description.outputs[0].name].isel({SAMPLE: slice(SAMPLES_LOOKED_AT)})
+    variable = layout.description.outputs[0]
+    count = int(np.clip(VALUES_LOOKED_AT // variable.size, SAMPLES_LOOKED_AT // 8, SAMPLES_LOOKED_AT))
+    output = data.dataset[variable.name].isel({SAMPLE: slice(count)})
     hints = []
     for dim in layout.shared_grid():
         values = np.nan_to_num(np.moveaxis(output.values, output.dims.index(dim), 0))

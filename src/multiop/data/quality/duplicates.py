@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from multiop.data.quality.run_statistics import RunStatistics
+from multiop.data.quality.run_statistics import PROJECTIONS, RunStatistics
 
 # Rounding to six digits changes a value by less than this share of it.
 ROUNDING = 2e-5
@@ -29,22 +29,35 @@ def first_equal(variables: Sequence[RunStatistics], rows: np.ndarray, *, as_writ
     by_variable = [_figures(stats, rows) for stats in variables]
     figures = np.hstack([figures for figures, _ in by_variable])
     sizes = np.hstack([sizes for _, sizes in by_variable])
-    spreads = np.where(figures.std(axis=0) > 0, figures.std(axis=0), 1.0)
-    standard = (figures - figures.mean(axis=0)) / spreads
+    standard = figures - figures.mean(axis=0)
+    spreads = np.sqrt(np.einsum("rf,rf->f", standard, standard) / len(rows))
+    spreads[spreads == 0] = 1.0
+    standard /= spreads
     # Sorting along one random direction makes equal runs neighbours.
     direction = np.random.default_rng(0).uniform(1, 2, len(spreads))
-    order = np.argsort((standard * direction).sum(axis=1), kind="stable")
+    order = np.argsort(np.einsum("rf,f->r", standard, direction), kind="stable")
     typical_distance = np.abs(np.diff(standard[order], axis=0)).max(axis=1).mean()
-    tolerances = np.minimum(ROUNDING * sizes, FALSE_ALARMS / len(rows) * typical_distance * spreads)
+    most_tolerated = FALSE_ALARMS / len(rows) * typical_distance * spreads
+    coarsest = [_coarsest_digit(stats, rows) for stats in variables] if as_written else []
+
+    def tolerances(places: np.ndarray) -> np.ndarray:
+        exact = np.minimum(ROUNDING * sizes[places], most_tolerated)
+        if not as_written:
+            return exact
+        rounded = [_rounding_errors(stats, rows[places], unit) for stats, unit in zip(variables, coarsest, strict=True)]
+        return np.maximum(exact, np.hstack(rounded))
+
+    # Few neighbours are within the widest tolerance, and only those need their own.
+    widest = most_tolerated
     if as_written:
-        tolerances = np.maximum(tolerances, np.hstack([_rounding_errors(stats, rows) for stats in variables]))
-    pairs = []
-    for lag in range(1, NEIGHBOURS + 1):
-        first, second = order[:-lag], order[lag:]
-        allowed = np.maximum(tolerances[first], tolerances[second])
-        is_equal = (np.abs(figures[first] - figures[second]) <= allowed).all(axis=1)
-        pairs.append(np.stack([first[is_equal], second[is_equal]]))
-    ends = np.hstack(pairs)
+        widest = np.maximum(widest, np.hstack([_errors_of_figures(0.51 * unit[None]) for unit in coarsest])[0])
+    ends = np.hstack([np.stack([order[:-lag], order[lag:]]) for lag in range(1, NEIGHBOURS + 1)])
+    for column, tolerance in zip(figures.T, widest, strict=True):
+        ends = ends[:, np.abs(column[ends[0]] - column[ends[1]]) <= tolerance]
+    if ends.size:
+        involved, places = np.unique(ends.ravel(), return_inverse=True)
+        allowed = tolerances(involved)[places.reshape(ends.shape)].max(axis=0)
+        ends = ends[:, (np.abs(figures[ends[0]] - figures[ends[1]]) <= allowed).all(axis=1)]
     links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(rows), len(rows)))
     _, clusters = csgraph.connected_components(links, directed=False)
     _, first_of_cluster = np.unique(clusters, return_index=True)
@@ -58,13 +71,14 @@ def _figures(stats: RunStatistics, rows: np.ndarray) -> tuple[np.ndarray, np.nda
     return figures.reshape(len(rows), -1), sizes.reshape(len(rows), -1)
 
 
-def _rounding_errors(stats: RunStatistics, rows: np.ndarray) -> np.ndarray:
+def _coarsest_digit(stats: RunStatistics, rows: np.ndarray) -> np.ndarray:
+    """Return the largest last digit that counts in each channel, since under a large offset all values look round."""
+    return COARSEST_ROUNDING * np.nan_to_num(np.fmax.reduce(stats.highest[rows]) - np.fmin.reduce(stats.lowest[rows]))
+
+
+def _rounding_errors(stats: RunStatistics, rows: np.ndarray, coarsest: np.ndarray) -> np.ndarray:
     """Return (row, figure) bounds: half the last digit of each channel's largest value, or 0 if it is not rounded."""
     largest = np.nan_to_num(np.maximum(np.abs(stats.lowest), np.abs(stats.highest))[rows])
-    # Under a large offset all values look round.
-    coarsest = COARSEST_ROUNDING * np.nan_to_num(
-        np.fmax.reduce(stats.highest[rows]) - np.fmin.reduce(stats.lowest[rows])
-    )
     errors = np.zeros(largest.shape)
     for digits in WRITTEN_DIGITS:
         channel_unit = _last_digit(largest, digits)
@@ -76,8 +90,13 @@ def _rounding_errors(stats: RunStatistics, rows: np.ndarray) -> np.ndarray:
             (common_unit, has_fixed_decimals),
         ):
             errors = np.where(fits & (unit <= coarsest), np.maximum(errors, 0.51 * unit), errors)
-    factors = [1, 1, *[PROJECTED_ROUNDING] * stats.projections.shape[2]]
-    return (errors[..., None] * factors).reshape(len(rows), -1)
+    return _errors_of_figures(errors)
+
+
+def _errors_of_figures(errors: np.ndarray) -> np.ndarray:
+    """Turn (row, channel) errors of values into (row, figure) errors."""
+    factors = [1, 1, *[PROJECTED_ROUNDING] * PROJECTIONS]
+    return (errors[..., None] * factors).reshape(len(errors), -1)
 
 
 def _last_digit(sizes: np.ndarray, digits: int) -> np.ndarray:

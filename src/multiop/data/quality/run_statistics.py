@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from multiop.data.operator_data import OperatorData
+from multiop.data.files.streamed import BYTES_PER_PART
+from multiop.data.operator_data import OperatorData, bytes_per_sample
 from multiop.data.schema.checks import LARGEST
 from multiop.data.schema.description import Variable
 from multiop.data.schema.layout import Layout
@@ -57,9 +58,11 @@ class RunStatistics:
             values = values.reshape(-1, *variable.shape)
         channels = _channels_first(layout, variable, values)
         rows = channels.reshape(*channels.shape[:2], -1)
-        lowest, highest = np.fmin.reduce(rows, axis=2), np.fmax.reduce(rows, axis=2)
+        lowest, highest = rows.min(axis=2), np.fmax.reduce(rows, axis=2)
+        has_gaps = np.isnan(lowest)
+        if has_gaps.any():
+            lowest = np.fmin.reduce(rows, axis=2)
         is_infinite = np.fmax(-lowest, highest) >= np.float64(LARGEST)
-        has_gaps = np.isnan(rows.sum(axis=2))
         sentinel = np.full(lowest.shape, np.nan)
         if not variable.categories and variable.role != "coord":
             for end in (highest, lowest):
@@ -147,6 +150,12 @@ def summarised_variables(layout: Layout) -> list[Variable]:
 def statistics_of(block: OperatorData, layout: Layout, total_samples: int) -> dict[str, RunStatistics]:
     """Summarise each variable in one block of samples, out of `total_samples` in the whole set."""
     return {v.name: RunStatistics.of(block, layout, v, total_samples) for v in summarised_variables(layout)}
+
+
+def statistics_in_blocks(data: OperatorData, layout: Layout, total_samples: int) -> list[dict[str, RunStatistics]]:
+    """Summarise the samples a block at a time, so that no temporary array is large."""
+    step = max(1, BYTES_PER_PART // bytes_per_sample(data))
+    return [statistics_of(data[start : start + step], layout, total_samples) for start in range(0, len(data), step)]
 
 
 def concatenate_statistics(blocks: list[dict[str, RunStatistics]]) -> dict[str, RunStatistics]:

@@ -1,16 +1,16 @@
 """All that is wrong with the runs of a data set, and the messages that name them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from multiop.data.files.streamed import BYTES_PER_PART
-from multiop.data.operator_data import OperatorData, bytes_per_sample, layout_of, origin_of
+from multiop.data.contents import SampleOrigin
+from multiop.data.operator_data import OperatorData, layout_of, origin_of
 from multiop.data.quality.duplicates import first_equal
 from multiop.data.quality.outliers import outliers
-from multiop.data.quality.run_statistics import RunStatistics, concatenate_statistics, statistics_of
+from multiop.data.quality.run_statistics import RunStatistics, concatenate_statistics, statistics_in_blocks
 from multiop.data.quality.sentinels import with_true_ranges
 from multiop.data.schema.description import Description
 from multiop.errors import in_callers_terms
@@ -66,9 +66,7 @@ class Screening:
     def of_data(cls, data: OperatorData) -> Self:
         """Screen data in one pass, which holds a block of samples at a time."""
         layout = layout_of(data)
-        step = max(1, BYTES_PER_PART // bytes_per_sample(data))
-        blocks = [statistics_of(data[start : start + step], layout, len(data)) for start in range(0, len(data), step)]
-        return cls.of(concatenate_statistics(blocks), layout.description)
+        return cls.of(concatenate_statistics(statistics_in_blocks(data, layout, len(data))), layout.description)
 
     def of_kind(self, *kinds: Kind) -> list[Finding]:
         """Return the findings of any of these kinds, in the order of their runs."""
@@ -121,8 +119,11 @@ class Screening:
                 self.findings.append(Finding(row, "conflict", cause, other=int(self.same_inputs[row])))
 
 
-def as_facts(findings: list[Finding], data: OperatorData) -> list[dict[str, Any]]:
-    """Describe findings as JSON-ready dicts: each run's number, its file and its place there, and what is wrong."""
+def as_facts(findings: list[Finding], data: OperatorData | Sequence[SampleOrigin]) -> list[dict[str, Any]]:
+    """Describe findings as JSON-ready dicts: each run's number, its file and its place there, and what is wrong.
+
+    The origins of all samples may stand for the data.
+    """
     facts = []
     for finding in findings:
         other = "" if finding.other is None else f" {_name_of(_whereabouts(data, finding.other))}"
@@ -130,8 +131,12 @@ def as_facts(findings: list[Finding], data: OperatorData) -> list[dict[str, Any]
     return facts
 
 
-def _whereabouts(data: OperatorData, sample: int) -> dict[str, Any]:
-    origin = origin_of(data, sample)
+def _whereabouts(data: OperatorData | Sequence[SampleOrigin], sample: int) -> dict[str, Any]:
+    origin = SampleOrigin()
+    if isinstance(data, OperatorData):
+        origin = origin_of(data, sample)
+    elif data:
+        origin = data[sample]
     file = origin.file and origin.file.replace("'", "")
     return {"sample": sample, "file": file, "place_in_file": origin.place, "name": origin.name}
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multiop.models.batch import Samples
 from multiop.models.closed_form.reduction import columns_of_quantities
-from multiop.models.layers.pca import principal_components
+from multiop.models.layers.pca import SKETCH_COLUMNS, principal_components, sketch_of
 
 PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 """They are relative to the mean of the kernel matrix's diagonal."""
@@ -72,6 +72,8 @@ class CrossValidation:
 
 def _compress(y: Tensor, components: int) -> Tensor:
     """Centre the outputs, and keep their leading components and a random sketch that has the size of the rest."""
+    if y.shape[1] > SKETCH_COLUMNS:
+        y = sketch_of(y, y.mean(dim=0))
     centred = y - y.mean(dim=0, dtype=torch.float64)
     if y.shape[1] <= components:
         return centred

@@ -10,7 +10,7 @@ from torch import Tensor
 from multiop.models.batch import Samples
 from multiop.models.closed_form.bases import Bases, Basis
 from multiop.models.closed_form.cross_validation import Penalty
-from multiop.models.closed_form.reduction import columns_of_quantities, needed_rank, order_of, sufficient_basis
+from multiop.models.closed_form.reduction import columns_of_quantities, needed_rank, on_sufficient_basis, order_of
 from multiop.models.layers.pca import FEWEST_WIDE_VALUES, VALUES_PER_CHUNK
 
 # Past this many multiplications, gaps keep the estimates that they came with.
@@ -64,8 +64,7 @@ class DualSystem:
         # These are the last rows of the matrix H of `CrossValidation.best_penalty`.
         rows = self._divide(units).T - self.pull[-count:] * (self.pull.T / self.pull.sum())
         rows = rows / rows[:, -count:].diagonal()[:, None]
-        chunks = (chunk.double() for chunk in y.split(max(1, VALUES_PER_CHUNK // len(y)), dim=1))
-        return torch.cat([rows @ (chunk - chunk.mean(dim=0)) for chunk in chunks], dim=1)
+        return rows @ (y - y.mean(dim=0, dtype=torch.float64))
 
     def _with_neutral_gaps(self, y: Tensor, known: Tensor) -> Tensor:
         """Fill each gap with the value that gives it no weight, which equals leaving it out."""
@@ -93,13 +92,16 @@ class DualSolution(NamedTuple):
     bases: Bases
 
 
-def solve_for(gram: Tensor, samples: Samples, penalty: Penalty) -> DualSolution:
-    """Solve for each quantity with its own penalty, on no more modes than its accuracy needs. `gram` is overwritten."""
+def solve_for(gram: Tensor, samples: Samples, penalty: Penalty, *, is_rough: bool = False) -> DualSolution:
+    """Solve for each quantity with its own penalty, on no more modes than its accuracy needs. `gram` is overwritten.
+
+    A rough solution spends no time on finding a basis for outputs that come without one.
+    """
     bases, y, known = samples.bases or Bases(), samples.filled(), samples.gaps_mask
     columns = columns_of_quantities(samples)
     penalties = penalty if isinstance(penalty, tuple) else (penalty,) * len(columns)
     is_large = y.numel() >= FEWEST_WIDE_VALUES and min(y.shape) >= FEWEST_TO_TRUNCATE
-    may_truncate = bool(bases.outputs) or (is_large and known is None)
+    may_truncate = bool(bases.outputs) or (is_large and known is None and not is_rough)
 
     # The quantities are taken by penalty, so that only one factorisation is held at a time.
     found: dict[int, tuple[Tensor, Tensor, Basis | None]] = {}
@@ -127,11 +129,8 @@ def _truncated(system: DualSystem, y: Tensor, basis: Basis | None) -> tuple[Tens
         errors = system.left_out_errors(y, min(len(y), JUDGED_SAMPLES))
         rank = needed_rank(y[-len(errors) :], errors) or y.shape[1]
         return y[:, :rank], basis.truncated(rank)
-    basis = sufficient_basis(y, system.left_out_errors(y, min(len(y) // 4, JUDGED_SAMPLES)))
-    if basis is None:
-        return y, None
-    chunks = y.split(max(64, VALUES_PER_CHUNK // y.shape[1]))
-    return torch.cat([(chunk - basis.mean).to(y.dtype) @ basis.modes.T for chunk in chunks]), basis
+    count = min(len(y) // 4, JUDGED_SAMPLES)
+    return on_sufficient_basis(y, lambda values: system.left_out_errors(values, count)) or (y, None)
 
 
 def _without_basis(weights: Tensor, intercept: Tensor, basis: Basis | None) -> tuple[Tensor, Tensor, None]:

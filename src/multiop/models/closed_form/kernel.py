@@ -116,19 +116,18 @@ class Kernel(ClosedForm):
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
         is_rough = len(samples) > MOST_SAMPLES
-        params = samples.alpha.shape[1]
         samples = reduced(samples)
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
         validation = CrossValidation(some)
         error, settings = _search(some, validation, (), must_hurry)
-        if 1 < params <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
+        if 1 < total_width(layout.description.params) <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
             weights = _weights_of_params(some, validation, settings, must_hurry)
             weighed_error, weighed = _search(some, validation, weights, must_hurry)
             if weighed_error < 0.97 * error:
                 settings = weighed
-        if is_rough or must_hurry():
-            samples = samples[:ROUGH_SAMPLES]
-        return cls._fit(layout, samples, settings)
+        if is_rough:
+            return cls._fit(layout, samples[: ROUGH_SAMPLES // 4 if must_hurry() else ROUGH_SAMPLES], settings, True)
+        return cls._fit(layout, samples[:ROUGH_SAMPLES] if must_hurry() else samples, settings)
 
     @classmethod
     def rough_error(cls, layout: Layout, samples: Samples) -> float:
@@ -139,13 +138,13 @@ class Kernel(ClosedForm):
         return self._fit(self.layout, samples, self.settings)
 
     @classmethod
-    def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
+    def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings, is_rough: bool = False) -> Self:
         samples = reduced(samples[:MOST_SAMPLES])
         centre, gain, anchors = _normalise(samples, settings.param_weights)
         is_single = samples.u.dtype == samples.alpha.dtype == torch.float32 and anchors.numel() >= FEWEST_WIDE_VALUES
         stored_anchors = anchors.float() if is_single else anchors
         gram = _gram(settings, anchors.copy_(stored_anchors).tensor_split([samples.u.shape[1]], dim=1))
-        weights, intercept, bases = solve_for(gram, samples, settings.penalty)
+        weights, intercept, bases = solve_for(gram, samples, settings.penalty, is_rough=is_rough)
         sizes = {"samples": len(samples), "bases": bases.sizes, "single_precision_anchors": is_single}
         model = cls(layout, settings.model_copy(update=sizes))
         model.bases.share(bases)

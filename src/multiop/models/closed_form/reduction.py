@@ -1,5 +1,6 @@
 """Replacing wide columns by coefficients, and cutting an output's basis to the accuracy that a model has."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -13,8 +14,10 @@ from multiop.models.layers.pca import (
     Components,
     affordable_rank,
     is_wide,
+    mixed_rows,
     principal_components,
     rough_components,
+    sketch_of,
     wide_components,
 )
 
@@ -28,8 +31,8 @@ MOST_VALUES_WITH_GAPS = 4_000_000
 TOLERATED_FACTOR = 1.01
 # A product with the modes of wide samples takes at most about this many multiplications.
 MOST_WORK = 1.5e10
-MOST_MODES = 512
-ROWS_FOR_MODES = 1536
+FEW_MODES, MOST_MODES = 64, 512
+ROWS_PER_MODE = 4
 
 
 def columns_of_quantities(samples: Samples) -> list[Tensor | slice]:
@@ -127,17 +130,43 @@ def needed_rank(
     return int(is_enough.int().argmax()) + 1 if is_enough.any() else None
 
 
-def sufficient_basis(y: Float[Tensor, "sample value"], errors: Float[Tensor, "last value"]) -> Basis | None:
-    """Return a basis that keeps a model's errors on the last rows, if a small one does. It comes from the others."""
+def on_sufficient_basis(
+    y: Float[Tensor, "sample value"], errors_of: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Basis] | None:
+    """Return the coefficients of `y` in a basis that keeps a model's errors, if a small one does, and that basis.
+
+    `errors_of` gives the errors on the last rows, of the model fitted to any values in place of `y`.
+    """
+    mean = y.mean(dim=0)
+    sketch = sketch_of(y, mean)
+    errors = errors_of(sketch)
     most = min(MOST_MODES, max(1, min(y.shape) // 2))
-    basis = _as_basis(principal_components(y[: -len(errors)][:ROWS_FOR_MODES], most), y.dtype)
-    modes = basis.modes.double()
+    # A small basis costs little to try.
+    small = _sufficient_modes(sketch, errors, FEW_MODES) if most >= 4 * FEW_MODES else None
+    modes = _sufficient_modes(sketch, errors, most) if small is None else small
+    if modes is None:
+        return None
+    # The sketch has given the coefficients. The modes at full width are what explains `y` best with those.
+    coefficients = (sketch @ modes).double()
+    coefficients -= coefficients.mean(dim=0)
+    return coefficients, Basis(mean.double(), mixed_rows(torch.linalg.pinv(coefficients), y, mean))
+
+
+def _sufficient_modes(y: Tensor, errors: Tensor, most: int) -> Float[Tensor, "value mode"] | None:
+    """Find modes of the first rows, and judge them on the last, which are new to them as later samples will be."""
+    components = principal_components(y[: -len(errors)][: ROWS_PER_MODE * most], most)
+    if not len(components):
+        return None
+    modes = components.modes.double()
 
     def within_and_beyond(values: Tensor) -> tuple[Tensor, Tensor]:
-        coefficients = values @ modes.T
-        return coefficients, (values - coefficients @ modes).square().sum(dim=1)
+        coefficients = values @ modes
+        return coefficients, (values - coefficients @ modes.T).square().sum(dim=1)
 
-    coefficients, squares_beyond = within_and_beyond(y[-len(errors) :] - basis.mean)
+    last = y[-len(errors) :].double()
+    coefficients, squares_beyond = within_and_beyond(last)
     errors, squared_errors_beyond = within_and_beyond(errors)
+    # Modes in the precision of `y` would add this much.
+    squares_beyond += (torch.finfo(y.dtype).eps * last.norm(dim=1)).square()
     rank = needed_rank(coefficients, errors, squares_beyond, squared_errors_beyond)
-    return None if rank is None else basis.truncated(rank)
+    return None if rank is None else modes[:, :rank].to(y.dtype)

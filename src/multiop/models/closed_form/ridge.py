@@ -57,16 +57,22 @@ class Ridge(ClosedForm):
     @classmethod
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         samples = reduced(samples)
-        some = samples[:SEARCH_SAMPLES]
+        is_large = len(samples) > LEAST_SAMPLES
+        # Beside a large set, the penalty of few features hardly matters.
+        enough = max(SEARCH_SAMPLES // 3, 4 * (samples.u.shape[1] + samples.alpha.shape[1]))
+        some = samples[: min(SEARCH_SAMPLES, enough) if is_large else SEARCH_SAMPLES]
         x = _features(some)
         x = x - x.mean(dim=0)
-        return cls._fit(layout, samples, CrossValidation(some).best_penalty(x @ x.T)[1])
+        penalty = CrossValidation(some).best_penalty(x @ x.T)[1]
+        if is_large and must_hurry():
+            return cls._fit(layout, some, penalty, is_rough=True)
+        return cls._fit(layout, samples, penalty)
 
     def refit(self, samples: Samples) -> Self:
         return self._fit(self.layout, samples, self.settings.penalty)
 
     @classmethod
-    def _fit(cls, layout: Layout, samples: Samples, penalty: Penalty) -> Self:
+    def _fit(cls, layout: Layout, samples: Samples, penalty: Penalty, *, is_rough: bool = False) -> Self:
         samples = reduced(samples)
         features = samples.u.shape[1] + samples.alpha.shape[1]
         samples = samples[: LARGEST_SYSTEM if features > LARGEST_SYSTEM else max(LEAST_SAMPLES, 8 * features)]
@@ -76,7 +82,7 @@ class Ridge(ClosedForm):
         if features > len(x) or (samples.has_gaps and len(x) <= LEAST_SAMPLES):
             # The dual form is the smaller system, and the only one that can leave gaps out.
             left = x.T
-            right, intercept, bases = solve_for(x @ x.T, samples, penalty)
+            right, intercept, bases = solve_for(x @ x.T, samples, penalty, is_rough=is_rough)
             if features <= len(x):
                 left, right = torch.eye(features, dtype=x.dtype, device=x.device), left @ right
         else:

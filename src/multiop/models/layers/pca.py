@@ -98,14 +98,28 @@ def _centred_blocks(rows: Rows, mean: Tensor) -> Iterator[tuple[slice, Tensor]]:
         yield columns, rows[:, columns] - mean[columns]
 
 
-def _sketched_components(rows: Rows, mean: Tensor, most: int, floor: float) -> tuple[Tensor, Tensor]:
-    """Return the leading left singular vectors and the singular values, nearly, from one cheap pass."""
-    # Adding up blocks with random signs nearly keeps inner products, and unlike a choice of columns misses nothing.
+def sketch_of(rows: Rows, mean: Tensor) -> Rows:
+    """Return the centred rows, folded to `SKETCH_COLUMNS` columns in a way that nearly keeps their inner products."""
+    # Blocks are added up with random signs. Unlike a choice of columns, that misses no local feature.
     signs = (2 * torch.randint(2, mean.shape, generator=torch.Generator().manual_seed(0)) - 1).to(rows)
     sketch = rows.new_zeros(len(rows), min(len(mean), SKETCH_COLUMNS))
     for columns, block in _centred_blocks(rows, mean):
         sketch[:, : block.shape[1]].addcmul_(block, signs[columns])
-    variances, vectors = torch.linalg.eigh(sketch.double() @ sketch.double().T)
+    return sketch
+
+
+def mixed_rows(mixtures: Tensor, rows: Rows, mean: Tensor) -> Tensor:
+    """Return mixtures @ (rows − mean) in the rows' precision, without copying the rows."""
+    mixtures, mixed = mixtures.to(rows.dtype), rows.new_empty(len(mixtures), len(mean))
+    for columns, block in _centred_blocks(rows, mean):
+        mixed[:, columns] = mixtures @ block
+    return mixed
+
+
+def _sketched_components(rows: Rows, mean: Tensor, most: int, floor: float) -> tuple[Tensor, Tensor]:
+    """Return the leading left singular vectors and the singular values, nearly, from one cheap pass."""
+    sketch = sketch_of(rows, mean).double()
+    variances, vectors = torch.linalg.eigh(sketch @ sketch.T)
     sizes = variances.flip(0).clamp_min(0).sqrt()
     rank = min(most, int(_is_signal(sizes / len(rows) ** 0.5, mean, floor).sum()))
     return _with_fixed_signs(vectors.flip(1)[:, :rank]), sizes[:rank]
@@ -119,10 +133,7 @@ def rough_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -> tu
     """
     mean = rows.mean(dim=0)
     vectors, sizes = _sketched_components(rows, mean, most, floor)
-    mixtures = (vectors / sizes).T.to(rows.dtype)
-    modes = rows.new_empty(len(sizes), len(mean))
-    for columns, block in _centred_blocks(rows, mean):
-        modes[:, columns] = mixtures @ block
+    modes = mixed_rows((vectors / sizes).T, rows, mean)
     return Components(mean.double(), modes.T, sizes / len(rows) ** 0.5), vectors * sizes
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from multiop.data.align.resample import Matched
 from multiop.data.operator_data import layout_of, wrap_checked
-from multiop.data.quality.screening import Finding, Screening, as_facts, describe_runs
+from multiop.data.quality.screening import Finding, as_facts, describe_runs
 from multiop.errors import MultiopError, argument, warn
+from multiop.surrogate.evaluation.source import MatchedSource
 from multiop.surrogate.evaluation.summary import Scored
+from multiop.surrogate.evaluation.survey import Survey
 from multiop.surrogate.inference.predictor import Predictor
-from multiop.surrogate.io.fingerprints import fingerprints
 from multiop.surrogate.scaling import Scaling
 from multiop.surrogate.scaling.variable import with_gaps
 
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 NEAR_RANGE = 3.0
 
 
-def scored_samples(fitted: "FittedModel", predictor: Predictor, matched: Matched, *, keep_failed: bool) -> Scored:
+def scored_samples(fitted: "FittedModel", predictor: Predictor, source: MatchedSource, *, keep_failed: bool) -> Scored:
     """Select all samples that did not fail, or, of the data that the model was fitted on, those that were held out."""
-    hashes = fingerprints(matched.data)
-    screening = Screening.of_data(matched.data)
+    survey = Survey.of(source)
+    hashes, screening = survey.fingerprints, survey.screening
     held_out, seen = np.isin(hashes, fitted.held_out), np.isin(hashes, fitted.seen)
     is_scored = held_out | ~seen if held_out.any() else np.ones(len(hashes), dtype=bool)
     is_holdout = not is_scored.all()
@@ -34,11 +35,11 @@ def scored_samples(fitted: "FittedModel", predictor: Predictor, matched: Matched
 
     def is_kept(finding: Finding) -> bool:
         # A regime that is rare in this data may have been common in training.
-        was_common = finding.is_outlier and _is_near_training_range(fitted.scaling, matched, finding.sample)
+        was_common = finding.is_outlier and _is_near_training_range(fitted.scaling, source, finding.sample)
         return finding.is_usable and (keep_failed or seen[finding.sample] or was_common)
 
     failed = [finding for finding in screening.of_kind("failed") if is_scored[finding.sample] and not is_kept(finding)]
-    facts = as_facts(failed, matched.data)
+    facts = as_facts(failed, source.origins)
     is_scored[[finding.sample for finding in failed]] = False
     if not is_scored.any():
         raise MultiopError(f"There is nothing to score, because every run has failed:{describe_runs(facts)}")
@@ -52,12 +53,14 @@ def scored_samples(fitted: "FittedModel", predictor: Predictor, matched: Matched
     for name, numbers in sentinels.items():
         warn(f"'{name}' holds {numbers[0]:g} in many runs. It is read as a missing value, and not scored.")
     rows = np.flatnonzero(is_scored)
-    return Scored(predictor, _with_gaps(matched, sentinels), rows, int(seen[rows].sum()), is_holdout, tuple(facts))
+    source = source.changed(lambda matched: _with_gaps(matched, sentinels))
+    return Scored(predictor, source, survey, rows, int(seen[rows].sum()), is_holdout, tuple(facts))
 
 
-def _is_near_training_range(scaling: Scaling, matched: Matched, row: int) -> bool:
+def _is_near_training_range(scaling: Scaling, source: MatchedSource, row: int) -> bool:
+    sample = source.read(np.array([row])).data
     for of in scaling.outputs:
-        values = matched.data.dataset[of.variable.name].values[row]
+        values = sample.dataset[of.variable.name].values
         lowest, highest = np.nanmin(of.lowest.numpy()), np.nanmax(of.highest.numpy())
         margin = NEAR_RANGE * (highest - lowest)
         if ((values < lowest - margin) | (values > highest + margin)).any():

@@ -1,7 +1,7 @@
 """The report of an evaluation: the errors of predictions, beside those of the training mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +10,18 @@ import xarray as xr
 
 from multiop import terminal
 from multiop.data.align.resample import Matched
-from multiop.data.operator_data import layout_of, operator_keys, operators_of
+from multiop.data.operator_data import operators_of
 from multiop.equations.family import Family
 from multiop.equations.residual import residuals
 from multiop.errors import warn
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.surrogate.evaluation.relative_l2 import RelativeL2
+from multiop.surrogate.evaluation.source import MatchedSource
 from multiop.surrogate.evaluation.sums import Sums, sum_errors
+from multiop.surrogate.evaluation.survey import Survey
 from multiop.surrogate.inference.labels import predict_dataset
 from multiop.surrogate.inference.predictor import Arrays, Predictor
+from multiop.surrogate.uncertainty.ood import OODReport
 
 LISTED_PARAMETER_VALUES = 8
 LARGEST_USEFUL_RESIDUAL = 0.3
@@ -29,7 +32,8 @@ class Scored:
     """Data with known outputs, the rows of it that are scored, and what predicts them."""
 
     predictor: Predictor
-    everything: Matched
+    source: MatchedSource
+    survey: Survey
     rows: np.ndarray
     trained_on: int
     """How many of those rows the model was trained on."""
@@ -39,23 +43,33 @@ class Scored:
 
     @cached_property
     def matched(self) -> Matched:
-        """The samples that are scored."""
-        return self.everything.rows(self.rows) if len(self.rows) < len(self.everything.data) else self.everything
+        """The samples that are scored, all at once."""
+        return self.source.read(self.rows)
 
-    def sums(self, progress: bool = False) -> Sums:
+    def batches(self, ood_report: OODReport | None = None) -> Iterator[tuple[Matched, slice, Arrays]]:
+        """Yield a part of the scored samples, some rows of it, and their predictions. Each part joins the report."""
+        for places, part in self.source.parts(self.rows):
+            if ood_report is not None:
+                ood_report.add(part.given, self.rows[places])
+            for rows, answers in self.predictor.batches(part.given, part.query):
+                yield part, rows, answers
+
+    def sums(self, progress: bool = False, ood_report: OODReport | None = None) -> Sums:
         """Predict the scored samples in batches, and sum their errors."""
 
-        def batches(report: terminal.Report) -> Iterator[tuple[slice, Arrays]]:
-            for rows, answers in self.predictor.batches(self.matched.given, self.matched.query):
-                yield rows, answers
-                report(rows.stop / len(self.rows), f"{rows.stop:,} of {len(self.rows):,} samples")
+        def batches(report: terminal.Report) -> Iterator[tuple[Matched, slice, Arrays]]:
+            done = 0
+            for part, rows, answers in self.batches(ood_report):
+                yield part, rows, answers
+                done += rows.stop - rows.start
+                report(done / len(self.rows), f"{done:,} of {len(self.rows):,} samples")
 
         with terminal.progress("Evaluating", shown=progress) as report:
-            return sum_errors(self.matched, self.predictor.scaling, batches(report))
+            return sum_errors(self.predictor.scaling, batches(report))
 
-    def only(self, row: int) -> "Scored":
-        """Select any one sample of the data, whether it is scored or not."""
-        return Scored(self.predictor, self.everything, np.array([row]), 0)
+    def only(self, *rows: int) -> "Scored":
+        """Select any samples of the data in ascending order, whether they are scored or not."""
+        return replace(self, rows=np.array(rows), trained_on=0, is_holdout=False, failed=())
 
     def prediction(self) -> xr.Dataset:
         """Predict all the scored samples, at the data's points."""
@@ -120,7 +134,7 @@ def summary(scored: Scored, sums: Sums) -> dict[str, Any]:
             }
             for name, of in sums.outputs.items()
         },
-        "operators": _by_operator(scored.matched, np.where(is_defined, errors, np.nan), rows),
+        "operators": _by_operator(scored.survey, np.where(is_defined, errors, np.nan), rows),
         "trained_on": scored.trained_on,
         "holdout_only": scored.is_holdout,
         "failed": list(scored.failed),
@@ -132,9 +146,8 @@ def residual_summary(scored: Scored, family: Family) -> dict[str, float]:
 
     One kink in a sample would drown a mean. The difference, `excess`, is free of the grid's discretisation error.
     """
-    matched = scored.matched
     found = []
-    for rows, answers in scored.predictor.batches(matched.given, matched.query):
+    for matched, rows, answers in scored.batches():
         true = matched.data[rows].dataset
         predicted = true.assign({n: true[n].copy(data=v.reshape(true[n].shape)) for n, v in answers.items()})
         of_prediction, _ = residuals(family, predicted)
@@ -151,9 +164,9 @@ def residual_summary(scored: Scored, family: Family) -> dict[str, float]:
     return medians
 
 
-def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
-    description = layout_of(matched.data).description
-    operators = operators_of(description, operator_keys(matched.data))
+def _by_operator(survey: Survey, errors: np.ndarray, rows: np.ndarray) -> list[dict[str, Any]]:
+    description = survey.description
+    operators = operators_of(description, survey.operator_keys[rows])
     if operators is None:
         return []
     if description.group:
@@ -163,7 +176,7 @@ def _by_operator(matched: Matched, errors: np.ndarray, rows: np.ndarray) -> list
     _, firsts, counts = np.unique(operators, return_index=True, return_counts=True)
     is_measured = ~np.isnan(errors)
     means = np.bincount(operators, np.where(is_measured, errors, 0)) / np.bincount(operators, is_measured).clip(min=1)
-    arrays = {name: matched.data.dataset[name].values for name in names}
+    arrays = {name: survey.short_values[name][rows] for name in names if name in survey.short_values}
     return [
         {
             "first_sample": int(rows[first]),

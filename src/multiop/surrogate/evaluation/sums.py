@@ -78,12 +78,13 @@ class Sums:
         return RelativeL2.join_outputs(output.l2_of_mean for output in self.outputs.values())
 
 
-def sum_errors(matched: Matched, scaling: Scaling, predictions: Iterator[tuple[slice, Arrays]]) -> Sums:
-    """Compare consecutive batches of predictions with the outputs in `matched`."""
-    means = {of.variable.name: _training_mean(matched, of).reshape(1, -1) for of in scaling.outputs}
-    batches: dict[str, list[OutputSums]] = {name: [] for name in means}
+def sum_errors(scaling: Scaling, predictions: Iterator[tuple[Matched, slice, Arrays]]) -> Sums:
+    """Compare consecutive batches of predictions, each for some rows of a part of the data, with the outputs there."""
+    batches: dict[str, list[OutputSums]] = {of.variable.name: [] for of in scaling.outputs}
     unscored = 0
-    for rows, answers in predictions:
+    for matched, rows, answers in predictions:
+        if rows.start == 0:
+            means = {of.variable.name: _training_mean(matched, of).reshape(1, -1) for of in scaling.outputs}
         for name, answer in answers.items():
             stored = matched.data.dataset[name].values[rows]
             predicted = answer.reshape(len(answer), -1)

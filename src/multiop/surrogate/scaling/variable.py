@@ -156,6 +156,19 @@ class VariableScaling(nn.Module):
         centre, divisor = (self.per_entry(figures, values.shape[-1]) for figures in (self.centre, divisor))
         return (self.to_levels(values) - centre).div_(divisor)
 
+    def encode_in_single_precision(self, values: np.ndarray) -> Tensor:
+        """Scale values as `encode(as_tensor(values))` does, but twice as fast where they are plain float32."""
+        is_extreme = ((self.scale > 0) & (self.scale.log10().abs() > 30)).any()
+        if values.dtype != np.float32 or self.log_scale is not None or self.sentinels is not None or is_extreme:
+            return self.encode(self.as_tensor(values))
+        flat = torch.from_numpy(np.ascontiguousarray(values)).reshape(len(values), -1)
+        # What rounding takes from the centre is put back afterwards, so that a large offset costs nothing.
+        centre = self.centre.float()
+        gain = 1 / self.scale.where(self.scale > 0, math.inf)
+        figures = centre, gain, (centre - self.centre) * gain
+        centre, gain, correction = (self.per_entry(part.float(), flat.shape[1]) for part in figures)
+        return (flat - centre).mul_(gain).add_(correction)
+
     def levels(self, scaled: Tensor, points: Tensor | None = None, dtype: torch.dtype = torch.float64) -> Tensor:
         """Undo the centre and the scale. `points` say where the entries lie, if not at the training points."""
         centre, scale = (self.per_entry(figures, scaled.shape[-1], points) for figures in (self.centre, self.scale))

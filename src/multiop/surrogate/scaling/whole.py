@@ -206,15 +206,15 @@ class Scaling(nn.Module):
         per_sample = sum(variable.size for variable in self.layout.description.variables if variable.per_sample)
         wholes: list[Tensor] = []
         meshes: list[Tensor] = []
-        has_mask = False
+        has_mask, is_large = False, per_sample * len(data) > MOST_FLOAT64_VALUES
         for places, chunk in _chunks(data, rows, math.ceil(VALUES_PER_CHUNK / per_sample)):
-            y, norms = self._targets(chunk)
+            y, norms = self._targets(chunk, is_large and not self.has_loss_of_version_1)
             has_mask = has_mask or bool(y.sum().isnan())
             parts = (*self.given(chunk), y, norms)
             positions = self.points(chunk) or ()
             if not wholes:
                 is_precise = any(values.dtype == np.float64 for values in chunk.values())
-                dtype = np.float64 if is_precise and per_sample * len(data) <= MOST_FLOAT64_VALUES else np.float32
+                dtype = np.float64 if is_precise and not is_large else np.float32
                 wholes = [_allocated(len(rows), part, dtype) for part in parts]
                 meshes = [_allocated(len(rows), at, np.float64) if at.ndim == 3 else at for at in positions]
             own_points = [pair for pair in zip(meshes, positions, strict=True) if pair[0].ndim == 3]
@@ -235,11 +235,12 @@ class Scaling(nn.Module):
             quantities=self._quantities(self.output_sizes(points)),
         )
 
-    def _targets(self, arrays: Mapping[str, np.ndarray]) -> tuple[Outputs, Tensor]:
+    def _targets(self, arrays: Mapping[str, np.ndarray], is_single: bool) -> tuple[Outputs, Tensor]:
         """Return the scaled outputs, and each sample's distance from its mean, which no choice of a zero changes."""
         parts, squares = [], []
         for of in self.outputs:
-            scaled = of.encode(of.as_tensor(arrays[of.variable.name]))
+            values = arrays[of.variable.name]
+            scaled = of.encode_in_single_precision(values) if is_single else of.encode(of.as_tensor(values))
             if self.layout.geometry.varies:
                 is_padding = np.isnan(self.layout.points(of.variable, arrays)).any(axis=-1)
                 scaled.masked_fill_(torch.from_numpy(is_padding), torch.nan)
@@ -247,7 +248,7 @@ class Scaling(nn.Module):
             if self.has_loss_of_version_1:
                 squares.append(version_1.squared_sizes(of, scaled))
             elif of.log_scale is None:
-                squares.append(_squared_deviations(of.by_channel(scaled)))
+                squares.append(_squared_deviations(of.by_channel(scaled)).double())
             else:
                 # An error in a logarithm is already relative.
                 squares.append((~scaled.isnan()).sum(dim=1).double())

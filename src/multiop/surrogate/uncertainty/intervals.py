@@ -28,6 +28,12 @@ PRIOR_SAMPLES = 4.0
 LEVELS = 1 - np.concatenate([np.linspace(1, 0.05, 191), np.geomspace(0.048, 1e-5, 100), [0]])
 
 
+def calibration_count(values_per_sample: int) -> int:
+    """Return the most held-out samples of this size that the intervals use."""
+    fewest = int(np.clip(MOST_WIDE_VALUES // values_per_sample, ENOUGH_SAMPLES // 5, ENOUGH_SAMPLES))
+    return max(fewest, MOST_VALUES // values_per_sample)
+
+
 @dataclass(frozen=True)
 class ConformalIntervals:
     """Intervals from the model |error| ≈ exp(w·f), with features f of the sample, the point and the prediction.
@@ -48,8 +54,7 @@ class ConformalIntervals:
     @classmethod
     def calibrated(cls, ood_detector: OODDetector, on_nodes: bool, samples: Batch, predicted: Tensor) -> Self:
         """Fit intervals to the errors of `predicted`, which a model gave for samples that it was not trained on."""
-        fewest = int(np.clip(MOST_WIDE_VALUES // samples.values_per_sample, ENOUGH_SAMPLES // 5, ENOUGH_SAMPLES))
-        count = min(len(samples), max(fewest, MOST_VALUES // samples.values_per_sample))
+        count = min(len(samples), calibration_count(samples.values_per_sample))
         dense, predicted = samples.to_dense(predicted, count)
         dense, predicted = dense.to(torch.device("cpu")), predicted.cpu()
         intervals = cls(ood_detector, on_nodes, {"samples": torch.tensor(count)})

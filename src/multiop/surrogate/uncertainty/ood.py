@@ -211,6 +211,11 @@ class OODReport:
                     self._examples.setdefault(check.cause, float(check.values[check.is_flagged][0]))
         return flagged
 
+    def is_flagged(self, numbers: np.ndarray) -> np.ndarray:
+        """Return which of the samples with these numbers were flagged."""
+        flagged = [part for parts in self._samples.values() for part in parts]
+        return np.isin(numbers, np.concatenate(flagged) if flagged else [])
+
     def _checks_of_points(self, given: Mapping[str, np.ndarray]) -> Iterator[OODCheck]:
         for coord in self.ood_detector.scaling.layout.description.coords:
             if coord.name in given:
