@@ -9,13 +9,15 @@ from torch import Tensor
 
 from multiop.models.batch import Samples
 from multiop.models.closed_form.reduction import columns_of_quantities
-from multiop.models.layers.pca import principal_components
+from multiop.models.layers.pca import SKETCH_COLUMNS, principal_components, sketch_of
 
 PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 """They are relative to the mean of the kernel matrix's diagonal."""
 SCORED_COMPONENTS = 48
 FEWEST_SCORED_COMPONENTS = 24
 FOLDS = 5
+# With two samples every penalty scores alike, since each is predicted by the other. This one interpolates them.
+UNTESTED_PENALTY = 1e-10
 
 Penalty = PositiveFloat | tuple[PositiveFloat, ...]
 """One for all outputs, or one for each of `Samples.quantities`, so that a noisy one does not blur the others."""
@@ -66,12 +68,16 @@ class CrossValidation:
             coarse = min(PENALTIES[::-1], key=lambda penalty: errors(penalty)[part])
             return min((errors(penalty)[part], penalty) for penalty in (coarse / 3, coarse, coarse * 3))
 
+        if len(gram) <= 2:
+            return sum(errors(1.0)), UNTESTED_PENALTY
         least, penalties = zip(*map(best_for, range(len(self.widths))), strict=True)
         return sum(least), penalties if len(set(penalties)) > 1 else penalties[0]
 
 
 def _compress(y: Tensor, components: int) -> Tensor:
     """Centre the outputs, and keep their leading components and a random sketch that has the size of the rest."""
+    if y.shape[1] > SKETCH_COLUMNS:
+        y = sketch_of(y, y.mean(dim=0))
     centred = y - y.mean(dim=0, dtype=torch.float64)
     if y.shape[1] <= components:
         return centred

@@ -14,7 +14,7 @@ from multiop.data.schema.layout import Layout, total_width
 from multiop.models.base import ClosedForm, Count
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.closed_form.bases import BasisSizes, StoredBases
-from multiop.models.closed_form.cross_validation import CrossValidation, Penalty
+from multiop.models.closed_form.cross_validation import UNTESTED_PENALTY, CrossValidation, Penalty
 from multiop.models.closed_form.dual import solve_for
 from multiop.models.closed_form.reduction import reduced
 from multiop.models.closed_form.relevance import relevances
@@ -27,6 +27,8 @@ MOST_WEIGHED_PARAMS = 16
 ROWS_PER_BLOCK = 128
 LENGTH_FACTORS = (4.0, 2.0, 2**0.5)
 LENGTH_RANGE = (1e-2, 1e3)
+# Fewer samples cannot tell kernels apart. They get a Gaussian so long that it interpolates nearly as a polynomial does.
+FEWEST_TO_SEARCH, UNTESTED_LENGTH = 4, 8.0
 
 
 class Factor(Record):
@@ -116,19 +118,24 @@ class Kernel(ClosedForm):
     def solve(cls, layout: Layout, samples: Samples, must_hurry: Callable[[], bool] = lambda: False) -> Self:
         # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
         is_rough = len(samples) > MOST_SAMPLES
-        params = samples.alpha.shape[1]
         samples = reduced(samples)
+        if len(samples) < FEWEST_TO_SEARCH:
+            smooth = Factor(kind="rbf", length=UNTESTED_LENGTH)
+            untested = KernelSettings(
+                on_inputs=smooth, on_params=smooth, param_weights=(), penalty=UNTESTED_PENALTY, samples=0
+            )
+            return cls._fit(layout, samples, untested)
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
         validation = CrossValidation(some)
         error, settings = _search(some, validation, (), must_hurry)
-        if 1 < params <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
+        if 1 < total_width(layout.description.params) <= MOST_WEIGHED_PARAMS and not is_rough and not must_hurry():
             weights = _weights_of_params(some, validation, settings, must_hurry)
             weighed_error, weighed = _search(some, validation, weights, must_hurry)
             if weighed_error < 0.97 * error:
                 settings = weighed
-        if is_rough or must_hurry():
-            samples = samples[:ROUGH_SAMPLES]
-        return cls._fit(layout, samples, settings)
+        if is_rough:
+            return cls._fit(layout, samples[: ROUGH_SAMPLES // 4 if must_hurry() else ROUGH_SAMPLES], settings, True)
+        return cls._fit(layout, samples[:ROUGH_SAMPLES] if must_hurry() else samples, settings)
 
     @classmethod
     def rough_error(cls, layout: Layout, samples: Samples) -> float:
@@ -139,13 +146,13 @@ class Kernel(ClosedForm):
         return self._fit(self.layout, samples, self.settings)
 
     @classmethod
-    def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings) -> Self:
+    def _fit(cls, layout: Layout, samples: Samples, settings: KernelSettings, is_rough: bool = False) -> Self:
         samples = reduced(samples[:MOST_SAMPLES])
         centre, gain, anchors = _normalise(samples, settings.param_weights)
         is_single = samples.u.dtype == samples.alpha.dtype == torch.float32 and anchors.numel() >= FEWEST_WIDE_VALUES
         stored_anchors = anchors.float() if is_single else anchors
         gram = _gram(settings, anchors.copy_(stored_anchors).tensor_split([samples.u.shape[1]], dim=1))
-        weights, intercept, bases = solve_for(gram, samples, settings.penalty)
+        weights, intercept, bases = solve_for(gram, samples, settings.penalty, is_rough=is_rough)
         sizes = {"samples": len(samples), "bases": bases.sizes, "single_precision_anchors": is_single}
         model = cls(layout, settings.model_copy(update=sizes))
         model.bases.share(bases)
