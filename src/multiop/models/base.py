@@ -65,7 +65,7 @@ class Draw:
     """How far the learning rate's schedule has got, from 0 to 1."""
 
     def __call__(self, below: int, count: int) -> Tensor:
-        return torch.randint(below, (count,), generator=self.random).to(self.device)
+        return torch.randint(below, (count,), generator=self.random).to(self.device, non_blocking=True)
 
 
 @dataclass(frozen=True)
