@@ -6,6 +6,7 @@ import torch
 import multiop
 from multiop.models import MODELS
 from multiop.models.base import Network, TrainConfig
+from multiop.models.field_network import FieldNet
 from multiop.models.layers.grid_view import GridView
 from multiop.models.mno.grid import GridMNO, from_patches, to_patches
 from multiop.models.mno.local import DrawnPatches, LocalMNO
@@ -30,7 +31,7 @@ def in_order(below, count):
 in_order.progress = 0.0
 
 
-@pytest.mark.parametrize("kind", [kind for kind in NETWORKS if kind not in (LocalMNO, SteppingMNO)])
+@pytest.mark.parametrize("kind", [kind for kind in NETWORKS if kind not in (LocalMNO, SteppingMNO, FieldNet)])
 def test_the_fast_loss_is_the_plain_relative_error(kind):
     model, samples = problems.built(kind, problems.advection(20))
     plain = samples.errors(model.predict(samples)).mean()

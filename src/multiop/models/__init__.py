@@ -1,5 +1,8 @@
 """The architectures, as PyTorch modules. A new model is a file and a line in `MODELS`, as `base.py` explains."""
 
+from collections import ChainMap
+from collections.abc import Mapping
+
 from multiop.models.average import AVERAGE, Average
 from multiop.models.base import Model
 from multiop.models.closed_form.kernel import Kernel
@@ -74,7 +77,7 @@ MODELS: dict[str, type[Model]] = {
     "stepping-mno": SteppingMNO,
     "field-net": FieldNet,
 }
-STORED_MODELS: dict[str, type[Model]] = MODELS | {AVERAGE: Average}
+STORED_MODELS: Mapping[str, type[Model]] = ChainMap(MODELS, {AVERAGE: Average})
 """These are the kinds that a surrogate file may hold, apart from a user's module."""
 MODEL_NAMES = ("auto", *MODELS)
 PRESET_NAMES = tuple(PRESETS)

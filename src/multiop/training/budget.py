@@ -41,6 +41,11 @@ class Budget:
         return self.steps_taken / self.steps if self.steps else self.share(self.elapsed)
 
     @property
+    def is_out_of_time(self) -> bool:
+        """Whether work that takes no steps must hurry. With a budget in steps, only a signal makes it so."""
+        return self.interrupted or self.share(self.elapsed) >= 1
+
+    @property
     def minutes(self) -> float:
         """The length in minutes, but at least 1. Steps count as 1, so that more of them change nothing else."""
         return max(1.0, (self.seconds or 0.0) / 60)

@@ -28,7 +28,8 @@ def test_stored_files_predict_what_they_did_when_written(path, tmp_path):
     surrogate.save(tmp_path / "again.safetensors")
     for opened in (surrogate, multiop.load(tmp_path / "again.safetensors")):
         np.testing.assert_allclose(opened.predict(arrays).y, arrays["y"], atol=2e-5)
-        assert opened.describe()["model"] == path.stem
+        facts = opened.describe()
+        assert ("average" if "average_of" in facts else facts["model"]) == path.stem
 
 
 def test_the_file_holds_ranges_settings_and_versions():

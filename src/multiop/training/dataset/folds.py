@@ -8,6 +8,8 @@ from torch import Tensor
 from multiop.models.batch import Samples
 
 FOLDS = 5
+# Up to this many times as many training as validation samples, slightly larger folds hold out every sample.
+MOST_PARTS_TO_COVER = 6
 
 
 class Fold(NamedTuple):
@@ -27,7 +29,9 @@ def folds_of(samples: Samples, training_count: int) -> list[Fold]:
     groups = rows[is_training]
     if samples.groups is not None:
         groups = samples.groups[is_training].unique(return_inverse=True)[1]
-    parts = max(FOLDS - 1, round(training_count / (len(samples) - training_count)))
+    parts = round(training_count / (len(samples) - training_count))
+    if parts <= MOST_PARTS_TO_COVER:
+        parts = FOLDS - 1
 
     folds = [Fold(rows[~is_training], rows[is_training])]
     for part in range(FOLDS - 1):

@@ -139,7 +139,7 @@ class ClosedForms:
                 samples = context.refit_samples[others]
                 with seeded(0):
                     if len(samples) <= MOST_SAMPLES_TO_CHOOSE_AFRESH and not samples.has_gaps:
-                        model = solution.model.solve(context.layout, samples, lambda: context.budget.spent >= 1)
+                        model = solution.model.solve(context.layout, samples, lambda: context.budget.is_out_of_time)
                     else:
                         model = solution.model.refit(samples)
                 model = model.to(context.loader.device)
