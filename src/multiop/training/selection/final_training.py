@@ -54,7 +54,7 @@ class FinalTraining:
         started = budget.elapsed
         self.validation.quick(self.run.averaged)
         seconds_per_check = budget.elapsed - started
-        checks_left = 4 + len(self.validation.samples) / self.validation.watched
+        checks_left = 4 + self.validation.cost_in_checks(self.run.averaged)
         rival = self.rivals.best if self.rivals else None
         refit_seconds = rival.seconds if rival is not None and context.refit_samples is not None else 0.0
         seconds_needed = checks_left * seconds_per_check + refit_seconds + SECONDS_FOR_INTERVALS

@@ -20,7 +20,7 @@ FEWEST_SAMPLES_TO_WEIGH = 20
 CLOSE_FACTOR = 2.5
 # A sum of modes rings beside a jump. That is so if it overshoots a field by this share of the field's range.
 RINGING = 0.2
-# A network that does not ring is then preferred, unless it errs this many times as much.
+# A network that overshoots half as far is then preferred, unless it errs this many times as much.
 WORTH_OF_NO_RINGING = 2.0
 
 
@@ -41,12 +41,12 @@ def best_outcome(network: Outcome, network_name: str, closed_forms: ClosedForms,
 
     if context.refit_samples is not None and is_comparable and higher < CLOSE_FACTOR * lower:
         of_closed_form = closed_forms.held_out_predictions(rival.name, network.folds)
-        rings = _overshoot(validation.samples, of_closed_form) > RINGING
-        if rings and _overshoot(validation.samples, network.held_out[1]) < RINGING / 2:
+        overshoot = _overshoot(validation.samples, of_closed_form)
+        if overshoot > max(RINGING, 2 * _overshoot(validation.samples, network.held_out[1])):
             if network.error * margin < rival_error:
                 return network
             if network.error < WORTH_OF_NO_RINGING * rival_error:
-                return replace(network, reason=f"{rival.name} overshoots the fields, and it does not")
+                return replace(network, reason=f"{rival.name} overshoots the fields far more than it does")
         if may_average and len(validation.samples) >= FEWEST_SAMPLES_TO_WEIGH:
             error_to_beat = lower / max(LEAST_GAIN, 1 + chance / 2)
             if average := _average_with_closed_form(network, closed_forms, rival.name, error_to_beat):
