@@ -42,6 +42,7 @@ class Key:
 
     # The comparison of networks.
     CANDIDATES_BUILT = "entered"
+    RACE_STARTS = "race starts"
     TURN = "race {turn} is decided"
     TURN_STEPS = "race {turn}"
     TURN_TAKEN = "race {turn} is taken"

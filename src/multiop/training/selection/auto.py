@@ -23,7 +23,7 @@ from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
 from multiop.training.selection.candidates import Candidate, CandidatePool
 from multiop.training.selection.final_training import FinalTraining
 from multiop.training.selection.forecast import Forecast
-from multiop.training.selection.race import RACE_UNTIL, Ending, Race
+from multiop.training.selection.race import Ending, Race
 from multiop.training.selection.request import Choice
 from multiop.training.selection.train_config import is_long_run, train_config_for
 from multiop.training.selection.verdict import CLOSE_FACTOR, best_outcome
@@ -34,6 +34,8 @@ CLOSED_FORMS_UNTIL = 0.25
 BASELINES_UNTIL = 0.125
 NAMED_CLOSED_FORM_UNTIL = 0.6
 ROUGH_CLOSED_FORMS_SHARE = 0.03
+# Past this share no further network is built, so that a short budget still trains one.
+BUILDING_UNTIL = 0.5
 # A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
 ANNEALING_WHEN_FLAT = 3.0
 ASKED = "it was asked for"
@@ -128,7 +130,7 @@ class ModelSelection:
                 continue
             propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
             for proposal in propose(context.layout, context.training):
-                if self.pool.candidates and context.budget.spent > RACE_UNTIL:
+                if self.pool.candidates and context.budget.spent > BUILDING_UNTIL:
                     return
                 context.report(context.budget.spent, f"preparing {name}")
                 model = self._build_network(kind, proposal.options).to(context.loader.device)

@@ -56,7 +56,7 @@ class Forecast:
     def at_best(self, further: float) -> float:
         """Return the error if it goes on falling as fast as it has lately."""
         now = self.curve[-1]
-        if not self.is_warmed_up:
+        if not self.is_warmed_up or len(self.curve) == 1:
             allowance = min(WARM_UP_ALLOWANCE, max(1.0, TRIAL_STEPS / max(now.steps, 1)))
             return self._continued(now.foreseen_error / allowance, STEEPEST, further)
         foreseen = _exponent([(point.share, point.foreseen_error) for point in self.curve])
@@ -73,10 +73,10 @@ class Forecast:
 
 
 def _exponent(errors_by_share: list[tuple[float, float]]) -> float:
-    """Return p in error ∝ share⁻ᵖ, over about the later half of the training. One point is taken to fall fast."""
+    """Return p in error ∝ share⁻ᵖ, over about the later half of the training."""
     *earlier, (share, error) = errors_by_share
     if not earlier:
-        return STEEPEST
+        return 0.0
     share_before, error_before = min(earlier, key=lambda point: abs(math.log(2 * point[0] / share)))
     if not 0 < error < error_before:
         return 0.0

@@ -4,23 +4,26 @@ No network is dropped while the race lasts, so one that was behind gets turns ag
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
+from typing import NamedTuple
 
 from multiop.training.journal import Key
 from multiop.training.selection.candidates import CandidatePool
 from multiop.training.selection.forecast import TRIAL_STEPS, CurvePoint, Forecast
 
-# The race runs at the full learning rate, and leaves the rest of the budget to lower it.
-RACE_UNTIL = 0.4
+# The race has this part of the remaining budget, at the full learning rate. The rest serves to lower that rate.
+RACE_PART = 0.4
 # It goes on for this share even if nothing seems to be gaining.
 EARLIEST_END = 0.1
 # The first trials of all networks together get at most this share of the budget.
 TRIALS_SHARE = 0.2
+TRIALS_UNTIL = 0.7
 FIRST_TURN_SECONDS = 0.1
 # A turn adds this much to a network's training so far.
 GROWTH = 0.5
+SHORTEST_LAST_TURN = 0.02
 # The others get no further turn once they have had this share together, unless the likely winner is flat.
 MOST_FOR_OTHERS = 0.25
 # Lowering the learning rate, and averaging, gain no more than this factor over a forecast.
@@ -28,8 +31,9 @@ LAST_GAIN = 3.0
 # A network is short of samples, not time, once its validation error is this many times its training error.
 GENERALISATION_GAP = 2.0
 STEPS_FOR_GAP = 300
-# Until it has had this share of the budget, a network trains on samples with about so many output values in all.
-SUBSET_UNTIL = 0.04
+# Preparing all samples for a network can take seconds. So until it has had this share of the budget, or a third of
+# that while it leads, it trains on samples with about so many output values in all.
+SUBSET_UNTIL = 0.12
 VALUES_IN_SUBSET = 16_000_000
 FEWEST_IN_SUBSET = 512
 
@@ -43,16 +47,27 @@ class Ending(StrEnum):
     SHORT_OF_SAMPLES = "the winner is short of samples"
 
 
+class Turn(NamedTuple):
+    """Who trains next, for what share of the budget, and whether on all samples."""
+
+    number: int
+    length: float
+    takes_all: bool
+
+
 @dataclass
 class Race:
     """Shares out the first part of the budget. `error_to_beat` is that of the best closed form."""
 
     pool: CandidatePool
     error_to_beat: float = math.inf
+    _until: float = field(init=False, default=RACE_PART)
 
     def run(self) -> tuple[int, Ending]:
         """Return the number of the network that is likely to end best, which keeps what it has learned."""
-        journal = self.pool.context.journal
+        journal, budget = self.pool.context.journal, self.pool.context.budget
+        start = journal.once(Key.RACE_STARTS, lambda: min(budget.spent, 1.0))
+        self._until = start + RACE_PART * (1 - start)
         turn = 0
         # In a checkpoint of format version 1, the winner may have been found in another way.
         while Key.WINNER not in journal.notes:
@@ -66,16 +81,16 @@ class Race:
         self.pool.drop_losers(winner)
         return winner, Ending(journal.notes.get(Key.ENDING, Ending.TIME))
 
-    def _next_turn(self) -> tuple[int, float] | Ending:
-        """Return who trains next and for what share of the budget, or else why nobody does."""
+    def _next_turn(self) -> Turn | Ending:
+        """Return the next turn, or else why there is none."""
         context, budget = self.pool.context, self.pool.context.budget
         if budget.spent >= 1:
             return Ending.TIME
         for number in self.pool.runs:
             if length := self._rest_of_trial(number):
-                return number, length
+                return Turn(number, length, takes_all=False)
         forecasts, left = self._forecasts(), 1 - budget.spent
-        if not forecasts or budget.spent >= RACE_UNTIL:
+        if not forecasts or budget.spent >= self._until:
             return Ending.TIME
 
         winner = self._likely_winner()
@@ -90,9 +105,12 @@ class Race:
             if self._is_short_of_samples(winner):
                 return Ending.SHORT_OF_SAMPLES
             # The race sees only the first window of a streamed set.
-            if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL:
+            if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL / 3:
                 return Ending.TIME
-        return hopeful, min(GROWTH * self._share_of(hopeful), RACE_UNTIL - budget.spent + GROWTH * SUBSET_UNTIL)
+        share = self._share_of(hopeful)
+        length = min(GROWTH * share, self._until - budget.spent + SHORTEST_LAST_TURN)
+        has_lead = hopeful == winner and forecasts[winner].is_warmed_up
+        return Turn(hopeful, length, takes_all=share > (SUBSET_UNTIL / 3 if has_lead else SUBSET_UNTIL))
 
     def _nothing_to_gain(self, forecasts: dict[int, Forecast], hopeful: int, winner: int) -> Ending | None:
         forecast, left = forecasts[hopeful], 1 - self.pool.context.budget.spent
@@ -113,14 +131,14 @@ class Race:
         if not share:
             return min(most, TRIAL_STEPS / budget.steps if budget.steps else budget.share(FIRST_TURN_SECONDS))
         wanted = min(most - share, share * (TRIAL_STEPS / max(run.steps, 1) - 1))
-        is_worth_a_check = wanted > GROWTH * share and not run.has_given_up and budget.spent < RACE_UNTIL
+        is_worth_a_check = wanted > GROWTH * share and not run.has_given_up and budget.spent < TRIALS_UNTIL
         return wanted if is_worth_a_check else 0.0
 
-    def _take_turn(self, turn: int, number: int, length: float) -> None:
+    def _take_turn(self, turn: int, number: int, length: float, takes_all: bool) -> None:
         context, budget = self.pool.context, self.pool.context.budget
         candidate, run = self.pool.candidates[number], self.pool.runs[number]
         most_samples = None
-        if self._share_of(number) + length < SUBSET_UNTIL:
+        if not takes_all:
             most_samples = max(FEWEST_IN_SUBSET, VALUES_IN_SUBSET // context.validation.samples.values_per_sample)
         stage = Key.TURN_STEPS.format(turn=turn)
         end = self.pool.train(stage, number, lambda: budget.spent + length, most_samples=most_samples)
