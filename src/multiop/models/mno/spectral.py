@@ -1,9 +1,10 @@
 """The model `spectral-mno`, a Fourier multiplier that depends on the parameters."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from jaxtyping import Complex
+from jaxtyping import Complex, Float
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,7 +15,8 @@ from multiop.models.batch import Batch, Inputs, Outputs, Params, Points, Samples
 from multiop.models.layers.blocks import ResidualNetwork
 from multiop.models.layers.fourier import fields_of, spectra_of
 from multiop.models.layers.grid_view import GridView, OnGrid
-from multiop.models.layers.pca import Encoder, side_by_side
+from multiop.models.layers.pca import VALUES_PER_CHUNK, Encoder, side_by_side
+from multiop.models.mno.spectral_misfit import squared_misfit
 from multiop.models.mno.wave_speed import estimate_travel, wave_geometry
 
 Spectra = Complex[Tensor, "sample _channel mode"]
@@ -157,12 +159,17 @@ class SpectralMNO(Network):
         real, imag = spectra_of(fields.movedim(-1, 1))
         return real.flatten(2), imag.flatten(2)
 
-    def _response(self, u: Parts, constants: Tensor) -> Parts:
-        """Return the spectra of the outputs for those of the inputs."""
+    def _travel_and_terms(self, constants: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how far each output's waves have moved, and the weights of the profiles in each gain."""
         travel, terms = self.network(constants).split(self.sizes, dim=1)
         travel = self.mean_travel + TRAVEL_SCALE * (travel + constants @ self.travel_slopes)
-        phase = travel.unflatten(1, (self.outputs, -1)) @ self.geometry
-        gains = terms.unflatten(1, (-1, self.settings.rank)) @ self.profiles + self.mean_gains
+        return travel.unflatten(1, (self.outputs, -1)), terms.unflatten(1, (-1, self.settings.rank))
+
+    def _response(self, u: Parts, constants: Tensor) -> Parts:
+        """Return the spectra of the outputs for those of the inputs."""
+        travel, terms = self._travel_and_terms(constants)
+        phase = travel @ self.geometry
+        gains = terms @ self.profiles + self.mean_gains
         a_real, b_real, a_imag, b_imag = gains.unflatten(1, (4, self.outputs, self.inputs)).unbind(1)
         cos, sin = phase.cos()[:, :, None], phase.sin()[:, :, None]
         m_real, m_imag = torch.addcmul(a_real * cos, b_real, sin), torch.addcmul(a_imag * cos, b_imag, sin)
@@ -185,14 +192,35 @@ class SpectralMNO(Network):
         if samples.mask is not None:
             return super().error_estimator(samples, recipe)
         fields, constants = self.view(samples.u.float(), samples.alpha.float())
-        u_real, u_imag = self._spectra(fields)
         constants = self.encode_constants(constants)
+        u = self._stored_spectra(fields, self.inputs, lambda chunk: chunk)
+        y = self._stored_spectra(samples.y, self.outputs, self.view.to_grid)
 
         def errors(rows: Tensor) -> Tensor:
             # By Parseval's theorem the error needs no inverse transform.
-            real, imag = self._response((u_real[rows], u_imag[rows]), constants[rows])
-            y_real, y_imag = self._spectra(self.view.to_grid(samples.y[rows].float()))
-            squared = ((real - y_real).square() + (imag - y_imag).square()).sum(dim=1) @ self.multiplicity
+            travel, terms = self._travel_and_terms(constants[rows])
+            phase = travel.transpose(0, 1).contiguous() @ self.geometry
+            # A gain's mean is one more profile, whose weight is 1.
+            profiles = torch.cat([self.profiles.expand(len(self.mean_gains), -1, -1), self.mean_gains[:, None]], dim=1)
+            gains = torch.bmm(functional.pad(terms, (0, 1), value=1.0).transpose(0, 1), profiles)
+            forcing = torch.addcmul(self.mean_forcing, self.forcing, self.forcing_scale).unflatten(0, (2, -1))
+            squared = squared_misfit(
+                gains.unflatten(0, (2, 2, self.outputs, self.inputs)),
+                phase,
+                (forcing - y.index_select(0, rows)).movedim(0, 2),
+                u.index_select(0, rows).movedim(0, 2).contiguous(),
+                self.multiplicity,
+            )
             return (squared + 1e-20).sqrt() / samples.norms[rows]
 
         return ErrorEstimator(uniform_rows(samples, recipe), errors)
+
+    def _stored_spectra(
+        self, rows: Tensor, channels: int, arrange: Callable[[Tensor], OnGrid]
+    ) -> Float[Tensor, "sample 2 channel mode"]:
+        """Transform `arrange(rows)` a few samples at a time, which needs little memory beside the result."""
+        stored = self.geometry.new_empty(len(rows), 2, channels, self.geometry.shape[1])
+        count = max(1, VALUES_PER_CHUNK // rows[0].numel())
+        for chunk, part in zip(rows.split(count), stored.split(count), strict=True):
+            part[:, 0], part[:, 1] = self._spectra(arrange(chunk.to(stored.dtype)))
+        return stored
