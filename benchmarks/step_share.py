@@ -4,6 +4,7 @@ python benchmarks/step_share.py
 """
 
 import contextlib
+import math
 import time
 
 import torch
@@ -13,6 +14,14 @@ import multiop
 from multiop.training.loop import Run
 
 STEPS, SIDE = 90, 1024
+
+
+def product_operations(_sum_shape, left_shape, right_shape, **_):
+    return 2 * math.prod(left_shape) * right_shape[-1]
+
+
+# PyTorch's counter leaves these out.
+IN_PLACE_PRODUCTS = dict.fromkeys([torch.ops.aten.addmm_, torch.ops.aten.baddbmm_], product_operations)
 
 
 def seconds(work, repeats):
@@ -27,7 +36,7 @@ def measure(run, *_):
     optimising, step = [], run._optimiser.step
     run._optimiser.step = lambda rate: optimising.append(seconds(lambda: step(rate), 1))
     seconds(lambda: run._step(0.0), 30)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False, custom_mapping=IN_PLACE_PRODUCTS) as counter:
         run._step(0.0)
     for threads in (1, 2):
         torch.set_num_threads(threads)

@@ -47,3 +47,21 @@ def test_stacking_matrices_does_not_couple_them():
         for optimiser in optimisers:
             optimiser.step(0.01)
     assert torch.allclose(torch.stack(together), torch.stack(apart), atol=1e-3)
+
+
+def test_weight_decay_shrinks_matrices_and_leaves_vectors():
+    matrix, vector = torch.ones(3, 4, requires_grad=True), torch.ones(4, requires_grad=True)
+    soap = Soap([matrix, vector], steps_per_basis=30, weight_decay=0.5)
+    for _ in range(3):
+        soap.step(0.1)
+    assert torch.allclose(matrix, torch.tensor(0.95**3)) and torch.equal(vector, torch.ones(4))
+
+
+def test_a_side_too_long_to_rotate_is_the_same_as_rows_or_as_columns():
+    torch.manual_seed(0)
+    wide, tall = (torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((3, 401), (401, 3)))
+    soap = Soap([wide, tall], steps_per_basis=5)
+    for gradient in torch.randn(20, 3, 401, dtype=torch.float64):
+        wide.grad, tall.grad = gradient, gradient.T
+        soap.step(0.01)
+    assert wide.abs().mean() > 0.01 and torch.allclose(wide, tall.T)
