@@ -16,6 +16,8 @@ PENALTIES = tuple(10.0**exponent for exponent in range(-14, 2))
 SCORED_COMPONENTS = 48
 FEWEST_SCORED_COMPONENTS = 24
 FOLDS = 5
+# With two samples every penalty scores alike, since each is predicted by the other. This one interpolates them.
+UNTESTED_PENALTY = 1e-10
 
 Penalty = PositiveFloat | tuple[PositiveFloat, ...]
 """One for all outputs, or one for each of `Samples.quantities`, so that a noisy one does not blur the others."""
@@ -66,6 +68,8 @@ class CrossValidation:
             coarse = min(PENALTIES[::-1], key=lambda penalty: errors(penalty)[part])
             return min((errors(penalty)[part], penalty) for penalty in (coarse / 3, coarse, coarse * 3))
 
+        if len(gram) <= 2:
+            return sum(errors(1.0)), UNTESTED_PENALTY
         least, penalties = zip(*map(best_for, range(len(self.widths))), strict=True)
         return sum(least), penalties if len(set(penalties)) > 1 else penalties[0]
 

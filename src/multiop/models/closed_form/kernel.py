@@ -14,7 +14,7 @@ from multiop.data.schema.layout import Layout, total_width
 from multiop.models.base import ClosedForm, Count
 from multiop.models.batch import Inputs, Outputs, Params, Points, Samples
 from multiop.models.closed_form.bases import BasisSizes, StoredBases
-from multiop.models.closed_form.cross_validation import CrossValidation, Penalty
+from multiop.models.closed_form.cross_validation import UNTESTED_PENALTY, CrossValidation, Penalty
 from multiop.models.closed_form.dual import solve_for
 from multiop.models.closed_form.reduction import reduced
 from multiop.models.closed_form.relevance import relevances
@@ -27,6 +27,8 @@ MOST_WEIGHED_PARAMS = 16
 ROWS_PER_BLOCK = 128
 LENGTH_FACTORS = (4.0, 2.0, 2**0.5)
 LENGTH_RANGE = (1e-2, 1e3)
+# Fewer samples cannot tell kernels apart. They get a Gaussian so long that it interpolates nearly as a polynomial does.
+FEWEST_TO_SEARCH, UNTESTED_LENGTH = 4, 8.0
 
 
 class Factor(Record):
@@ -117,6 +119,12 @@ class Kernel(ClosedForm):
         # Beyond the samples it can use, a kernel is mostly a baseline, and a rough fit will do until `refit`.
         is_rough = len(samples) > MOST_SAMPLES
         samples = reduced(samples)
+        if len(samples) < FEWEST_TO_SEARCH:
+            smooth = Factor(kind="rbf", length=UNTESTED_LENGTH)
+            untested = KernelSettings(
+                on_inputs=smooth, on_params=smooth, param_weights=(), penalty=UNTESTED_PENALTY, samples=0
+            )
+            return cls._fit(layout, samples, untested)
         some = samples[: SEARCH_SAMPLES // 2 if is_rough else SEARCH_SAMPLES]
         validation = CrossValidation(some)
         error, settings = _search(some, validation, (), must_hurry)
