@@ -19,7 +19,7 @@ from multiop.models.published.modules.separable import Coordinates
 SHARED_POINTS_PER_BATCH = 256
 VARYING_POINTS_PER_BATCH = 1024
 SAMPLES_FOR_LEVELS, VALUES_FOR_LEVELS = 1024, 16_000_000
-VALUES_PER_PART, FEWEST_POINTS_PER_PART = 2_000_000, 256
+VALUES_PER_PART, FEWEST_POINTS_PER_PART = 250_000, 256
 # A user's module may hold a value for every sample, point and neuron.
 UNKNOWN_WIDTH = 64
 

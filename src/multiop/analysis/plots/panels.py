@@ -20,7 +20,7 @@ from multiop.terminal import printable
 MOST_VIEWS = 8
 CUTS = 3
 # A panel has too few pixels to show more nodes than this.
-MOST_NODES, EXTREME_NODES = 40_000, 200
+MOST_NODES, EXTREME_NODES = 20_000, 200
 # A logarithmic colour scale of errors spans this factor.
 ERROR_RANGE = 1000
 FEWEST_DIGITS, MOST_DIGITS = 5, 14

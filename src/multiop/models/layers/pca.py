@@ -240,8 +240,9 @@ class Decoder(_SharesLargeBuffers):
     def targets(self, y: Tensor, arrange: Callable[[Tensor], Rows] = lambda y: y) -> tuple[Rows, Tensor]:
         """Return the exact coefficients of `arrange(y)`, and the squared residual that no coefficients remove."""
         coefficients, residuals = [], []
-        # Every chunk reads all the modes, so a chunk may be as large as a part of them.
-        for chunk in y.split(max(1, max(VALUES_PER_CHUNK, self.modes.numel() // 4) // y.shape[1])):
+        # Every chunk reads all the modes, so a chunk may be as large as they are, within reason.
+        values = min(max(VALUES_PER_CHUNK, self.modes.numel()), 16 * VALUES_PER_CHUNK)
+        for chunk in y.split(max(1, values // y.shape[1])):
             centred = arrange(chunk.to(self.mean.dtype)) - self.mean
             coefficients.append(centred @ self.modes)
             residuals.append(centred.sub_(coefficients[-1] @ self.modes.T).square_().sum(dim=-1))

@@ -15,6 +15,7 @@ from multiop.devices import checked_device
 from multiop.errors import warn
 from multiop.models.base import Model
 from multiop.models.batch import Outputs, Points
+from multiop.models.coordinate_network import CoordinateNetwork
 from multiop.surrogate.inference import deforming_mesh, per_operator
 from multiop.surrogate.inference.physical import PhysicalModel, positions_of
 from multiop.surrogate.inference.points import Coordinate, OutputPoints, place_points, sample_meshes
@@ -25,6 +26,8 @@ VALUES_PER_BATCH = 1_000_000
 GPU_BATCHES = 16
 # Each batch builds the interpolation weights again, so those batches are larger.
 VALUES_PER_INTERPOLATION = 16_000_000
+# So does each batch run a trunk at all the points that its samples share, a part of them at a time.
+SAMPLES_PER_TRUNK, VALUES_AT_SHARED_POINTS = 32, 16_000_000
 LOWER, UPPER = "_lower", "_upper"
 
 Arrays = Mapping[str, np.ndarray]
@@ -35,7 +38,11 @@ def batch_size(model: Model, device: torch.device) -> int:
     # Every batch reads all of a model's bases, so a batch may grow with them.
     stored = sum(buffer.numel() for buffer in model.buffers())
     values = int(np.clip(stored // 4, VALUES_PER_BATCH, 4 * VALUES_PER_BATCH))
-    return max(1, (values if device.type == "cpu" else VALUES_PER_BATCH * GPU_BATCHES) // model.values_per_sample())
+    count = (values if device.type == "cpu" else VALUES_PER_BATCH * GPU_BATCHES) // model.values_per_sample()
+    if isinstance(model, CoordinateNetwork) and not model.layout.geometry.varies:
+        width = sum(variable.size for variable in model.layout.description.variables if variable.per_sample)
+        count = max(count, min(SAMPLES_PER_TRUNK, VALUES_AT_SHARED_POINTS // width))
+    return max(1, count)
 
 
 class Predictor:
@@ -70,7 +77,7 @@ class Predictor:
             values = sum(math.prod(query.sizes(v).values()) + v.size for v in self.layout.description.outputs)
             step = max(step, VALUES_PER_INTERPOLATION // values // len(self.suffixes))
         if needs_points:
-            step = min(step, max(1, VALUES_PER_BATCH // self._points_per_sample(given, query)))
+            step = min(step, self._samples_at_points(given, query))
         if needs_points and self.layout.description.deforms:
             deforming_mesh.warn_of_gaps_in_mean_mesh(query)
         points_vary = any(name not in query.values for name in self._meshes(given))
@@ -86,11 +93,13 @@ class Predictor:
                     points = [at.with_padding_filled() for at in points]
             yield rows, self._predict(arrays, query, points)
 
-    def _points_per_sample(self, given: Arrays, query: Query) -> int:
-        """Count the coordinates of the points that one sample is predicted at, which may far outnumber training's."""
+    def _samples_at_points(self, given: Arrays, query: Query) -> int:
+        """Return how many samples to predict at once at the asked points, which may far outnumber training's."""
         first = {name: values[:1] for name, values in given.items()}
-        every_output = (self._points(output, first, query).positions for output in self.layout.description.outputs)
-        return max(1, sum(at.shape[-2] * (at.shape[-1] + 1) for at in every_output))
+        positions = [self._points(output, first, query).positions for output in self.layout.description.outputs]
+        if self.layout.geometry.varies:
+            return max(1, VALUES_PER_BATCH // max(1, sum(at.shape[-2] * (at.shape[-1] + 1) for at in positions)))
+        return max(1, VALUES_AT_SHARED_POINTS // len(self.suffixes) // max(1, sum(at.shape[-2] for at in positions)))
 
     def _meshes(self, arrays: Arrays) -> Arrays:
         coords = self.layout.description.coords
