@@ -134,8 +134,13 @@ class CoordinateNetwork(Network):
         # Besides what mixes samples and points, a trunk holds its neurons at each point of each mesh.
         values_per_point = max(len(u) * self.values_per_point(), meshes * UNKNOWN_WIDTH, 1)
         step = max(FEWEST_POINTS_PER_PART, VALUES_PER_PART // values_per_point)
-        parts = [operator(u, alpha, frame(some)) for some in at.split(step, dim=-2)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        if at.shape[-2] <= step:
+            return operator(u, alpha, frame(at))
+        # A list of small results would pin the freed memory between them.
+        whole = frame.levels.new_empty(len(u), at.shape[-2])
+        for some, values in zip(at.split(step, dim=-2), whole.split(step, dim=1), strict=True):
+            values.copy_(operator(u, alpha, frame(some)))
+        return whole
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)
