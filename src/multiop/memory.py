@@ -1,4 +1,4 @@
-"""How much memory this process may use, and how running out of it shows."""
+"""How much memory this process may use, how running out of it shows, and handing it back."""
 
 import functools
 import sys
@@ -51,6 +51,16 @@ def cgroup_limits(membership: Path, mount: Path) -> list[int]:
             with suppress(OSError, ValueError):
                 limits.append(int((root / level / file).read_text()))
     return limits
+
+
+def release_freed_memory() -> None:
+    """Hand freed memory back to the system, before a large allocation that could not reuse its scattered pieces."""
+    if sys.platform == "linux":
+        import ctypes
+
+        # Only glibc has this function.
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def shortage_message(error: BaseException) -> str | None:

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from multiop.data.schema.description import Variable
+from multiop.memory import release_freed_memory
 
 if TYPE_CHECKING:
     from multiop.models.closed_form.bases import Bases
@@ -225,6 +226,7 @@ class Samples:
 def _rows_of(whole: Tensor, rows: slice | Tensor) -> Tensor:
     """Choose rows. NumPy copies many values twice as fast as PyTorch, since it asks for huge pages."""
     if isinstance(rows, Tensor) and whole.is_cpu and len(rows) * whole.shape[1] > MANY_VALUES:
+        release_freed_memory()
         return torch.from_numpy(whole.numpy()[rows.numpy()])
     return whole[rows]
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from multiop.data.schema.description import Variable
+from multiop.memory import release_freed_memory
 from multiop.models.base import Model
 from multiop.models.batch import AddUp, Batch, OutputValues, Samples, bytes_of, require_dense
 from multiop.surrogate.evaluation.relative_l2 import RelativeL2
@@ -38,6 +39,7 @@ def predicted(model: Model, samples: Batch) -> Tensor:
     chunks = (model.predict(chunk) for chunk in samples.chunks(most_bytes))
     if not isinstance(samples, Samples) or samples.y.numel() <= MOST_FLOAT64_VALUES:
         return torch.cat([chunk.cpu() for chunk in chunks])
+    release_freed_memory()
     whole = torch.empty_like(samples.y, device="cpu")
     start = 0
     for chunk in chunks:

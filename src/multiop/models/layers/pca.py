@@ -10,6 +10,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
+from multiop.memory import release_freed_memory
+
 MOST_ROWS = 8192
 MOST_VALUES = 12_000_000
 LARGEST_EXACT = 768
@@ -48,11 +50,13 @@ class Components:
 def principal_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -> Components:
     """Find up to `most` components, of deviation above `floor` times the first's. Constant rows give none."""
     rows = rows[: min(MOST_ROWS, max(4 * most, MOST_VALUES // max(rows.shape[1], 1)))]
+    if rows.numel() > MOST_VALUES // 2:
+        release_freed_memory()
     if is_wide(rows):
         return wide_components(rows, min(most, affordable_rank(rows, MOST_WIDE_WORK)), floor=floor)[0]
-    rows = rows.double()
-    mean = rows.mean(dim=0)
-    centred = rows - mean
+    centred = rows.to(torch.float64, copy=True)
+    mean = centred.mean(dim=0)
+    centred -= mean
     span = None
     if centred.shape[1] > LARGEST_EXACT:
         span = _leading_span(centred, min(most + 16, *centred.shape))
@@ -164,7 +168,8 @@ def wide_components(rows: Rows, most: int, *, floor: float = NOISE_FLOOR) -> tup
 
 def _leading_span(centred: Tensor, rank: int) -> Tensor:
     """A randomised range finder (Halko, Martinsson and Tropp, 2011), with a power step where that is cheap."""
-    rows = (centred / centred.abs().max().clamp_min(1e-300)).float()
+    largest = torch.maximum(centred.max(), -centred.min()).clamp_min(1e-300)
+    rows = torch.cat([(chunk / largest).float() for chunk in centred.split(256)])
     span = torch.randn(rows.shape[1], rank).to(rows.device)
     for _ in range(2 if rows.numel() * rank <= MOST_WORK_FOR_POWER_STEP else 1):
         span = torch.linalg.qr(rows.T @ torch.linalg.qr(rows @ span).Q).Q
