@@ -12,6 +12,7 @@ from multiop.data.files.file_set import FileSet
 from multiop.data.operator_data import bytes_per_sample
 from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError
+from multiop.memory import release_freed_memory
 
 # Each part of a file is matched afresh, mesh and all, so parts are large. Smaller files are read once, whole.
 BYTES_PER_PART = 128_000_000
@@ -57,6 +58,8 @@ class MatchedSource:
         # Equal parts leave no last one that is too short to show the data's form.
         ends = np.unique(np.linspace(0, len(rows), max(count, 1) + 1).astype(int)).tolist()
         for places in map(slice, ends, ends[1:]):
+            if places.start:
+                release_freed_memory()
             yield places, self.read(rows[places])
 
     def changed(self, change: Callable[[Matched], Matched]) -> Self:
