@@ -19,7 +19,7 @@ from multiop.models.published.modules.separable import Coordinates
 SHARED_POINTS_PER_BATCH = 256
 VARYING_POINTS_PER_BATCH = 1024
 SAMPLES_FOR_LEVELS, VALUES_FOR_LEVELS = 1024, 16_000_000
-VALUES_PER_PART, FEWEST_POINTS_PER_PART = 2_000_000, 256
+VALUES_PER_PART, FEWEST_POINTS_PER_PART = 250_000, 256
 # A user's module may hold a value for every sample, point and neuron.
 UNKNOWN_WIDTH = 64
 
@@ -134,8 +134,13 @@ class CoordinateNetwork(Network):
         # Besides what mixes samples and points, a trunk holds its neurons at each point of each mesh.
         values_per_point = max(len(u) * self.values_per_point(), meshes * UNKNOWN_WIDTH, 1)
         step = max(FEWEST_POINTS_PER_PART, VALUES_PER_PART // values_per_point)
-        parts = [operator(u, alpha, frame(some)) for some in at.split(step, dim=-2)]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+        if at.shape[-2] <= step:
+            return operator(u, alpha, frame(at))
+        # A list of small results would pin the freed memory between them.
+        whole = frame.levels.new_empty(len(u), at.shape[-2])
+        for some, values in zip(at.split(step, dim=-2), whole.split(step, dim=1), strict=True):
+            values.copy_(operator(u, alpha, frame(some)))
+        return whole
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
         samples = require_dense(batch)
