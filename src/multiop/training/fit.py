@@ -211,7 +211,7 @@ def _plan_data(
     """Scan the samples once, leave out the bad runs, and decide how the others are split and scaled."""
     layout = layout_of(data) if choice.trained is None else choice.trained.layout
     is_streamed = isinstance(data, StreamedData)
-    with terminal.progress("Reading", shown=progress and is_streamed) as report:
+    with terminal.progress("Reading", shown=progress) as report:
         scan = worker.scan(process_group, data, layout, report)
     if is_streamed:
         # Data in memory was read before the clock started, so this first reading does not count either.

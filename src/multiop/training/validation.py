@@ -99,11 +99,6 @@ class Validation(Generic[BatchForm]):
         thinning = self.samples.values_per_sample / WATCHED_POINTS if self._is_watched_at_some_points(model) else 1
         return thinning * len(self.samples) / self.watched
 
-    def cost_in_checks(self, model: Model) -> float:
-        """Return how many times as much work `predictions` is as `quick`."""
-        of_points = self.samples.values_per_sample / WATCHED_POINTS if self._is_watched_at_some_points(model) else 1
-        return of_points * len(self.samples) / self.watched
-
     def _is_watched_at_some_points(self, model: Model) -> bool:
         is_wide = isinstance(self.samples, Samples) and self.samples.values_per_sample > WATCHED_POINTS
         return model.mesh_free and is_wide and not self.decides_by_relative_l2

@@ -38,6 +38,7 @@ ROUGH_CLOSED_FORMS_SHARE = 0.03
 BUILDING_UNTIL = 0.5
 # A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
 ANNEALING_WHEN_FLAT = 3.0
+FEWEST_SAMPLES_FOR_NETWORKS = 5
 ASKED = "it was asked for"
 
 
@@ -75,6 +76,8 @@ class ModelSelection:
             if rival.error <= EXACT_ERROR:
                 reason = "it fits the validation samples to rounding, leaving nothing to gain"
                 return closed_forms.outcome(rival.name, reason)
+            if self.context.training_count < FEWEST_SAMPLES_FOR_NETWORKS and not self.pool.candidates:
+                return closed_forms.outcome(rival.name, "so few samples cannot show that a network is better")
             if journal.once(Key.NO_TIME_FOR_NETWORKS, lambda: budget.spent >= 1):
                 return closed_forms.outcome(rival.name, "the budget ended before any network could train")
 

@@ -11,6 +11,7 @@ import torch
 from multiop.models import MODELS
 from multiop.models.base import ClosedForm
 from multiop.models.batch import Outputs, Samples
+from multiop.surrogate.uncertainty.intervals import calibration_count
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
 from multiop.training.objective import seeded
@@ -34,6 +35,8 @@ HARMFUL_FACTOR = 2.0
 # With up to this many validation samples, the closed forms are compared on all folds, if that ends by this share.
 MOST_VALIDATION_SAMPLES_FOR_FOLDS = 40
 FOLDS_UNTIL = 0.5
+# The folds' samples and every model's predictions for them are held at once.
+MOST_VALUES_FOR_FOLDS = 10_000_000
 # Settings that were chosen on so few samples flatter a model on them, so each fold chooses its own.
 MOST_SAMPLES_TO_CHOOSE_AFRESH = 64
 # Folds of fewer samples differ by chance as much as harm would make them.
@@ -64,6 +67,11 @@ class Solution(NamedTuple):
 
     model: ClosedForm
     predictions: Outputs
+
+
+def _cheapest_form(samples: Samples, model: ClosedForm) -> Samples:
+    """Rows of wide samples are costly to copy, and a model for fixed points needs only their coefficients."""
+    return samples if model.mesh_free or samples.reduction is None else samples.reduction
 
 
 class ClosedForms:
@@ -109,6 +117,8 @@ class ClosedForms:
         # An exact fit is no luck.
         if best is None or best.error <= EXACT_ERROR or not has_few or context.validation.decides_by_relative_l2:
             return
+        if context.refit_samples is not None and context.refit_samples.y.numel() > MOST_VALUES_FOR_FOLDS:
+            return
         seconds = (len(context.folds) - 1) * sum(baseline.seconds for baseline in self.baselines.values())
         if context.journal.once(Key.HAS_TIME_FOR_FOLDS, lambda: budget.spent + budget.share(seconds) < FOLDS_UNTIL):
             for name in self.baselines:
@@ -136,7 +146,7 @@ class ClosedForms:
             if (name, number) not in self._predictions_by_fold:
                 assert context.refit_samples is not None
                 context.report(context.budget.spent, f"cross-validating {name}")
-                samples = context.refit_samples[others]
+                samples = _cheapest_form(context.refit_samples, solution.model)[others]
                 with seeded(0):
                     if len(samples) <= MOST_SAMPLES_TO_CHOOSE_AFRESH and not samples.has_gaps:
                         model = solution.model.solve(context.layout, samples, lambda: context.budget.is_out_of_time)
@@ -201,7 +211,7 @@ class ClosedForms:
     @property
     def _subset_size(self) -> int | None:
         """The number of samples for a first solution, or None if all of them are cheap enough."""
-        samples = self.context.training
+        samples = self.context.training.reduction or self.context.training
         input_width, output_width = samples.u.shape[1], samples.y.shape[1]
         size = max(SMALLEST_SUBSET, int((MOST_WORK / (input_width + output_width)) ** 0.5))
         return size if size < min(len(samples), input_width) else None
@@ -264,8 +274,8 @@ class ClosedForms:
             if len(other_training) <= 1:
                 continue
             fold = self.context.validation.of_samples(samples[held])
-            errors_with.append(fold.quick(model.refit(samples[others]).to(device)))
-            errors_without.append(fold.quick(model.refit(samples[other_training]).to(device)))
+            errors_with.append(fold.quick(model.refit(_cheapest_form(samples, model)[others]).to(device)))
+            errors_without.append(fold.quick(model.refit(_cheapest_form(samples, model)[other_training]).to(device)))
             if training_count > MOST_SAMPLES_FOR_ALL_FOLDS:
                 break
         return sum(errors_with) > HARMFUL_FACTOR * sum(errors_without) + EXACT_ERROR
@@ -273,6 +283,7 @@ class ClosedForms:
     def _held_out_for_intervals(self, name: str) -> tuple[Samples, Outputs]:
         """Return the samples of the folds that errors are taken on, and of more while intervals need them."""
         held_counts = np.cumsum([len(fold.held) for fold in self.context.folds])
-        needed = 1 + int((held_counts[:-1] < ENOUGH_SAMPLES_FOR_INTERVALS).sum())
+        used = calibration_count(self.context.validation.samples.values_per_sample)
+        needed = 1 + int((held_counts[:-1] < min(ENOUGH_SAMPLES_FOR_INTERVALS, used)).sum())
         folds = max(self.folds, needed)
         return self.context.validation_on(slice(0, folds)).samples, self.held_out_predictions(name, folds)

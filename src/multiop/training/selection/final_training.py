@@ -20,6 +20,8 @@ AS_GOOD = 1.05
 USE_PER_LOAD = 8.0
 STEPS_PER_WINDOW = (200, 2000)
 SECONDS_FOR_INTERVALS = 0.3
+# On wide data the last errors and the intervals take about this much more for each validation value.
+SECONDS_PER_VALUE = 1e-7
 
 
 class FinalTraining:
@@ -54,10 +56,11 @@ class FinalTraining:
         started = budget.elapsed
         self.validation.quick(self.run.averaged)
         seconds_per_check = budget.elapsed - started
-        checks_left = 4 + self.validation.cost_in_checks(self.run.averaged)
+        checks_left = 4 + self.validation.checks_per_pass(self.run.averaged)
         rival = self.rivals.best if self.rivals else None
         refit_seconds = rival.seconds if rival is not None and context.refit_samples is not None else 0.0
         seconds_needed = checks_left * seconds_per_check + refit_seconds + SECONDS_FOR_INTERVALS
+        seconds_needed += SECONDS_PER_VALUE * len(self.validation.samples) * self.validation.samples.values_per_sample
         return budget.spent, min(self.until, 1 - min(0.5, budget.share(seconds_needed)))
 
     def _train_by_windows(self, start: float, end: float) -> Outcome:
