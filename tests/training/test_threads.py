@@ -1,9 +1,10 @@
 import time
 
+import psutil
 import pytest
 import torch
 
-from multiop.training.threads import ThreadTuner
+from multiop.training.threads import ThreadTuner, threads_for_free_cores
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def steps_with(monkeypatch):
     monkeypatch.setattr(torch, "set_num_threads", lambda threads: state.update(threads=threads))
 
     def take(seconds_of_step, count=4000, is_on=True):
-        tuner, used = ThreadTuner(is_on=is_on), []
+        tuner, used = ThreadTuner(8 if is_on else None), []
         with tuner.tuning("network"):
             for step in range(count):
                 used.append(state["threads"])
@@ -38,3 +39,10 @@ def test_threads_give_way_to_a_busy_program_and_come_back_after_it(steps_with):
 
 def test_a_budget_in_steps_never_changes_them(steps_with):
     assert set(steps_with(lambda threads, step: 0.01 * threads, is_on=False)) == {8}
+
+
+@pytest.mark.parametrize(("cores", "busy", "expected"), [(2, 0.1, 2), (2, 1, 1), (2, 2, 1), (16, 3, 2)])
+def test_a_fit_starts_on_the_cores_that_are_free(cores, busy, expected, monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda: cores)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda seconds: 100 * busy / cores)
+    assert threads_for_free_cores(2) == expected

@@ -29,6 +29,8 @@ def show_training(facts: dict[str, Any]) -> None:
         show(f"Tried: {terminal.tried(training['contenders'])}{measure}")
     _show_preparation(facts)
     _show_errors("average" if "average_of" in facts else facts["model"], training)
+    if "average_of" in facts and training.get("folds", 1) > 1:
+        show("Each sample was scored with the one network that had not seen it. The whole average usually errs less.")
     if training["refitted"]:
         show("After that was measured, the model learned from the validation samples too, and was checked again.")
     if facts["embeds_training_data"]:

@@ -112,6 +112,8 @@ class Proposal:
     reason: str
     """It is shown to the user if this candidate is chosen."""
     options: dict[str, Any] = field(default_factory=dict)
+    multiplications: float = 0.0
+    """About how many `build` takes, where that could be a noticeable part of a short budget."""
 
 
 class Model(nn.Module):

@@ -34,6 +34,8 @@ class FitContext:
     report: Report
     seed: int
     process_group: ProcessGroup
+    most_threads: int | None = None
+    """If it is set, steps may take any number of threads up to this one."""
     journal: Journal = field(default_factory=Journal)
 
     @property

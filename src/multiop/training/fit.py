@@ -34,7 +34,7 @@ from multiop.training.arguments import (
 )
 from multiop.training.budget import Budget
 from multiop.training.checkpoints import BEGUN_BY_VERSION, Checkpoints, State
-from multiop.training.context import FitContext, Outcome
+from multiop.training.context import Outcome
 from multiop.training.dataset.plan import DataPlan, DataSplit
 from multiop.training.dataset.prepare import build_context
 from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
@@ -45,6 +45,7 @@ from multiop.training.objective import seeded
 from multiop.training.record import training_record, warn_of_trouble
 from multiop.training.selection.auto import ModelSelection
 from multiop.training.selection.request import Choice, chosen, with_preference
+from multiop.training.threads import threads_for_free_cores
 
 
 def fit(
@@ -107,7 +108,8 @@ def fit(
         batch_size: The size of each step's batch. By default each network has its own.
         loss: `"relative-l2"`, which is the default, or `"mse"`.
         optimizer: `"soap"`, which is the default, or `"adamw"`.
-        threads: The number of CPU threads. By default PyTorch chooses it.
+        threads: The number of CPU threads. By default PyTorch chooses it. With `time`, fewer are used where that is
+            quicker.
         device: The PyTorch device to train on, such as `"cuda"`.
         memory: The most gigabytes of samples to hold at once, of data that `read` has left in its files. None
             stands for the default.
@@ -176,9 +178,16 @@ def _train(
         budget.ended_by_ctrl_c(),
         terminal.progress("Training", shown=progress) as report,
     ):
+        hardware = _hardware(process_group, torch_device)
+        # A budget in steps is reproducible, which needs the same threads throughout.
+        most_threads = None
+        if budget.seconds and process_group.size == 1 and torch_device.type == "cpu":
+            most_threads = torch.get_num_threads()
+            torch.set_num_threads(threads_for_free_cores(most_threads))
         context = build_context(plan, process_group, torch_device, budget, report, arguments.seed)
+        context.most_threads = most_threads
         selection = ModelSelection(context, choice, arguments.config_overrides, checkpoints)
-        fitted, outcome = _select_and_calibrate(selection, plan, stored, settings | _hardware(context, torch_device))
+        fitted, outcome = _select_and_calibrate(selection, plan, stored, settings | hardware)
     warn_of_trouble(fitted.training, outcome, context, plan)
     return fitted
 
@@ -290,9 +299,9 @@ def _other_settings(
     }
 
 
-def _hardware(context: FitContext, device: torch.device) -> dict[str, Any]:
+def _hardware(process_group: ProcessGroup, device: torch.device) -> dict[str, Any]:
     """Return what the surrogate records of where it was trained."""
     hardware: dict[str, Any] = {"threads": torch.get_num_threads(), "device": str(device)}
-    if context.process_group.size > 1:
-        hardware["processes"] = context.process_group.size
+    if process_group.size > 1:
+        hardware["processes"] = process_group.size
     return hardware

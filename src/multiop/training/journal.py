@@ -38,6 +38,7 @@ class Key:
     HAS_TIME_FOR_FULL_BASELINE = "{model} has time"
     HAS_TIME_FOR_FOLDS = "folds have time"
     CROSS_VALIDATED_BASELINE = "{model} on all folds"
+    HAS_TIME_FOR_REFIT = "{model} has time to refit"
     NO_TIME_FOR_NETWORKS = "time is up"
 
     # The comparison of networks.
@@ -48,6 +49,11 @@ class Key:
     TURN_TAKEN = "race {turn} is taken"
     ENDING = "race ends"
     WINNER = "winner"
+    PLAY_OFF = "play-off"
+    PLAY_OFF_HAS_TIME = "play-off has time for {fold}"
+    PLAY_OFF_BUILT = "play-off of {candidate} on {fold} is built"
+    PLAY_OFF_STEPS = "play-off of {candidate} on {fold}"
+    PLAY_OFF_ERROR = "play-off of {candidate} on {fold} is scored"
 
     # The networks of an average. Each but the first has the keys of the final training after its own prefix.
     MEMBER_ENDS = "members end"

@@ -113,8 +113,9 @@ class Run:
         until: float,
         on_step: Callable[[], None],
         annealing: tuple[float, float] | None = None,
+        most_steps: float = math.inf,
     ) -> None:
-        """Train until that fraction of the budget is spent.
+        """Train until that fraction of the budget is spent, or until it has taken `most_steps` in all.
 
         The rate is constant, or follows its schedule to zero between the two fractions of `annealing`.
         """
@@ -122,7 +123,7 @@ class Run:
         self._outdate_replicas()
         if self.checked is None:
             self.checked = budget.spent
-        while (spent := budget.spent) < until and not self.has_given_up:
+        while (spent := budget.spent) < until and self.steps < most_steps and not self.has_given_up:
             if spent - self.checked > 1 / CHECKS:
                 self.checked = spent
                 self._check()

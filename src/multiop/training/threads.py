@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import psutil
 import torch
 
 # Another number of threads is timed over this many steps, or for this long if that comes first.
@@ -20,6 +21,18 @@ CLEARLY_QUICKER = 0.9
 # After a trial that found nothing quicker, the wait for the next grows by this factor, between these seconds.
 WAIT_GROWTH = 3.0
 SHORTEST_WAIT, LONGEST_WAIT = 0.06, 5.0
+# Other programs' use of the cores is measured over this long.
+WATCHING_SECONDS = 0.05
+
+
+def threads_for_free_cores(most: int) -> int:
+    """Return `most`, or fewer if other programs are using so many cores that the threads would have to share one."""
+    if most == 1:
+        return most
+    cores = psutil.cpu_count() or most
+    own_before = time.process_time()
+    used = cores * psutil.cpu_percent(WATCHING_SECONDS) / 100 - (time.process_time() - own_before) / WATCHING_SECONDS
+    return max(1, min(most, round(cores - used)))
 
 
 @dataclass
@@ -37,11 +50,13 @@ class _Pace:
 
 
 class ThreadTuner:
-    """Now and then times a few steps with another number of threads: all that it began with, half, a quarter, …."""
+    """Now and then times a few steps with another number of threads: the `most`, half of that, a quarter, …."""
 
-    def __init__(self, *, is_on: bool) -> None:
-        self._most = self._latest = torch.get_num_threads()
-        self._is_on = is_on and self._most > 1
+    def __init__(self, most: int | None) -> None:
+        """With None it does nothing."""
+        self._latest = torch.get_num_threads()
+        self._most = most or self._latest
+        self._is_on = most is not None and most > 1
         self._paces: dict[str, _Pace] = {}
         self._pace = _Pace(self._most)
         self._last_step: float | None = None

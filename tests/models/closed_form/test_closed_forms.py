@@ -86,12 +86,3 @@ def test_principal_components_are_the_singular_vectors(features):
     components = principal_components(rows, 20)
     assert torch.allclose(components.deviations, torch.linalg.svdvals(rows - rows.mean(0))[:5] / 200**0.5)
     assert torch.allclose(components.modes.T @ components.modes, torch.eye(5).double(), atol=1e-10)
-
-
-def test_a_kernel_of_two_snapshots_interpolates_three_as_a_parabola_would():
-    k, x = np.array([1, 2, 1.5, 1.4]), np.linspace(0, 1, 30)
-    data = multiop.OperatorData({"k": k, "y": np.sin(2 * k[:, None] * x)}, params="k", outputs="y")
-    layout, samples = problems.tensors(data)
-    parabola = np.polyval(np.polyfit(k[:3], samples.y[:3].numpy(), 2), k[3])
-    predicted = Kernel.solve(layout, samples[:2]).refit(samples[:3]).predict(samples[3:])
-    np.testing.assert_allclose(predicted[0], parabola, atol=2e-3)

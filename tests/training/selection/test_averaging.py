@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import problems
 import pytest
@@ -13,7 +15,7 @@ from multiop.surrogate.surrogate import fitted_model
 from multiop.training.checkpoints import Checkpoints
 from multiop.training.dataset.folds import folds_of
 from multiop.training.record import _confidence_range
-from multiop.training.selection import race
+from multiop.training.selection import auto, race
 
 STEPS = 900
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
@@ -127,3 +129,10 @@ def test_a_jump_does_not_ring():
     data = multiop.OperatorData({"p": place_and_height[:200], "x": x, "y": y[:200]}, **problems.FRONT)
     predicted = problems.fit(data, steps=500).predict({"p": place_and_height[200:]}).y.values
     assert predicted.min() > -0.2 and (predicted.max(axis=1) < 1.2 * y[200:].max(axis=1)).all()
+
+
+def test_ctrl_c_just_before_the_members_are_planned_loses_nothing(short_of_samples, monkeypatch):
+    plan = auto.plan_members
+    monkeypatch.setattr(auto, "plan_members", lambda *arguments: signal.raise_signal(signal.SIGINT) or plan(*arguments))
+    with pytest.warns(multiop.MultiopWarning, match="interrupted"):
+        assert problems.fit(problems.front(), steps=STEPS).describe()["training"]["interrupted"]

@@ -28,7 +28,7 @@ def test_a_flat_curve_promises_nothing():
 
 
 def test_a_network_that_is_warming_up_is_neither_flat_nor_hopeless():
-    forecast = forecast_of(lambda steps: 1.0, steps=(5, 20, 60))
+    forecast = forecast_of(lambda steps: 1.0, steps=(5, 20, 50))
     assert not forecast.is_flat and forecast.at_best(0.9) < 0.01
 
 

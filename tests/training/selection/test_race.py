@@ -64,3 +64,17 @@ def test_the_fit_ends_early_when_no_network_can_catch_up(race):
 def test_the_race_ends_when_nothing_is_gaining(race):
     found = race({"grid-mno": lambda steps: max(0.1, 1 / steps)})
     assert found["ending"] is Ending.FLAT and sum(found["steps"].values()) < 0.2 * STEPS
+
+
+def test_a_close_race_on_few_samples_is_settled_on_further_folds(monkeypatch):
+    """`pod-mno` is lucky on the validation samples, which the seed of its first run stands for."""
+
+    def check(run):
+        lucky = 0.9 if run._seed == 0 else 2.0
+        run.error = run.best_error = (lucky if name_of(run.model) == "pod-mno" else 1.0) * (0.01 + 1 / (run.steps + 1))
+
+    monkeypatch.setattr(Run, "_step", lambda run, progress: setattr(run, "steps", run.steps + 1))
+    monkeypatch.setattr(Run, "_check", check)
+    assert (
+        "the best network, field-net," in problems.fit(problems.front(), steps=STEPS).describe()["training"]["choice"]
+    )

@@ -63,7 +63,10 @@ class PodMNO(Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        return [Proposal("all samples share their output points")]
+        # Finding the modes takes about four products of them with up to four times as many samples.
+        modes = min(len(samples), PodOptions().modes)
+        multiplications = 4 * modes * min(len(samples), 4 * modes) * samples.values_per_sample
+        return [Proposal("all samples share their output points", multiplications=multiplications)]
 
     quick_proposals = proposals
 

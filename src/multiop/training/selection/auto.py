@@ -23,6 +23,7 @@ from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
 from multiop.training.selection.candidates import Candidate, CandidatePool
 from multiop.training.selection.final_training import FinalTraining
 from multiop.training.selection.forecast import Forecast
+from multiop.training.selection.play_off import confirmed_winner
 from multiop.training.selection.race import Ending, Race
 from multiop.training.selection.request import Choice
 from multiop.training.selection.train_config import is_long_run, train_config_for
@@ -34,8 +35,10 @@ CLOSED_FORMS_UNTIL = 0.25
 BASELINES_UNTIL = 0.125
 NAMED_CLOSED_FORM_UNTIL = 0.6
 ROUGH_CLOSED_FORMS_SHARE = 0.03
-# Past this share no further network is built, so that a short budget still trains one.
-BUILDING_UNTIL = 0.5
+# Once building has taken this share, no further network is built, so that a short budget still trains one.
+BUILDING_SHARE = 0.3
+# Nor is one that would take more than this share on a laptop, if there is another.
+MOST_FOR_ONE_BUILD, MULTIPLICATIONS_PER_SECOND = 0.06, 3e10
 # A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
 ANNEALING_WHEN_FLAT = 3.0
 FEWEST_SAMPLES_FOR_NETWORKS = 5
@@ -84,6 +87,9 @@ class ModelSelection:
         # 2. The networks that suit the data race, and the one that is likely to end best wins.
         journal.once(Key.CANDIDATES_BUILT, self._add_proposed_networks)
         winner, ending = Race(self.pool, math.inf if rival is None else rival.error).run()
+        if ending is not Ending.OUT_OF_REACH:
+            winner = confirmed_winner(self.pool, winner, self._add_on_fold)
+        self.pool.drop_losers(winner)
         name = self.pool.candidates[winner].name
         if rival is not None and ending is Ending.OUT_OF_REACH:
             return closed_forms.outcome(rival.name, f"the best network, {name}, was too far behind to catch up")
@@ -106,8 +112,8 @@ class ModelSelection:
 
     def _train_winner(self, winner: int, ending: Ending) -> Outcome:
         journal, candidate = self.context.journal, self.pool.candidates[winner]
-        if self.context.refit_samples is None:
-            self.closed_forms.refine_best(self.pool.runs[winner].best_error)
+        if self.context.refit_samples is None and candidate.curve:
+            self.closed_forms.refine_best(Forecast(candidate.curve).at_best(1 - self.context.budget.spent))
         if ending is Ending.SHORT_OF_SAMPLES and not self.choice.prefers_speed:
             rival, seconds_for_rival = self.closed_forms.best, 0.0
             if rival is not None and rival.error < CLOSE_FACTOR * candidate.error:
@@ -115,7 +121,7 @@ class ModelSelection:
                 seconds_for_rival = rival.seconds
             ends = journal.once(Key.MEMBER_ENDS, partial(plan_members, self.pool, winner, seconds_for_rival))
             if len(ends) > 1:
-                return train_members(self.pool, winner, ends, partial(self._add_member, candidate))
+                return train_members(self.pool, winner, ends, partial(self._add_on_fold, winner))
 
         def end_of_training() -> float:
             if ending is not Ending.TIME and Forecast(candidate.curve).is_flat:
@@ -126,15 +132,18 @@ class ModelSelection:
         return FinalTraining(self.pool, winner, self.closed_forms, until).train()
 
     def _add_proposed_networks(self) -> None:
-        context = self.context
+        context, start = self.context, self.context.budget.spent
         # The registry lists the general models first. Where time is short, those that suit this data's form come first.
         for name, kind in reversed(MODELS.items()):
             if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
                 continue
             propose = kind.quick_proposals if self.choice.prefers_speed else kind.proposals
             for proposal in propose(context.layout, context.training):
-                if self.pool.candidates and context.budget.spent > BUILDING_UNTIL:
+                if self.pool.candidates and context.budget.spent > min(1.0, start + BUILDING_SHARE):
                     return
+                seconds = proposal.multiplications / MULTIPLICATIONS_PER_SECOND
+                if self.pool.candidates and context.budget.share(seconds) > MOST_FOR_ONE_BUILD:
+                    continue
                 context.report(context.budget.spent, f"preparing {name}")
                 model = self._build_network(kind, proposal.options).to(context.loader.device)
                 self._add(Candidate(name, proposal.reason, proposal.options, floor=self._error_floor(model)), model)
@@ -144,8 +153,9 @@ class ModelSelection:
         closest = model.closest_outputs(validation.samples[: validation.watched])
         return 0.0 if closest is None else validation.error(closest.cpu())
 
-    def _add_member(self, like: Candidate, fold: int) -> int:
-        """Add a new network like the winner. Its bases come from the samples that this fold trains on."""
+    def _add_on_fold(self, number: int, fold: int) -> int:
+        """Add a new network like an earlier one. Its bases come from the samples that this fold trains on."""
+        like = self.pool.candidates[number]
         context, kind = self.context, MODELS[like.name]
         assert issubclass(kind, Network) and context.refit_samples is not None
         model = self._build_network(kind, like.options, context.refit_samples[context.folds[fold].others])

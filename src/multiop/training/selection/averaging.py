@@ -33,6 +33,8 @@ def plan_members(pool: CandidatePool, winner: int, seconds_to_spare: float) -> l
     context, curve = pool.context, pool.candidates[winner].curve
     start, trained_for = context.budget.spent, curve[-1].share
     left = 1 - start - context.budget.share(seconds_to_spare)
+    if left <= 0:
+        return [1.0]
     # No member gets less time than the winner needed to run short of samples.
     with_time = math.floor(left / trained_for - WINNERS_PART)
     with_room = most_bytes(context) // bytes_of_model(pool.runs[winner].model) - 1

@@ -27,6 +27,8 @@ SMALLEST_SUBSET = 256
 CLEAR_LEAD = 1 / 3
 SECONDS_FOR_FULL_SOLVE = 5.0
 MOST_SECONDS_FOR_REFIT = 2.0
+# A refit that takes longer than this is left out if it would end after this share of the budget.
+NEGLIGIBLE_SECONDS, LATEST_END = 1.0, 1.05
 # A validation sample with this many times the median error, or this share of the variation, could spoil a refit.
 SUSPECT_FACTOR = 10.0
 SUSPECT_ERROR = 0.5
@@ -176,9 +178,14 @@ class ClosedForms:
         relative_l2 = journal.notes.get(relative_l2_key, baseline.relative_l2)
         self.baselines[name] = replace(baseline, error=error, relative_l2=relative_l2)
 
-    @seeded(0)
     def outcome(self, name: str, reason: str) -> Outcome:
-        """Make this closed form the result of the fit. On a small set it learns from the validation samples too."""
+        """Make this closed form the result of the fit."""
+        outcome = self.refitted(name, reason)
+        return replace(outcome, held_out=self._held_out_for_intervals(name)) if outcome.refitted else outcome
+
+    @seeded(0)
+    def refitted(self, name: str, reason: str) -> Outcome:
+        """Return this closed form, which on a small set learns from the validation samples too if there is time."""
         context = self.context
         solution = self._solve_in_full(name)
         validation, predictions = (
@@ -187,12 +194,19 @@ class ClosedForms:
         )
         held_out = validation.samples, predictions
         validated = Outcome(solution.model, validation.error(predictions), reason, held_out, folds=self.folds)
-        if context.refit_samples is None:
+        if context.refit_samples is None or not self._has_time_to_refit(name):
             return validated
         refitted = solution.model.refit(context.refit_samples).to(context.loader.device)
         if self._refit_does_harm(solution, refitted, context.refit_samples):
             return replace(validated, refit_did_harm=True)
-        return replace(validated, model=refitted, held_out=self._held_out_for_intervals(name), refitted=True)
+        return replace(validated, model=refitted, refitted=True)
+
+    def _has_time_to_refit(self, name: str) -> bool:
+        budget, seconds = self.context.budget, self.baselines[name].seconds
+        return self.context.journal.once(
+            Key.HAS_TIME_FOR_REFIT.format(model=name),
+            lambda: seconds < NEGLIGIBLE_SECONDS or budget.share(budget.elapsed + seconds) < LATEST_END,
+        )
 
     def _measure(self, name: str, until: float) -> tuple[float, float, float]:
         """Solve a closed form, and return the figures of its `Baseline`."""
@@ -200,7 +214,9 @@ class ClosedForms:
         self.context.report(budget.spent, f"solving {name}")
         started = budget.elapsed
         predictions = self._solve(name, must_hurry=lambda: budget.spent > until).predictions
-        seconds = min(budget.elapsed - started, MOST_SECONDS_FOR_REFIT) if self._subset_size is None else 0.0
+        seconds = min(budget.elapsed - started, MOST_SECONDS_FOR_REFIT)
+        if self._subset_size is not None:
+            seconds = (budget.elapsed - started) * len(self.context.training) / self._subset_size
         return validation.error(predictions), seconds, validation.relative_l2(predictions)
 
     @property
@@ -283,7 +299,8 @@ class ClosedForms:
     def _held_out_for_intervals(self, name: str) -> tuple[Samples, Outputs]:
         """Return the samples of the folds that errors are taken on, and of more while intervals need them."""
         held_counts = np.cumsum([len(fold.held) for fold in self.context.folds])
-        used = calibration_count(self.context.validation.samples.values_per_sample)
-        needed = 1 + int((held_counts[:-1] < min(ENOUGH_SAMPLES_FOR_INTERVALS, used)).sum())
+        wanted = min(ENOUGH_SAMPLES_FOR_INTERVALS, calibration_count(self.context.validation.samples.values_per_sample))
+        is_late = self.context.budget.is_out_of_time and self.baselines[name].seconds > NEGLIGIBLE_SECONDS / 4
+        needed = 1 if is_late else 1 + int((held_counts[:-1] < wanted).sum())
         folds = max(self.folds, needed)
         return self.context.validation_on(slice(0, folds)).samples, self.held_out_predictions(name, folds)

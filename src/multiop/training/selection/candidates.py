@@ -70,9 +70,7 @@ class CandidatePool:
         self.runs: dict[int, Run] = {}
         # The window and the limit on its samples that each run has batches of.
         self._loaded: dict[int, tuple[int, int | None]] = {}
-        # A budget in steps is reproducible, which needs the same threads throughout.
-        is_alone_on_cpu = context.process_group.size == 1 and context.loader.device.type == "cpu"
-        self._thread_tuner = ThreadTuner(is_on=is_alone_on_cpu and not context.budget.steps)
+        self._thread_tuner = ThreadTuner(context.most_threads)
 
     def add(self, candidate: Candidate, model: Network, config: TrainConfig) -> int:
         """Make a network the next candidate, and return its number."""
@@ -96,12 +94,13 @@ class CandidatePool:
         window: int = 0,
         most_samples: int | None = None,
         annealing: tuple[float, float] | None = None,
+        most_steps: int | None = None,
     ) -> float:
         """Train one candidate until a share of the budget is spent, and return that share.
 
         `end` gives the share, and is asked once the batches are ready. `stage` is the journal's key for this work,
         so a resumed fit does not repeat it. The learning rate is constant, or falls to zero between the two shares of
-        `annealing`.
+        `annealing`. The training ends sooner if the candidate reaches `most_steps`.
         """
         context = self.context
         activity = f"{'training' if annealing else 'trying'} {self.candidates[number].name}"
@@ -117,7 +116,7 @@ class CandidatePool:
             self.load_window(number, window, most_samples)
             until = context.journal.once(Key.END_OF_STAGE.format(stage=stage), end)
             with self._thread_tuner.tuning(self.candidates[number].name):
-                self.runs[number].advance(context.budget, until, after_step, annealing)
+                self.runs[number].advance(context.budget, until, after_step, annealing, most_steps or math.inf)
             return until
 
         return context.journal.once(stage, take_steps)

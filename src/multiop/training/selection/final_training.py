@@ -9,8 +9,9 @@ from multiop.models.base import Network
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.training.context import Outcome
 from multiop.training.journal import Key
-from multiop.training.selection.baselines import HARMFUL_FACTOR, ClosedForms
+from multiop.training.selection.baselines import CLEAR_LEAD, HARMFUL_FACTOR, ClosedForms
 from multiop.training.selection.candidates import REFIT_WINDOW, CandidatePool
+from multiop.training.selection.forecast import Forecast
 
 # On a small set, the validation samples join the training after this share of it.
 REFIT_FROM = 0.85
@@ -20,8 +21,10 @@ AS_GOOD = 1.05
 USE_PER_LOAD = 8.0
 STEPS_PER_WINDOW = (200, 2000)
 SECONDS_FOR_INTERVALS = 0.3
+# At most this share of the budget is kept for refitting a closed form that may yet win.
+MOST_FOR_RIVAL = 0.05
 # On wide data the last errors and the intervals take about this much more for each validation value.
-SECONDS_PER_VALUE = 1e-7
+SECONDS_PER_VALUE = 5e-8
 
 
 class FinalTraining:
@@ -58,7 +61,10 @@ class FinalTraining:
         seconds_per_check = budget.elapsed - started
         checks_left = 4 + self.validation.checks_per_pass(self.run.averaged)
         rival = self.rivals.best if self.rivals else None
-        refit_seconds = rival.seconds if rival is not None and context.refit_samples is not None else 0.0
+        curve, refit_seconds = self.pool.candidates[self.number].curve, 0.0
+        hoped_for = Forecast(curve).at_best(1 - budget.spent) if curve else self.run.best_error
+        if rival is not None and context.refit_samples is not None and hoped_for > CLEAR_LEAD * rival.error:
+            refit_seconds = min(rival.seconds, MOST_FOR_RIVAL * (budget.seconds or 0.0))
         seconds_needed = checks_left * seconds_per_check + refit_seconds + SECONDS_FOR_INTERVALS
         seconds_needed += SECONDS_PER_VALUE * len(self.validation.samples) * self.validation.samples.values_per_sample
         return budget.spent, min(self.until, 1 - min(0.5, budget.share(seconds_needed)))

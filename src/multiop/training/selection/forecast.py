@@ -17,6 +17,8 @@ STEPS_TO_JUDGE = 100
 # Every network gets this many steps if time allows. With fewer, its error is discounted by up to this factor.
 TRIAL_STEPS = 60
 WARM_UP_ALLOWANCE = 2.0
+# Between the end of its trial and `STEPS_TO_JUDGE`, this is added to the exponent that it has shown.
+LATE_START = 0.5
 # A curve is flat if four times the training has lowered the error by less than this factor.
 FLAT_GAIN = 1.05
 
@@ -56,16 +58,23 @@ class Forecast:
     def at_best(self, further: float) -> float:
         """Return the error if it goes on falling as fast as it has lately."""
         now = self.curve[-1]
-        if not self.is_warmed_up or len(self.curve) == 1:
+        if now.steps < TRIAL_STEPS or len(self.curve) == 1:
             allowance = min(WARM_UP_ALLOWANCE, max(1.0, TRIAL_STEPS / max(now.steps, 1)))
             return self._continued(now.foreseen_error / allowance, STEEPEST, further)
-        foreseen = _exponent([(point.share, point.foreseen_error) for point in self.curve])
-        return min(self._continued(now.foreseen_error, foreseen, further), self.likely(further))
+        return min(self._foreseen(further, 0.0 if self.is_warmed_up else LATE_START), self.likely(further))
 
     def likely(self, further: float) -> float:
         """Return the error if its fall slows down as usual."""
+        now = self.curve[-1]
         exponent = _exponent([(point.share, point.error) for point in self.curve])
-        return self._continued(self.curve[-1].error, LASTING_SHARE * exponent, further)
+        slowing = self._continued(now.error, LASTING_SHARE * exponent, further)
+        # A model that has not settled has its steepest gains before it, which make up for the slowing.
+        is_unsettled = not self.is_warmed_up and now.foreseen_error < now.error
+        return min(slowing, self._foreseen(further)) if is_unsettled else slowing
+
+    def _foreseen(self, further: float, steeper_by: float = 0.0) -> float:
+        exponent = _exponent([(point.share, point.foreseen_error) for point in self.curve])
+        return self._continued(self.curve[-1].foreseen_error, min(STEEPEST, exponent + steeper_by), further)
 
     def _continued(self, error: float, exponent: float, further: float) -> float:
         share = self.curve[-1].share

@@ -18,12 +18,14 @@ RACE_PART = 0.4
 # It goes on for this share even if nothing seems to be gaining.
 EARLIEST_END = 0.1
 # The first trials of all networks together get at most this share of the budget.
-TRIALS_SHARE = 0.2
+TRIALS_SHARE = 0.12
+CHEAP_SHARE = 0.01
 TRIALS_UNTIL = 0.7
-FIRST_TURN_SECONDS = 0.1
-# A turn adds this much to a network's training so far.
+# A turn adds this much to a network's training so far, or twice as much before the end of its trial.
 GROWTH = 0.5
 SHORTEST_LAST_TURN = 0.02
+# A coarse clock may not tick during a turn, whose successors would then never grow.
+LEAST_SHARE = 1e-5
 # The others get no further turn once they have had this share together, unless the likely winner is flat.
 MOST_FOR_OTHERS = 0.25
 # Lowering the learning rate, and averaging, gain no more than this factor over a forecast.
@@ -36,6 +38,7 @@ STEPS_FOR_GAP = 300
 SUBSET_UNTIL = 0.12
 VALUES_IN_SUBSET = 16_000_000
 FEWEST_IN_SUBSET = 512
+FORESEEN_SAMPLES = 32
 
 
 class Ending(StrEnum):
@@ -52,7 +55,8 @@ class Turn(NamedTuple):
 
     number: int
     length: float
-    takes_all: bool
+    takes_all: bool = False
+    most_steps: int | None = None
 
 
 @dataclass
@@ -75,10 +79,9 @@ class Race:
             if isinstance(decision, str):
                 journal.notes[Key.ENDING] = decision
                 break
-            journal.once(Key.TURN_TAKEN.format(turn=turn), partial(self._take_turn, turn, *decision))
+            journal.once(Key.TURN_TAKEN.format(turn=turn), partial(self._take_turn, turn, Turn(*decision)))
             turn += 1
         winner = journal.once(Key.WINNER, self._likely_winner)
-        self.pool.drop_losers(winner)
         return winner, Ending(journal.notes.get(Key.ENDING, Ending.TIME))
 
     def _next_turn(self) -> Turn | Ending:
@@ -87,8 +90,8 @@ class Race:
         if budget.spent >= 1:
             return Ending.TIME
         for number in self.pool.runs:
-            if length := self._rest_of_trial(number):
-                return Turn(number, length, takes_all=False)
+            if trial := self._trial_turn(number):
+                return trial
         forecasts, left = self._forecasts(), 1 - budget.spent
         if not forecasts or budget.spent >= self._until:
             return Ending.TIME
@@ -108,7 +111,8 @@ class Race:
             if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL / 3:
                 return Ending.TIME
         share = self._share_of(hopeful)
-        length = min(GROWTH * share, self._until - budget.spent + SHORTEST_LAST_TURN)
+        growth = GROWTH if self.pool.runs[hopeful].steps >= TRIAL_STEPS else 2 * GROWTH
+        length = min(growth * share, self._until - budget.spent + SHORTEST_LAST_TURN)
         has_lead = hopeful == winner and forecasts[winner].is_warmed_up
         return Turn(hopeful, length, takes_all=share > (SUBSET_UNTIL / 3 if has_lead else SUBSET_UNTIL))
 
@@ -124,28 +128,30 @@ class Race:
         spent_on_others = sum(self._share_of(number) for number in forecasts if number != winner)
         return spent_on_others > MOST_FOR_OTHERS and winner in forecasts and not forecasts[winner].is_flat
 
-    def _rest_of_trial(self, number: int) -> float:
-        """Return the share of the budget that a network is still owed before it is judged at all."""
-        budget, run, share = self.pool.context.budget, self.pool.runs[number], self._share_of(number)
-        most = TRIALS_SHARE / len(self.pool.runs)
-        if not share:
-            return min(most, TRIAL_STEPS / budget.steps if budget.steps else budget.share(FIRST_TURN_SECONDS))
-        wanted = min(most - share, share * (TRIAL_STEPS / max(run.steps, 1) - 1))
-        is_worth_a_check = wanted > GROWTH * share and not run.has_given_up and budget.spent < TRIALS_UNTIL
-        return wanted if is_worth_a_check else 0.0
+    def _trial_turn(self, number: int) -> Turn | None:
+        """Return what a network is owed whatever its forecast: half of the trial, and the rest if that was cheap."""
+        turns_taken = len(self.pool.candidates[number].curve)
+        is_owed = turns_taken == 0 or (turns_taken == 1 and self._share_of(number) < CHEAP_SHARE)
+        if not is_owed or self.pool.runs[number].has_given_up or self.pool.context.budget.spent > TRIALS_UNTIL:
+            return None
+        return Turn(number, TRIALS_SHARE / len(self.pool.runs), most_steps=(turns_taken + 1) * TRIAL_STEPS // 2)
 
-    def _take_turn(self, turn: int, number: int, length: float, takes_all: bool) -> None:
+    def _take_turn(self, index: int, turn: Turn) -> None:
         context, budget = self.pool.context, self.pool.context.budget
-        candidate, run = self.pool.candidates[number], self.pool.runs[number]
-        most_samples = None
-        if not takes_all:
-            most_samples = max(FEWEST_IN_SUBSET, VALUES_IN_SUBSET // context.validation.samples.values_per_sample)
-        stage = Key.TURN_STEPS.format(turn=turn)
-        end = self.pool.train(stage, number, lambda: budget.spent + length, most_samples=most_samples)
-
-        # The last step and the check after it go past the end.
-        share = self._share_of(number) + length + max(0.0, min(budget.spent, 1.0) - end)
-        foreseen = run.averaged.foreseen_outputs(context.validation.samples[: context.validation.watched])
+        candidate, run = self.pool.candidates[turn.number], self.pool.runs[turn.number]
+        subset = max(FEWEST_IN_SUBSET, VALUES_IN_SUBSET // context.validation.samples.values_per_sample)
+        end = self.pool.train(
+            Key.TURN_STEPS.format(turn=index),
+            turn.number,
+            lambda: budget.spent + turn.length,
+            most_samples=None if turn.takes_all else subset,
+            most_steps=turn.most_steps,
+        )
+        # The turn may have stopped before its end, or its last step and check may have gone past it.
+        share = self._share_of(turn.number) + max(min(budget.spent, 1.0) - (end - turn.length), LEAST_SHARE)
+        foreseen = run.averaged.foreseen_outputs(
+            context.validation.samples[: min(context.validation.watched, FORESEEN_SAMPLES)]
+        )
         foreseen_error = math.inf if foreseen is None else context.validation.error(foreseen.cpu())
         candidate.error = run.best_error
         candidate.curve.append(CurvePoint(share, run.steps, run.best_error, min(foreseen_error, run.best_error)))

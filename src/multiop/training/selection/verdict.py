@@ -33,28 +33,32 @@ def best_outcome(network: Outcome, network_name: str, closed_forms: ClosedForms,
     chance = len(validation.samples) ** -0.5
     # The errors of an average's members overstate its own, which is margin enough.
     margin = 1.0 if network.folds > 1 else 1 + chance
-    rival_error = rival.error
+    network_error, rival_error = network.error, rival.error
     is_comparable = closed_forms.has_predictions(rival.name, network.folds)
-    if network.folds > 1 and is_comparable:
+    if not is_comparable:
+        network_error = context.validation.error(network.held_out[1][: len(context.validation.samples)])
+    elif network.folds > 1:
         rival_error = validation.error(closed_forms.held_out_predictions(rival.name, network.folds))
-    lower, higher = sorted([network.error, rival_error])
+    lower, higher = sorted([network_error, rival_error])
 
     if context.refit_samples is not None and is_comparable and higher < CLOSE_FACTOR * lower:
         of_closed_form = closed_forms.held_out_predictions(rival.name, network.folds)
         overshoot = _overshoot(validation.samples, of_closed_form)
         if overshoot > max(RINGING, 2 * _overshoot(validation.samples, network.held_out[1])):
-            if network.error * margin < rival_error:
+            if network_error * margin < rival_error:
                 return network
-            if network.error < WORTH_OF_NO_RINGING * rival_error:
+            if network_error < WORTH_OF_NO_RINGING * rival_error:
                 return replace(network, reason=f"{rival.name} overshoots the fields far more than it does")
         if may_average and len(validation.samples) >= FEWEST_SAMPLES_TO_WEIGH:
             error_to_beat = lower / max(LEAST_GAIN, 1 + chance / 2)
             if average := _average_with_closed_form(network, closed_forms, rival.name, error_to_beat):
                 return average
-    if network.error * margin < rival_error:
+    if network_error * margin < rival_error:
         return network
-    error = percent(network.error if math.isfinite(network.error) else None)
-    return closed_forms.outcome(rival.name, f"the best network, {network_name}, did not clearly beat it ({error})")
+    errors = " against ".join(
+        percent(error if math.isfinite(error) else None) for error in (network_error, rival_error)
+    )
+    return closed_forms.outcome(rival.name, f"the best network, {network_name}, did not clearly beat it ({errors})")
 
 
 def _overshoot(samples: Samples, predictions: Outputs) -> float:
@@ -79,7 +83,8 @@ def _average_with_closed_form(
     if errors[weight] >= error_to_beat:
         return None
 
-    closed_form = closed_forms.outcome(name, "").model
+    refitted = closed_forms.refitted(name, "")
+    closed_form = refitted.model
     has_room = bytes_of_model(network.model) + bytes_of_model(closed_form) <= most_bytes(context)
     if not has_room or not Average.can_join(network.model, closed_form):
         return None
@@ -91,5 +96,6 @@ def _average_with_closed_form(
         error=errors[weight],
         reason=f"{network.reason}; giving {name} a weight of {weight:g} lowered the error further",
         held_out=(validation.samples, of_network.lerp(of_closed_form, weight)),
-        refitted=True,
+        refitted=network.refitted or refitted.refitted,
+        refit_did_harm=network.refit_did_harm or refitted.refit_did_harm,
     )
