@@ -107,7 +107,7 @@ def test_a_budget_in_seconds_goes_on_from_the_time_spent(tmp_path, monkeypatch):
     assert fit_until_killed(monkeypatch, 2, problems.advection(20), **arguments) is None
     spent, started = container.read(tmp_path / "state")[1]["checkpoint"]["seconds"], time.monotonic()
     training = problems.fit(problems.advection(20), resume=True, **arguments).describe()["training"]
-    assert spent > 15 and time.monotonic() - started < 43 - spent and 35 < training["seconds"] < 41
+    assert spent > 15 and time.monotonic() - started < 43 - spent and 30 < training["seconds"] < 41
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):

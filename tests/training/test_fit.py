@@ -69,7 +69,7 @@ def test_a_budget_that_building_would_use_up_still_trains_a_network(monkeypatch)
     monkeypatch.setattr(Run, "_step", lambda *arguments: (now.__setitem__(0, now[0] + 0.1), step(*arguments)))
     monkeypatch.setattr(Run, "__init__", lambda *arguments: now.__setitem__(0, now[0] + 4) or start(*arguments))
     training = training_of(multiop.fit(problems.smoothing((24,)), time=10, progress=False))
-    assert len(training["contenders"]) == 2 and training["seconds"] < 10.5
+    assert not training["contenders"] and 8 < training["seconds"] < 10.5
 
 
 def test_fit_leaves_global_state_alone():

@@ -169,7 +169,7 @@ class FieldNet(CoordinateNetwork):
         return model
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        return TrainConfig(learning_rate=2e-2, batch_size=1024, weight_decay=0.01)
+        return TrainConfig(learning_rate=1e-2, batch_size=1024, weight_decay=0.03)
 
     def values_per_point(self) -> int:
         return self.settings.width

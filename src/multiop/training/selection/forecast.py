@@ -49,6 +49,11 @@ class Forecast:
         return self.curve[-1].steps >= STEPS_TO_JUDGE
 
     @property
+    def exponent(self) -> float:
+        """The power of the training time by which its error has lately fallen."""
+        return _exponent([(point.share, point.error) for point in self.curve])
+
+    @property
     def is_flat(self) -> bool:
         """Whether it has stopped gaining since it warmed up."""
         now = self.curve[-1]
@@ -66,8 +71,7 @@ class Forecast:
     def likely(self, further: float) -> float:
         """Return the error if its fall slows down as usual."""
         now = self.curve[-1]
-        exponent = _exponent([(point.share, point.error) for point in self.curve])
-        slowing = self._continued(now.error, LASTING_SHARE * exponent, further)
+        slowing = self._continued(now.error, LASTING_SHARE * self.exponent, further)
         # A model that has not settled has its steepest gains before it, which make up for the slowing.
         is_unsettled = not self.is_warmed_up and now.foreseen_error < now.error
         return min(slowing, self._foreseen(further)) if is_unsettled else slowing

@@ -32,6 +32,8 @@ MOST_FOR_OTHERS = 0.25
 LAST_GAIN = 3.0
 # A network is short of samples, not time, once its validation error is this many times its training error.
 GENERALISATION_GAP = 2.0
+# A smaller gap is enough where five times the training would gain less than averaging five networks does.
+GAP_WHEN_SLOW, SLOW_EXPONENT = 1.3, 0.12
 STEPS_FOR_GAP = 300
 # Preparing all samples for a network can take seconds. So until it has had this share of the budget, or a third of
 # that while it leads, it trains on samples with about so many output values in all.
@@ -182,4 +184,5 @@ class Race:
         if context.refit_samples is None or run.steps < STEPS_FOR_GAP:
             return False
         training = context.validation.of_samples(context.training[: context.validation.watched])
-        return run.best_error > GENERALISATION_GAP * training.quick(run.averaged)
+        is_slow = Forecast(self.pool.candidates[number].curve).exponent < SLOW_EXPONENT
+        return run.best_error > (GAP_WHEN_SLOW if is_slow else GENERALISATION_GAP) * training.quick(run.best)
