@@ -15,7 +15,7 @@ from multiop.surrogate.surrogate import fitted_model
 from multiop.training.checkpoints import Checkpoints
 from multiop.training.dataset.folds import folds_of
 from multiop.training.record import _confidence_range
-from multiop.training.selection import auto, race
+from multiop.training.selection import auto, averaging, race
 
 STEPS = 900
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its training range")
@@ -27,6 +27,7 @@ def short_of_samples():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(race, "STEPS_FOR_GAP", 100)
         patch.setattr(race, "GENERALISATION_GAP", 0.1)
+        patch.setattr(averaging, "FEWEST_STEPS", 100)
         yield
 
 

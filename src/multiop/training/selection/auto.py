@@ -18,7 +18,7 @@ from multiop.surrogate.io.file import built_in_model
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
-from multiop.training.selection.averaging import plan_members, train_members
+from multiop.training.selection.averaging import plan_members, share_for_fewest_steps, train_members
 from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
 from multiop.training.selection.candidates import Candidate, CandidatePool
 from multiop.training.selection.final_training import FinalTraining
@@ -125,7 +125,8 @@ class ModelSelection:
 
         def end_of_training() -> float:
             if ending is not Ending.TIME and Forecast(candidate.curve).is_flat:
-                return self.context.budget.spent + ANNEALING_WHEN_FLAT * candidate.curve[-1].share
+                annealing = ANNEALING_WHEN_FLAT * candidate.curve[-1].share
+                return self.context.budget.spent + max(annealing, share_for_fewest_steps(self.pool, winner))
             return 1.0
 
         until = journal.once(Key.END_OF_TRAINING, end_of_training)

@@ -24,6 +24,8 @@ from multiop.training.selection.forecast import Forecast
 WINNERS_PART = 0.7
 # Where the winner has stopped gaining, a member trains for at most this many times as long as it did.
 LONGEST_WHEN_FLAT = 3.0
+# However early its curve looks flat, a network goes on gaining for about this many steps once its rate falls.
+FEWEST_STEPS = 2500
 # A model may have this many bytes however small its data is.
 BYTES_ALWAYS_ALLOWED = 1_000_000
 
@@ -36,13 +38,19 @@ def plan_members(pool: CandidatePool, winner: int, seconds_to_spare: float) -> l
     if left <= 0:
         return [1.0]
     # No member gets less time than the winner needed to run short of samples.
-    with_time = math.floor(left / trained_for - WINNERS_PART)
+    shortest = share_for_fewest_steps(pool, winner)
+    with_time = math.floor(left / max(trained_for, shortest) - WINNERS_PART)
     with_room = most_bytes(context) // bytes_of_model(pool.runs[winner].model) - 1
     further = max(0, min(len(context.folds) - 1, with_time, with_room))
     length = left / (WINNERS_PART + further)
     if Forecast(curve).is_flat:
-        length = min(length, LONGEST_WHEN_FLAT * trained_for)
+        length = min(length, max(LONGEST_WHEN_FLAT * trained_for, shortest))
     return [start + (WINNERS_PART + fold) * length for fold in range(further + 1)]
+
+
+def share_for_fewest_steps(pool: CandidatePool, number: int) -> float:
+    """Return the share of the budget in which a candidate takes `FEWEST_STEPS`."""
+    return FEWEST_STEPS * pool.candidates[number].curve[-1].share / max(1, pool.runs[number].steps)
 
 
 def train_members(pool: CandidatePool, winner: int, ends: list[float], add_member: Callable[[int], int]) -> Outcome:

@@ -77,8 +77,10 @@ class Forecast:
         return min(slowing, self._foreseen(further)) if is_unsettled else slowing
 
     def _foreseen(self, further: float, steeper_by: float = 0.0) -> float:
-        exponent = _exponent([(point.share, point.foreseen_error) for point in self.curve])
-        return self._continued(self.curve[-1].foreseen_error, min(STEEPEST, exponent + steeper_by), further)
+        now, exponent = self.curve[-1], self.exponent
+        if now.foreseen_error < now.error:
+            exponent = _exponent([(point.share, point.foreseen_error) for point in self.curve])
+        return self._continued(now.foreseen_error, min(STEEPEST, exponent + steeper_by), further)
 
     def _continued(self, error: float, exponent: float, further: float) -> float:
         share = self.curve[-1].share

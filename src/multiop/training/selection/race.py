@@ -40,6 +40,8 @@ STEPS_FOR_GAP = 300
 SUBSET_UNTIL = 0.12
 VALUES_IN_SUBSET = 16_000_000
 FEWEST_IN_SUBSET = 512
+# A model's own view of where it will settle is hopeful. So it counts only while the real error says little.
+DRIFTING = 0.5
 FORESEEN_SAMPLES = 32
 
 
@@ -151,9 +153,10 @@ class Race:
         )
         # The turn may have stopped before its end, or its last step and check may have gone past it.
         share = self._share_of(turn.number) + max(min(budget.spent, 1.0) - (end - turn.length), LEAST_SHARE)
-        foreseen = run.averaged.foreseen_outputs(
-            context.validation.samples[: min(context.validation.watched, FORESEEN_SAMPLES)]
-        )
+        foreseen = None
+        if run.best_error > DRIFTING:
+            samples = context.validation.samples[: min(context.validation.watched, FORESEEN_SAMPLES)]
+            foreseen = run.averaged.foreseen_outputs(samples)
         foreseen_error = math.inf if foreseen is None else context.validation.error(foreseen.cpu())
         candidate.error = run.best_error
         candidate.curve.append(CurvePoint(share, run.steps, run.best_error, min(foreseen_error, run.best_error)))
