@@ -62,7 +62,8 @@ CAVITY = {
     " linear;} laplacianSchemes {default Gauss linear orthogonal;} interpolationSchemes {default linear;}"
     " snGradSchemes {default orthogonal;}",
     "system/fvSolution": 'solvers {"p.*" {solver PCG; preconditioner DIC; tolerance 1e-8; relTol 0;} U {solver'
-    " smoothSolver; smoother symGaussSeidel; tolerance 1e-8; relTol 0;}} PISO {nCorrectors 2; pRefCell 0; pRefValue 0;}",
+    " smoothSolver; smoother symGaussSeidel; tolerance 1e-8; relTol 0;}}"
+    " PISO {nCorrectors 2; pRefCell 0; pRefValue 0;}",
     "system/decomposeParDict": "numberOfSubdomains 2; method simple; simpleCoeffs {n (2 1 1); delta 0.001;}",
     "constant/transportProperties": "nu 0.1;",
     "0/U": "dimensions [0 1 -1 0 0 0 0]; internalField uniform (0 0 0); boundaryField {lid {type fixedValue;"

@@ -1,4 +1,5 @@
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import paths
@@ -58,7 +59,7 @@ def test_public_files_are_described(run, name, points, cells, times, field):
     assert (facts["points"], facts["cells"], len(facts["times"]), outcome.err) == (points, cells, times, "")
     assert field in [entry["name"] for entry in facts["fields"]]
     words = shlex.split(facts.get("mesh_command", facts["command"]))
-    outputs = [word for flag, word in zip(words, words[1:], strict=False) if flag == "--output"]
+    outputs = [word for flag, word in pairwise(words) if flag == "--output"]
     if outputs:
         assert list(multiop.read(PUBLIC / name, outputs=outputs).run(0).values) == outputs
 

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -43,7 +42,7 @@ def quietly(*, below_python: bool = False) -> Iterator[Any]:
     """Yield a window that collects VTK's log. With `below_python`, also drop what HDF5 and the like print."""
     from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
-    with _LOG_LOCK, warnings.catch_warnings(), _without_stderr() if below_python else nullcontext():
+    with _LOG_LOCK, _without_stderr() if below_python else nullcontext():
         earlier, verbosity = vtkOutputWindow.GetInstance(), vtkLogger.GetCurrentVerbosityCutoff()
         window = vtkStringOutputWindow()
         vtkOutputWindow.SetInstance(window)
