@@ -167,7 +167,7 @@ def test_curved_cells_are_followed_through_their_middle_nodes():
     assert enclosed(disc.surface[OUTER]) == pytest.approx(2 * 2**0.5)
 
 
-@pytest.mark.parametrize("make", [loop, lambda radius, centre=(0, 0): pv.Sphere(radius, center=(*centre, 0))])
+@pytest.mark.parametrize("make", [loop, lambda radius, centre=(0, 0): pv.Sphere(radius=radius, center=(*centre, 0))])
 def test_the_inner_wall_of_a_hollow_body_faces_its_cavity(make):
     unit = enclosed(shape(make(1)).surface[OUTER])
     found = shape(make(2) + make(1) + make(1, (5, 0)))

@@ -71,7 +71,7 @@ def spanned_axes(cells: Cells) -> tuple[int, ...]:
 
 
 def _is_slab(cells: Cells, axis: int) -> bool:
-    """Say whether the body is a plane region swept along an axis, with each cell reaching from one side to the other."""
+    """Say whether the body is a plane region swept along an axis, with each cell reaching from side to side."""
     levels = cells.body_points[:, axis]
     low, thickness = levels.min(), np.ptp(levels)
     if np.minimum(levels - low, low + thickness - levels).max() > SLAB_TOLERANCE * thickness:

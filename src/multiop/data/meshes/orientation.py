@@ -117,7 +117,7 @@ def find_sheets(corners: np.ndarray) -> Sheets:
 
 
 def split_boundary(points: np.ndarray, corners: np.ndarray, inside: np.ndarray) -> tuple[Facets, Facets]:
-    """Return the outer boundary of a body and that of its holes. `inside` has a point of the cell behind each simplex."""
+    """Return the outer boundary of a body and that of its holes. `inside` has a point behind each simplex."""
     sheets = find_sheets(corners)
     positions = points[corners]
     vectors, centres = area_vectors(positions), positions.mean(axis=1)

@@ -81,7 +81,7 @@ class Cells:
         return np.abs(np.asarray(sized.cell_data[max(wanted, key=wanted.__getitem__).title()])) * self.is_body
 
     def simplices(self) -> Simplices:
-        """Return the surface of a volume as triangles, or else the body itself. Curved cells are split at their nodes."""
+        """Return the surface of a volume as triangles, or else the body itself. Curved cells split at their nodes."""
         if self.dimension == 0:
             numbers = np.arange(len(self.points))
             cell_ids = np.full(len(self.points), -1)
