@@ -8,6 +8,7 @@ import typer
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, Words
+from multiop.cli.meshes import with_table
 from multiop.errors import MultiopError
 from multiop.terminal import numbers, percent
 
@@ -26,6 +27,7 @@ def calibrate(
     noise: Annotated[Words, common.repeatable("--noise", "[NAME=]STD", NOISE_HELP)] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Recover the parameters that the observations lack."""
     from multiop.analysis.calibration.inverse_problem import MISFIT, POOR
@@ -34,8 +36,9 @@ def calibrate(
     check_output(save)
     common.check_is_no_source(save, [model, *observations])
     surrogate = multiop.load(model)
+    observed = with_table(surrogate, observations, table)
     found = multiop.calibrate(
-        surrogate, observations, recover=recover or (), noise=_noise(noise), device=device, progress=True
+        surrogate, observed, recover=recover or (), noise=_noise(noise), device=device, progress=True
     )
     write_file(found, save)
 

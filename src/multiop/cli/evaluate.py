@@ -5,7 +5,9 @@ from typing import Annotated, Any
 import typer
 
 import multiop
+from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_facts, show_table
+from multiop.cli.meshes import is_of_meshes, show_mesh_evaluation, with_table
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.terminal import numbers, percent
 
@@ -22,12 +24,14 @@ def evaluate(
     ] = False,
     device: Device = "cpu",
     as_json: AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Measure a surrogate's error on data."""
-    result = multiop.load(model).evaluate(
-        data, equation=equation, keep_failed=keep_failed, device=device, progress=True
+    surrogate = multiop.load(model)
+    result = surrogate.evaluate(
+        with_table(surrogate, data, table), equation=equation, keep_failed=keep_failed, device=device, progress=True
     )
-    show_facts(result, as_json, show_evaluation)
+    show_facts(result, as_json, show_mesh_evaluation if is_of_meshes(surrogate.describe()) else show_evaluation)
 
 
 def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATORS) -> None:

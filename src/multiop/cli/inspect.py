@@ -12,6 +12,7 @@ import multiop
 from multiop.atomic import replacing
 from multiop.cli.common import AsJson, RunTable, command_line, show, show_facts, show_table
 from multiop.cli.inspect_meshes import inspect_if_meshes
+from multiop.cli.meshes import is_of_meshes, show_mesh_surrogate
 from multiop.cli.theory import show_network
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, argument
@@ -54,7 +55,8 @@ def _show_model_file(path: Path, as_json: bool) -> None:
 
         show_facts(load_network(path).describe(), as_json, show_network)
     else:
-        show_facts(multiop.load(path).describe(), as_json, _show_surrogate)
+        facts = multiop.load(path).describe()
+        show_facts(facts, as_json, show_mesh_surrogate if is_of_meshes(facts) else _show_surrogate)
 
 
 def _may_be_surrogate(path: Path) -> bool:

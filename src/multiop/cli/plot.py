@@ -7,6 +7,7 @@ import typer
 
 import multiop
 from multiop.cli import common
+from multiop.cli.meshes import with_table
 from multiop.errors import MultiopError
 
 
@@ -17,6 +18,7 @@ def plot(
     save: Annotated[Path, common.destination("The .png, .pdf, .svg or .jpg file to write.")],
     sample: Annotated[str, typer.Option(metavar="N|median|worst", help="Which sample to draw.")] = "median",
     as_json: common.AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Draw the target, the prediction and the error for one sample."""
     from multiop.analysis.plots.plot import check_picture_path
@@ -30,7 +32,7 @@ def plot(
         raise MultiopError("plot needs a model and data, as in: multiop plot model.safetensors test.nc -o plot.png")
     are_distinct = len({path.stem for path in models}) == len(models)
     surrogates = {path.stem if are_distinct else str(path): multiop.load(path) for path in models}
-    multiop.plot(surrogates, data, save, sample=sample)
+    multiop.plot(surrogates, with_table(next(iter(surrogates.values())), data, table), save, sample=sample)
     if as_json:
         common.show_json({"path": str(save)})
     else:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, assignment
+from multiop.cli.meshes import params_from, show_prediction, with_table
 from multiop.errors import MultiopError, unknown
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ LONGEST_RANGE = 10_000_000
 
 def predict(
     model: ModelFile,
-    save: Annotated[Path, common.destination("The .nc, .npz, .csv or .mat file to write.")],
+    save: Annotated[Path, common.destination("The .nc, .npz, .csv or .mat file to write, or for meshes '{}.vtu'.")],
     data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA...]", help="Inputs and parameters.")] = None,
     at: Annotated[Path | None, typer.Option(metavar="FILE", help="Other points, by their coordinates' names.")] = None,
     settings: Annotated[list[str] | None, common.repeatable("--set", "NAME=VALUES", SET_HELP)] = None,
@@ -37,22 +38,35 @@ def predict(
     ] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
     from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
+    from multiop.surrogate.meshes.surrogate import MeshSurrogate
     from multiop.surrogate.surrogate import fitted_model
 
-    check_output(save)
+    if save.suffix.lower() not in (".vtu", ".pvd"):
+        check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
+    if isinstance(surrogate, MeshSurrogate):
+        if not data:
+            raise MultiopError("This surrogate predicts on a mesh. Give a mesh file or a case folder after the model.")
+        params = params_from(settings or [], surrogate)
+        facts = surrogate.predict_to(
+            save, data, at=at, interval=interval, until=until, device=device, progress=True, table=table, params=params
+        )
+        common.show_facts(facts, as_json, show_prediction)
+        return
+    check_output(save)
     fitted = fitted_model(surrogate)
     points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
-    source: Any = data
+    source = data and with_table(surrogate, data, table, with_outputs=False)
     if settings or not data:
         values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
-        contents = fitted.read_contents(data, with_outputs=False) if data else None
+        contents = fitted.read_contents(source, with_outputs=False) if data else None
         source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
     facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:

@@ -6,6 +6,7 @@ from typing import Annotated
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, DataFiles, ModelFile
+from multiop.cli.meshes import with_table
 from multiop.surrogate.evaluation.headline import both_errors
 
 
@@ -14,10 +15,12 @@ def report(
     data: DataFiles,
     save: Annotated[Path, common.destination("The .html file to write.")],
     as_json: AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Write one page on a surrogate's errors, worst cases and training."""
     common.check_is_no_source(save, [model, *data])
-    result = multiop.report(multiop.load(model), data, save, progress=True)
+    surrogate = multiop.load(model)
+    result = multiop.report(surrogate, with_table(surrogate, data, table), save, progress=True)
     if as_json:
         common.show_json({"path": str(save), **result})
     else:

@@ -95,7 +95,8 @@ def train(
     from multiop.training.fit import load_if_it_fits
 
     with signals.finishing(at_once=False) as stop_request, join_process_group() as process_group:
-        if process_group.rank > 0:
+        are_meshes = process_group.size > 1 and _are_meshes(data, roles, init)
+        if process_group.rank > 0 and not are_meshes:
             run_worker(process_group, lambda: _read(data, roles, _load_initial_model(init)), device, threads)
             return
         _check_destination(save, data, init)
@@ -127,11 +128,14 @@ def train(
             resume=resume,
             _process_group=process_group,
         )
+        if process_group.rank > 0:
+            return
         save_or_rescue(surrogate.save, save)
         facts = surrogate.describe()
         if not facts["training"]["interrupted"]:
             checkpoint.unlink(missing_ok=True)
-        dismiss(process_group)
+        if not are_meshes:
+            dismiss(process_group)
     if as_json:
         common.show_json({"path": str(save), **facts})
     else:
@@ -154,11 +158,24 @@ def _load_initial_model(init: Path | None) -> "Surrogate | None":
     return None if init is None else multiop.load(init)
 
 
+def _are_meshes(paths: list[Path], roles: dict[str, Any], init: Path | None) -> bool:
+    """On meshes every process calls `fit`, whereas on arrays the others take orders from the first."""
+    from multiop.data.meshes.dispatch import format_among, sampled_paths
+    from multiop.data.meshes.study import MeshData
+
+    may_be = format_among(sampled_paths(paths)) is not None
+    return may_be and isinstance(_read(paths, roles, _load_initial_model(init)), MeshData)
+
+
 def _read(paths: list[Path], roles: dict[str, Any], earlier: "Surrogate | None") -> "OperatorData":
     """With no flags, the files are read as those of the model to start from were."""
     from multiop.data.files.read import read_like
+    from multiop.data.meshes.study import meshes_for
+    from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
     from multiop.surrogate.surrogate import fitted_model
 
+    if isinstance(earlier, MeshSurrogate) and set(roles) <= {"table"}:
+        return meshes_for(fitted_mesh_model(earlier).encoding.task, paths, table=roles.get("table"), with_outputs=True)
     if earlier is None or roles:
         return multiop.read(paths, **roles, stream=True)
     return read_like(paths, fitted_model(earlier).read_spec)
@@ -168,10 +185,11 @@ def _announce(data: "OperatorData") -> None:
     """Say what was read, with hints on roles that may be wrong."""
     from multiop.data.files.streamed import StreamedData
     from multiop.data.inspect.hints import advice
+    from multiop.data.meshes.study import MeshData
 
     verb = "Streaming" if isinstance(data, StreamedData) else "Read"
     terminal.say(repr(data).replace("OperatorData of", verb, 1))
-    for hint in advice(data):
+    for hint in [] if isinstance(data, MeshData) else advice(data):
         terminal.say(f"Hint: {hint}")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from multiop import terminal
 from multiop.cli import common
 from multiop.cli.common import show, show_table
+from multiop.cli.meshes import is_of_meshes, show_mesh_training
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.surrogate.io.metadata import CONFIDENCE
 from multiop.terminal import percent
@@ -17,6 +18,9 @@ LEFT_OUT_AS = {"failed": "failed run(s)", "copy": "duplicate(s)"}
 
 def show_training(facts: dict[str, Any]) -> None:
     """Print the model, the reason for it and its validation errors, from what `Surrogate.describe` returns."""
+    if is_of_meshes(facts):
+        show_mesh_training(facts)
+        return
     training = facts["training"]
     summary = [f"Model: {_name_with_members(facts)}", f"{facts['parameters']:,} parameters"]
     if training["steps"]:

@@ -15,7 +15,7 @@ from multiop.surrogate.evaluation.headline import both_errors
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.inference.request import PredictionRequest
-from multiop.surrogate.io import file, onnx_export
+from multiop.surrogate.io import container, file, onnx_export
 
 
 class Surrogate:
@@ -174,4 +174,9 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
         model: For a file that holds the weights of your own module, a module constructed like it. A copy of it gets
             the weights.
     """
-    return Surrogate(file.read(Path(path), model))
+    tensors, content = container.read(Path(path))
+    if container.MESHES in content:
+        from multiop.surrogate.meshes.surrogate import restored
+
+        return restored(Path(path), tensors, content)
+    return Surrogate(file.from_contents(Path(path), tensors, content, model))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from multiop import terminal
 from multiop.data.files.streamed import StreamedData
+from multiop.data.meshes.study import MeshData
 from multiop.data.operator_data import OperatorData, layout_of, read_spec_of
 from multiop.devices import checked_device, isolated_torch_state
 from multiop.errors import MultiopError
@@ -41,6 +43,9 @@ from multiop.training.dataset.usable_runs import UsableRuns, with_labels_of
 from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
 from multiop.training.distributed.together import fit_together
+from multiop.training.meshes.fit import MeshFit
+from multiop.training.meshes.request import MeshChoice
+from multiop.training.meshes.together import fit_meshes
 from multiop.training.objective import seeded
 from multiop.training.record import training_record, warn_of_trouble
 from multiop.training.selection.auto import ModelSelection
@@ -137,6 +142,13 @@ def fit(
         keep_failed=keep_failed,
     )
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
+    if isinstance(data, MeshData):
+        mesh_choice = MeshChoice.of(data.task, model, options or {}, init, arguments)
+        checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
+        fit_arrays = partial(fit, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False)
+        return fit_meshes(
+            MeshFit(data, mesh_choice, arguments, checkpoints, fit_arrays), device, progress, _process_group
+        )
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
     earlier = None if init is None else fitted_model(init)
 

@@ -18,6 +18,7 @@ from multiop.analysis.calibration.inverse_problem import (
     Results,
     Unknown,
 )
+from multiop.analysis.calibration.meshes import calibrate_meshes
 from multiop.data.align.observations import Observations, by_sample, observations_in
 from multiop.data.contents import Array, Contents
 from multiop.data.schema.description import SAMPLE, Variable
@@ -26,6 +27,7 @@ from multiop.errors import MultiopError, argument, listing, unknown, warn
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.labels import tagged, tags_of
 from multiop.surrogate.inference.predictor import Predictor
+from multiop.surrogate.meshes.surrogate import MeshSurrogate
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.surrogate.uncertainty.ood import OODReport
 
@@ -60,10 +62,14 @@ def calibrate(
     Returns:
         Each recovered parameter with its `NAME_std` and `NAME_poorly_determined`, and the relative `misfit`.
     """
+    named = [recover] if isinstance(recover, str) else list(recover)
+    outputs = [variable["name"] for variable in surrogate.describe()["variables"] if variable["role"] == "output"]
+    noises = _noise_by_output(outputs, noise)
+    if isinstance(surrogate, MeshSurrogate):
+        return calibrate_meshes(surrogate, observations, named, noises, progress)
     fitted = fitted_model(surrogate)
-    noises = _noise_by_output(fitted, noise)
     contents = by_sample(fitted.layout, fitted.read_contents(observations, with_outputs=True))
-    sought = _parameters_to_recover(fitted, contents, [recover] if isinstance(recover, str) else list(recover))
+    sought = _parameters_to_recover(fitted, contents, named)
     unknowns = [Unknown.of(variable, fitted.ood_detector) for variable in sought if not variable.categories]
     labels = {variable.name: variable.categories for variable in sought if variable.categories}
     if math.prod(map(len, labels.values())) > MOST_LABELS:
@@ -116,10 +122,9 @@ def _parameters_to_recover(fitted: FittedModel, contents: Contents, named: list[
     return sought
 
 
-def _noise_by_output(fitted: FittedModel, noise: float | Mapping[str, float] | None) -> dict[str, float]:
+def _noise_by_output(names: list[str], noise: float | Mapping[str, float] | None) -> dict[str, float]:
     if noise is None:
         return {}
-    names = [output.name for output in fitted.layout.description.outputs]
     noises = dict(noise) if isinstance(noise, Mapping) else dict.fromkeys(names, noise)
     for name, value in noises.items():
         if name not in names:

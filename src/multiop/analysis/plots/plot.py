@@ -18,6 +18,7 @@ from multiop.data.operator_data import OperatorData, layout_of
 from multiop.errors import MultiopError, argument, listing
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.surrogate.evaluation.summary import Scored, leading_errors, mean_errors
+from multiop.surrogate.meshes.surrogate import MeshSurrogate
 from multiop.surrogate.surrogate import Data, Surrogate, fitted_model
 from multiop.terminal import numbers, percent, printable
 
@@ -63,6 +64,11 @@ def plot(
         names = [model.describe()["model"] for model in models]
     if not models:
         raise MultiopError("There is no surrogate to plot. Give one, or a list of them.")
+    if len(models) == 1 and isinstance(models[0], MeshSurrogate):
+        # That module draws with this one's style.
+        from multiop.analysis.plots.mesh_run import plot_run
+
+        return plot_run(models[0], data, None if path is None else Path(path), sample)
     outputs = [[output.name for output in fitted_model(model).layout.description.outputs] for model in models]
     if any(names_of_outputs != outputs[0] for names_of_outputs in outputs):
         raise MultiopError(

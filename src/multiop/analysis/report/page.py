@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from multiop import __version__, terminal
+from multiop.analysis.plots.mesh_run import plot_run
 from multiop.analysis.plots.plot import STYLE, parameters_of
 from multiop.analysis.report import figures
 from multiop.atomic import check_writable, replacing
@@ -19,6 +20,7 @@ from multiop.data.quality.screening import describe_runs
 from multiop.errors import MultiopError
 from multiop.surrogate.evaluation import summary
 from multiop.surrogate.evaluation.headline import both_errors
+from multiop.surrogate.meshes.surrogate import MeshSurrogate
 from multiop.surrogate.surrogate import Data, Surrogate, fitted_model
 from multiop.surrogate.uncertainty.ood import OODReport
 from multiop.terminal import numbers, percent, printable, tried
@@ -42,6 +44,8 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
     if path.suffix.lower() not in (".html", ".htm"):
         raise MultiopError(f"Cannot write a report to '{path}': its extension must be '.html'.")
     check_writable(path)
+    if isinstance(surrogate, MeshSurrogate):
+        return _report_on_meshes(surrogate, data, path, progress)
     fitted = fitted_model(surrogate)
     with terminal.progress("Reading", shown=progress):
         scored = fitted.scored_samples(data)
@@ -62,7 +66,7 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
             "domain": _as_data_url(figures.draw_over_domain(scored)),
         }
         cases = _worst_cases(scored, errors, facts["model"])
-    page = _template().render(
+    page = _template("report.html").render(
         facts=facts,
         training=training,
         result=result,
@@ -76,6 +80,23 @@ def report(surrogate: Surrogate, data: Data, path: str | os.PathLike[str], *, pr
         has_own_points=not fitted.layout.geometry.has_common_nodes,
         version=__version__,
     )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return result
+
+
+def _report_on_meshes(surrogate: MeshSurrogate, data: Any, path: Path, progress: bool) -> dict[str, Any]:
+    result = surrogate.evaluate(data, progress=progress)
+    facts = surrogate.describe()
+    ranked = sorted(result["runs"], key=lambda run: run["relative_l2"])
+    shown = {"The median run": ranked[len(ranked) // 2], "The worst run": ranked[-1]}
+    pictures = {}
+    if any(variable["role"] == "output" and variable["location"] != "run" for variable in facts["variables"]):
+        with mpl.rc_context(STYLE):
+            pictures = {
+                title: _as_data_url(plot_run(surrogate, data, None, run["name"])) for title, run in shown.items()
+            }
+    page = _template("meshes.html").render(facts=facts, result=result, pictures=pictures, version=__version__)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return result
@@ -98,7 +119,7 @@ def _worst_cases(scored: summary.Scored, errors: np.ndarray, model: str) -> list
     return cases
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("multiop.analysis.report", ""),
         autoescape=True,
@@ -107,7 +128,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
     )
     environment.filters |= {"percent": percent, "numbers": numbers, "tried": tried}
-    return environment.get_template("report.html")
+    return environment.get_template(name)
 
 
 def _file_names(data: Data) -> list[str]:

@@ -20,6 +20,8 @@ FORMAT_VERSION = 2
 KEY = "multiop"
 # The entries that mark a compiled network and a checkpoint, which are stored as a surrogate is.
 NETWORK, CHECKPOINT = "network", "checkpoint"
+# The entry that marks a surrogate with a mesh for each design.
+MESHES = "meshes"
 
 
 def checksum(tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> str:

@@ -73,11 +73,6 @@ def contents_of(fitted: FittedModel) -> tuple[dict[str, Tensor], dict[str, Any]]
     return flattened(tensors), metadata.model_dump(mode="json")
 
 
-def read(path: Path, module: torch.nn.Module | None) -> FittedModel:
-    """Read a surrogate file. If it holds the weights of a user's module, a copy of `module` gets them."""
-    return from_contents(path, *container.read(path), module)
-
-
 def from_contents(
     path: Path, tensors: dict[str, Tensor], content: dict[str, Any], module: torch.nn.Module | None
 ) -> FittedModel:

@@ -1,0 +1,80 @@
+"""The errors of all models and baselines on the same left-out runs, and the choice for each output."""
+
+import math
+
+import numpy as np
+
+from multiop.data.meshes.task import MeshTask, MeshVariable
+from multiop.models.meshes.network import NAME as MESH_MNO
+from multiop.surrogate.meshes.design import as_stored, output_fields, output_numbers
+from multiop.surrogate.meshes.evaluation import relative_l2
+from multiop.surrogate.meshes.fields import FieldModel
+from multiop.surrogate.meshes.fitted import MORPH
+from multiop.surrogate.meshes.numbers import NumberModel
+from multiop.training.meshes.baselines import MEAN, Baselines
+from multiop.training.meshes.fields import calibrate_intervals, left_out_predictions
+from multiop.training.meshes.morphing import Morphing
+from multiop.training.meshes.sampling import SampledRun
+
+
+class Comparison:
+    """`left_out` has, for each member of the network, the places of the runs that it does not see."""
+
+    def __init__(self, task: MeshTask, runs: list[SampledRun], left_out: list[np.ndarray]) -> None:
+        self.task, self.runs = task, runs
+        self._member_without = {int(place): member for member, places in enumerate(left_out) for place in places}
+        self.validation_places = sorted(self._member_without)
+        self.errors: dict[str, dict[str, float | None]] = {}
+        self.chosen: dict[str, str] = {}
+        # By model, each validation run's predictions.
+        self._predictions: dict[str, list[dict[str, np.ndarray]]] = {}
+
+    def add_network(self, fields: FieldModel) -> None:
+        """Predict each validation run with the member that has not seen it."""
+        self._predictions[MESH_MNO] = [
+            left_out_predictions(fields, self.runs[place], self._member_without[place])
+            for place in self.validation_places
+        ]
+
+    def add_morphing(self, morphing: Morphing) -> None:
+        """Take the morph's predictions of the validation runs, each made without that run."""
+        self._predictions[MORPH] = morphing.left_out
+
+    def add_numbers(self, numbers: NumberModel) -> None:
+        """Take the errors that the inner surrogate measured itself, which are of all such outputs together."""
+        facts = numbers.surrogate.describe()
+        training = facts["training"]
+        for output in output_numbers(self.task):
+            self.chosen[output.name] = facts["model"]
+            self.errors[output.name] = {facts["model"]: training["validation_error"], MEAN: training["baselines"][MEAN]}
+
+    def conclude(self, fields: FieldModel) -> None:
+        """Choose a model for each output field, fit its intervals, and measure the baselines."""
+        baselines = Baselines(self.runs)
+        validation = [self.runs[place] for place in self.validation_places]
+        for output in output_fields(self.task):
+            name = output.name
+            by_model = {model: [run[name] for run in of_runs] for model, of_runs in self._predictions.items()}
+            errors = {model: self._error(output, predicted) for model, predicted in by_model.items()}
+            self.chosen[name] = min(errors, key=errors.__getitem__)
+            calibrate_intervals(fields, name, validation, by_model[self.chosen[name]])
+            plain = [baselines.predictions(place, name) for place in self.validation_places]
+            errors |= {model: self._error(output, [run[model] for run in plain]) for model in plain[0]}
+            self.errors[name] = {model: error if math.isfinite(error) else None for model, error in errors.items()}
+
+    def _error(self, output: MeshVariable, predicted: list[np.ndarray]) -> float:
+        """A prediction may be of a run's first sampled points only."""
+        errors = []
+        for place, values in zip(self.validation_places, predicted, strict=True):
+            truth = self.runs[place].points_of(output.name).values[output.name][: len(values)]
+            errors.append(relative_l2(as_stored(output, values), as_stored(output, truth)))
+        return float(np.nan_to_num(np.mean(errors), nan=math.inf, posinf=math.inf))
+
+    def spreads(self) -> dict[str, float]:
+        """Return each output's root mean square distance from its mean."""
+        spreads = {}
+        for output in self.task.with_role("output"):
+            name, is_number = output.name, output.location == "run"
+            values = [run.numbers[name][None] if is_number else run.points_of(name).values[name] for run in self.runs]
+            spreads[name] = float(np.sqrt(as_stored(output, np.concatenate(values)).var(axis=1).mean()))
+        return spreads

@@ -1,0 +1,207 @@
+"""From a study of meshes to a fitted model."""
+
+import copy
+import hashlib
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from multiop import __version__, terminal
+from multiop.data.meshes.study import MeshData, meshes_for
+from multiop.data.operator_data import OperatorData
+from multiop.devices import checked_device, isolated_torch_state
+from multiop.errors import MultiopError, argument, warn
+from multiop.models.meshes.network import NAME as MESH_MNO
+from multiop.surrogate.io.container import part_of
+from multiop.surrogate.meshes.design import Encoding, output_fields, output_numbers
+from multiop.surrogate.meshes.familiarity import Familiarity
+from multiop.surrogate.meshes.fields import FieldModel
+from multiop.surrogate.meshes.fitted import MORPH, FittedMeshModel, MeshTraining
+from multiop.surrogate.surrogate import Surrogate
+from multiop.terminal import Report
+from multiop.training.arguments import FitArguments
+from multiop.training.checkpoints import Checkpoints, State
+from multiop.training.distributed.group import ProcessGroup
+from multiop.training.meshes.comparison import Comparison
+from multiop.training.meshes.fields import left_out_runs, new_field_model
+from multiop.training.meshes.loop import RECIPE, TRAIN, NetworkTraining, TrainingRows
+from multiop.training.meshes.morphing import Morphing, try_morphing
+from multiop.training.meshes.numbers import fit_numbers
+from multiop.training.meshes.pilot import encoding_for
+from multiop.training.meshes.request import MeshChoice
+from multiop.training.meshes.sampling import Sample, SampledRun, Sampler
+from multiop.training.meshes.screening import FEWEST_RUNS, usable_runs
+from multiop.training.threads import ThreadTuner, threads_for_free_cores
+
+# Judging the models and fitting the intervals take about this long, and at most a fifth of the budget is kept for it.
+SECONDS_AT_THE_END = 1.0
+MOST_AT_THE_END = 0.2
+
+
+@dataclass
+class MeshFit:
+    """One call of `fit` on a study of meshes. `fit_arrays` fits the outputs that a run has once."""
+
+    data: MeshData
+    choice: MeshChoice
+    arguments: FitArguments
+    checkpoints: Checkpoints
+    fit_arrays: Callable[[OperatorData], Surrogate]
+    process_group: ProcessGroup = field(default_factory=ProcessGroup)
+
+    def __post_init__(self) -> None:
+        self.budget = self.arguments.start_budget()
+        if self.choice.earlier is not None:
+            # The earlier model knows labels by their places among its own categories.
+            self.data = meshes_for(self.choice.earlier.encoding.task, self.data, with_outputs=True)
+
+    def run(self, device: str, progress: bool) -> FittedMeshModel:
+        """Read the runs, leave out the bad ones, and train."""
+        torch_device = checked_device(device)
+        with isolated_torch_state(self.arguments.seed, self.arguments.threads, torch_device):
+            most_threads = None
+            if self.budget.seconds and self.process_group.size == 1 and torch_device.type == "cpu":
+                most_threads = torch.get_num_threads()
+                torch.set_num_threads(threads_for_free_cores(most_threads))
+            with terminal.progress("Reading", shown=progress) as report:
+                encoding = self.choice.earlier.encoding if self.choice.earlier else encoding_for(self.data)
+                sampler = Sampler(self.data, encoding, self.budget, self.arguments.memory, self.arguments.seed)
+                sample = sampler.sample(report)
+            usable, named_runs = usable_runs(self.data, sample, keep_failed=self.arguments.keep_failed)
+            runs, held_out = self._split(usable)
+            stored = self.checkpoints.start(self._settings(), _checksum(runs))
+            with self.budget.ended_by_ctrl_c(), terminal.progress("Training", shown=progress) as report:
+                fitted = self._train(encoding, sample, runs, stored, torch_device, ThreadTuner(most_threads), report)
+        if self.budget.interrupted:
+            warn("Training was interrupted. This is the best model so far.")
+        record = {"named_runs": tuple(named_runs), "held_out": tuple(run.fingerprint for run in held_out)}
+        return replace(fitted, training=fitted.training.model_copy(update=record))
+
+    def _split(self, runs: list[SampledRun]) -> tuple[list[SampledRun], list[SampledRun]]:
+        """Return the runs to train on, and those that `holdout` sets aside."""
+        if self.arguments.holdout is None:
+            return runs, []
+        count = max(1, round(self.arguments.holdout * len(runs)))
+        if len(runs) - count < FEWEST_RUNS:
+            raise MultiopError(f"{argument('holdout')} leaves fewer than {FEWEST_RUNS} of the {len(runs)} runs.")
+        is_held = np.random.default_rng([self.arguments.seed, 1]).permutation(len(runs)) < count
+        pairs = list(zip(runs, is_held, strict=True))
+        return [run for run, held in pairs if not held], [run for run, held in pairs if held]
+
+    def _settings(self) -> dict[str, Any]:
+        """Return what the surrogate records, and what a resumed fit must share with its checkpoint."""
+        arguments = self.arguments
+        return {
+            "model": self.choice.name,
+            "time": self.budget.seconds,
+            "steps": self.budget.steps,
+            "seed": arguments.seed,
+            "holdout": arguments.holdout,
+            "memory": arguments.memory,
+            "options": self.choice.options.model_dump(),
+            "init": self.choice.earlier and self.choice.earlier.training.steps,
+        } | arguments.train_config
+
+    def _train(
+        self,
+        encoding: Encoding,
+        sample: Sample,
+        runs: list[SampledRun],
+        stored: State | None,
+        device: torch.device,
+        tuner: ThreadTuner,
+        report: Report,
+    ) -> FittedMeshModel:
+        task, earlier = encoding.task, self.choice.earlier
+        comparison = Comparison(task, runs, self._left_out(runs))
+        numbers = fields = morphing = None
+        if outputs := output_numbers(task):
+            numbers = fit_numbers(runs, outputs, self.fit_arrays)
+            comparison.add_numbers(numbers)
+        if output_fields(task):
+            fields = copy.deepcopy(earlier.fields) if earlier else new_field_model(task, runs, self.choice.options)
+            assert fields is not None
+            morphing = self._morph(fields, sample, runs, comparison.validation_places, report)
+            if self.choice.name != MORPH:
+                self._train_network(encoding, fields.to(device), runs, stored, tuner, report)
+                comparison.add_network(fields)
+            if morphing is not None:
+                comparison.add_morphing(morphing)
+            comparison.conclude(fields)
+            fields.cpu()
+
+        familiarity = Familiarity.of([run.traits for run in runs], [run.code for run in runs])
+        required = frozenset(encoding.features.named_groups).intersection(*(run.boundaries for run in runs))
+        return FittedMeshModel(
+            encoding.model_copy(update={"required_boundaries": tuple(sorted(required))}),
+            fields,
+            morphing.model if morphing and MORPH in comparison.chosen.values() else None,
+            numbers,
+            familiarity.joined(earlier.familiarity) if earlier else familiarity,
+            self._record(runs, comparison, device),
+        )
+
+    def _morph(
+        self, fields: FieldModel, sample: Sample, runs: list[SampledRun], validation: list[int], report: Report
+    ) -> Morphing | None:
+        if self.choice.name == MESH_MNO or (self.choice.name == "auto" and self.choice.earlier):
+            return None
+        report(self.budget.spent, "morphing")
+        return try_morphing(self.data.task, fields, sample, runs, validation, self.budget, self.choice.name == MORPH)
+
+    def _left_out(self, runs: list[SampledRun]) -> list[np.ndarray]:
+        return left_out_runs(len(runs), self.choice.options.members, self.arguments.seed)
+
+    def network_training(self, fields: FieldModel, runs: list[SampledRun]) -> NetworkTraining:
+        """Prepare this process's part in the training of the network."""
+        recipe = replace(RECIPE, **self.arguments.config_overrides)
+        return NetworkTraining(fields, TrainingRows.of(fields, runs), self._left_out(runs), recipe, self.process_group)
+
+    def _train_network(
+        self,
+        encoding: Encoding,
+        fields: FieldModel,
+        runs: list[SampledRun],
+        stored: State | None,
+        tuner: ThreadTuner,
+        report: Report,
+    ) -> None:
+        if stored is not None:
+            # The points that were drawn may differ with the clock, but the weights need the scaling that they had.
+            fields.load_state_dict(part_of(stored[1], "fields"))
+        training = self.network_training(fields, runs)
+        if stored is not None:
+            training.restore(stored)
+            self.checkpoints.restore(stored, self.budget, fields.output_centre.device)
+        if self.process_group.size > 1:
+            content, tensors = training.state()
+            content |= {"encoding": encoding.model_dump(), "sizes": fields.sizes.model_dump()}
+            self.process_group.order(TRAIN, content | {"runs": [run.number for run in runs]}, tensors)
+        until = 1 - min(MOST_AT_THE_END, self.budget.share(SECONDS_AT_THE_END))
+        training.run(self.budget, until, self.checkpoints, tuner, report)
+
+    def _record(self, runs: list[SampledRun], comparison: Comparison, device: torch.device) -> MeshTraining:
+        earlier = self.choice.earlier
+        return MeshTraining(
+            samples=len(runs),
+            validation_samples=len(comparison.validation_places),
+            chosen=comparison.chosen,
+            errors=comparison.errors,
+            spreads=comparison.spreads(),
+            named_runs=(),
+            steps=self.budget.steps_taken,
+            seconds=None if self.budget.steps else round(self.budget.elapsed, 2),
+            interrupted=self.budget.interrupted,
+            settings=self._settings() | {"device": str(device)},
+            versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+            seen=(*(run.fingerprint for run in runs), *(earlier.training.seen if earlier else ())),
+            held_out=(),
+        )
+
+
+def _checksum(runs: list[SampledRun]) -> str:
+    return hashlib.sha256("".join(run.fingerprint for run in runs).encode()).hexdigest()

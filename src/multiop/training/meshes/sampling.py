@@ -1,0 +1,174 @@
+"""One pass over the runs, which keeps a sample of each one's points with their features."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from multiop.data.meshes.geometry import shape_of
+from multiop.data.meshes.shape import Shape
+from multiop.data.meshes.study import MeshData, UnusableRunError
+from multiop.data.meshes.task import MeshVariable
+from multiop.surrogate.meshes.design import (
+    Design,
+    Encoding,
+    Trait,
+    UnsuitableRunError,
+    as_learned,
+    fields_by_support,
+    fingerprint,
+    output_numbers,
+)
+from multiop.terminal import Report
+from multiop.training.budget import Budget
+
+# Over all runs. A network gains little from more, since neighbouring points tell it the same.
+MOST_POINTS = 320_000
+FEWEST_POINTS_PER_RUN = 64
+# Of the memory limit: the features are held twice while they are whitened, and whole shapes are kept for morphing.
+FEATURE_MEMORY, SHAPE_MEMORY = 0.5, 0.25
+FEATURE_TIME = 0.2
+# No two nodes of an ordinary mesh lie equally far along this direction.
+SORTING_DIRECTION = np.array([1.0, 0.7548776662466927, 0.5698402909980532])
+
+
+@dataclass(frozen=True)
+class SampledPoints:
+    """Some of the points or cells that carry one or more of a run's outputs."""
+
+    indices: np.ndarray
+    positions: np.ndarray
+    direct: Tensor
+    moments: Tensor
+    values: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    """A run's shape, and each output field with its positions."""
+
+    shape: Shape
+    positions: dict[str, np.ndarray]
+    values: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class SampledRun:
+    """All that training keeps of a run."""
+
+    number: int
+    name: str
+    fingerprint: str
+    params: np.ndarray
+    traits: dict[str, Trait]
+    code: np.ndarray
+    box: tuple[np.ndarray, np.ndarray]
+    boundaries: frozenset[str]
+    supports: list[SampledPoints]
+    numbers: dict[str, np.ndarray]
+    spans: dict[str, float]
+    """For each output field, its highest value less its lowest."""
+
+    def points_of(self, output: str) -> SampledPoints:
+        """Return the sampled points that carry an output."""
+        return next(points for points in self.supports if output in points.values)
+
+
+@dataclass
+class Sample:
+    """The runs that could be used, and the cause for each of the others."""
+
+    runs: list[SampledRun] = field(default_factory=list)
+    unusable: dict[int, str] = field(default_factory=dict)
+    whole: dict[int, WholeRun] | None = field(default_factory=dict)
+    """It is None if the runs are too large to hold."""
+
+
+class Sampler:
+    """Draws as many points from each run as the memory and the time allow."""
+
+    def __init__(self, data: MeshData, encoding: Encoding, budget: Budget, gigabytes: float, seed: int) -> None:
+        self.data, self.encoding, self.budget, self.seed = data, encoding, budget, seed
+        self._bytes = gigabytes * 1e9
+        self._supports = fields_by_support(encoding.task)
+        self._seconds = 0.0
+        self._seconds_per_point = 0.0
+        self._whole_bytes = 0
+
+    def sample(self, report: Report) -> Sample:
+        """Read every run. Only the features count against the budget, as reading does not for any other data."""
+        sample = Sample()
+        for number in range(len(self.data)):
+            report(number / len(self.data), f"{number:,} of {len(self.data):,} runs")
+            try:
+                run = self.data.run(number)
+                shape = shape_of(run.mesh)
+                started = time.monotonic()
+                design = self.encoding.design(run, shape)
+                sample.runs.append(self._sampled(number, design))
+                self._keep_whole(sample, number, design)
+                self._seconds += time.monotonic() - started
+            except (UnusableRunError, UnsuitableRunError) as error:
+                sample.unusable[number] = str(error)
+        self.budget.restart(self._seconds)
+        return sample
+
+    def _sampled(self, number: int, design: Design) -> SampledRun:
+        run, geometry = design.run, design.geometry
+        count = self._points_per_support(number, design)
+        random = np.random.default_rng([self.seed, number])
+        started = time.monotonic()
+        supports = [_drawn(design, outputs, count, random) for outputs in self._supports]
+        drawn = sum(len(points.positions) for points in supports)
+        self._seconds_per_point = (time.monotonic() - started) / max(drawn, 1)
+        return SampledRun(
+            number=number,
+            name=run.name,
+            fingerprint=fingerprint(self.encoding.task, design),
+            params=design.params,
+            traits=design.traits,
+            code=geometry.code(),
+            box=(design.shape.points.min(axis=0), design.shape.points.max(axis=0)),
+            boundaries=frozenset(design.shape.named),
+            supports=supports,
+            numbers={output.name: as_learned(output, run)[0] for output in output_numbers(self.encoding.task)},
+            spans={v.name: float(np.ptp(as_learned(v, run))) for outputs in self._supports for v in outputs},
+        )
+
+    def _points_per_support(self, number: int, design: Design) -> int:
+        if not self._supports:
+            return 0
+        direct, moments = design.geometry.features(design.shape.points[:1])
+        channels = sum(output.components for outputs in self._supports for output in outputs)
+        bytes_per_point = 4 * (direct.shape[1] + moments.shape[1]) + 16 * channels * len(
+            self.encoding.task.times or [0]
+        )
+        count = min(MOST_POINTS, FEATURE_MEMORY * self._bytes / bytes_per_point) / len(self.data)
+        if self.budget.seconds and self._seconds_per_point:
+            seconds_per_run = (FEATURE_TIME * self.budget.seconds - self._seconds) / (len(self.data) - number)
+            count = min(count, seconds_per_run / self._seconds_per_point)
+        return max(FEWEST_POINTS_PER_RUN, int(count / len(self._supports)))
+
+    def _keep_whole(self, sample: Sample, number: int, design: Design) -> None:
+        if sample.whole is None:
+            return
+        shape = design.shape
+        outputs = [output for group in self._supports for output in group]
+        positions = {output.name: design.places(output)[0] for output in outputs}
+        values = {output.name: as_learned(output, design.run) for output in outputs}
+        facets = [group.corners for group in (*shape.surface.values(), *shape.named.values())]
+        arrays = [shape.points, shape.cell_centres, *facets, *positions.values(), *values.values()]
+        self._whole_bytes += sum(array.nbytes for array in arrays)
+        sample.whole[number] = WholeRun(shape, positions, values)
+        if self._whole_bytes > SHAPE_MEMORY * self._bytes:
+            sample.whole = None
+
+
+def _drawn(design: Design, outputs: list[MeshVariable], count: int, random: np.random.Generator) -> SampledPoints:
+    """Draw points by their positions, so that renumbering a mesh does not change which are drawn."""
+    positions = design.places(outputs[0])[0]
+    in_order = np.argsort(positions @ SORTING_DIRECTION[: positions.shape[1]])
+    chosen = in_order[random.choice(len(in_order), min(count, len(in_order)), replace=False)]
+    values = {output.name: as_learned(output, design.run)[chosen] for output in outputs}
+    return SampledPoints(chosen, positions[chosen], *design.geometry.features(positions[chosen]), values)
