@@ -8,18 +8,22 @@ import typer
 import multiop
 from multiop import signals, terminal
 from multiop.cli.common import AsJson, command_line, destination, show, show_json
+from multiop.cli.demo_plate import demo_plate
 from multiop.cli.evaluate import show_evaluation
 from multiop.cli.generate import FAMILY_HELP
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, unknown
 
 TRAINING_SAMPLES, TEST_SAMPLES = 12_800, 500
+PLATE = "plate"
 DEFAULT_FOLDER = Path("multiop-demo")
 FILES = ("train.nc", "test.nc", "model.safetensors", "prediction.png")
 
 
 def demo(
-    family: Annotated[str, typer.Argument(metavar="[FAMILY]", help=FAMILY_HELP)] = "klein-gordon",
+    family: Annotated[
+        str, typer.Argument(metavar="[FAMILY]", help=f"{FAMILY_HELP} Or plate, for meshes.")
+    ] = "klein-gordon",
     folder: Annotated[Path, destination("The folder for the data, the model and a picture.", "DIR")] = DEFAULT_FOLDER,
     time: Annotated[float, typer.Option(metavar="SECONDS", help="For training.")] = 40.0,
     as_json: AsJson = False,
@@ -28,12 +32,15 @@ def demo(
     from multiop.atomic import check_writable, save_or_rescue
     from multiop.equations import FAMILY_NAMES
 
-    if family not in FAMILY_NAMES:
-        raise unknown("family", family, FAMILY_NAMES)
+    if family not in (*FAMILY_NAMES, PLATE):
+        raise unknown("family", family, (*FAMILY_NAMES, PLATE))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise MultiopError(f"Cannot make the folder '{folder}': {error.strerror}. Choose another with -o.") from error
+    if family == PLATE:
+        demo_plate(folder, time, as_json)
+        return
     paths = [folder / name for name in FILES]
     train_file, test_file, model_file, picture = paths
     for path in paths:

@@ -6,15 +6,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from multiop.analysis.plots.meshes import plot_mesh_fields
-from multiop.data.meshes.mesh import MeshField
+from multiop.analysis.plots.mesh_fields import plot_mesh_fields
 from multiop.data.meshes.study import MeshData, meshes_for
 from multiop.errors import MultiopError, argument
 from multiop.surrogate.meshes.design import output_fields
-from multiop.surrogate.meshes.evaluation import relative_l2
 from multiop.surrogate.meshes.fitted import Prediction
 from multiop.surrogate.meshes.surrogate import MeshSurrogate, fields_of, fitted_mesh_model
-from multiop.terminal import percent
 
 
 def plot_run(surrogate: MeshSurrogate, data: Any, path: Path | None, sample: int | str) -> Figure:
@@ -27,9 +24,8 @@ def plot_run(surrogate: MeshSurrogate, data: Any, path: Path | None, sample: int
     run = runs.run(_number_of(surrogate, runs, sample))
     prediction = fitted.predict(fitted.encoding.design(run))
     predicted = fields_of(fitted, prediction)
-    truth: dict[str, MeshField] = fields_of(fitted, Prediction(run.values, {}, None))
-    errors = [f"{name} {percent(relative_l2(prediction.values[name], run.values[name]))}" for name in predicted]
-    return plot_mesh_fields(run.mesh, predicted, path, truth=truth, title=f"{run.name}: {', '.join(errors)}")
+    truth = fields_of(fitted, Prediction(run.values, {}, None))
+    return plot_mesh_fields(run.mesh, predicted, path, truth=truth)
 
 
 def _number_of(surrogate: MeshSurrogate, runs: MeshData, sample: int | str) -> int:
