@@ -114,6 +114,8 @@ class Proposal:
     options: dict[str, Any] = field(default_factory=dict)
     multiplications: float = 0.0
     """About how many `build` takes, where that could be a noticeable part of a short budget."""
+    is_fallback: bool = False
+    """Whether another proposal uses the form of this data more directly, so that a short budget can skip this one."""
 
 
 class Model(nn.Module):

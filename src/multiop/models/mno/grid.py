@@ -130,7 +130,8 @@ class GridMNO(Network):
 
     @classmethod
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
-        return [Proposal(f"inputs and outputs share a {len(layout.shared_grid())}-D grid")]
+        rank = len(layout.shared_grid())
+        return [Proposal(f"inputs and outputs share a {rank}-D grid", is_fallback=rank == 1)]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, sizing: Sizing = SIZING, **options: Any) -> Self:

@@ -155,7 +155,7 @@ class LocalMNO(Network):
             return [everything]
         return [
             Proposal(f"an input's influence reaches about {radius} points", {"radius": radius}),
-            everything,
+            replace(everything, is_fallback=True),
         ]
 
     @classmethod

@@ -66,7 +66,9 @@ class PodMNO(Network):
         # Finding the modes takes about four products of them with up to four times as many samples.
         modes = min(len(samples), PodOptions().modes)
         multiplications = 4 * modes * min(len(samples), 4 * modes) * samples.values_per_sample
-        return [Proposal("all samples share their output points", multiplications=multiplications)]
+        has_grid_models = 0 < len(layout.shared_grid()) <= 3
+        reason = "all samples share their output points"
+        return [Proposal(reason, multiplications=multiplications, is_fallback=has_grid_models)]
 
     quick_proposals = proposals
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from multiop.models import MODELS
-from multiop.models.base import Network
+from multiop.models.base import Network, Proposal
 from multiop.models.batch import Samples
 from multiop.models.custom import OwnModel
 from multiop.surrogate.io.file import built_in_model
@@ -39,6 +39,8 @@ ROUGH_CLOSED_FORMS_SHARE = 0.03
 BUILDING_SHARE = 0.3
 # Nor is one that would take more than this share on a laptop, if there is another.
 MOST_FOR_ONE_BUILD, MULTIPLICATIONS_PER_SECOND = 0.06, 3e10
+# If preparing the data has taken this share, trials of the fallback proposals would be too short to tell anything.
+FALLBACKS_UNTIL = 0.1
 # A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
 ANNEALING_WHEN_FLAT = 3.0
 FEWEST_SAMPLES_FOR_NETWORKS = 5
@@ -134,6 +136,9 @@ class ModelSelection:
 
     def _add_proposed_networks(self) -> None:
         context, start = self.context, self.context.budget.spent
+        is_large = context.refit_samples is None
+        skips_fallbacks = is_large and start > FALLBACKS_UNTIL and not self.choice.prefers_speed
+        skipped: list[tuple[str, type[Network], Proposal]] = []
         # The registry lists the general models first. Where time is short, those that suit this data's form come first.
         for name, kind in reversed(MODELS.items()):
             if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
@@ -145,9 +150,18 @@ class ModelSelection:
                 seconds = proposal.multiplications / MULTIPLICATIONS_PER_SECOND
                 if self.pool.candidates and context.budget.share(seconds) > MOST_FOR_ONE_BUILD:
                     continue
-                context.report(context.budget.spent, f"preparing {name}")
-                model = self._build_network(kind, proposal.options).to(context.loader.device)
-                self._add(Candidate(name, proposal.reason, proposal.options, floor=self._error_floor(model)), model)
+                if skips_fallbacks and proposal.is_fallback:
+                    skipped.append((name, kind, proposal))
+                else:
+                    self._add_proposed(name, kind, proposal)
+        if skipped and not self.pool.candidates:
+            self._add_proposed(*skipped[0])
+
+    def _add_proposed(self, name: str, kind: type[Network], proposal: Proposal) -> None:
+        context = self.context
+        context.report(context.budget.spent, f"preparing {name}")
+        model = self._build_network(kind, proposal.options).to(context.loader.device)
+        self._add(Candidate(name, proposal.reason, proposal.options, floor=self._error_floor(model)), model)
 
     def _error_floor(self, model: Network) -> float:
         validation = self.context.validation
