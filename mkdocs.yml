@@ -13,6 +13,7 @@ nav:
   - Using it:
       - data.md
       - tables.md
+      - mesh-files.md
       - bad-runs.md
       - errors.md
       - Choosing a model: models.md

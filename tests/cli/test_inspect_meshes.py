@@ -48,7 +48,19 @@ def test_a_name_cannot_drive_the_terminal_or_the_shell(run):
         ("vtu/notch_disp.vtu", 12717, 2192, 0, "Nodal Displacement"),
         ("vtk-legacy/notch_stress_fixed.vtk", 3537, 2192, 0, "Nodal Stress-0"),
         ("openfoam/cavity", 882, 400, 6, "U"),
-        ("xdmf-fenics/no_checkpoint.xdmf", 729, 3072, 3, "f_5"),
+        ("xdmf-fenics/no_checkpoint.xdmf", 729, 3072, 5, "f_5"),
+        ("xdmf-meshio/out.xdmf", 4, 2, 5, "phi"),
+        ("openfoam/64BitFloats/case.foam", 12, 2, 1, "p"),
+        ("pvd-vtp/singleSphereAnimation.pvd", 64, 104, 11, "Normals"),
+        ("vtkhdf/can-vtu.hdf", 6724, 4800, 0, "EQPS"),
+        ("exodus-disk/disk_out_ref.ex2", 8499, 7472, 1, "Temp"),
+        ("exodus-moose-transient/mug.e", 3774, 2476, 21, "diffused"),
+        ("ensight-cylinder/cylinder_Re35.case", 14831, 14594, 0, "velocity"),
+        ("ensight-transient/blow2_bin.case", 687, 1057, 2, "thickness"),
+        ("fluent-cff/room.cas.h5", 4565, 4338, 0, "SV_P"),
+        ("cgns-adf/sqnz_s.adf.cgns", 13005, 11264, 0, "paroi1/Density"),
+        ("frd/mesh.frd", 190, 61, 2, "STRESS"),
+        ("tecplot/cellcentered.tec", 6, 2, 0, "Q"),
         ("tecplot/flow.tec", 441, 800, 0, "P"),
         ("tecplot/tecplot_ascii.dat", 180, 120, 0, "X Velocity"),
     ],
@@ -67,6 +79,6 @@ def test_public_files_are_described(run, name, points, cells, times, field):
 @needs_public_files
 def test_what_reads_as_arrays_or_a_table_still_does():
     table = multiop.read(PUBLIC / "tecplot/flow.tec", params=["X", "Y"], outputs="P")
-    arrays = multiop.read(PUBLIC / "exodus-disk/disk_out_ref.ex2", params="coord:xyz,sample", outputs="node_num_map")
+    arrays = multiop.read(PUBLIC / "exodus-disk/disk_out_ref.ex2", params="coordx", outputs="coordy")
     assert (len(table), len(arrays)) == (441, 8499)
     assert isinstance(multiop.read(PUBLIC / "tecplot/flow.tec", outputs="P"), MeshData)

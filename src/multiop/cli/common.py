@@ -20,6 +20,10 @@ Device = Annotated[str, typer.Option(metavar="D", help="A PyTorch device, such a
 Words = list[str] | None
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A surrogate that `train` wrote.")]
 DataFiles = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")]
+RunTable = Annotated[
+    Path | None,
+    typer.Option("--table", metavar="FILE", help="A table of parameters whose first column names the runs."),
+]
 EMBEDS_TRAINING_DATA = "This model stores its training inputs and parameters. Whoever gets the file can read them."
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +10,8 @@ import typer
 
 import multiop
 from multiop.atomic import replacing
-from multiop.cli.common import AsJson, command_line, show, show_facts, show_table
+from multiop.cli.common import AsJson, RunTable, command_line, show, show_facts, show_table
+from multiop.cli.inspect_meshes import inspect_if_meshes
 from multiop.cli.theory import show_network
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError, argument
@@ -24,9 +26,12 @@ RUNS_THAT = {
 
 
 def inspect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Data, a description, or a surrogate.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Data, meshes, a description, or a surrogate.")
+    ],
     draft: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Write a description to edit.")] = None,
     as_json: AsJson = False,
+    table: RunTable = None,
 ) -> None:
     """List what a file holds, and propose how to train on it."""
     from multiop.data.formats import FORMATS
@@ -35,8 +40,10 @@ def inspect(
         raise MultiopError(f"--draft needs the name of a new .toml file, but '{draft}' exists or is none.")
     if len(files) == 1 and files[0].suffix.lower() not in (*FORMATS, ".toml") and _may_be_surrogate(files[0]):
         _show_model_file(files[0], as_json)
-    else:
-        show_facts(_data_facts(files, draft), as_json, _show_data)
+        return
+    data_facts = partial(_data_facts, files, draft)
+    if not inspect_if_meshes(files, table, as_json, drafts=bool(draft), data_facts=data_facts, show_data=_show_data):
+        show_facts(data_facts(), as_json, _show_data)
 
 
 def _show_model_file(path: Path, as_json: bool) -> None:

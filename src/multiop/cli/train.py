@@ -67,6 +67,7 @@ def train(
     checkpoint_every: Annotated[int | None, typer.Option(metavar="STEPS", help="By default every 10 s or so.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from MODEL.checkpoint, if it exists.")] = False,
     as_json: AsJson = False,
+    table: common.RunTable = None,
 ) -> None:
     """Fit a surrogate to data, and save it."""
     for spec in outputs or ():
@@ -86,6 +87,7 @@ def train(
         "labels": labels,
         "vectors": vectors,
         "sample_id": sample_id,
+        "table": table,
     }
     roles = {key: value for key, value in roles.items() if value}
     from multiop.training.distributed.launch import join_process_group

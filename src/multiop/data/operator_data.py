@@ -14,6 +14,7 @@ from multiop.data.build.sample_axis import arrange_samples
 from multiop.data.build.variables import add_variables
 from multiop.data.contents import Contents, SampleOrigin, from_memory
 from multiop.data.formats import write_file
+from multiop.data.meshes.datasets import holds_datasets
 from multiop.data.schema.description import SAMPLE, Description
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
@@ -30,7 +31,7 @@ class OperatorData:
     `len(data)` counts the samples, `data[:100]` selects some, and `data.dataset` holds the values.
 
     Args:
-        source: An `xarray.Dataset`, or a dict of arrays by name.
+        source: An `xarray.Dataset`, a dict of arrays by name, or a list of PyVista meshes.
         inputs: The input functions, such as an initial condition or a forcing.
         params: The numbers, labels or functions that select an operator of the family.
         outputs: The variables to predict.
@@ -69,18 +70,26 @@ class OperatorData:
         vectors: Names = (),
         sample_id: str | None = None,
     ) -> None:
-        roles = Roles.given(
-            inputs=inputs,
-            params=params,
-            outputs=outputs,
-            coords=coords,
-            periodic=periodic,
-            along=along,
-            group=group,
-            log=log,
-            labels=labels,
-            vectors=vectors,
-        )
+        arguments: dict[str, Any] = {
+            "inputs": inputs,
+            "params": params,
+            "outputs": outputs,
+            "coords": coords,
+            "periodic": periodic,
+            "along": along,
+            "group": group,
+            "log": log,
+            "labels": labels,
+            "vectors": vectors,
+        }
+        if holds_datasets(source):
+            from multiop.data.meshes.dispatch import read_if_meshes
+
+            # This becomes the subclass for meshes, which a `__new__` could return only by hiding the signature.
+            meshes: Any = read_if_meshes(source, sample_id=sample_id, **arguments)
+            self.__class__, self.__dict__ = type(meshes), vars(meshes)
+            return
+        roles = Roles.given(**arguments)
         contents = from_memory(source)
         require_task(roles, contents)
         self._read_spec = ReadSpec(roles=roles, sample_id=sample_id)

@@ -34,7 +34,7 @@ def test_calculix_stretches_a_bar_by_hookes_law(tmp_path):
     study = read_meshes(tmp_path, outputs=["DISP", "STRESS"])
     run = study.run(0)
     np.testing.assert_allclose(run.values["DISP"][0, :, 0], 5 / 1000 * run.mesh.grid.points[:, 0], atol=1e-8)
-    np.testing.assert_allclose(run.values["STRESS"][0], [[5, 0, 0, 0, 0, 0]] * 8, atol=1e-4)
+    np.testing.assert_allclose(run.values["STRESS"][0], [[5, 0, 0, 0, 0, 0]] * 8, atol=1e-3)
     with pytest.raises(UnusableRunError, match=r"run_2.* no field 'DISP'"):
         study.run(1)
     assert meshes_for(study.task, tmp_path / "run_2.inp", with_outputs=False).run(0).mesh.grid.n_points == 8

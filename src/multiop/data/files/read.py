@@ -1,14 +1,18 @@
 """The function `read`, which turns files into `OperatorData`."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from multiop.data.build.axis_names import name_axes
 from multiop.data.build.variables import source_name
 from multiop.data.contents import Contents
 from multiop.data.files.file_set import FileSet, Paths, job_for, make_bundles, open_files
+from multiop.data.files.run_table import with_run_table
 from multiop.data.files.streamed import StreamedData
 from multiop.data.files.toml_spec import Job
+from multiop.data.meshes.dispatch import read_if_meshes
 from multiop.data.operator_data import OperatorData, require_task
 from multiop.data.schema.read_spec import ReadSpec, VariableSource
 from multiop.data.schema.roles import Names, ParsedRoles, Periodic, Roles, split_spec
@@ -31,8 +35,9 @@ def read(
     sample_id: str | None = None,
     split: str = "train",
     stream: bool = False,
+    table: str | os.PathLike[str] | None = None,
 ) -> OperatorData:
-    """Read data files, or a TOML description of them.
+    """Read data files, a TOML description of them, or a study with a mesh for each run.
 
     Several files add samples, or variables. Files that describe themselves, or follow PDEBench, The Well or DeepXDE,
     need no roles. Each name in `inputs`, `params`, `outputs` and `coords` is `NAME` or `NAME:dim,dim,…`, where the
@@ -40,6 +45,7 @@ def read(
 
     Args:
         paths: A path, a pattern such as `runs/*.nc`, or a list of them. A description stands alone.
+            Mesh files, OpenFOAM cases, a folder of those and PyVista meshes are each one sample.
         inputs: The input functions, such as an initial condition or a forcing.
         params: The numbers, labels or functions that select an operator of the family.
         outputs: The variables to predict. Naming any sets aside the variables that a file or a description lists.
@@ -58,22 +64,26 @@ def read(
         split: `train` or `test`, where a description or a file holds both.
         stream: Whether to read the values of NetCDF and HDF5 files only as they are needed, so that `fit` can train
             on more than fits in memory.
+        table: A table of parameters whose first column names the runs. Each file is then one sample.
     """
     if split not in ("train", "test"):
         raise unknown("split", split, ("train", "test"))
-    stated = Roles.given(
-        inputs=inputs,
-        params=params,
-        outputs=outputs,
-        coords=coords,
-        periodic=periodic,
-        along=along,
-        group=group,
-        log=log,
-        labels=labels,
-        vectors=vectors,
-    )
-    job = job_for(paths, ReadSpec(), split)
+    arguments: dict[str, Any] = {
+        "inputs": inputs,
+        "params": params,
+        "outputs": outputs,
+        "coords": coords,
+        "periodic": periodic,
+        "along": along,
+        "group": group,
+        "log": log,
+        "labels": labels,
+        "vectors": vectors,
+    }
+    if (meshes := read_if_meshes(paths, table=table, sample_id=sample_id, split=split, **arguments)) is not None:
+        return meshes
+    stated = Roles.given(**arguments)
+    job = with_run_table(job_for(paths, ReadSpec(), split), table)
     return _read(job, open_files(job, split), stated, sample_id, split, stream)
 
 

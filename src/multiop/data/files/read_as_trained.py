@@ -6,23 +6,27 @@ from multiop.data.align.axes import dims_for
 from multiop.data.build.long_table import is_long_table
 from multiop.data.contents import Contents
 from multiop.data.conventions.trajectories import LATER_TIME
-from multiop.data.files.file_set import FileSet, Paths, job_for, make_bundles, open_files
+from multiop.data.files.file_set import FileSet, OnePath, Paths, job_for, make_bundles, open_files
+from multiop.data.files.run_table import with_run_table
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import ParsedRoles, Roles
 
 
-def read_for(trained: Layout, remembered: ReadSpec, paths: Paths, *, with_outputs: bool) -> FileSet:
+def read_for(
+    trained: Layout, remembered: ReadSpec, paths: Paths, *, with_outputs: bool, table: OnePath | None = None
+) -> FileSet:
     """Open files to predict for or to evaluate on. What they lack is left for the caller to report.
 
     They are read as `remembered`, unless they describe themselves or `paths` is a description.
     """
     job = job_for(paths, remembered, "test")
+    is_described = job.read_spec is not remembered
+    job = with_run_table(job, table)
     times = trained.coordinates[LATER_TIME] if LATER_TIME in trained.description.gridded else None
     files = open_files(job, "test", times)
     read_spec = job.read_spec
-    is_described = read_spec is not remembered
     if files[0].roles is not None and files[0].convention is None and not is_described:
         read_spec = ReadSpec(roles=Roles.of(trained.description, with_dims=False))
     read_spec = read_spec.with_changes(roles=read_spec.roles.over(files[0].roles, files[0].arrays))

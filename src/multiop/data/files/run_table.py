@@ -60,7 +60,11 @@ class RunTable:
             target = Target(name, units, "the training data")
             column = target.convert(column, f"'{self.path}'")
             target.report()
-        return tidy_labels((column.as_labels() if as_labels else column).read(()))
+        try:
+            return tidy_labels((column.as_labels() if as_labels else column).read(()))
+        except MultiopError:
+            # A word among the numbers, such as `diverged`, spoils only its own run.
+            return tidy_labels(column.as_labels().read(()))
 
     def rows_of(self, names: Sequence[str], paths: list[Path] | None) -> list[list[int]]:
         """List the rows that name each run. Some runs may have none, or several, but not all may have none."""

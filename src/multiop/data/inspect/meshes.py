@@ -24,7 +24,7 @@ PROBED_RUNS = 4
 MOST_POINTS_CHECKED = 5_000_000
 MOST_TABLES_TRIED = 5
 # These follow from another field or from the geometry, or judge the mesh.
-DERIVED = re.compile(r".*_(Mises|sgMises|PS[123]|points)|ERROR|HERROR|(cell)?Normals|TCoords|C[xyz]")
+DERIVED = re.compile(r".*_(Mises|sgMises|PS[123]|points)|ERROR|HERROR|(cell)?Normals|TCoords|C[xyz]|\w*(Id|ID|PARTITION)s?")
 
 
 def describe_meshes(paths: list[Path], table: Path | None) -> dict[str, Any]:
@@ -94,13 +94,13 @@ def _field_facts(name: str, field: MeshField) -> dict[str, Any]:
 
 
 def _outputs(mesh: Mesh) -> list[str]:
-    """Propose the fields that look like results: those that vary over the mesh, and are no numbering."""
+    """Propose the fields that look like results: those that vary over the mesh, and follow from no other."""
     varying = {
         name: field
         for name, field in mesh.fields.items()
         if np.isfinite(field.values).all() and (field.values != field.values[:, :1]).any()
     }
-    results = [name for name, field in varying.items() if (field.values % 1).any() and not DERIVED.fullmatch(name)]
+    results = [name for name, field in varying.items() if not DERIVED.fullmatch(name)]
     names = results or list(varying)
     return [name for name in names if varying[name].boundary is None] or names * (mesh.times != (0.0,))
 

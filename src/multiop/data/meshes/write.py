@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 
@@ -123,6 +124,10 @@ def _save(grid: "pyvista.UnstructuredGrid", path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise MultiopError(f"Cannot make the folder '{path.parent}': {error.strerror}. Choose another path.") from error
+    # VTK puts names into its XML as they are.
+    for data in (grid.GetPointData(), grid.GetCellData(), grid.GetFieldData()):
+        for array in map(data.GetAbstractArray, range(data.GetNumberOfArrays())):
+            array.SetName(escape(array.GetName(), {'"': "&quot;"}))
     with replacing(path) as scratch:
         try:
             with raising_logged_errors():

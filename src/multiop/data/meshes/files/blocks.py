@@ -1,12 +1,13 @@
 """Joining the blocks and pieces of a dataset into one body, with the blocks of lower dimension as its boundaries."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 import pyvista as pv
 from vtkmodules.vtkCommonDataModel import vtkCellTypeUtilities, vtkCompositeDataSet
-from vtkmodules.vtkFiltersCore import vtkAppendFilter
+from vtkmodules.vtkFiltersCore import vtkAppendFilter, vtkStaticCleanUnstructuredGrid
 
 from multiop.data.meshes.files.series import Snapshot
 
@@ -38,12 +39,24 @@ def snapshot_of(blocks: Iterable[Leaf]) -> Snapshot:
         return Snapshot(grids[0][1] if grids else pv.UnstructuredGrid())
     dimensions = [dimension_of(grid) for _, grid in grids]
     top = max(dimensions)
-    body = join([grid for (_, grid), dimension in zip(grids, dimensions, strict=True) if dimension == top])
+    body = join(_each_once(grid for (_, grid), dimension in zip(grids, dimensions, strict=True) if dimension == top))
     parts: dict[str, list[pv.UnstructuredGrid]] = {}
     for (name, grid), dimension in zip(grids, dimensions, strict=True):
         if dimension == top - 1:
             parts.setdefault(name or "boundary", []).append(grid)
     return Snapshot(body, {name: as_boundary(join(pieces), body) for name, pieces in parts.items()})
+
+
+def _each_once(grids: Iterable[pv.UnstructuredGrid]) -> list[pv.UnstructuredGrid]:
+    """Gather the fields of blocks that are one mesh, as in an XDMF file that repeats it for each field."""
+    distinct: dict[tuple[bytes, bytes], pv.UnstructuredGrid] = {}
+    for grid in grids:
+        key = blake2b(grid.points.tobytes()).digest(), blake2b(grid.cell_connectivity.tobytes()).digest()
+        first = distinct.setdefault(key, grid)
+        for own, other in ((first.point_data, grid.point_data), (first.cell_data, grid.cell_data)):
+            for name in [name for name in other if name not in own]:
+                own.set_array(other[name], name)
+    return list(distinct.values())
 
 
 def unstructured(data: Any) -> pv.UnstructuredGrid:
@@ -79,12 +92,18 @@ def join(grids: Sequence[pv.UnstructuredGrid]) -> pv.UnstructuredGrid:
 
 def welded(*grids: pv.UnstructuredGrid) -> pv.UnstructuredGrid:
     """Merge the points that pieces share, by their global numbers or else by position, so that no seam is left."""
-    append = vtkAppendFilter()
-    append.MergePointsOn()
+    if len(grids) > 1:
+        merge = vtkAppendFilter()
+        merge.MergePointsOn()
+    else:
+        # The filter above passes a lone grid through as it is.
+        merge = vtkStaticCleanUnstructuredGrid()
+        merge.SetTolerance(0.0)
+        merge.SetRemoveUnusedPoints(grids[0].n_cells > 0)
     for grid in grids:
-        append.AddInputData(grid)
-    append.Update()
-    whole = unstructured(append.GetOutput())
+        merge.AddInputDataObject(grid)
+    merge.Update()
+    whole = unstructured(merge.GetOutput())
     whole.GetFieldData().ShallowCopy(grids[0].GetFieldData())
     return whole
 

@@ -19,9 +19,9 @@ def read(path: Path) -> Series:
     reader.SetFileName(str(path))
     reader.SetApplyDisplacements(False)
     reader.SetGenerateObjectIdCellArray(False)
-    # Every block then has all the nodes in the file's order, and blocks are joined by their nodes' numbers.
-    reader.SetSqueezePoints(False)
+    # Blocks are joined by their nodes' numbers, so that parts in contact stay apart.
     reader.SetGenerateGlobalNodeIdArray(True)
+    reader.SetGenerateImplicitNodeIdArray(True)
     with raising_logged_errors():
         reader.UpdateInformation()
     for kind in (reader.NODAL, reader.ELEM_BLOCK, reader.SIDE_SET, reader.GLOBAL):
@@ -37,7 +37,7 @@ def read(path: Path) -> Series:
             reader.Update()
         output = reader.GetOutputDataObject(0)
         blocks = [unstructured(data) for _, data in leaves(output.GetBlock(ELEMENT_BLOCKS)) if data.GetNumberOfCells()]
-        body = join(blocks) if blocks else pv.UnstructuredGrid()
+        body = _in_file_order(join(blocks)) if blocks else pv.UnstructuredGrid()
         histories = {name: np.array(body.field_data[name]) for name in numbers if name in body.field_data}
         body.GetFieldData().Initialize()
         for name, history in histories.items():
@@ -47,6 +47,20 @@ def read(path: Path) -> Series:
         return Snapshot(_with_plain_names(body), boundaries)
 
     return Series(stated_times(reader), read_time)
+
+
+def _in_file_order(grid: pv.UnstructuredGrid) -> pv.UnstructuredGrid:
+    """VTK numbers the nodes as the elements meet them. Polyhedra stay that way, since their faces are stored apart."""
+    if pv.CellType.POLYHEDRON in grid.celltypes:
+        return grid
+    order = np.argsort(grid.point_data["ImplicitNodeId"])
+    cells = pv.CellArray.from_arrays(grid.cell_offsets, np.argsort(order)[grid.cell_connectivity], deep=True)
+    ordered = pv.UnstructuredGrid(cells.cells, np.array(grid.celltypes), np.array(grid.points[order]))
+    ordered.GetCellData().ShallowCopy(grid.GetCellData())
+    ordered.GetFieldData().ShallowCopy(grid.GetFieldData())
+    for name, values in grid.point_data.items():
+        ordered.point_data.set_array(np.array(values[order]), name)
+    return ordered
 
 
 def _with_plain_names(grid: pv.UnstructuredGrid) -> pv.UnstructuredGrid:

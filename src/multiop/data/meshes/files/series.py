@@ -13,7 +13,7 @@ from multiop.errors import MultiopError, warn
 
 BOOKKEEPING = re.compile(
     r"vtk[A-Z].*|(Global|Pedigree|Implicit)(Node|Element)Id|SourceElement(Id|Side)|original_\w+_ids|gmsh:.*|ispatch"
-    r"|_PYVISTA.*|TimeValue|CasePath"
+    r"|_PYVISTA.*|TimeValue|CasePath|Base/Zone|issurface|ElementBlockIds"
 )
 MOST_NUMBERS_OF_A_RUN = 256
 

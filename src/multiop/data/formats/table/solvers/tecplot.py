@@ -51,8 +51,8 @@ def recognises(file: TextFile) -> bool:
     return any(map(SIGNATURE.match, header)) and bool(KEYWORD.match(header[-1]) or re.search(r'[="]', header[-1]))
 
 
-def read(file: TextFile) -> Variables:
-    """Read all zones. Cell-centred variables get coordinates such as `cell_X`."""
+def read_zones(file: TextFile) -> tuple[list[str], list[Zone]]:
+    """Return the names of the variables, and the zones."""
     records = _records(file)
     # Numbers directly below the variables are a zone without a header.
     with_data = [
@@ -72,7 +72,12 @@ def read(file: TextFile) -> Variables:
                 "their cells' centres. Write them to separate files."
             )
     check_fits(f"Reading {file.origin}", sum(values.nbytes for zone in zones for values in zone.values))
+    return names, zones
 
+
+def read(file: TextFile) -> Variables:
+    """Read all zones. Cell-centred variables get coordinates such as `cell_X`."""
+    names, zones = read_zones(file)
     at_nodes, at_cells = [], []
     for zone in zones:
         tags: dict[str, str | float] = {} if zone.time is None else {"solution_time": to_number(zone.time).real}

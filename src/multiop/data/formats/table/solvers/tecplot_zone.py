@@ -30,6 +30,8 @@ class Zone:
     """I, J and K, if the zone is ordered."""
     corners: np.ndarray | None
     """The nodes of each finite element, counted from 0."""
+    element: str
+    """The kind of finite element, such as TRIANGLE."""
 
 
 def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier: list[Zone]) -> Zone:
@@ -92,7 +94,7 @@ def read_zone(file: TextFile, header: str, rows: list[int], count: int, earlier:
         corners = corners.astype(int)
     elif shares_corners:
         corners = _earlier_zone(options.get("CONNECTIVITYSHAREZONE", ""), earlier, where).corners
-    return Zone(title, options.get("SOLUTIONTIME"), [values[v] for v in range(count)], centred, shape, corners)
+    return Zone(title, options.get("SOLUTIONTIME"), [values[v] for v in range(count)], centred, shape, corners, element)
 
 
 def _numbers(file: TextFile, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
