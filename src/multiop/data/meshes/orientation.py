@@ -85,6 +85,11 @@ def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray
     return connected_components(graph, directed=False)[1]
 
 
+def pieces_of_points(count: int, corners: np.ndarray) -> np.ndarray:
+    """Number the connected pieces that simplices make of so many points, and return the piece of each point."""
+    return _components(count, corners[:, :-1].ravel(), corners[:, 1:].ravel())
+
+
 @dataclass(frozen=True)
 class Sheets:
     """Simplices that join in pairs along their sides, and the signs that make those of one sheet face the same way."""
@@ -129,7 +134,7 @@ def split_boundary(points: np.ndarray, corners: np.ndarray, inside: np.ndarray) 
         corners, positions, vectors, centres, signs = (
             array[is_exposed] for array in (corners, positions, vectors, centres, signs)
         )
-    pieces = _components(len(points), corners[:, :-1].ravel(), corners[:, 1:].ravel())[corners[:, 0]]
+    pieces = pieces_of_points(len(points), corners)[corners[:, 0]]
     origins = np.zeros((pieces.max(initial=0) + 1, points.shape[1]))
     origins[pieces] = centres
     enclosed = np.bincount(pieces, signs * np.einsum("fa,fa->f", vectors, centres - origins[pieces]))

@@ -108,25 +108,25 @@ class Cells:
         return Simplices(points, corners, np.where(is_moved, -1, point_ids), cell_ids)
 
 
-def _enumerate_parts(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def enumerate_parts(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For wholes of so many parts each, return each part's whole and its number within that."""
     wholes = np.repeat(np.arange(len(counts)), counts)
     return wholes, np.arange(len(wholes)) - (np.cumsum(counts) - counts)[wholes]
 
 
 def _segments(offsets: np.ndarray, connectivity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    lines, steps = _enumerate_parts(np.maximum(np.diff(offsets) - 1, 0))
+    lines, steps = enumerate_parts(np.maximum(np.diff(offsets) - 1, 0))
     return connectivity[(offsets[lines] + steps)[:, None] + np.arange(2)], lines
 
 
 def _fans(offsets: np.ndarray, connectivity: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Split each polygon into the triangles round one corner, and return them with the polygon of each."""
     counts = np.diff(offsets)
-    polygons, numbers = _enumerate_parts(counts)
+    polygons, numbers = enumerate_parts(counts)
     heights = (points @ SKEW_DIRECTION)[connectivity]
     is_lowest = heights == np.minimum.reduceat(heights, offsets[:-1])[polygons]
     apexes = np.zeros(len(counts), dtype=np.int64)
     apexes[polygons[is_lowest]] = numbers[is_lowest]
-    polygons, steps = _enumerate_parts(np.maximum(counts - 2, 0))
+    polygons, steps = enumerate_parts(np.maximum(counts - 2, 0))
     turns = apexes[polygons, None] + np.column_stack([np.zeros_like(steps), steps + 1, steps + 2])
     return connectivity[offsets[polygons, None] + turns % counts[polygons, None]], polygons

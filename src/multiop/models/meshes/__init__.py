@@ -1,0 +1,1 @@
+"""Models of studies with a mesh for each design."""
