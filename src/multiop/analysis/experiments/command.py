@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 
-from multiop.data.files.run_table import FOLDER
+from multiop.data.files.run_folder import FOLDER
 from multiop.errors import MultiopError, in_callers_terms, unknown, warn
 
 # Braces in a word with spaces, or after a dollar, are more likely a script's own.

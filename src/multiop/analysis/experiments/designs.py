@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from multiop.data.files.run_table import FOLDER, SECONDS, STATUS, read_rows, write_rows
+from multiop.data.files.run_folder import FOLDER, SECONDS, STATUS, read_rows, write_rows
 from multiop.data.formats import check_readable, open_file
 from multiop.data.formats.table import members_of_families
 from multiop.data.schema.checks import reads_as_number

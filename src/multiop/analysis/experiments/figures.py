@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from multiop.analysis.experiments.designs import Columns
 from multiop.analysis.plots.plot import STYLE, check_picture_path, save
-from multiop.data.files.run_table import WAITING, Run
+from multiop.data.files.run_folder import WAITING, Run
 from multiop.data.schema.checks import reads_as_number
 from multiop.terminal import printable
 

@@ -14,7 +14,7 @@ from typing import IO, NamedTuple
 
 import psutil
 
-from multiop.data.files.run_table import DONE, WAITING
+from multiop.data.files.run_folder import DONE, WAITING
 
 TIMED_OUT, NO_RESULT = "timed out", "left no file"
 SECONDS_BETWEEN_CHECKS = 0.1

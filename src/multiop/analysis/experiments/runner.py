@@ -20,7 +20,7 @@ from multiop.analysis.experiments import cluster
 from multiop.analysis.experiments.command import SolverCommand
 from multiop.analysis.experiments.designs import Designs, design_rows
 from multiop.analysis.experiments.process import SECONDS_TO_END, Outcome, Task, is_still_running, solve
-from multiop.data.files.run_table import RUN_TABLE, WAITING, Run, is_run_folder, read_runs, write_runs
+from multiop.data.files.run_folder import RUN_TABLE, WAITING, Run, is_run_folder, read_runs, write_runs
 from multiop.data.schema.checks import reads_as_number
 from multiop.errors import MultiopError, argument, listing, warn
 
@@ -81,7 +81,7 @@ def run_designs(
 ) -> Runs:
     """Run a solver once for each design that `folder` has no result for. `read` and `train` take that folder.
 
-        multiop.run({"rate": [0.3, 0.4]}, "runs", ["python", "solve.py", "{rate}", "{folder}"], jobs=2)
+        multiop.run_designs({"rate": [0.3, 0.4]}, "runs", ["python", "solve.py", "{rate}", "{folder}"], jobs=2)
 
     Failures, time-outs and Ctrl-C lose no finished run. The same call carries on, and tries the failed ones again.
 

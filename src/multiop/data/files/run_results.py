@@ -12,7 +12,7 @@ import numpy as np
 from multiop.data.arrays.views import replace_values, view_of
 from multiop.data.build.variables import lookup
 from multiop.data.contents import Array, Contents, Index
-from multiop.data.files.run_table import Run
+from multiop.data.files.run_folder import Run
 from multiop.data.formats import FORMATS, open_file
 from multiop.data.formats.folders import natural_order
 from multiop.data.formats.table import members_of_families
