@@ -62,17 +62,25 @@ class Parser:
     `names` are the symbols that the text may use, and `axes` those along which it may differentiate.
     """
 
+    noun = "An equation"
+    """What messages call the text."""
+    token_pattern = TOKEN
+
     def __init__(self, text: str, names: Collection[str], axes: Collection[str]) -> None:
         if len(text) > LONGEST_TEXT:
-            raise MultiopError(f"An equation has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}.")
-        self.text = " ".join(text.translate(SPELLINGS).split())
+            raise MultiopError(f"{self.noun} has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}.")
+        self.text = self.tidy(text)
         self.names = names
         self.axes = "".join(axes)
         # Each token comes with its place in the text, and an empty one marks the end.
-        self.tokens = [(found[0], found.start()) for found in TOKEN.finditer(self.text)]
+        self.tokens = [(found[0], found.start()) for found in self.token_pattern.finditer(self.text)]
         self.tokens.append(("", len(self.text)))
         self.position = 0
         self.depth = 0
+
+    def tidy(self, text: str) -> str:
+        """Return the text with plain operators and single spaces."""
+        return " ".join(text.translate(SPELLINGS).split())
 
     @property
     def token(self) -> str:
@@ -129,7 +137,7 @@ class Parser:
         """Parse an atom with any signs before it and any power after it."""
         self.depth += 1
         if self.depth > DEEPEST_NESTING:
-            raise MultiopError(f"An equation nests more than {DEEPEST_NESTING} deep. Define its parts first.")
+            raise MultiopError(f"{self.noun} nests more than {DEEPEST_NESTING} deep. Define its parts first.")
         if self.accept("+"):
             node = self.factor()
         elif self.accept("-"):
