@@ -4,6 +4,7 @@ A Gaussian process through the runs tells how far each design is from them, in t
 when each run is left out tell where the response is harder to predict than elsewhere.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,21 +67,22 @@ class ErrorModel:
     def _variances(whitened: np.ndarray) -> np.ndarray:
         return np.maximum(2 - (whitened**2).sum(axis=0), 0)
 
-    def best_batch(self, candidates: np.ndarray, judges: np.ndarray, importance: np.ndarray, count: int) -> list[int]:
-        """Choose the candidates that most lower the expected error at the `judges`, weighted by their importance.
+    def best_first(self, candidates: np.ndarray, judges: np.ndarray, importance: np.ndarray) -> Iterator[int]:
+        """Yield the candidate that most lowers the expected error at the `judges`, weighted by their importance.
 
-        Each choice takes the earlier ones as already run, so that the batch spreads out. The best comes first.
+        Each choice takes the earlier ones as already run, so that a batch spreads out.
         """
         of_candidates, of_judges = self._whitened(candidates), self._whitened(judges)
         cross = _covariance(candidates, judges, self.lengths) - of_candidates.T @ of_judges
         own, variances = self._variances(of_candidates) + NUGGET, self._variances(of_judges)
         weights = importance * self.difficulty(judges)
         chosen: list[int] = []
-        for _ in range(count):
+        for _ in range(len(candidates)):
             remaining = np.sqrt(np.maximum(variances - cross**2 / own[:, None], 0)) @ weights
             remaining[chosen] = np.inf
             best = int(remaining.argmin())
             chosen.append(best)
+            yield best
             with_best = _covariance(candidates, candidates[[best]], self.lengths)[:, 0]
             to_candidates = (with_best - of_candidates.T @ of_candidates[:, best]) / np.sqrt(own[best])
             to_judges = cross[best] / np.sqrt(own[best])
