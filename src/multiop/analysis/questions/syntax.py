@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from multiop.equations.custom.expression import SPELLINGS, TOKEN, ExpressionNode, Parser, negative
 from multiop.errors import MultiopError
 
@@ -39,10 +41,9 @@ class Condition:
         larger, smaller = (self.left, self.right) if self.comparison[0] == ">" else (self.right, self.left)
         return Quantity(self.text, self.text, ExpressionNode("sum", (larger, negative(smaller))))
 
-    @property
-    def holds_at_limit(self) -> bool:
-        """Whether equality is enough."""
-        return self.comparison.endswith("=")
+    def holds(self, margins: np.ndarray) -> np.ndarray:
+        """Tell where it holds, from the values of its `margin`."""
+        return margins >= 0 if self.comparison.endswith("=") else margins > 0
 
 
 Quantities = str | Quantity | Iterable[str | Quantity] | Mapping[str, str]

@@ -1,0 +1,235 @@
+"""`optimize`: the best design that meets some constraints, or the front of two objectives."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from multiop import terminal
+from multiop.analysis.experiments.command import SolverCommand
+from multiop.analysis.experiments.runner import run_designs
+from multiop.analysis.questions.distributions import Variations
+from multiop.analysis.questions.optimization.figures import draw_optimum
+from multiop.analysis.questions.optimization.loop import SolverLoop, check_can_be_solved
+from multiop.analysis.questions.optimization.problem import Problem, Search, compromise
+from multiop.analysis.questions.quantities import Values, check_are_numbers, rows_of, terms_of
+from multiop.analysis.questions.results import Destination, check_destinations
+from multiop.analysis.questions.scenarios import check_has_errors, checked_share
+from multiop.analysis.questions.space import RangeCheck, Space, checked_count
+from multiop.analysis.questions.syntax import Conditions, Quantities, as_conditions, as_quantities
+from multiop.data.formats import write_file
+from multiop.data.schema.description import SAMPLE
+from multiop.errors import MultiopError, argument, in_callers_terms, warn
+from multiop.surrogate.fitted import Data
+from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.terminal import percent
+from multiop.training.arguments import checked_seed
+
+DEFAULT_RUNS = 10
+INTERVAL = 0.9
+
+
+def optimize(
+    surrogate: Surrogate,
+    quantities: Quantities = (),
+    *,
+    minimize: Quantities = (),
+    maximize: Quantities = (),
+    subject_to: Conditions = (),
+    vary: Variations = (),
+    fixed: Mapping[str, Any] | None = None,
+    draws: Data | None = None,
+    confidence: float = 0.95,
+    command: Sequence[str] | None = None,
+    runs: int | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    scheduler: str | None = None,
+    seed: int = 0,
+    path: Destination = None,
+    plot: Destination = None,
+    device: str = "cpu",
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Find the best design, on the surrogate alone or with the solver in the loop.
+
+        multiop.optimize(surrogate, "peak=max(von_mises(stress))", minimize="width*height", subject_to="peak<200")
+
+    A parameter that is neither varied nor fixed is free within its training range. Two objectives give a Pareto front.
+
+    Args:
+        surrogate: A surrogate whose samples share their points. It is left as it is.
+        quantities: One `name=expression`, a list of them, or a dict from names to expressions.
+        minimize: The name of a quantity or an expression, or a list of them.
+        maximize: The same, for objectives to make large.
+        subject_to: Conditions such as `"peak<200"`, which must all hold.
+        vary: Other ranges, as `"rate=0.3:0.5"`, a list of such texts, or a dict by name.
+        fixed: The values of the parameters that are not free.
+        draws: A table, or a file, whose rows are the only choices for its inputs and parameters.
+        confidence: The probability with which each constraint is to hold in spite of the surrogate's error. With 0.5
+            the prediction is taken as it is.
+        command: The solver's program and arguments, as `run` takes them. The best design is then one that it solved.
+        runs: The most designs to solve. The default is 10.
+        jobs: How many designs are proposed and solved at once.
+        timeout: The seconds after which a run is stopped, and counts as failed.
+        scheduler: The address of a Dask scheduler, whose workers then start the solver.
+        seed: The seed of the search.
+        path: With a command, the folder of the runs, whose earlier runs count too. Otherwise, a `.csv`, `.nc`, `.npz`
+            or `.mat` file to write the best design or the front to.
+        plot: A picture file in which to draw the front, or the neighbourhood of the best design.
+        device: Where the model runs, such as "cpu" or "cuda".
+        progress: Whether to show the progress on standard error.
+
+    Returns:
+        What `multiop optimize --json` prints: the `best` parameters, their `quantities`, and whether the design is
+            `feasible` and `verified`. A verified design was solved, and its quantities are the solver's. An unverified
+            one has 90% `intervals`. With two objectives, `best` is a compromise from the `front`.
+    """
+    fitted = fitted_model(surrogate)
+    space = Space(fitted, vary, fixed, draws)
+    problem = _problem(space, quantities, minimize, maximize, subject_to, confidence)
+    seed = checked_seed(seed)
+    check_destinations(None if command else path, plot)
+    check_has_errors(fitted, max(problem.level, INTERVAL))
+
+    loop = None
+    if command:
+        folder = _checked_folder(problem, command, path)
+        batch = checked_count("jobs", 1 if jobs is None else jobs, 1)
+        solve = partial(
+            run_designs,
+            folder=folder,
+            command=command,
+            jobs=jobs,
+            timeout=timeout,
+            scheduler=scheduler,
+            progress=progress,
+        )
+        loop = SolverLoop(problem, folder, solve, seed, device, progress)
+        loop.run(checked_count("runs", DEFAULT_RUNS if runs is None else runs, 1), batch)
+    elif any(option is not None for option in (runs, jobs, timeout, scheduler)):
+        fix = in_callers_terms(
+            command="Write it last, as in -- python solve.py {rate} {folder}", python="Give command="
+        )
+        raise MultiopError(f"There are options for running a solver, but its command is missing. {fix}.")
+
+    search = Search(problem, fitted, device) if loop is None else loop.search()
+    if loop is not None and loop.solved is not None and len(rows := loop.confirmed()):
+        given, values = rows_of(loop.solved.given, rows), rows_of(loop.solved.values, rows)
+        facts = _describe(problem, given, values) | {"feasible": True, "verified": True}
+    else:
+        if loop is not None:
+            warn("No design that the solver has solved meets the constraints. The result is only a prediction.")
+        facts, given, values = _predicted_best(search, seed, progress)
+    facts["runs"] = 0 if loop is None else len(loop.proposed)
+    if loop is not None:
+        facts |= {"path": str(path), "failed_runs": int(loop.has_failed.sum()), "retrained": loop.retrainings}
+        facts["history"] = _history(loop)
+    elif path is not None:
+        columns = space.columns(given) | {quantity.name: values[quantity.name] for quantity in problem.quantities}
+        write_file(xr.Dataset({name: (SAMPLE, column) for name, column in columns.items()}), Path(path))
+    if plot is not None:
+        draw_optimum(facts, search, rows_of(given, np.array([compromise(problem.costs(values))])), Path(plot))
+    return facts
+
+
+def _problem(
+    space: Space,
+    quantities: Quantities,
+    minimize: Quantities,
+    maximize: Quantities,
+    subject_to: Conditions,
+    confidence: float,
+) -> Problem:
+    for variation in space.variations.values():
+        if not variation.is_range:
+            raise MultiopError(
+                f"'{variation.name}' is given a distribution, but a design is chosen from a range, such as 0.3:0.6. "
+                "To see what scatter does to a design, use propagate."
+            )
+    parsed = as_quantities(quantities)
+    objectives = [
+        (quantity, sign) for texts, sign in ((minimize, 1.0), (maximize, -1.0)) for quantity in as_quantities(texts)
+    ]
+    signs = {quantity.name: sign for quantity, sign in objectives}
+    if len(signs) != len(objectives) or not 1 <= len(signs) <= 2:
+        raise MultiopError(
+            f"Give one objective, or two different ones for a Pareto front, with {argument('minimize')} or "
+            f"{argument('maximize')}. Hold any further one to a limit with {argument('subject_to')}."
+        )
+    names = [quantity.name for quantity in parsed]
+    parsed = as_quantities([*parsed, *(q for q, _ in objectives if q.name not in names or q.expression.name != q.name)])
+    problem = Problem(space, parsed, signs, as_conditions(subject_to), checked_share("confidence", confidence, 0.5))
+    check_are_numbers(terms_of(space.fitted.layout, problem.formulas))
+    return problem
+
+
+def _checked_folder(problem: Problem, command: Sequence[str], path: str | os.PathLike[str] | None) -> Path:
+    if path is None:
+        fix = in_callers_terms(command="-o runs", python="path='runs'")
+        raise MultiopError(f"The solver's runs need a folder. Pass {fix}.")
+    check_can_be_solved(problem, problem.space.fitted)
+    # A slip in the command should not wait for the first search to end.
+    SolverCommand(command, problem.space.slots)
+    return Path(path)
+
+
+def _describe(problem: Problem, given: Values, values: Values) -> dict[str, Any]:
+    """Describe the best of these designs, and all of them if they are a front."""
+    costs = problem.costs(values)
+    row = compromise(costs)
+    best = problem.describe(given, values, row)
+    facts = {
+        "best": best["design"],
+        "quantities": best["quantities"],
+        "objectives": {name: "minimize" if sign > 0 else "maximize" for name, sign in problem.signs.items()},
+        "margins": best["margins"],
+        "confidence": problem.confidence,
+    }
+    if len(problem.signs) > 1:
+        facts["front"] = [problem.describe(given, values, row) for row in range(len(costs))]
+    return facts
+
+
+def _predicted_best(search: Search, seed: int, progress: bool) -> tuple[dict[str, Any], Values, Values]:
+    problem = search.problem
+    with terminal.progress("Searching", shown=progress) as report:
+        front = search.run(np.random.default_rng(seed), report=lambda share: report(share, "")).front()
+    given = problem.space.given(front.points)
+    values = search.everything.values(given)
+    if not np.isfinite(problem.costs(values)).all():
+        raise MultiopError(
+            "An objective has no value at any feasible design. Check its selections, roots and logarithms."
+        )
+    violation = front.violations[0]
+    if violation > 1:
+        warn("No design was found that meets the constraints. This one comes nearest.")
+    elif violation > 0:
+        warn(
+            f"No design meets the constraints with a confidence of {percent(problem.confidence)}. This one comes "
+            f"nearest, and is predicted to meet them. Add runs, or lower {argument('confidence')}."
+        )
+    best = rows_of(given, np.array([compromise(problem.costs(values))]))
+    range_check = RangeCheck(search.everything.fitted)
+    range_check.add(given)
+    range_check.warn()
+    lower, upper = search.everything.bounds(best, INTERVAL)
+    intervals = {q.name: [float(lower[q.name][0]), float(upper[q.name][0])] for q in problem.quantities}
+    facts = _describe(problem, given, values) | {"intervals": intervals, "feasible": bool(violation == 0)}
+    return facts | {"verified": False}, given, values
+
+
+def _history(loop: SolverLoop) -> list[dict[str, Any]]:
+    """Describe the solved designs of this problem that the first surrogate had not learned from."""
+    if (solved := loop.solved) is None:
+        return []
+    is_feasible, is_inside = loop.problem.is_feasible(solved.values), loop.problem.space.contains(solved.given)
+    return [
+        loop.problem.describe(solved.given, solved.values, row) | {"feasible": bool(is_feasible[row])}
+        for row in loop.new_rows()
+        if is_inside[row]
+    ]
