@@ -170,13 +170,13 @@ class _Bounder:
         count = min(DRAWS_FOR_MEANS, len(order))
         rows = order[((np.arange(count) + 0.5) / count * len(order)).astype(int)]
         in_scenarios = model.in_scenarios(self.space.given(self.points[rows]), self.confidence)[name]
-        low, high = model.scenarios(self.confidence).bounds(np.nan_to_num(in_scenarios - values[rows]).mean(axis=1))
+        low, high = model.scenarios(self.confidence).bounds(np.nan_to_num(in_scenarios - values[rows]).mean(axis=1), 0)
         of_sampling = stats.norm.ppf((1 + self.confidence) / 2) * deviation / math.sqrt(self.independent)
         percentiles = np.percentile(values[order], PERCENTILES).tolist()
         return {
             "mean": mean,
-            "mean_lower": mean - math.hypot(min(float(low), 0), of_sampling),
-            "mean_upper": mean + math.hypot(max(float(high), 0), of_sampling),
+            "mean_lower": mean - math.hypot(low, of_sampling),
+            "mean_upper": mean + math.hypot(high, of_sampling),
             "std": deviation,
             "percentiles": dict(zip(map(str, PERCENTILES), percentiles, strict=True)),
         }
@@ -190,7 +190,7 @@ class _Bounder:
         rows, weights = _near_the_limit(fails, nearness)
         in_scenarios = model.in_scenarios(self.space.given(self.points[rows]), self.confidence)
         changes = (_fails(conditions, in_scenarios).astype(float) - fails[rows]) @ weights / len(fails)
-        low, high = model.scenarios(self.confidence).bounds(changes)
+        low, high = model.scenarios(self.confidence).bounds(changes, 0)
 
         # These are the bounds of Clopper and Pearson.
         tail, failed, sound = (1 - self.confidence) / 2, estimate * self.independent, (1 - estimate) * self.independent
@@ -198,8 +198,8 @@ class _Bounder:
         most = stats.beta.ppf(1 - tail, failed + 1, sound) if sound else 1.0
         return {
             "probability": estimate,
-            "lower": max(0.0, estimate - math.hypot(min(float(low), 0), estimate - fewest)),
-            "upper": min(1.0, estimate + math.hypot(max(float(high), 0), most - estimate)),
+            "lower": max(0.0, estimate - math.hypot(low, estimate - fewest)),
+            "upper": min(1.0, estimate + math.hypot(high, most - estimate)),
         }
 
 

@@ -146,9 +146,10 @@ class QuantityModel:
         for start in range(0, count_of(given), self.outputs.step):
             some = rows_of(given, slice(start, start + self.outputs.step))
             values = self.values(some)
-            ends = {name: self.scenarios(level).bounds(v) for name, v in self.in_scenarios(some, level).items()}
-            lowers.append({name: np.minimum(lower, values[name]) for name, (lower, _) in ends.items()})
-            uppers.append({name: np.maximum(upper, values[name]) for name, (_, upper) in ends.items()})
+            scenarios, found = self.scenarios(level), self.in_scenarios(some, level)
+            ends = {name: scenarios.bounds(found[name], values[name]) for name in values}
+            lowers.append({name: lower for name, (lower, _) in ends.items()})
+            uppers.append({name: upper for name, (_, upper) in ends.items()})
         return joined(lowers), joined(uppers)
 
 

@@ -59,6 +59,7 @@ class ErrorScenarios:
         reaches = stats.t.ppf([(1 + level) / 2, (1 + count / (count + 1)) / 2], count)
         signs = max(1.0, reaches[0] / reaches[1]) * torch.tensor([1.0, -1.0]).double().repeat_interleave(count)
         if self.runs is None:
+            self._level_of_points = min(1.0, STAND_IN_LEVEL * (1 + 1 / int(fitted.intervals.tensors["samples"])))
             sizes = stats.norm.ppf((1 + np.arange(1, count + 1) / (count + 1)) / 2)
             self._multiples = signs * torch.from_numpy(sizes / stats.norm.ppf((1 + STAND_IN_LEVEL) / 2)).repeat(2)
             return
@@ -76,7 +77,7 @@ class ErrorScenarios:
         groups = torch.arange(self.count).split(max(1, outputs.step // count))
         if self.runs is None:
             base = outputs.scaled(u, alpha)
-            widths = strengths[:, None] * outputs.half_widths(self.fitted, STAND_IN_LEVEL, u, alpha)
+            widths = strengths[:, None] * outputs.half_widths(self.fitted, self._level_of_points, u, alpha)
             yield from ((base + self._multiples[some, None, None] * widths).flatten(0, 1) for some in groups)
             return
         gains = (strengths * remoteness(alpha, self._columns) ** self.runs.growth)[:, None]
@@ -89,8 +90,10 @@ class ErrorScenarios:
                 base = unshifted
             yield (base + gains * self._remainders[some, None]).flatten(0, 1)
 
-    def bounds(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def bounds(self, values: np.ndarray, predicted: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Return the two ends of the interval from a quantity's values in every scenario, which is the first axis."""
         reach = max(0.0, self._rank - 0.5) / (self.count - 1)
-        lower, upper = np.quantile(values, np.clip([0.5 - reach, 0.5 + reach], 0, 1), axis=0)
-        return lower, upper
+        lower, median, upper = np.quantile(values, np.clip([0.5 - reach, 0.5, 0.5 + reach], 0, 1), axis=0)
+        # Errors of either sign raise a maximum. They have raised the predicted one too, so the truth may lie below it.
+        bias = median - predicted
+        return lower - 2 * np.maximum(bias, 0), upper - 2 * np.minimum(bias, 0)

@@ -18,13 +18,14 @@ from multiop.analysis.questions.prediction import true_values
 from multiop.analysis.questions.quantities import Values, count_of, rows_of
 from multiop.data.align.resample import match
 from multiop.data.files.read import read_like
-from multiop.data.files.run_table import is_run_folder, read_runs
+from multiop.data.files.run_folder import is_run_folder, read_runs
 from multiop.errors import MultiopError, MultiopWarning
 from multiop.models import MODEL_NAMES
 from multiop.models.batch import Params
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.inference.predictor import Arrays
 from multiop.surrogate.io.fingerprints import fingerprints
+from multiop.surrogate.scaling.limits import limits_of
 from multiop.surrogate.surrogate import fitted_model
 from multiop.training.fit import fit
 
@@ -180,6 +181,7 @@ class SolverLoop:
         if len(self.solved) - known < max(FEWEST_TO_RETRAIN, GROWTH_TO_RETRAIN * known):
             return
         arguments = {key: settings[key] for key in ("model", "prefer", "time", "steps") if settings.get(key)}
+        arguments["bounds"] = limits_of(self.first.scaling)
         with warnings.catch_warnings(action="ignore", category=MultiopWarning):
             data = read_like([self.folder], self.first.read_spec)
             surrogate = fit(data, **arguments, seed=self.seed, device=self.device, progress=self.progress)

@@ -102,9 +102,7 @@ class Search:
         violations = np.where(nominal > 0, 1 + nominal, 0.0)
         rows = np.flatnonzero(nominal == 0)
         if len(rows) and problem.conditions and problem.level > 0:
-            scenarios = self.margins.scenarios(problem.level)
-            in_scenarios = self.margins.in_scenarios(rows_of(given, rows), problem.level)
-            lowest = {name: scenarios.bounds(margins)[0] for name, margins in in_scenarios.items()}
+            lowest, _ = self.margins.bounds(rows_of(given, rows), problem.level)
             violations[rows] = self.shortfall(lowest, len(rows))
         return violations
 
