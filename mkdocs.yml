@@ -18,6 +18,7 @@ nav:
       - Choosing a model: models.md
       - points.md
       - trust.md
+      - Quantities and design: questions.md
       - export.md
       - scaling.md
       - equations.md

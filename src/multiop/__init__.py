@@ -8,6 +8,10 @@ from multiop.errors import MultiopError, MultiopWarning
 if TYPE_CHECKING:
     from multiop.analysis.calibration.calibrate import calibrate
     from multiop.analysis.plots.plot import plot
+    from multiop.analysis.questions.optimization.optimize import optimize
+    from multiop.analysis.questions.prediction import evaluate_quantities, predict_quantities
+    from multiop.analysis.questions.propagation import propagate
+    from multiop.analysis.questions.sensitivity import sensitivity
     from multiop.analysis.report.page import report
     from multiop.data.files.read import read
     from multiop.data.operator_data import OperatorData
@@ -22,12 +26,17 @@ __all__ = [
     "OperatorData",
     "Surrogate",
     "calibrate",
+    "evaluate_quantities",
     "fit",
     "generate",
     "load",
+    "optimize",
     "plot",
+    "predict_quantities",
+    "propagate",
     "read",
     "report",
+    "sensitivity",
 ]
 
 # Imported on first use, so that `multiop --help` does not wait for PyTorch.
@@ -35,12 +44,17 @@ _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
     "calibrate": "analysis.calibration.calibrate",
+    "evaluate_quantities": "analysis.questions.prediction",
     "fit": "training.fit",
     "generate": "equations.generate",
     "load": "surrogate.surrogate",
+    "optimize": "analysis.questions.optimization.optimize",
     "plot": "analysis.plots.plot",
+    "predict_quantities": "analysis.questions.prediction",
+    "propagate": "analysis.questions.propagation",
     "read": "data.files.read",
     "report": "analysis.report.page",
+    "sensitivity": "analysis.questions.sensitivity",
 }
 
 

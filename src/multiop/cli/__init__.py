@@ -19,6 +19,7 @@ from multiop.cli import (
     inspect,
     plot,
     predict,
+    questions,
     report,
     theory,
     train,
@@ -47,6 +48,9 @@ for command in (
     plot.plot,
     report.report,
     calibrate.calibrate,
+    questions.sensitivity,
+    questions.propagate,
+    questions.optimize,
     export.export,
     bench.bench,
 ):

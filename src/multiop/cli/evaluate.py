@@ -6,11 +6,13 @@ import typer
 
 import multiop
 from multiop.cli.common import AsJson, DataFiles, Device, ModelFile, show, show_facts, show_table
+from multiop.cli.quantities import PlotFile, QuantityTexts, check_needs_quantity, show_quantity_errors
 from multiop.surrogate.evaluation.headline import variation_leads
 from multiop.terminal import numbers, percent
 
 LISTED_OPERATORS = 10
 EQUATION_HELP = "A built-in family or a .toml equation, in which to measure the residual of the predictions."
+INTERVAL_HELP = "Check the quantities' intervals that are to hold this share of the true values, such as 0.9."
 
 
 def evaluate(
@@ -22,11 +24,19 @@ def evaluate(
     ] = False,
     device: Device = "cpu",
     as_json: AsJson = False,
+    quantities: QuantityTexts = None,
+    interval: Annotated[float | None, typer.Option(metavar="SHARE", help=INTERVAL_HELP)] = None,
+    plot: PlotFile = None,
 ) -> None:
     """Measure a surrogate's error on data."""
-    result = multiop.load(model).evaluate(
-        data, equation=equation, keep_failed=keep_failed, device=device, progress=True
-    )
+    check_needs_quantity(quantities, interval=interval, plot=plot)
+    surrogate = multiop.load(model)
+    options: dict[str, Any] = {"keep_failed": keep_failed, "device": device, "progress": True}
+    result = surrogate.evaluate(data, equation=equation, **options)
+    if quantities:
+        result["quantities"] = multiop.evaluate_quantities(
+            surrogate, data, quantities, interval=interval, plot=plot, **options
+        )
     show_facts(result, as_json, show_evaluation)
 
 
@@ -36,6 +46,8 @@ def show_evaluation(result: dict[str, Any], most_operators: int = LISTED_OPERATO
     variation_first = variation_leads(result["relative_l2"], result["variation_error"])
     _show_overall_errors(result, variation_first)
     _show_errors_by_output(result["outputs"], variation_first)
+    if "quantities" in result:
+        show_quantity_errors(result["quantities"])
     if residual := result.get("residual"):
         show("Median relative PDE residual:")
         headings = ["of the predictions", "of the data", "of their difference"]

@@ -11,6 +11,13 @@ import typer
 import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, assignment
+from multiop.cli.quantities import (
+    PlotFile,
+    QuantityTexts,
+    check_needs_quantity,
+    check_suits_quantities,
+    write_quantities,
+)
 from multiop.errors import MultiopError, unknown
 
 if TYPE_CHECKING:
@@ -37,6 +44,8 @@ def predict(
     ] = None,
     device: Device = "cpu",
     as_json: AsJson = False,
+    quantities: QuantityTexts = None,
+    plot: PlotFile = None,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
     from multiop.data.align.sweeps import with_values
@@ -45,6 +54,9 @@ def predict(
     from multiop.surrogate.surrogate import fitted_model
 
     check_output(save)
+    check_needs_quantity(quantities, plot=plot)
+    if quantities:
+        check_suits_quantities(at=at, until=until)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
     fitted = fitted_model(surrogate)
@@ -54,6 +66,9 @@ def predict(
         values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
         contents = fitted.read_contents(data, with_outputs=False) if data else None
         source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
+    if quantities:
+        write_quantities(surrogate, source, quantities, save, as_json, interval=interval, plot=plot, device=device)
+        return
     facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:
         common.show_json(facts)

@@ -22,6 +22,7 @@ PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
 VECTOR_HELP = "One vector or tensor, whose components share a scale: U, or Ux,Uy,Uz."
 KEEP_HELP = "Train on runs that seem to have diverged, or that hold a number such as -9999."
+BOUNDS_HELP = "The values that an output cannot leave, such as S=0:1 or k=0:. Predictions are clipped to them."
 MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
 
 
@@ -45,6 +46,7 @@ def train(
     ] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
+    bounds: Annotated[Words, repeatable("--bounds", "NAME=LOW:HIGH", BOUNDS_HELP)] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
     prefer: Annotated[str, typer.Option(metavar="accuracy|speed", help=PREFER_HELP)] = "accuracy",
     preset: Annotated[str | None, typer.Option(metavar="NAME", help=PRESET_HELP)] = None,
@@ -112,6 +114,7 @@ def train(
             seed=seed,
             holdout=holdout,
             keep_failed=keep_failed,
+            bounds=dict(assignment(text, "--bounds", "S=0:1") for text in bounds or ()),
             options=dict(assignment(text, "--option", "width=96") for text in options or ()),
             learning_rate=learning_rate,
             batch_size=batch_size,

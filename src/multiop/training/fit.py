@@ -19,7 +19,9 @@ from multiop.models.custom import OwnModel
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.scaling import ScalingRules
+from multiop.surrogate.scaling.limits import checked_limits, set_limits
 from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.surrogate.uncertainty.held_out import measure_held_out_errors
 from multiop.surrogate.uncertainty.intervals import ConformalIntervals
 from multiop.surrogate.uncertainty.ood import OODDetector
 from multiop.training.arguments import (
@@ -60,6 +62,7 @@ def fit(
     seed: int = 0,
     holdout: float | None = None,
     keep_failed: bool = False,
+    bounds: Mapping[str, tuple[float | None, float | None] | str] | None = None,
     options: Mapping[str, Any] | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
@@ -103,6 +106,8 @@ def fit(
         holdout: A fraction of the samples that neither training nor any choice sees. `evaluate` scores them when it
             is given the same data.
         keep_failed: Whether to train on runs that seem to have diverged, or that hold a number such as −9999.
+        bounds: The lowest and highest value that an output can take, such as `{"S": (0, 1)}`, with None for an open
+            end. Its predictions and intervals are clipped to them.
         options: The sizes of a named network, such as `{"width": 96}`.
         learning_rate: The highest learning rate. By default each network has its own.
         batch_size: The size of each step's batch. By default each network has its own.
@@ -136,13 +141,16 @@ def fit(
         preset=preset,
         keep_failed=keep_failed,
     )
+    limits = checked_limits(bounds, layout_of(data))
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
     earlier = None if init is None else fitted_model(init)
 
     def train(process_group: ProcessGroup) -> FittedModel:
         checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
-        return _train(data, choice, earlier, arguments, device, checkpoints, process_group, progress)
+        fitted = _train(data, choice, earlier, arguments, device, checkpoints, process_group, progress)
+        set_limits(fitted.scaling, limits)
+        return fitted
 
     if _process_group is not None:
         return Surrogate(train(_process_group))
@@ -262,6 +270,7 @@ def _select_and_calibrate(
     outcome = selection.select()
 
     intervals = ConformalIntervals.calibrated(ood_detector, not outcome.model.mesh_free, *outcome.held_out)
+    intervals.tensors.update(measure_held_out_errors(outcome.model, scaling, *outcome.held_out))
     training = training_record(selection, outcome, settings, plan.usable)
     seen, held_out = plan.seen_fingerprints(), plan.held_out_fingerprints()
     fitted = FittedModel(

@@ -44,6 +44,8 @@ class VariableScaling(nn.Module):
     """Where operators differ in their sensors or points, this says which each has, as (label, entry)."""
     sentinels: Tensor | None
     """These numbers, such as −9999, stand for a missing value."""
+    limits: Tensor | None
+    """An output is clipped to these two bounds, if the user gave any."""
 
     def __init__(self, variable: Variable, layout: Layout) -> None:
         super().__init__()
@@ -58,6 +60,7 @@ class VariableScaling(nn.Module):
             self.register_buffer(name, torch.zeros(self.entries, dtype=torch.float64))
         self.register_buffer("known", _all_known(variable, layout))
         self.register_buffer("sentinels", None)
+        self.register_buffer("limits", None)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Take stored tensors, whose shapes depend on the channels that were found in training."""
@@ -67,7 +70,7 @@ class VariableScaling(nn.Module):
             shape = self.variable.shape if len(state["scale"]) > 1 else self.scale.shape
             state |= {name: state[name].reshape(shape) for name in ("centre", "scale")}
             state["variation"] = self.variation
-        for name in ("centre", "scale", "variation", "sentinels"):
+        for name in ("centre", "scale", "variation", "sentinels", "limits"):
             setattr(self, name, state.get(name))
         if "log_scale.knee" in state:
             self.log_scale = LogScale(state["log_scale.knee"], state.get("log_scale.entries"))
@@ -145,8 +148,13 @@ class VariableScaling(nn.Module):
         return values if self.log_scale is None else self.log_scale(values)
 
     def from_levels(self, levels: Tensor) -> Tensor:
-        """Undo `to_levels`."""
-        return levels if self.log_scale is None else self.log_scale.inverse(levels)
+        """Undo `to_levels`, and clip to any `limits`."""
+        values = levels if self.log_scale is None else self.log_scale.inverse(levels)
+        if self.limits is None:
+            return values
+        # Unlike a maximum in ONNX, comparisons leave a NaN as it is.
+        low, high = self.limits.to(values)
+        return torch.where(values < low, low, torch.where(values > high, high, values))
 
     def encode(self, values: Tensor) -> Tensor:
         """Scale flattened physical values. The one-hot rows of a label stay as they are."""
