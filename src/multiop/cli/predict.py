@@ -12,6 +12,13 @@ import multiop
 from multiop.cli import common
 from multiop.cli.common import AsJson, Device, ModelFile, assignment
 from multiop.cli.meshes import params_from, show_prediction, with_table
+from multiop.cli.quantities import (
+    PlotFile,
+    QuantityTexts,
+    check_needs_quantity,
+    check_suits_quantities,
+    write_quantities,
+)
 from multiop.errors import MultiopError, unknown
 
 if TYPE_CHECKING:
@@ -39,6 +46,8 @@ def predict(
     device: Device = "cpu",
     as_json: AsJson = False,
     table: common.RunTable = None,
+    quantities: QuantityTexts = None,
+    plot: PlotFile = None,
 ) -> None:
     """Predict the outputs for new inputs and parameters."""
     from multiop.data.align.sweeps import with_values
@@ -49,6 +58,9 @@ def predict(
 
     if save.suffix.lower() not in (".vtu", ".pvd"):
         check_output(save)
+    check_needs_quantity(quantities, plot=plot)
+    if quantities:
+        check_suits_quantities(at=at, until=until)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
     if isinstance(surrogate, MeshSurrogate):
@@ -68,6 +80,9 @@ def predict(
         values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
         contents = fitted.read_contents(source, with_outputs=False) if data else None
         source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
+    if quantities:
+        write_quantities(surrogate, source, quantities, save, as_json, interval=interval, plot=plot, device=device)
+        return
     facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:
         common.show_json(facts)
