@@ -18,6 +18,8 @@ nav:
       - Choosing a model: models.md
       - points.md
       - trust.md
+      - experiments.md
+      - explore.md
       - export.md
       - scaling.md
       - equations.md

@@ -7,6 +7,9 @@ from multiop.errors import MultiopError, MultiopWarning
 
 if TYPE_CHECKING:
     from multiop.analysis.calibration.calibrate import calibrate
+    from multiop.analysis.experiments.runner import run_designs
+    from multiop.analysis.experiments.suggest import suggest
+    from multiop.analysis.explore.page import explore
     from multiop.analysis.plots.plot import plot
     from multiop.analysis.report.page import report
     from multiop.data.files.read import read
@@ -22,12 +25,15 @@ __all__ = [
     "OperatorData",
     "Surrogate",
     "calibrate",
+    "explore",
     "fit",
     "generate",
     "load",
     "plot",
     "read",
     "report",
+    "run_designs",
+    "suggest",
 ]
 
 # Imported on first use, so that `multiop --help` does not wait for PyTorch.
@@ -35,12 +41,15 @@ _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
     "calibrate": "analysis.calibration.calibrate",
+    "explore": "analysis.explore.page",
     "fit": "training.fit",
     "generate": "equations.generate",
     "load": "surrogate.surrogate",
     "plot": "analysis.plots.plot",
     "read": "data.files.read",
     "report": "analysis.report.page",
+    "run_designs": "analysis.experiments.runner",
+    "suggest": "analysis.experiments.suggest",
 }
 
 

@@ -35,6 +35,8 @@ def show_training(facts: dict[str, Any]) -> None:
         show("After that was measured, the model learned from the validation samples too, and was checked again.")
     if facts["embeds_training_data"]:
         show(common.EMBEDS_TRAINING_DATA)
+    elif facts.get("embeds_design"):
+        show("This model stores the parameters of its runs, for `suggest`. Whoever gets the file can read them.")
 
 
 def _name_with_members(facts: dict[str, Any]) -> str:

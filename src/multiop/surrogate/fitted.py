@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from torch import Tensor
 
 from multiop import terminal
 from multiop.data.align.resample import match
@@ -55,6 +56,8 @@ class FittedModel:
     """The fingerprints of the samples that the model was trained or validated on."""
     held_out: np.ndarray
     """The fingerprints of the samples that `holdout` kept from training."""
+    design: Tensor | None = None
+    """The scaled parameters of the runs, if they are few and have no input functions."""
 
     @property
     def layout(self) -> Layout:
@@ -145,6 +148,7 @@ class FittedModel:
             "parameters": self.model.parameter_count(),
             "settings": leading.settings.model_dump(mode="json"),
             "embeds_training_data": self.model.embeds_training_data,
+            "embeds_design": self.design is not None,
             "variables": [self._describe_variable(variable) for variable in description.variables],
             "periodic": description.periodic,
             "training": self.training.model_dump(mode="json"),

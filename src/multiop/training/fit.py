@@ -16,6 +16,7 @@ from multiop.errors import MultiopError
 from multiop.models import MODELS
 from multiop.models.base import Model, Preference
 from multiop.models.custom import OwnModel
+from multiop.surrogate.design import design_of
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.scaling import ScalingRules
@@ -264,8 +265,10 @@ def _select_and_calibrate(
     intervals = ConformalIntervals.calibrated(ood_detector, not outcome.model.mesh_free, *outcome.held_out)
     training = training_record(selection, outcome, settings, plan.usable)
     seen, held_out = plan.seen_fingerprints(), plan.held_out_fingerprints()
+    earlier_design = None if plan.earlier is None else plan.earlier.design
+    design = design_of(context.layout, [context.training, context.validation.samples], training.samples, earlier_design)
     fitted = FittedModel(
-        outcome.model, scaling, ood_detector, intervals, read_spec_of(plan.data), training, seen, held_out
+        outcome.model, scaling, ood_detector, intervals, read_spec_of(plan.data), training, seen, held_out, design
     )
     return fitted, outcome
 

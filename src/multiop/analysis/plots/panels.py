@@ -248,13 +248,13 @@ def _draw_map(axis: Axes, view: View, field: np.ndarray, colours: dict[str, Any]
     x, y, field = x[known], y[known], field[known]
     if len(x) and 0.25 < np.ptp(x) / (np.ptp(y) or np.inf) < 4:
         axis.set_aspect("equal", adjustable="box")
-    triangles = _triangles(x, y) if len(view.coordinates) == 2 else None
+    triangles = triangulation(x, y) if len(view.coordinates) == 2 else None
     if triangles is None:
         return axis.scatter(x, y, c=field, s=12, linewidths=0, **colours)
     return axis.tripcolor(triangles, field, shading="gouraud", rasterized=True, **colours)
 
 
-def _triangles(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
+def triangulation(x: np.ndarray, y: np.ndarray) -> Triangulation | None:
     """Triangulate the points, or return None if they fill no area, as on an airfoil's surface."""
     try:
         mesh = Triangulation(x, y)

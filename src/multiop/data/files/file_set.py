@@ -20,6 +20,8 @@ from multiop.data.files import failed_runs
 from multiop.data.files.concatenate import concatenate_parts, sample_count
 from multiop.data.files.parameter_table import with_table_rows
 from multiop.data.files.restarts import with_restarts_joined
+from multiop.data.files.run_folder import finished_runs, is_run_folder
+from multiop.data.files.run_results import open_runs
 from multiop.data.files.side_by_side import bundle_files, merge_files, without_unused_tables
 from multiop.data.files.toml_spec import Job, Selection, expand_pattern, read_description, split_by_file
 from multiop.data.formats import format_of, netcdf, open_file
@@ -41,6 +43,9 @@ def job_for(paths: Paths, read_spec: ReadSpec, split: str) -> Job:
     if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise MultiopError("Expected the path of a data file, or a list of them. Give arrays in a dict, by name.")
     found = [path for pattern in patterns for path in expand_pattern(os.fspath(pattern), Path())]
+    if all(map(is_run_folder, found)):
+        runs = finished_runs(found)
+        return Job([run.folder for run in runs], read_spec, runs=runs)
     if not any(path.suffix.lower() == ".toml" for path in found):
         return Job(found, read_spec)
     if len(found) > 1:
@@ -50,6 +55,8 @@ def job_for(paths: Paths, read_spec: ReadSpec, split: str) -> Job:
 
 def open_files(job: Job, split: str, trained_times: np.ndarray | None = None) -> list[Contents]:
     """Open the job's files, with the roles of any convention that they follow."""
+    if job.runs:
+        return open_runs(job.runs, job.read_spec.roles)[0]
     if job.read_spec.one_sample_per_file and len(job.paths) > 1:
         return [failed_runs.open_run(path, split) for path in job.paths]
     return on_common_clock([apply_convention(open_file(path), split) for path in job.paths], trained_times)

@@ -7,6 +7,7 @@ from multiop.data.build.axis_names import name_axes
 from multiop.data.build.variables import source_name
 from multiop.data.contents import Contents
 from multiop.data.files.file_set import FileSet, Paths, job_for, make_bundles, open_files
+from multiop.data.files.run_results import open_runs
 from multiop.data.files.streamed import StreamedData
 from multiop.data.files.toml_spec import Job
 from multiop.data.operator_data import OperatorData, require_task
@@ -39,7 +40,8 @@ def read(
     dimension `sample` counts the cases. A lone name may stand for a list of one.
 
     Args:
-        paths: A path, a pattern such as `runs/*.nc`, or a list of them. A description stands alone.
+        paths: A path, a pattern such as `runs/*.nc`, or a list of them. A description stands alone. A folder
+            that `run_designs` has filled gives a sample for each finished run.
         inputs: The input functions, such as an initial condition or a forcing.
         params: The numbers, labels or functions that select an operator of the family.
         outputs: The variables to predict. Naming any sets aside the variables that a file or a description lists.
@@ -74,7 +76,8 @@ def read(
         vectors=vectors,
     )
     job = job_for(paths, ReadSpec(), split)
-    return _read(job, open_files(job, split), stated, sample_id, split, stream)
+    files, stated = open_runs(job.runs, stated) if job.runs else (open_files(job, split), stated)
+    return _read(job, files, stated, sample_id, split, stream)
 
 
 def read_like(paths: Paths, read_spec: ReadSpec) -> OperatorData:

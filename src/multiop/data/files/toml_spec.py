@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, PositiveFloat
 
 from multiop.data.build.variables import parse_index
+from multiop.data.files.run_folder import Run
 from multiop.data.formats.folders import natural_order
 from multiop.data.formats.limits import MOST_FILES, check_limit
 from multiop.data.formats.toml import read_toml, validate_toml
@@ -116,6 +118,8 @@ class Job:
     table: ParameterTable | None = None
     has_other_split: bool = False
     """Whether the description has further files for its other split, which the table lists too."""
+    runs: Sequence[Run] = ()
+    """Where the paths are the folders that `multiop run` filled, this has the design of each."""
 
 
 def read_description(path: Path, split: str) -> Job:

@@ -59,6 +59,7 @@ def contents_of(fitted: FittedModel) -> tuple[dict[str, Tensor], dict[str, Any]]
         "scaling": fitted.scaling.state_dict(),
         "coordinates": coordinate_tensors(model.layout),
         "samples": {"seen": torch.from_numpy(fitted.seen), "held_out": torch.from_numpy(fitted.held_out)},
+        "design": {} if fitted.design is None else {"alpha": fitted.design},
         "familiarity": fitted.ood_detector.tensors,
         "band": fitted.intervals.tensors if fitted.intervals else {},
         "own": {"signature": model.signature()} if isinstance(model, OwnModel) else {},
@@ -107,7 +108,10 @@ def from_contents(
     intervals = None
     if interval_tensors := part_of(tensors, "band"):
         intervals = ConformalIntervals(ood_detector, not model.mesh_free, interval_tensors)
-    return FittedModel(model, scaling, ood_detector, intervals, metadata.recipe, metadata.training, seen, held_out)
+    design = tensors.get("design.alpha")
+    return FittedModel(
+        model, scaling, ood_detector, intervals, metadata.recipe, metadata.training, seen, held_out, design
+    )
 
 
 def _restore_model(

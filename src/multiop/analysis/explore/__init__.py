@@ -1,0 +1,1 @@
+"""`explore`: one offline page on which sliders redraw a surrogate's prediction."""
