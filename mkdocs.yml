@@ -21,6 +21,8 @@ nav:
       - points.md
       - trust.md
       - Quantities and design: questions.md
+      - experiments.md
+      - explore.md
       - export.md
       - scaling.md
       - equations.md

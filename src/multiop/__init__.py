@@ -7,6 +7,9 @@ from multiop.errors import MultiopError, MultiopWarning
 
 if TYPE_CHECKING:
     from multiop.analysis.calibration.calibrate import calibrate
+    from multiop.analysis.experiments.runner import run_designs
+    from multiop.analysis.experiments.suggest import suggest
+    from multiop.analysis.explore.page import explore
     from multiop.analysis.plots.plot import plot
     from multiop.analysis.questions.optimization.optimize import optimize
     from multiop.analysis.questions.prediction import evaluate_quantities, predict_quantities
@@ -27,6 +30,7 @@ __all__ = [
     "Surrogate",
     "calibrate",
     "evaluate_quantities",
+    "explore",
     "fit",
     "generate",
     "load",
@@ -37,6 +41,8 @@ __all__ = [
     "read",
     "report",
     "sensitivity",
+    "run_designs",
+    "suggest",
 ]
 
 # Imported on first use, so that `multiop --help` does not wait for PyTorch.
@@ -45,6 +51,7 @@ _HOMES = {
     "Surrogate": "surrogate.surrogate",
     "calibrate": "analysis.calibration.calibrate",
     "evaluate_quantities": "analysis.questions.prediction",
+    "explore": "analysis.explore.page",
     "fit": "training.fit",
     "generate": "equations.generate",
     "load": "surrogate.surrogate",
@@ -55,6 +62,8 @@ _HOMES = {
     "read": "data.files.read",
     "report": "analysis.report.page",
     "sensitivity": "analysis.questions.sensitivity",
+    "run_designs": "analysis.experiments.runner",
+    "suggest": "analysis.experiments.suggest",
 }
 
 
