@@ -16,6 +16,7 @@ nav:
       - bad-runs.md
       - errors.md
       - Choosing a model: models.md
+      - histories.md
       - points.md
       - trust.md
       - export.md

@@ -87,7 +87,7 @@ def _data_facts(files: list[Path], draft: Path | None) -> dict[str, Any]:
         flags = "" if contents.roles else f" {proposal.flags()}"
         command = f"{command_line('train', *files)}{flags} -o model.safetensors"
     # A proposal that needs a description cannot be read by its roles alone.
-    roles = Roles() if proposal.keys else proposal.roles
+    roles = Roles() if proposal.keys or proposal.causal else proposal.roles
     runs, remarks = check_runs(files, data, roles, is_guess=contents.roles is None)
     if draft is not None:
         with replacing(draft) as scratch:

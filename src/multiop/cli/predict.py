@@ -42,18 +42,26 @@ def predict(
     from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
+    from multiop.surrogate.causal.prediction import with_settings
+    from multiop.surrogate.causal.surrogate import CausalSurrogate, causal_model
     from multiop.surrogate.surrogate import fitted_model
 
     check_output(save)
     common.check_is_no_source(save, [model, at, *(data or ())])
     surrogate = multiop.load(model)
-    fitted = fitted_model(surrogate)
-    points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
     source: Any = data
-    if settings or not data:
-        values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
-        contents = fitted.read_contents(data, with_outputs=False) if data else None
-        source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
+    points: Any = at
+    if isinstance(surrogate, CausalSurrogate):
+        causal = causal_model(surrogate)
+        given = causal.layout.description.with_role("input", "param")
+        source = with_settings(causal, data, _values(settings or [], given))
+    else:
+        fitted = fitted_model(surrogate)
+        points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
+        if settings or not data:
+            values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
+            contents = fitted.read_contents(data, with_outputs=False) if data else None
+            source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
     facts = surrogate.predict_to(save, source, at=points, interval=interval, until=until, device=device, progress=True)
     if as_json:
         common.show_json(facts)

@@ -21,6 +21,7 @@ MODEL_HELP = f"The model to train: {MODEL_NAMES}."
 PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
 VECTOR_HELP = "One vector or tensor, whose components share a scale: U, or Ux,Uy,Uz."
+CAUSAL_HELP = "A time axis along which no output depends on a later input. Histories may then have any length."
 KEEP_HELP = "Train on runs that seem to have diverged, or that hold a number such as -9999."
 MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
 
@@ -43,6 +44,7 @@ def train(
     sample_id: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
     ] = None,
+    causal: Annotated[str | None, typer.Option(metavar="DIM", help=CAUSAL_HELP)] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
@@ -86,6 +88,7 @@ def train(
         "labels": labels,
         "vectors": vectors,
         "sample_id": sample_id,
+        "causal": causal,
     }
     roles = {key: value for key, value in roles.items() if value}
     from multiop.training.distributed.launch import join_process_group

@@ -45,6 +45,8 @@ class OperatorData:
             other channel is scaled separately.
         sample_id: Where each row of the arrays is one point, the variable that says which sample it belongs to. By
             default, rows form a sample if they share their parameters and inputs.
+        causal: The time axis of histories, which may differ in length or be one long record. `fit` then trains a
+            causal surrogate.
     """
 
     dataset: xr.Dataset
@@ -68,6 +70,7 @@ class OperatorData:
         labels: Names = (),
         vectors: Names = (),
         sample_id: str | None = None,
+        causal: str | None = None,
     ) -> None:
         roles = Roles.given(
             inputs=inputs,
@@ -83,9 +86,9 @@ class OperatorData:
         )
         contents = from_memory(source)
         require_task(roles, contents)
-        self._read_spec = ReadSpec(roles=roles, sample_id=sample_id)
+        self._read_spec = ReadSpec(roles=roles, sample_id=sample_id, causal=causal)
         contents = add_variables(contents, self._read_spec, None)
-        self.dataset, self._description = assemble(*arrange_samples(contents, self._read_spec))
+        self.dataset, self._description = assemble(*arrange_samples(contents, self._read_spec), allows_padding=True)
 
     def __len__(self) -> int:
         return self.dataset.sizes[SAMPLE]

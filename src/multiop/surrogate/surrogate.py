@@ -1,8 +1,9 @@
 """`Surrogate`, which is what users see of a fitted model, and `load`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import xarray as xr
@@ -10,12 +11,16 @@ import xarray as xr
 from multiop.data.formats.chunked import join_parts, write_parts
 from multiop.data.operator_data import variable_lines
 from multiop.equations import OwnEquation, family_for
+from multiop.errors import MultiopError
 from multiop.models import name_of
 from multiop.surrogate.evaluation.headline import both_errors
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.module import Differentiable
 from multiop.surrogate.inference.request import PredictionRequest
-from multiop.surrogate.io import file, onnx_export
+from multiop.surrogate.io import container, file, onnx_export
+
+if TYPE_CHECKING:
+    from multiop.surrogate.causal.stepper import Stepper
 
 
 class Surrogate:
@@ -129,6 +134,16 @@ class Surrogate:
         """
         return Differentiable(self._fitted.model, self._fitted.scaling)
 
+    def stepper(self, params: Mapping[str, Any] | None = None, *, after: Data | None = None) -> "Stepper":
+        """Return a differentiable copy of a causal surrogate, whose `step(inputs)` advances by one input at a time.
+
+        Args:
+            params: The parameters, and any inputs that do not vary in time, by name.
+            after: A history to go on from, in any form that `predict` takes. Any outputs in it set the state, and its
+                parameters serve where `params` has none. By default the stepper starts as the training histories did.
+        """
+        raise MultiopError("Only a causal surrogate can be stepped. Train one with causal= and the name of its time.")
+
     def export(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Write an ONNX model that predicts at the training points. This needs the extra `onnx`.
 
@@ -174,4 +189,10 @@ def load(path: str | os.PathLike[str], *, model: torch.nn.Module | None = None) 
         model: For a file that holds the weights of your own module, a module constructed like it. A copy of it gets
             the weights.
     """
-    return Surrogate(file.read(Path(path), model))
+    tensors, content = container.read(Path(path))
+    if "causal" in content:
+        # That module subclasses this one's Surrogate.
+        from multiop.surrogate.causal.surrogate import load_causal
+
+        return load_causal(Path(path), tensors, content, model)
+    return Surrogate(file.from_contents(Path(path), tensors, content, model))

@@ -33,6 +33,8 @@ from multiop.training.arguments import (
     checked_train_config,
 )
 from multiop.training.budget import Budget
+from multiop.training.causal.fit import fit_causal
+from multiop.training.causal.route import causal_route
 from multiop.training.checkpoints import BEGUN_BY_VERSION, Checkpoints, State
 from multiop.training.context import Outcome
 from multiop.training.dataset.plan import DataPlan, DataSplit
@@ -52,6 +54,7 @@ def fit(
     data: OperatorData,
     *,
     model: str | torch.nn.Module = "auto",
+    causal: str | None = None,
     prefer: str = "accuracy",
     preset: str | None = None,
     init: Surrogate | None = None,
@@ -90,6 +93,8 @@ def fit(
         model: `"auto"` tries the models that suit the data, and keeps the one with the lowest validation error. It may
             also be a name in `multiop.models.MODEL_NAMES`, or your own module with `forward(u, alpha, x)`, of which a
             copy is trained.
+        causal: The name of a time axis, along which no output depends on a later input. The surrogate then steps a
+            state through histories of any length.
         prefer: `"accuracy"`, or `"speed"` to have `auto` choose among the models that are cheapest to predict with.
         preset: A name in `multiop.models.PRESET_NAMES`: one of the paper's configurations, trained as in the paper and
             by default for its 100,000 steps.
@@ -137,6 +142,10 @@ def fit(
         keep_failed=keep_failed,
     )
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
+    time_axis, model = causal_route(data, causal, model)
+    if time_axis is not None:
+        unused = {"init": init, "options": options, "resume": resume, "device": str(device) != "cpu"}
+        return fit_causal(data, time_axis, model, arguments, unused, progress)
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
     earlier = None if init is None else fitted_model(init)
 

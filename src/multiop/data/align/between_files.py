@@ -10,7 +10,7 @@ from multiop.data.arrays.unit_conversion import DATED, Target, calendar_of, name
 from multiop.data.arrays.views import scatter_along
 from multiop.data.contents import Array, Part
 from multiop.data.schema.description import SAMPLE
-from multiop.errors import MultiopError, listing, warn
+from multiop.errors import MultiopError, argument, listing, warn
 
 LONGITUDE = ("degrees_east", "degree_east", "degrees_E", "degree_E", "degreesE", "degreeE")
 
@@ -195,7 +195,7 @@ def _align_along(
                 raise MultiopError(
                     f"{part[0].origin} has {len(file_places)} of the {length} values of {listing(axis.names)} that "
                     f"{reference_file.origin} has, and the model needs '{needed[0]}' at all of them. If that run "
-                    "stopped early, leave it out."
+                    f"stopped early, leave it out. Histories of different lengths need {argument('causal')}."
                 )
         if not np.array_equal(file_places, np.arange(length)):
             along = {name: scatter_along(array, dim, file_places, length) for name, array in along.items()}

@@ -13,6 +13,7 @@ from multiop.data.geometry.per_operator import scatter_to_union
 from multiop.data.operator_data import OperatorData, layout_of
 from multiop.data.schema.description import SAMPLE, Variable
 from multiop.data.schema.layout import Layout
+from multiop.data.schema.time_names import means_time
 from multiop.errors import MultiopError, argument, listing, warn
 
 Points = dict[str, np.ndarray]
@@ -77,6 +78,7 @@ def match(
             elif has_moved:
                 resampled.append(variable.name)
                 _check_covers(variable, source, training_points)
+                _check_is_no_longer_history(variable, trained, source)
                 values = to_training.interpolate(new_variables[variable.name], values)
             if (variable.categories is None) != (new_variables[variable.name].categories is None):
                 raise MultiopError(
@@ -170,6 +172,18 @@ def _check_covers(variable: Variable, source: Layout, needed: dict[str, np.ndarr
             raise MultiopError(
                 f"'{variable.name}' is given for '{dim}' from {lowest:g} to {highest:g}, but the model reads it "
                 f"from {points.min():g} to {points.max():g}. Give it over that range, in the same units."
+            )
+
+
+def _check_is_no_longer_history(variable: Variable, trained: Layout, source: Layout) -> None:
+    """Refuse an input that goes on past the training times, where the outputs would only be held."""
+    for dim in filter(means_time, variable.dims):
+        axis, last = trained.axis(dim), source.coordinates[dim].max()
+        is_shared = axis.period is None and any(dim in output.dims for output in trained.description.outputs)
+        if is_shared and dim in trained.description.gridded and last > axis.points.max() + 1.5 * abs(axis.spacing):
+            raise MultiopError(
+                f"'{variable.name}' goes on to {dim} = {last:g}, but this model reads it only up to "
+                f"{axis.points.max():g}. For histories of any length, train with {argument('causal', dim)}."
             )
 
 

@@ -31,6 +31,17 @@ def warn_of_uneven_pairs(files: list[Contents], dim: str) -> None:
             return
 
 
+def usual_step(files: list[Contents], dim: str | None) -> float | None:
+    """Return the median step of the first file along `dim`, which is 1 if that has no coordinate, unless it falls."""
+    file = files[0]
+    if dim is None or dim not in file.arrays:
+        return None if dim is None else 1.0
+    if file[dim].size < 2 or file[dim].dtype.kind not in "iufmM":
+        return None
+    step = float(np.median(_steps(file, dim, None)))
+    return step if 0 < step < np.inf else None
+
+
 def _step_units(file: Contents, dim: str) -> str | None:
     units = units_of(file[dim])
     dated = DATED.fullmatch(units or "")

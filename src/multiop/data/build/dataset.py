@@ -8,8 +8,8 @@ import xarray as xr
 from multiop.data.arrays.unit_conversion import units_of
 from multiop.data.build.axis_names import NamedVariable, name_axes
 from multiop.data.build.complex_parts import with_parts
+from multiop.data.build.padding import with_differences_or_padding
 from multiop.data.contents import Contents, check_fits
-from multiop.data.geometry.per_operator import with_operator_differences
 from multiop.data.schema import checks
 from multiop.data.schema.axis import SPACING_TOLERANCE, Axis
 from multiop.data.schema.description import SAMPLE, Description, Variable
@@ -18,7 +18,7 @@ from multiop.data.schema.roles import ParsedRoles, role_arguments
 from multiop.errors import MultiopError, argument, in_callers_terms, listing, unknown
 
 
-def assemble(contents: Contents, roles: ParsedRoles) -> tuple[xr.Dataset, Description]:
+def assemble(contents: Contents, roles: ParsedRoles, *, allows_padding: bool = False) -> tuple[xr.Dataset, Description]:
     """Load the variables that have roles, check them, and return them with their description."""
     contents, named = with_parts(contents, name_axes(contents, roles), roles.log)
     fields = [variable for variable in named if variable.role != "coord"]
@@ -62,7 +62,8 @@ def assemble(contents: Contents, roles: ParsedRoles) -> tuple[xr.Dataset, Descri
         vectors=_vectors(contents, fields, roles),
     )
     values = {name: array.values for name, array in arrays.items()}
-    description = with_operator_differences(Layout(description, values | points), values, has_failed)
+    layout = Layout(description, values | points)
+    description = with_differences_or_padding(layout, values, has_failed, allows_padding=allows_padding)
     units = {dim: contents[name].units for dim, name in gridded.items() if contents[name].units}
     coords = {dim: (dim, grid[dim], {"units": units[dim]} if dim in units else {}) for dim in grid}
     dataset = xr.Dataset(arrays, coords={**coords, **{dim: list(names) for dim, names in labels.items()}})

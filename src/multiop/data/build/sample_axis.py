@@ -7,6 +7,7 @@ import numpy as np
 
 from multiop.data.arrays.views import view_of
 from multiop.data.build.axis_names import with_dims
+from multiop.data.build.history_axes import arrange_histories
 from multiop.data.build.long_table import POINT, group_rows, is_long_table
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.schema.description import SAMPLE
@@ -25,6 +26,8 @@ def arrange_samples(
     `per_sample_points` says whether each sample of a long table keeps its points. By default the data decides.
     """
     roles = read_spec.roles.parse(contents.arrays)
+    if read_spec.causal and not (read_spec.sample_dims or read_spec.pairs):
+        return arrange_histories(contents, roles, read_spec.causal, read_spec.sample_id, own_times=per_sample_points)
     if not (read_spec.one_sample_per_file or read_spec.sample_dims or read_spec.pairs):
         if (sweep := _with_solutions_as_samples(contents, roles)) is not None:
             return sweep, roles

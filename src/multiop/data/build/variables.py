@@ -11,6 +11,7 @@ from multiop.data.arrays.labels import tidy_labels
 from multiop.data.arrays.unit_conversion import Target
 from multiop.data.arrays.units import conversion
 from multiop.data.arrays.views import map_values
+from multiop.data.build.padding import with_cells_padded
 from multiop.data.contents import Array, Contents, Index
 from multiop.data.formats.table import split_brackets
 from multiop.data.schema.checks import reads_as_number
@@ -36,6 +37,8 @@ def add_variables(contents: Contents, read_spec: ReadSpec, path: Path | None) ->
     whole_names = {*read_spec.sources, *(spec for spec in roles.specs if lookup(contents, spec) is not None)}
     dims_of = roles.parse(whole_names).dims_by_name()
     wanted = [*read_spec.sources, *dims_of, *filter(None, [roles.group, read_spec.sample_id])]
+    wanted += [read_spec.causal] if read_spec.causal and contents.is_table else []
+    contents = with_cells_padded(contents, {*wanted, *filter(None, [read_spec.causal])}, read_spec.causal)
     arrays: dict[str, Array] = {}
     axes: dict[str, _AxisUse] = {}
     for name in dict.fromkeys(wanted):

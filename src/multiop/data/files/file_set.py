@@ -133,6 +133,8 @@ class FileSet:
     ) -> None:
         if job.read_spec.pairs:
             warn_of_uneven_pairs(bundles, job.read_spec.pairs)
+        if job.read_spec.causal and len(bundles) > 1:
+            per_sample_points = True
         # Long tables from several files must agree on whether their samples share points.
         self._arrangements = [arrange_samples(bundle, job.read_spec, per_sample_points) for bundle in bundles]
         if len({_coord_entries(roles) for _, roles in self._arrangements}) > 1:

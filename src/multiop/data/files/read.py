@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from multiop.data.align.time_steps import usual_step
 from multiop.data.build.axis_names import name_axes
 from multiop.data.build.variables import source_name
 from multiop.data.contents import Contents
@@ -29,6 +30,7 @@ def read(
     labels: Names = (),
     vectors: Names = (),
     sample_id: str | None = None,
+    causal: str | None = None,
     split: str = "train",
     stream: bool = False,
 ) -> OperatorData:
@@ -55,6 +57,8 @@ def read(
             other channel is scaled separately.
         sample_id: In a table with a row for each point, the column that says which sample the row belongs to. By
             default, rows form a sample if they share their parameters and inputs.
+        causal: The time axis of histories, which may differ in length or be one long record. `fit` then trains a
+            causal surrogate.
         split: `train` or `test`, where a description or a file holds both.
         stream: Whether to read the values of NetCDF and HDF5 files only as they are needed, so that `fit` can train
             on more than fits in memory.
@@ -74,6 +78,7 @@ def read(
         vectors=vectors,
     )
     job = job_for(paths, ReadSpec(), split)
+    job = replace(job, read_spec=job.read_spec.with_changes(causal=causal or job.read_spec.causal))
     return _read(job, open_files(job, split), stated, sample_id, split, stream)
 
 
@@ -107,8 +112,8 @@ def _read(
         name = _name_meant(spec, bundles[0], read_spec)
         _require(bundles[0], name, read_spec.sources.get(name, VariableSource()))
     file_set = FileSet(bundles, job, split, name_by_rule, None)
-    data = StreamedData(file_set, read_spec)
-    return data if stream and file_set.can_stream else data.load()
+    data = StreamedData(file_set, read_spec.with_changes(pair_step=usual_step(bundles, read_spec.pairs)))
+    return data if stream and not read_spec.causal and file_set.can_stream else data.load()
 
 
 def _keeping_stored_axes(roles: Roles, stored: Roles) -> Roles:

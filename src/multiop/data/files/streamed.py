@@ -42,7 +42,7 @@ class StreamedData(OperatorData):
 
     def load(self) -> OperatorData:
         """Read all the samples into memory."""
-        data = wrap_checked(*assemble(*self._files.whole()), self._read_spec)
+        data = wrap_checked(*assemble(*self._files.whole(), allows_padding=True), self._read_spec)
         data._origins = self._origins
         return data
 
@@ -61,7 +61,7 @@ class StreamedData(OperatorData):
         count = int(np.clip(4 * BYTES_PER_PART // self._bytes_per_sample, 2, OVERVIEW_SAMPLES))
         rows = np.union1d(np.linspace(0, len(self) - 1, count).astype(int), self._files.first_of_each_label())
         try:
-            return wrap_checked(*assemble(*self._files.some(rows)), self._read_spec)
+            return wrap_checked(*assemble(*self._files.some(rows), allows_padding=True), self._read_spec)
         except MultiopError as error:
             raise MultiopError(f"Among {len(rows)} samples from all over the data, counted from 0: {error}") from error
 

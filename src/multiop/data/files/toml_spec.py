@@ -100,6 +100,7 @@ class DescriptionFile(Record):
     vectors: Words = ()
     sample_dims: Words = ()
     pairs: str | None = None
+    causal: str | None = None
     sample_id: str | None = None
     one_sample_per_file: bool = False
     table: ParameterTable | None = None
@@ -141,7 +142,7 @@ def read_description(path: Path, split: str) -> Job:
     read_spec = ReadSpec(
         roles=roles,
         sources={name: source for name, source in sources.items() if source != VariableSource()},
-        **stated.model_dump(include={"sample_dims", "pairs", "sample_id", "one_sample_per_file"}),
+        **stated.model_dump(include={"sample_dims", "pairs", "causal", "sample_id", "one_sample_per_file"}),
     )
     # Separate test files are taken whole, unless [samples] selects among them.
     uses_test_files = split == "test" and bool(stated.test_files)

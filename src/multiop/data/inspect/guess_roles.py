@@ -12,6 +12,7 @@ import numpy as np
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.table import members_of_families
 from multiop.data.inspect.columns import roles_of_columns, run_column, without_family_members
+from multiop.data.inspect.histories import roles_of_histories
 from multiop.data.inspect.sweeps import roles_of_sweep
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import LISTS, Roles, format_spec
@@ -31,6 +32,7 @@ class RoleGuess:
     """What only a description can say."""
     source: str | None = None
     sample_id: str | None = None
+    causal: str | None = None
     names: Collection[str] = ()
     """The variables of the file, some of which may have a colon in their names."""
 
@@ -39,6 +41,8 @@ class RoleGuess:
         options = [(f"--{key[:-1]}", spec) for key in LISTS for spec in getattr(self.roles, key)]
         if self.sample_id is not None:
             options.append(("--sample-id", self.sample_id))
+        if self.causal is not None:
+            options.append(("--causal", self.causal))
         return shlex.join(word for option in options for word in option)
 
     def toml(self, files: list[str]) -> str:
@@ -49,7 +53,7 @@ class RoleGuess:
 
         lines = [f"# {' '.join(caveat.split())}" for caveat in self.caveats] + [f"files = {quoted(files)}"]
         lines += [f"periodic = {quoted(list(self.roles.periodic))}"]
-        keys = self.keys | {"sample_id": self.sample_id}
+        keys = self.keys | {"sample_id": self.sample_id, "causal": self.causal}
         lines += [f"{key} = {quoted(value)}" for key, value in keys.items() if value]
         if self.roles.along:
             lines += [f"along = {{ {', '.join(f'{quoted(a)} = {quoted(b)}' for a, b in self.roles.along.items())} }}"]
@@ -71,6 +75,9 @@ def propose(contents: Contents) -> RoleGuess:
 def _guess(contents: Contents) -> RoleGuess:
     if (of_sweep := roles_of_sweep(contents)) is not None:
         return RoleGuess(of_sweep, ["The roles are a guess, with each solution of the sweep as a sample. Check them."])
+    if (of_histories := roles_of_histories(contents)) is not None:
+        history_roles, time, runs, caveat = of_histories
+        return RoleGuess(history_roles, [caveat], sample_id=runs, causal=time)
     hidden = members_of_families(contents)
     dims = {dim for array in contents.arrays.values() for dim in array.dims or ()}
     without_role = {*hidden, *dims, SAMPLE, run_column(contents)}

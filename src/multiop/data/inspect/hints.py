@@ -6,7 +6,8 @@ import numpy as np
 
 from multiop.data.arrays.labels import letter_case_warning
 from multiop.data.build.complex_parts import without_parts
-from multiop.data.operator_data import OperatorData, layout_of, overview_of
+from multiop.data.inspect.histories import causal_hint
+from multiop.data.operator_data import OperatorData, description_of, layout_of, overview_of, read_spec_of
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import format_spec
 
@@ -16,7 +17,9 @@ SAMPLES_LOOKED_AT, VALUES_LOOKED_AT = 64, 2_000_000
 def advice(data: OperatorData) -> list[str]:
     """Return sentences on what to check in the data, and on flags that may help."""
     some = overview_of(data)
-    return _caveats(some, len(data)) + (_shared_axis(some) or _periodic_axes(some))
+    if read_spec_of(data).causal or description_of(data).padded:
+        return []
+    return _caveats(some, len(data)) + causal_hint(description_of(data)) + (_shared_axis(some) or _periodic_axes(some))
 
 
 def _caveats(data: OperatorData, count: int) -> list[str]:

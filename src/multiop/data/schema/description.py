@@ -81,6 +81,8 @@ class Description(Record):
     points_differ: bool = False
     domains_differ: bool = False
     """These say whether the operators that a label names differ in sensors, output points and domains."""
+    padded: str | None = omitted_when(None)
+    """A dimension along which the samples end at different lengths, with NaN in their inputs after that."""
     group: str | None = None
     vectors: tuple[tuple[str, ...], ...] = omitted_when(())
     """The variables of each vector or tensor. All their channels are its components, and share one scale."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from multiop.data.schema.description import Record
+from multiop.data.schema.description import Record, omitted_when
 from multiop.data.schema.roles import Roles
 
 Value = float | str | list[float]
@@ -34,6 +34,10 @@ class ReadSpec(Record):
     sample_id: str | None = None
     """The column of a long table that says which sample each row belongs to."""
     one_sample_per_file: bool = False
+    causal: str | None = omitted_when(None)
+    """The time axis of histories, along which they may differ in length."""
+    pair_step: float | None = omitted_when(None)
+    """The usual step along `pairs` in the training files."""
 
     def with_changes(self, **changes: Any) -> "ReadSpec":
         """Return a copy with these fields replaced."""

@@ -6,10 +6,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from multiop.data.schema.layout import Layout
+from multiop.data.schema.time_names import TIME_WORDS
 
 State = Float[Tensor, "sample point"]
 
-TIME_WORDS = re.compile(r"t|t[sn]|nt|\w*time\w*|(step|frame|snapshot|date|second|minute|hour|day|week|month|year)s?")
 SPACE_WORDS = re.compile(
     r"n?[xyz]s?|r|radius|depth|height|altitude|elevation|lat|lon|latitude|longitude|space|distance|angle"
     r"|(position|location|level|layer|node|cell|point|station|sensor|probe)s?"

@@ -20,6 +20,7 @@ from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, listing
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference import labels, rollout
+from multiop.surrogate.inference.pairs import roll_out_pairs
 from multiop.surrogate.uncertainty.ood import OODReport
 
 VALUES_PER_PART = 4_000_000
@@ -35,6 +36,11 @@ class PredictionRequest:
         self.fitted = fitted
         self.ood_report = OODReport(fitted.ood_detector)
         time_dim = fitted.model.time_dim
+        self.pairs_until = None
+        if until is not None and fitted.read_spec.pairs and time_dim is None:
+            if at is not None or interval is not None:
+                raise MultiopError("A rollout of pairs has no intervals, and answers only at the training points.")
+            self.pairs_until, until = until, None
         query = None if at is None else query_from(fitted.layout, at)
         if until is None and query is not None:
             until = rollout.later_time(fitted.model, query.values.get(str(time_dim)))
@@ -52,6 +58,10 @@ class PredictionRequest:
 
     def parts(self, data: Data, progress: bool) -> tuple[Iterator[xr.Dataset], int]:
         """Return the predictions as a lazy sequence of parts, and the number of samples in all of them."""
+        if self.pairs_until is not None:
+            contents = self.fitted.read_contents(data, with_outputs=False)
+            rolled_out = roll_out_pairs(self.fitted, self.predictor, contents, self.pairs_until, self.ood_report)
+            return iter([rolled_out]), rolled_out.sizes[SAMPLE]
         sources, count = self._read_in_parts(data)
         first, first_tags = self._match(next(sources))
         total = count or len(first.data)

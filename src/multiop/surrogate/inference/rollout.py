@@ -26,7 +26,8 @@ def extend_in_time(model: Model, scaling: Scaling, until: float) -> tuple[Model,
     if dim is None:
         raise MultiopError(
             f"{argument('until')} needs a model that steps in time, but this is a {name_of(model)}, which gives its "
-            f"training times alone. Train with {argument('model', 'stepping-mno')}."
+            f"training times alone. Train with {argument('causal', 'DIM')}, or for a state on a grid with "
+            f"{argument('model', 'stepping-mno')}."
         )
     order = _rising_order(layout, dim)
     axis = Axis(layout.coordinates[dim][order])

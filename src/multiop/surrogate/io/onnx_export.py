@@ -109,7 +109,7 @@ def _trace(graph: _Graph, example: list[Tensor]) -> bytes:
     layout = graph.module.layout
     inputs, outputs = graph.module.needed(), layout.description.outputs
     try:
-        with _quietly():
+        with quietly():
             program = torch.onnx.export(
                 graph,
                 tuple(example),
@@ -150,7 +150,8 @@ def _trace(graph: _Graph, example: list[Tensor]) -> bytes:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
+    """Silence the warnings and logs of the exporter."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

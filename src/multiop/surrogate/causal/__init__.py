@@ -1,0 +1,1 @@
+"""Surrogates of systems that are driven through time: prediction, evaluation, stepping, saving and export."""
