@@ -18,6 +18,7 @@ nav:
       - bad-runs.md
       - errors.md
       - Choosing a model: models.md
+      - histories.md
       - points.md
       - trust.md
       - Quantities and design: questions.md

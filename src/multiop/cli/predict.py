@@ -53,6 +53,8 @@ def predict(
     from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
+    from multiop.surrogate.causal.prediction import with_settings
+    from multiop.surrogate.causal.surrogate import CausalSurrogate, causal_model
     from multiop.surrogate.meshes.surrogate import MeshSurrogate
     from multiop.surrogate.surrogate import fitted_model
 
@@ -73,13 +75,19 @@ def predict(
         common.show_facts(facts, as_json, show_prediction)
         return
     check_output(save)
-    fitted = fitted_model(surrogate)
-    points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
     source = data and with_table(surrogate, data, table, with_outputs=False)
-    if settings or not data:
-        values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
-        contents = fitted.read_contents(source, with_outputs=False) if data else None
-        source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
+    points: Any = at
+    if isinstance(surrogate, CausalSurrogate):
+        causal = causal_model(surrogate)
+        given = causal.layout.description.with_role("input", "param")
+        source = with_settings(causal, source, _values(settings or [], given))
+    else:
+        fitted = fitted_model(surrogate)
+        points = None if at is None else in_trained_units(fitted.layout, _points(at, fitted.layout))
+        if settings or not data:
+            values = _values(settings or [], fitted.layout.description.with_role("input", "param"))
+            contents = fitted.read_contents(source, with_outputs=False) if data else None
+            source = with_values(fitted.layout, contents, values, with_points=at is None or not fitted.model.mesh_free)
     if quantities:
         write_quantities(surrogate, source, quantities, save, as_json, interval=interval, plot=plot, device=device)
         return

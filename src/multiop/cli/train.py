@@ -21,6 +21,7 @@ MODEL_HELP = f"The model to train: {MODEL_NAMES}."
 PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
 VECTOR_HELP = "One vector or tensor, whose components share a scale: U, or Ux,Uy,Uz."
+CAUSAL_HELP = "A time axis along which no output depends on a later input. Histories may then have any length."
 KEEP_HELP = "Train on runs that seem to have diverged, or that hold a number such as -9999."
 BOUNDS_HELP = "The values that an output cannot leave, such as S=0:1 or k=0:. Predictions are clipped to them."
 MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is streamed."
@@ -44,6 +45,7 @@ def train(
     sample_id: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
     ] = None,
+    causal: Annotated[str | None, typer.Option(metavar="DIM", help=CAUSAL_HELP)] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
     bounds: Annotated[Words, repeatable("--bounds", "NAME=LOW:HIGH", BOUNDS_HELP)] = None,
@@ -90,6 +92,7 @@ def train(
         "vectors": vectors,
         "sample_id": sample_id,
         "table": table,
+        "causal": causal,
     }
     roles = {key: value for key, value in roles.items() if value}
     from multiop.training.distributed.launch import join_process_group
