@@ -21,6 +21,7 @@ nav:
       - export.md
       - scaling.md
       - equations.md
+      - from-the-equation.md
   - The papers:
       - published.md
       - theory.md

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from multiop.equations.generate import generate
     from multiop.surrogate.surrogate import Surrogate, load
     from multiop.training.fit import fit
+    from multiop.training.physics.unsolved import Unsolved
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "MultiopWarning",
     "OperatorData",
     "Surrogate",
+    "Unsolved",
     "calibrate",
     "fit",
     "generate",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
+    "Unsolved": "training.physics.unsolved",
     "calibrate": "analysis.calibration.calibrate",
     "fit": "training.fit",
     "generate": "equations.generate",

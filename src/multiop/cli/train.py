@@ -9,7 +9,7 @@ import multiop
 from multiop import signals, terminal
 from multiop.atomic import check_writable, save_or_rescue
 from multiop.cli import common
-from multiop.cli.common import AsJson, DataFiles, Device, Seed, Words, assignment, repeatable, show
+from multiop.cli.common import AsJson, Device, Seed, Words, assignment, repeatable, show
 from multiop.cli.help import MODEL_NAMES, PRESET_NAMES
 from multiop.cli.training_summary import show_training
 from multiop.errors import MultiopError
@@ -17,6 +17,8 @@ from multiop.errors import MultiopError
 if TYPE_CHECKING:
     from multiop import OperatorData, Surrogate
 
+DATA_HELP = "Data files, or one TOML description. With --unsolved there may be none."
+UNSOLVED_HELP = "Inputs that have no outputs, to solve --equation for."
 MODEL_HELP = f"The model to train: {MODEL_NAMES}."
 PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
@@ -26,7 +28,7 @@ MEMORY_HELP = "The most samples to hold at once. A larger NetCDF or HDF5 set is 
 
 
 def train(
-    data: DataFiles,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA...", help=DATA_HELP)] = None,
     save: Annotated[Path | None, common.destination("The .safetensors file to write. Required.", "MODEL")] = None,
     inputs: Annotated[Words, repeatable("--input", "VAR", "An input function: NAME, or NAME:dim,dim,… .")] = None,
     params: Annotated[Words, repeatable("--param", "VAR", "A parameter: numbers, a function or a label.")] = None,
@@ -43,6 +45,8 @@ def train(
     sample_id: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column that numbers a long table's samples.")
     ] = None,
+    unsolved: Annotated[list[Path] | None, repeatable("--unsolved", "FILE", UNSOLVED_HELP)] = None,
+    equation: Annotated[Path | None, typer.Option(metavar="FILE", help="An equation in TOML, to learn from.")] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
     model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)] = "auto",
@@ -74,6 +78,9 @@ def train(
             raise MultiopError(f"--output names a variable to predict, not a file. To save the model, pass -o {spec}.")
     if save is None:
         raise MultiopError("There is nowhere to save the model. Pass -o model.safetensors.")
+    if not data and not unsolved:
+        raise MultiopError("There is nothing to train on. Name a data file, or pass --unsolved and --equation.")
+    data = data or []
     roles: dict[str, Any] = {
         "inputs": inputs,
         "params": params,
@@ -96,13 +103,16 @@ def train(
         if process_group.rank > 0:
             run_worker(process_group, lambda: _read(data, roles, _load_initial_model(init)), device, threads)
             return
-        _check_destination(save, data, init)
+        _check_destination(save, [*data, *(unsolved or ())], init)
         checkpoint = save.with_name(f"{save.name}.checkpoint")
         earlier = _load_initial_model(init)
-        samples = load_if_it_fits(_read(data, roles, earlier), memory, process_group)
-        _announce(samples)
+        samples = load_if_it_fits(_read(data, roles, earlier), memory, process_group) if data else None
+        if samples is not None:
+            _announce(samples)
         surrogate = multiop.fit(
             samples,
+            unsolved=multiop.Unsolved(unsolved, **roles) if unsolved and not data else unsolved,
+            equation=equation,
             model=model,
             prefer=prefer,
             preset=preset,
@@ -120,7 +130,7 @@ def train(
             threads=threads,
             device=device,
             memory=memory,
-            checkpoint=checkpoint,
+            checkpoint=None if unsolved else checkpoint,
             checkpoint_every=checkpoint_every,
             resume=resume,
             _process_group=process_group,

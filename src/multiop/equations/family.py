@@ -23,6 +23,8 @@ class Family(ABC):
     text: tuple[str, ...] = ()
     """The equations in the language of `custom/expression.py`, from which their residual is computed."""
     periods: dict[str, float]
+    residual_unsupported_reason: str | None = None
+    """Why `evaluate` cannot take the residual of that text, or None if it can."""
 
     @property
     @abstractmethod

@@ -49,6 +49,8 @@ def residuals(family: Family, dataset: xr.Dataset) -> tuple[np.ndarray, np.ndarr
 def _checked_symbols(family: Family, dataset: xr.Dataset) -> dict[str, xr.DataArray]:
     if not family.text:
         raise MultiopError("A solver function has no equation to take a residual of. Give the equation as text.")
+    if family.residual_unsupported_reason:
+        raise MultiopError(f"The residual of this equation cannot be measured. {family.residual_unsupported_reason}")
     needed = [*family.roles["params"], *family.roles["outputs"], "t", *family.periods]
     if set(needed) - set(dataset.variables):
         raise MultiopError(

@@ -12,11 +12,12 @@ from multiop import terminal
 from multiop.data.files.streamed import StreamedData
 from multiop.data.operator_data import OperatorData, layout_of, read_spec_of
 from multiop.devices import checked_device, isolated_torch_state
+from multiop.equations.for_data import Equation
 from multiop.errors import MultiopError
 from multiop.models import MODELS
 from multiop.models.base import Model, Preference
 from multiop.models.custom import OwnModel
-from multiop.surrogate.fitted import FittedModel
+from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.io import container
 from multiop.surrogate.scaling import ScalingRules
 from multiop.surrogate.surrogate import Surrogate, fitted_model
@@ -42,6 +43,9 @@ from multiop.training.distributed import worker
 from multiop.training.distributed.group import ProcessGroup
 from multiop.training.distributed.together import fit_together
 from multiop.training.objective import seeded
+from multiop.training.physics.learn import learn_from_physics
+from multiop.training.physics.residual_error import Residual
+from multiop.training.physics.unsolved import Unsolved
 from multiop.training.record import training_record, warn_of_trouble
 from multiop.training.selection.auto import ModelSelection
 from multiop.training.selection.request import Choice, chosen, with_preference
@@ -49,8 +53,11 @@ from multiop.training.threads import threads_for_free_cores
 
 
 def fit(
-    data: OperatorData,
+    data: OperatorData | None = None,
     *,
+    unsolved: Unsolved | Data | None = None,
+    equation: Equation | None = None,
+    residual: Residual | None = None,
     model: str | torch.nn.Module = "auto",
     prefer: str = "accuracy",
     preset: str | None = None,
@@ -87,6 +94,12 @@ def fit(
 
     Args:
         data: The samples and the roles of their variables, from `OperatorData`, `read` or `generate`.
+        unsolved: Further inputs and parameters that have no outputs, in any form that `predict` takes. Without
+            `data`, give an `Unsolved`, which names the variables.
+        equation: The equation that gives their outputs: a TOML file, a dict of its keys, or the text of a periodic
+            one. It is solved for as many of them as a share of the budget allows.
+        residual: In place of `equation`, a differentiable function that is zero for a solution, such as
+            `lambda f: f.derivative(f.a * f.u_x, "x") + 1`. It may also return a list, with boundary conditions.
         model: `"auto"` tries the models that suit the data, and keeps the one with the lowest validation error. It may
             also be a name in `multiop.models.MODEL_NAMES`, or your own module with `forward(u, alpha, x)`, of which a
             copy is trained.
@@ -122,7 +135,11 @@ def fit(
     Returns:
         The trained surrogate. Its `describe()` tells which model was chosen, why, and with what error.
     """
+    if unsolved is not None or equation is not None or residual is not None:
+        # So far the only locals are the arguments.
+        return learn_from_physics(fit, **locals())
     _check_is_operator_data(data)
+    assert data is not None
     time, steps = checked_budget(time, steps)
     arguments = FitArguments(
         time=time,

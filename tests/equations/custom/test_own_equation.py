@@ -127,7 +127,7 @@ def test_what_cannot_be_solved_is_reported_and_not_stored(equation, message, tmp
         ("u_t = u_yy", {}, "for y, give its range"),
         ("u_t = u_xxt", {}, "no derivative that can stand there"),
         ("2*u_t = u_xx", {}, "a term of its own"),
-        ("u_xx = 1", {}, "no first or second time derivative"),
+        (["u_t = v", "v_x = 1"], {}, "no first or second time derivative"),
         ("u_t = (u", {}, "found its end"),
         ("u_t = " + "(" * 40 + "u" + ")" * 40, {}, "more than 32 deep"),
         ("u_t = " + "u+" * 2000 + "u", {}, "limit is 2,000"),

@@ -1,10 +1,12 @@
 """Solving an equation that was given as text, on finer and finer grids until two agree."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +33,14 @@ FORCING_TIMES = 8192
 FORCING_TIMES_PER_BATCH = 256
 # A stiff term is taken at this share of the largest value that it may reach, which keeps the rest stable.
 SHARE_OF_EXTREMES = 0.6
+
+
+class SampleNotSolved(MultiopError):
+    """One sample has no solution within the solver's limits, though others may have."""
+
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
 
 
 @dataclass(frozen=True)
@@ -71,22 +81,41 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Problem:
-    """A system of equations with the parameters and initial conditions of `count` samples, which indexing selects."""
+    """A system of equations with the parameters and initial conditions of some samples, which indexing selects."""
 
     system: System
     grid: PeriodicGrid
     starts: Mapping[str, float]
-    interval: float
-    snapshots: int
+    times: np.ndarray
+    """The rising times at which the solution is stored."""
     tolerance: float
     values: Mapping[str, Tensor]
     """Parameters and drawn initial conditions, as (sample, *grid), with axes of length 1 for a number."""
     formulas: Mapping[str, ExpressionNode]
     """The initial conditions that are not drawn."""
-    count: int
+    numbers: np.ndarray
+    """The number by which an error names each sample."""
+    on_step: Callable[[], None] = lambda: None
+    """It is called at every step, and may raise an exception to end the work."""
 
     def __getitem__(self, rows: Tensor) -> "Problem":
-        return replace(self, values={name: value[rows] for name, value in self.values.items()}, count=len(rows))
+        values = {name: value[rows] for name, value in self.values.items()}
+        return replace(self, values=values, numbers=self.numbers[rows.cpu().numpy()])
+
+    @property
+    def count(self) -> int:
+        """The number of samples."""
+        return len(self.numbers)
+
+    @property
+    def snapshots(self) -> int:
+        """The number of stored times."""
+        return len(self.times)
+
+    @property
+    def interval(self) -> float:
+        """The mean time from one stored time to the next."""
+        return float(self.times[-1]) / self.snapshots
 
     def solve(self) -> Tensor:
         """Solve until each sample agrees, to the tolerance, with a solve on a coarser grid by steps twice as long."""
@@ -165,9 +194,10 @@ class Problem:
         has_blown = is_settled & (last >= FEWEST_STEPS_TO_BLOW_UP * self.interval / refinement.steps)
         if len(failure_times) == 3 and has_blown.any():
             row = int(has_blown.int().argmax())
-            raise MultiopError(
+            raise SampleNotSolved(
                 f"The solution blows up near t = {float(last[row]):.3g}{self._describe_sample(row)}, however short "
-                "the steps. Check the signs, or shorten the time or narrow the ranges. Nothing was stored."
+                "the steps. Check the signs, or shorten the time or narrow the ranges.",
+                int(self.numbers[row]),
             )
 
     def _checked_refinement(self, refinement: Refinement, distances: Tensor) -> Refinement:
@@ -182,11 +212,12 @@ class Problem:
         row = int(distances.nan_to_num(math.inf).argmax())
         points = " × ".join(str(REFINEMENTS[refinement.level] * n) for n in self.grid.shape)
         found = f"still changes by {percent(float(distances[row]))}" if distances[row].isfinite() else "blows up"
-        raise MultiopError(
+        raise SampleNotSolved(
             f"The solution {found}{self._describe_sample(row)} at {points} points and "
             f"{refinement.steps * self.snapshots:,} steps, and the tolerance is {percent(self.tolerance)}. It may have "
             "a shock, be ill-posed, or leave the range of a root or a logarithm. Add viscosity, shorten the time or "
-            "raise the tolerance. Nothing was stored."
+            "raise the tolerance.",
+            int(self.numbers[row]),
         )
 
     def discontinuous_states(self) -> list[str]:
@@ -236,12 +267,12 @@ class Problem:
         is_defined = rates(spectrum, 0.0).flatten(1).isfinite().all(dim=1)
         if not is_defined.all():
             row = int(is_defined.int().argmin())
-            raise MultiopError(
+            raise SampleNotSolved(
                 f"The equation is not finite at t = 0{self._describe_sample(row)}. Look for a division "
-                "by zero, or a root, logarithm or fractional power of a negative number, and check the ranges."
+                "by zero, or a root, logarithm or fractional power of a negative number, and check the ranges.",
+                int(self.numbers[row]),
             )
         linear = self._linear_part(grid, symbols, fields)
-        scheme = ExponentialRK4(linear, self.interval / steps, spectrum.dtype)
 
         def remainder(state: Tensor, time: float) -> Tensor:
             return rates(state, time) - linear * state
@@ -252,14 +283,20 @@ class Problem:
         strides = [fine // n for fine, n in zip(grid.shape, self.grid.shape, strict=True)]
         stored_points: Any = (..., *(slice(None, None, stride) for stride in strides))
         solutions = fields.new_full((self.count, len(unknowns), self.snapshots, *self.grid.shape), math.nan)
-        for step in range(self.snapshots * steps):
-            spectrum = scheme.step(spectrum, remainder, step * scheme.dt)
-            has_failed = ~(torch.view_as_real(spectrum).flatten(1).abs().amax(dim=1) < ceiling)
-            failure_times = torch.where(has_failed, failure_times.clamp_max((step + 1) * scheme.dt), failure_times)
-            if has_failed.all():
-                break
-            if (step + 1) % steps == 0:
-                solutions[:, :, step // steps] = grid.field(spectrum[:, unknowns])[stored_points]
+        scheme = None
+        for snapshot, (start, end) in enumerate(itertools.pairwise([0.0, *self.times.tolist()])):
+            length = (end - start) / steps
+            if scheme is None or not math.isclose(scheme.dt, length):
+                scheme = ExponentialRK4(linear, length, spectrum.dtype)
+            for step in range(steps if length else 0):
+                self.on_step()
+                time = start + step * length
+                spectrum = scheme.step(spectrum, remainder, time)
+                has_failed = ~(torch.view_as_real(spectrum).flatten(1).abs().amax(dim=1) < ceiling)
+                failure_times = torch.where(has_failed, failure_times.clamp_max(time + length), failure_times)
+                if has_failed.all():
+                    return solutions.fill_(math.nan), failure_times
+            solutions[:, :, snapshot] = grid.field(spectrum[:, unknowns])[stored_points]
         solutions[failure_times.isfinite()] = math.nan
         return solutions, failure_times
 

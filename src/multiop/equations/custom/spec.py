@@ -1,11 +1,14 @@
 """The keys of a custom equation, in TOML or in Python, and the random quantities that they describe."""
 
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, model_validator
+from torch import Tensor
 
+from multiop.data.formats.toml import validate_toml
 from multiop.data.schema.description import Record
 from multiop.equations.numerics.periodic_grid import PeriodicGrid
 
@@ -21,6 +24,27 @@ def _check_rising(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 Range = Annotated[tuple[float, float], AfterValidator(_check_rising)]
+
+
+class Window:
+    """The stored points, as part of the periodic grid on which random functions are drawn.
+
+    Along a bounded axis that grid is twice as long, so that the two ends are independent.
+    """
+
+    def __init__(self, lengths: Mapping[str, float], points: int, bounded: Collection[str]) -> None:
+        self.lengths = lengths
+        self.shape = (points,) * len(lengths)
+        self._is_bounded = [axis in bounded for axis in lengths]
+        periods = {axis: 2 * length if axis in bounded else length for axis, length in lengths.items()}
+        self.grid = PeriodicGrid(periods, [2 * (points - 1) if axis in bounded else points for axis in lengths])
+
+    def cut(self, fields: Tensor, refinement: int = 1) -> Tensor:
+        """Take the domain out of fields on the grid, or on one that is so many times as fine."""
+        for axis, n, is_bounded in zip(self.grid.axes, self.shape, self._is_bounded, strict=True):
+            if is_bounded:
+                fields = fields.narrow(axis, 0, refinement * (n - 1) + 1)
+        return fields
 
 
 class Quantity(Record):
@@ -49,24 +73,26 @@ class Quantity(Record):
             raise ValueError('modes needs field = "sines"')
         return self
 
-    def draw(self, random: np.random.Generator, count: int, grid: PeriodicGrid, *, ood: bool) -> np.ndarray:
+    def draw(self, random: np.random.Generator, count: int, window: Window, *, ood: bool) -> np.ndarray:
         """Draw `count` numbers that are uniform in the range, or functions that each span it."""
         ends = np.array(self.range or (-1.0, 1.0))
         if ood and self.ood:
             ends = np.array(self.ood)
         low, high = np.log(ends) if self.log else ends
-        fractions = self._draw_functions(random, count, grid) if self.field else random.random(count)
+        fractions = self._draw_functions(random, count, window) if self.field else random.random(count)
         values = low + (high - low) * fractions
         return (np.exp(values) if self.log else values).astype(np.float32)
 
-    def _draw_functions(self, random: np.random.Generator, count: int, grid: PeriodicGrid) -> np.ndarray:
-        """Draw random functions on the grid, each scaled to span [0, 1]."""
-        length = self.length or min(grid.periods.values()) / 10
+    def _draw_functions(self, random: np.random.Generator, count: int, window: Window) -> np.ndarray:
+        """Draw random functions on the stored points, each scaled to span [0, 1]."""
+        grid = window.grid
+        length = self.length or min(window.lengths.values()) / 10
         if self.field == "bumps":
             draws = torch.from_numpy(random.random((count, MOST_BUMPS, 1 + len(grid.shape))))
             # The first bump has height 1, and each other one is absent half of the time.
             heights = (2 * draws[..., 0] - 1).clamp_min(0).index_fill(1, torch.tensor(0), 1.0)
-            turns = torch.tensordot(draws[..., 1:], torch.stack(list(grid.numbers.values())), dims=1)
+            shares = torch.tensor([window.lengths[axis] / period for axis, period in grid.periods.items()])
+            turns = torch.tensordot(shares * draws[..., 1:], torch.stack(list(grid.numbers.values())), dims=1)
             bumps = torch.einsum("sb,sb...->s...", heights.to(torch.complex128), (-2j * torch.pi * turns).exp())
             spectrum = bumps * (length**2 / 2 * grid.laplacian).exp()
         else:
@@ -76,9 +102,10 @@ class Quantity(Record):
         fields = grid.field(spectrum * (grid.laplacian != 0))
         # The solver also sees the function between the stored points.
         fine = grid.refined(OVERSAMPLING)
-        extremes = torch.stack([torch.stack(fine.interpolate(field).aminmax()) for field in fields])
+        inside = (window.cut(fine.interpolate(field), OVERSAMPLING) for field in fields)
+        extremes = torch.stack([torch.stack(field.aminmax()) for field in inside])
         low, high = extremes.T.reshape(2, count, *[1] * len(grid.shape))
-        return ((fields - low) / (high - low + 1e-300)).numpy()
+        return ((window.cut(fields) - low) / (high - low + 1e-300)).numpy()
 
 
 def _as_quantity(value: Any) -> Any:
@@ -91,12 +118,28 @@ def _as_quantity(value: Any) -> Any:
 
 
 Quantities = dict[str, Annotated[Quantity, BeforeValidator(_as_quantity)]]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)]
+
+
+class Boundary(Record):
+    """The conditions on each side, one for each unknown. `all` serves the sides that have none of their own."""
+
+    all: Texts = ()
+    left: Texts = ()
+    right: Texts = ()
+    bottom: Texts = ()
+    top: Texts = ()
+
+    @property
+    def stated(self) -> dict[str, tuple[str, ...]]:
+        """The entries that were given."""
+        return {side: texts for side, texts in self if texts}
 
 
 class EquationSpec(Record):
     """The contents of an equation's TOML file. `OwnEquation` describes each key."""
 
-    equation: Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)]
+    equation: Texts
     x: Range = (0.0, 1.0)
     y: Range | None = None
     points: Annotated[int, Field(ge=8, le=4096)] = 64
@@ -105,3 +148,11 @@ class EquationSpec(Record):
     tolerance: Annotated[float, Field(ge=1e-7, lt=1)] = 1e-3
     parameters: Quantities = {}
     initial: Quantities = {}
+    boundary: Boundary = Boundary()
+
+
+def checked_spec(content: Mapping[str, Any], origin: str) -> EquationSpec:
+    """Validate the keys of an equation. `origin` is what a message calls them."""
+    return validate_toml(
+        EquationSpec, dict(content), origin, lambda keys: Boundary if keys[0] == "boundary" else Quantity
+    )

@@ -1,0 +1,1 @@
+"""Equations that have boundaries or no time, and their solver: implicit finite differences."""
