@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from multiop.equations.generate import generate
     from multiop.surrogate.surrogate import Surrogate, load
     from multiop.training.fit import fit
+    from multiop.training.physics.unsolved import Unsolved
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "MultiopWarning",
     "OperatorData",
     "Surrogate",
+    "Unsolved",
     "calibrate",
     "evaluate_quantities",
     "explore",
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = {
     "OperatorData": "data.operator_data",
     "Surrogate": "surrogate.surrogate",
+    "Unsolved": "training.physics.unsolved",
     "calibrate": "analysis.calibration.calibrate",
     "evaluate_quantities": "analysis.questions.prediction",
     "explore": "analysis.explore.page",
