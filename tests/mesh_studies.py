@@ -29,7 +29,7 @@ def square_with_holes(centres, radius=0.12, spacing=0.07, seed=0):
 def flow_past(centres, speed, points, radius=0.12):
     """The sum of the potential flows past each cylinder alone, as (point, 2)."""
     z = points[:, 0] + 1j * points[:, 1]
-    velocity = speed * (1 - sum(radius**2 / (z - complex(*centre)) ** 2 for centre in centres))
+    velocity = speed * (np.ones_like(z) - sum(radius**2 / (z - complex(*centre)) ** 2 for centre in centres))
     return np.c_[velocity.real, -velocity.imag]
 
 

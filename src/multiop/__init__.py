@@ -42,8 +42,8 @@ __all__ = [
     "propagate",
     "read",
     "report",
-    "sensitivity",
     "run_designs",
+    "sensitivity",
     "suggest",
 ]
 

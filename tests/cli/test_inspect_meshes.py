@@ -58,7 +58,7 @@ def test_a_name_cannot_drive_the_terminal_or_the_shell(run):
         ("ensight-cylinder/cylinder_Re35.case", 14831, 14594, 0, "velocity"),
         ("ensight-transient/blow2_bin.case", 687, 1057, 2, "thickness"),
         ("fluent-cff/room.cas.h5", 4565, 4338, 0, "SV_P"),
-        ("cgns-adf/sqnz_s.adf.cgns", 13005, 11264, 0, "paroi1/Density"),
+        ("cgns-adf/sqnz_s.adf.cgns", 13005, 11264, 1, "paroi1/Density"),
         ("frd/mesh.frd", 190, 61, 2, "STRESS"),
         ("tecplot/cellcentered.tec", 6, 2, 0, "Q"),
         ("tecplot/flow.tec", 441, 800, 0, "P"),
@@ -79,6 +79,6 @@ def test_public_files_are_described(run, name, points, cells, times, field):
 @needs_public_files
 def test_what_reads_as_arrays_or_a_table_still_does():
     table = multiop.read(PUBLIC / "tecplot/flow.tec", params=["X", "Y"], outputs="P")
-    arrays = multiop.read(PUBLIC / "exodus-disk/disk_out_ref.ex2", params="coordx", outputs="coordy")
-    assert (len(table), len(arrays)) == (441, 8499)
+    arrays = multiop.read(PUBLIC / "exodus-disk/disk_out_ref.ex2", params="elem_ss1", outputs="side_ss1")
+    assert (len(table), len(arrays)) == (441, 418)
     assert isinstance(multiop.read(PUBLIC / "tecplot/flow.tec", outputs="P"), MeshData)

@@ -51,8 +51,8 @@ def output_grid(layout: Layout) -> tuple[str | None, list[str]]:
     dims = outputs[0].dims
     if layout.description.coords:
         raise MultiopError(
-            f"Learning from an equation needs outputs on a grid, but {listing(c.name for c in layout.description.coords)}"
-            " places them on a mesh."
+            "Learning from an equation needs outputs on a grid, but "
+            f"{listing(coord.name for coord in layout.description.coords)} places them on a mesh."
         )
     for output in outputs[1:]:
         if set(output.dims) != set(dims):
@@ -84,7 +84,8 @@ class EquationForData:
         if missing := [name for name in stated if name not in self._constants]:
             raise MultiopError(
                 f"The equation's parameter '{missing[0]}' is no number, and is not among the data's inputs and "
-                f"parameters, which are: {listing(variables)}. Pass {argument('params', missing[0])}, or give it a value."
+                f"parameters, which are: {listing(variables)}. Pass {argument('params', missing[0])}, or give it a "
+                "value."
             )
         on_grid = all(set(variable.dims) <= set(dims) or variable.size == 1 for variable in variables.values())
         self._solver = TextSolver(spec, self._axes, [*variables, *self._constants], may_be_spectral=on_grid)
@@ -123,8 +124,8 @@ class EquationForData:
                 return Interval(np.linspace(*ends, len(points), endpoint=not axis.period), *ends, bool(axis.period))
             if axis.period is None:
                 raise MultiopError(
-                    f"The data does not say where its points lie along '{dim}'. Store them as a variable named '{dim}', "
-                    "or give the two ends in the equation, as in x = [0, 1]."
+                    f"The data does not say where its points lie along '{dim}'. Store them as a variable named "
+                    f"'{dim}', or give the two ends in the equation, as in x = [0, 1]."
                 )
             points = np.arange(len(points)) * axis.period / len(points)
         if axis.period is not None:

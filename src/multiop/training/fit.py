@@ -15,7 +15,7 @@ from multiop.data.meshes.study import MeshData
 from multiop.data.operator_data import OperatorData, layout_of, read_spec_of
 from multiop.devices import checked_device, isolated_torch_state
 from multiop.equations.for_data import Equation
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, argument
 from multiop.models import MODELS
 from multiop.models.base import Model, Preference
 from multiop.models.custom import OwnModel
@@ -169,10 +169,11 @@ def fit(
         preset=preset,
         keep_failed=keep_failed,
     )
-    limits = checked_limits(bounds, layout_of(data))
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
     if isinstance(data, MeshData):
-        mesh_choice = MeshChoice.of(data.task, model, options or {}, init, arguments)
+        if causal is not None:
+            raise MultiopError(f"{argument('causal')} needs one grid or mesh for all runs, but each has its own.")
+        mesh_choice = MeshChoice.of(data.task, model, options or {}, init, bounds, arguments)
         checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
         fit_arrays = partial(fit, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False)
         return fit_meshes(
@@ -180,8 +181,9 @@ def fit(
         )
     time_axis, model = causal_route(data, causal, model)
     if time_axis is not None:
-        unused = {"init": init, "options": options, "resume": resume, "device": str(device) != "cpu"}
+        unused = {"init": init, "options": options, "bounds": bounds, "resume": resume, "device": str(device) != "cpu"}
         return fit_causal(data, time_axis, model, arguments, unused, progress)
+    limits = checked_limits(bounds, [output.name for output in layout_of(data).description.outputs])
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
     earlier = None if init is None else fitted_model(init)
 

@@ -22,7 +22,7 @@ def runs(seed):
 
 
 def padded(seed):
-    return {name: pd.DataFrame([run[name] for run in runs(seed)]).to_numpy() for name in ("u", "y")}
+    return {name: pd.DataFrame([pd.Series(run[name]) for run in runs(seed)]).to_numpy() for name in ("u", "y")}
 
 
 def padded_arrays(stem, seed):
@@ -120,7 +120,9 @@ def test_each_layout_is_learned_exactly(run, layout):
         lagging(1, 120, 1) if "record" in layout.__name__ else lagging(seed=1) if layout is bare_arrays else padded(1)
     )
     with xr.open_dataset("p.nc") as prediction:
-        at_first_point = prediction.y.isel(x=0, missing_dims="ignore")
+        # Samples come in the order of their first rows.
+        in_order = prediction.sortby("run") if "run" in prediction.coords else prediction
+        at_first_point = in_order.y.isel(x=0, missing_dims="ignore")
         assert np.allclose(at_first_point, expected["y"], atol=1e-6, equal_nan=True)
 
 

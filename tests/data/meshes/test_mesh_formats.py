@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -209,8 +210,12 @@ def test_exodus_keeps_its_order_and_is_not_deformed(tmp_path):
     cells = [("quad", [[1, 3, 2, 4]]), ("triangle", [[3, 0, 2]])]
     fields = {"disp_x": points[:, 0] + 5, "disp_y": points[:, 1] + 7}
     meshio.write(tmp_path / "run.e", meshio.Mesh(points, cells, fields), "exodus")
+    with pytest.raises(MultiopError, match="as meshio does"):
+        open_mesh(shutil.copy(tmp_path / "run.e", tmp_path / "mixed.e"))
     with netcdf.Dataset(tmp_path / "run.e", "a") as file:
         file["eb_prop1"][:] = [1, 2]
+        file.createVariable("vals_nod_var", "f8", ("time_step", "num_nod_var", "num_nodes"))[0] = list(fields.values())
+        file.renameVariable("vals_nod_var1", "unused")
     mesh = open_mesh(tmp_path / "run.e")
     np.testing.assert_array_equal(mesh.grid.points[:, :2], points)
     assert mesh.grid.cell_connectivity.tolist() == [1, 3, 2, 4, 3, 0, 2]
@@ -253,7 +258,9 @@ def test_tables_under_a_mesh_extension_are_no_meshes(tmp_path):
         assert not is_mesh_path(tmp_path / name)
     (tmp_path / "flow.dat").write_text(TECPLOT)
     assert not is_mesh_path(tmp_path / "flow.dat") and not is_mesh_path(tmp_path)
-    assert is_mesh_path(write_deck(tmp_path / "cube.inp")) and is_mesh_path("absent.VTU") and is_mesh_path(tmp_path)
+    assert is_mesh_path(write_deck(tmp_path / "cube.inp")) and is_mesh_path("absent.VTU")
+    (tmp_path / "decks").mkdir()
+    assert is_mesh_path(write_deck(tmp_path / "decks" / "cube.inp").parent)
 
 
 @pytest.mark.slow

@@ -99,7 +99,7 @@ def test_an_export_to_vtk_equals_the_case(cavity):
         np.testing.assert_allclose(export.fields[name].values, case.fields[name].values, atol=1e-6)
 
 
-def test_an_export_to_fluent_has_its_zones(cavity):
+def test_an_export_to_fluent_has_each_cell_once(cavity):
     solve(cavity, "foamMeshToFluent")
     mesh = open_mesh(cavity / "fluentInterface")
     assert (mesh.grid.n_cells, abs(mesh.grid.volume)) == (30, pytest.approx(0.1))

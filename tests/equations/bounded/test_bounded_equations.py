@@ -226,7 +226,8 @@ def test_mistakes(equation, boundary, stated, message):
 
 def test_a_file_generates_data_that_trains(run, tmp_path):
     (tmp_path / "fin.toml").write_text(
-        'equation = "u_xx = m^2*u"\npoints = 17\n[parameters]\nm = [1, 3]\n[boundary]\nleft = "u = 1"\nright = "u_x = 0"\n'
+        'equation = "u_xx = m^2*u"\npoints = 17\n[parameters]\nm = [1, 3]\n'
+        '[boundary]\nleft = "u = 1"\nright = "u_x = 0"\n'
     )
     run("generate", "fin.toml", "--samples", 30, "-o", "train.nc")
     run("generate", "fin.toml", "--samples", 5, "--split", "test", "-o", "test.nc")

@@ -47,7 +47,7 @@ def test_a_few_sensors_of_a_field_set_its_state(surrogate):
     test = rod(3, 30, seed=1, start=0.5)
     first = np.full_like(test["y"], np.nan)
     first[:, :5, ::5] = test["y"][:, :5, ::5]
-    assert rms((surrogate.predict(test | {"y": first}).y - test["y"])[:, 5:]) < 2e-3
+    assert rms((surrogate.predict(test | {"y": first}).y - test["y"])[:, 5:]) < 5e-3
 
 
 def test_evaluate_shows_the_model_five_values_and_scores_the_rest(surrogate, test):

@@ -93,7 +93,7 @@ def test_what_a_surrogate_of_meshes_cannot_do_is_refused_plainly(surrogate, tmp_
         surrogate.export(tmp_path / "m.onnx")
     with pytest.raises(MultiopError, match="a volume in x, y, z, but those of the study are each a surface in x, y"):
         surrogate.predict(pyvista.ImageData(dimensions=(3, 3, 3)), params={"speed": 1.5})
-    with pytest.raises(MultiopError, match="Put {} where"):
+    with pytest.raises(MultiopError, match=r"Put \{\} where"):
         surrogate.predict_to(tmp_path / "one.vtu", designs(2))
 
 

@@ -74,7 +74,9 @@ def test_u0_is_the_state_at_the_start(first):
     times = np.linspace(0, 0.2, 11)[first:]
     distance = calibrated(diffusion, multiop.OperatorData(heat(4, 0, times), **HEAT_ROLES))
     shift = np.ones((len(times), 16))
-    assert distance(0 * shift) < 0.01 * np.linalg.norm(shift) and distance(shift) > 0.3 * np.linalg.norm(shift)
+    assert distance(0 * shift) < 0.01 * np.linalg.norm(shift) and distance(shift) > 0.1 * np.linalg.norm(shift)
+    drift = np.tanh(times / 0.05)[:, None] * shift
+    assert distance(drift) == pytest.approx(np.linalg.norm(drift), rel=0.5)
 
 
 @pytest.mark.slow

@@ -83,7 +83,9 @@ class Scene:
             is_drawn = self._raster.triangles >= 0
             shown = self._at_corners(values, location, self._raster.triangles[is_drawn])
             image = np.zeros((*is_drawn.shape, 4), dtype=np.uint8)
-            image[is_drawn] = colours.to_rgba((shown * self._raster.weights[is_drawn]).sum(axis=1), bytes=True)
+            # Rounding in the weights must not speckle a constant.
+            at_pixels = shown[:, 0] + ((shown - shown[:, :1]) * self._raster.weights[is_drawn]).sum(axis=1)
+            image[is_drawn] = colours.to_rgba(at_pixels, bytes=True)
             image[..., :3] = image[..., :3] * self._brightness[..., None]
             (left, bottom), (right, top) = self.low, self.low + self.extents
             stretch = 1 if self.is_oblique else self.aspect * self.extents[0] / self.extents[1]

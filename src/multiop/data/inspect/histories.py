@@ -107,7 +107,13 @@ def _in_arrays(contents: Contents, arrays: dict[str, Array], time: str) -> Found
     ):
         return None
     others = {name: array for name, array in arrays.items() if name not in timed}
-    params = [name for name, array in others.items() if array.shape[:1] == (count,)]
+    # A coordinate may happen to have as many points as there are samples.
+    lengths = {length for array in timed.values() for length in array.shape[2:]}
+    params = [
+        name
+        for name, array in others.items()
+        if array.shape[:1] == (count,) and not (count in lengths and _is_rising_vector(array))
+    ]
     vectors = {name: array.size for name, array in others.items() if name not in params and len(array.shape) == 1}
     if not named and steps in vectors.values():
         # Another coordinate is as long, so an axis of that length may be either.
@@ -127,6 +133,10 @@ def _in_arrays(contents: Contents, arrays: dict[str, Array], time: str) -> Found
         return np.atleast_2d(array[(*corner, *middle)].read(())).astype(np.float64)
 
     return {name: some_values(array) for name, array in timed.items()}, {name: spec(name) for name in timed}, params
+
+
+def _is_rising_vector(array: Array) -> bool:
+    return len(array.shape) == 1 and bool((np.diff(array.read(())) > 0).all())
 
 
 def _responses(series: dict[str, np.ndarray]) -> list[str]:

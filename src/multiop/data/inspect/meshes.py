@@ -24,7 +24,9 @@ PROBED_RUNS = 4
 MOST_POINTS_CHECKED = 5_000_000
 MOST_TABLES_TRIED = 5
 # These follow from another field or from the geometry, or judge the mesh.
-DERIVED = re.compile(r".*_(Mises|sgMises|PS[123]|points)|ERROR|HERROR|(cell)?Normals|TCoords|C[xyz]|\w*(Id|ID|PARTITION)s?")
+DERIVED = re.compile(
+    r".*_(Mises|sgMises|PS[123]|points)|ERROR|HERROR|(cell)?Normals|TCoords|C[xyz]|\w*(Id|ID|PARTITION)s?"
+)
 
 
 def describe_meshes(paths: list[Path], table: Path | None) -> dict[str, Any]:

@@ -21,9 +21,9 @@ from multiop.equations.custom.formulas import POINTWISE
 
 Offset = tuple[int, ...]
 """A shift along each axis, in half cells."""
-# The weight of each offset in a first derivative: between two nodes, and from a side inwards.
-CENTRAL = {-1: -1.0, 1: 1.0}
-ONE_SIDED = {0: -3.0, 2: 4.0, 4: -1.0}
+# The offsets in a first derivative: between two nodes, and from a side inwards.
+CENTRAL = -1, 1
+ONE_SIDED = 0, 2, 4
 
 
 @dataclass(frozen=True)
@@ -167,20 +167,19 @@ class Stencil:
         if not axes:
             return self.value(node, offset)
         name, side = axes[0], self.block.side
-        weights = CENTRAL if side is None else {-side.outward * shift: weight for shift, weight in ONE_SIDED.items()}
+        shifts = CENTRAL if side is None else [-side.outward * shift for shift in ONE_SIDED]
         number = list(self.grid.axes).index(name)
-        shifted = {_moved(offset, number, shift): weight for shift, weight in weights.items()}
-
-        def difference(values: list[Tensor]) -> Tensor:
-            if side is None:
-                return values[1] - values[0]
-            return functools.reduce(torch.add, map(torch.mul, values, shifted.values()))
-
-        rise = difference([self._derivative(node, axes[1:], at) for at in shifted])
+        offsets = [_moved(offset, number, shift) for shift in shifts]
+        values = [self._derivative(node, axes[1:], at) for at in offsets]
         if (period := self.grid.axes[name].period) is not None:
-            return rise * (self.grid.shape[number] / period)
-        # The same difference of the positions keeps it of second order where the grid is stretched.
-        return rise / difference([self._symbol(name, at) for at in shifted])
+            return (values[1] - values[0]) * (self.grid.shape[number] / period)
+        positions = [self._symbol(name, at) for at in offsets]
+        slope = (values[1] - values[0]) / (positions[1] - positions[0])
+        if side is None:
+            return slope
+        # The slope of the parabola through three nodes, however the grid is stretched.
+        next_slope = (values[2] - values[1]) / (positions[2] - positions[1])
+        return slope - (next_slope - slope) * (positions[1] - positions[0]) / (positions[2] - positions[0])
 
     def _symbol(self, name: str, offset: Offset) -> Tensor:
         if (name, offset) not in self._symbols:

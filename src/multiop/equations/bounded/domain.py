@@ -93,12 +93,19 @@ class Given:
         if not set(self.points) & set(axes):
             return self.values
         smooth = interpolated(self.values, 3)
-        (low, high), (lowest, highest) = (_extremes(values) for values in (self.values, smooth))
+        # Past the outermost points, as between cell centres and a wall, values may rightly leave their range.
+        between = smooth
+        for number, (name, axis) in enumerate(axes.items(), start=2):
+            if not axis.is_periodic and len(points := self.points.get(name, ())) > 1:
+                is_between = (positions[name] >= np.min(points)) & (positions[name] <= np.max(points))
+                between = between.compress(is_between, axis=number) if is_between.any() else between
+        (low, high), (lowest, highest) = (_extremes(values) for values in (self.values, between))
         overshoots = np.maximum(low - lowest, highest - high) > MOST_OVERSHOOT * (high - low)
-        for row in np.flatnonzero(overshoots | ((low > 0) & (lowest <= 0))):
+        for row in np.flatnonzero(overshoots | ((low > 0) & (_extremes(smooth)[0] <= 0))):
             values = self.values[row, None]
             # A positive coefficient may jump by orders of magnitude.
-            smooth[row] = np.exp(interpolated(np.log(values), 1)) if low[row] > 0 else interpolated(values, 1)
+            straight = np.exp(interpolated(np.log(values), 1)) if low[row] > 0 else interpolated(values, 1)
+            smooth[row] = straight if overshoots[row] else np.maximum(smooth[row], straight / 2)
         return smooth
 
 

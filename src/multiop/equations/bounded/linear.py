@@ -23,7 +23,7 @@ class Diagonal(NamedTuple):
 
 
 class Factors:
-    """Solves with each sample's matrix. A sample whose matrix is singular or not finite gets NaN, and spoils no other."""
+    """Solves with each sample's matrix. One that is singular or not finite gives NaN, and spoils no other."""
 
     def __init__(self, diagonals: Sequence[Diagonal], count: int, size: int) -> None:
         # Equations and boundary conditions come in different units, which would mislead the pivoting.
@@ -47,7 +47,7 @@ class Factors:
         return np.where(is_good, self._solve(np.where(is_good, right * self.gains, 0.0)), np.nan)
 
     def ignores_constant(self, unknown: int, unknowns: int) -> bool:
-        """Say whether adding a constant to every `unknowns`th column, from `unknown` on, changes no row of any sample."""
+        """Say whether adding a constant to every `unknowns`th column, from `unknown` on, changes no row at all."""
         sums = np.zeros_like(self.gains)
         for rows, columns, values in self.diagonals:
             if columns[0] % unknowns == unknown:

@@ -63,9 +63,16 @@ class MorphModel:
     regressions: list[FieldRegression]
     left_out_errors: np.ndarray
     """The (run, output) relative L2 errors, each on the run's own mesh and with that run left out of the regression."""
+    left_out_columns: Sequence[np.ndarray] = ()
+    """By output, each run's coefficients when it is left out. They are not saved."""
 
-    def predict(self, shape: Shape, params: np.ndarray, places: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return each output's (place, channel) values. Warn if the reference cannot be laid on the shape."""
+    def predict(
+        self, shape: Shape, params: np.ndarray, places: Sequence[np.ndarray], without_run: int | None = None
+    ) -> list[np.ndarray]:
+        """Return each output's (place, channel) values. Warn if the reference cannot be laid on the shape.
+
+        If the design is a training run, `without_run` is its number, and the regression then leaves it out.
+        """
         axes = self.reference.samples.points.shape[1]
         if len(shape.axes) != axes:
             raise MultiopError(f"This mesh spans {len(shape.axes)} dimensions, but those of training spanned {axes}.")
@@ -77,10 +84,16 @@ class MorphModel:
                 " Do not trust the prediction."
             )
         features = np.r_[np.ravel(params), self.shape_modes.code(morph.landmarks)]
+
+        def on_reference(output: int) -> np.ndarray:
+            if without_run is None:
+                return self.regressions[output].predict(self.anchors, features)
+            return self.regressions[output].expand(self.left_out_columns[output][without_run])
+
         predicted: dict[int, np.ndarray] = {}
         for number, (sites, points) in enumerate(zip(morph.sites, distinct, strict=True)):
             outputs = np.flatnonzero(self.site_sets == number)
-            held = [self.regressions[k].predict(self.anchors, features).reshape(len(sites), -1) for k in outputs]
+            held = [on_reference(output).reshape(len(sites), -1) for output in outputs]
             values = np.hstack(held)
             if not (morph.is_by_number and len(sites) == len(points)):
                 blocks = np.array_split(points, len(points) // PLACES_PER_BLOCK + 1)
@@ -274,15 +287,16 @@ def _regress(
     if len(on_codes) and _describe_shapes(params, scores[:, is_real]):
         starts.append(np.r_[on_params, 0 * on_codes])
 
-    regressions, errors = [], []
+    regressions, errors, columns = [], [], []
     for output in range(len(site_sets)):
         now = time.perf_counter()
         end = np.inf if deadline is None else now + (deadline - now) / (len(site_sets) - output)
         held = np.array([run.fields[output] for run in runs], dtype=float)
         regression, left_out = fit_field(anchors, held, starts, lambda end=end: time.perf_counter() > end)  # type: ignore[misc]
         regressions.append(regression)
+        columns.append(left_out)
         errors.append([run.error(output, regression.expand(row)) for run, row in zip(runs, left_out, strict=True)])
-    return MorphModel(reference, shape_modes, site_sets, anchors, regressions, np.transpose(errors))
+    return MorphModel(reference, shape_modes, site_sets, anchors, regressions, np.transpose(errors), columns)
 
 
 def _describe_shapes(params: np.ndarray, scores: np.ndarray) -> bool:

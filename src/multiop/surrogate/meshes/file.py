@@ -34,6 +34,7 @@ class MeshMetadata(Record):
 def contents_of(fitted: FittedMeshModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Return the tensors and the JSON that the file holds."""
     tensors = {"familiarity": {"codes": torch.from_numpy(fitted.familiarity.codes)}}
+    tensors["limits"] = {name: torch.tensor(ends, dtype=torch.float64) for name, ends in fitted.limits.items()}
     numbers = None
     if fitted.fields is not None:
         tensors["fields"] = fitted.fields.state_dict()
@@ -68,6 +69,7 @@ def from_contents(path: Path, tensors: dict[str, Tensor], content: dict[str, Any
             inner = file.from_contents(path, part_of(tensors, "numbers"), metadata.numbers, None)
             numbers = NumberModel(Surrogate(inner), tensors["figures.projection"].numpy())
         familiarity = Familiarity(metadata.ranges, tensors["familiarity.codes"].numpy())
+        limits = {name: (float(ends[0]), float(ends[1])) for name, ends in part_of(tensors, "limits").items()}
     except (ValidationError, RuntimeError, LookupError) as error:
         raise container.damaged(path, "its tensors and its description disagree") from error
-    return FittedMeshModel(metadata.encoding, fields, morph, numbers, familiarity, metadata.training)
+    return FittedMeshModel(metadata.encoding, fields, morph, numbers, familiarity, metadata.training, limits)

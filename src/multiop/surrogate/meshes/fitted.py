@@ -16,6 +16,7 @@ from multiop.surrogate.meshes.design import Design, Encoding, as_stored, fields_
 from multiop.surrogate.meshes.familiarity import Familiarity
 from multiop.surrogate.meshes.fields import FieldModel
 from multiop.surrogate.meshes.numbers import NumberModel, plain_figures
+from multiop.surrogate.scaling.limits import Limits
 
 MORPH = "morph"
 # The features of so many points are held at once.
@@ -70,6 +71,8 @@ class FittedMeshModel:
     numbers: NumberModel | None
     familiarity: Familiarity
     training: MeshTraining
+    limits: Limits
+    """The lowest and highest value of some outputs, to which their predictions are clipped."""
 
     def predict(self, design: Design, share: float | None = None) -> Prediction:
         """Predict every output, with the bounds that hold this `share` of the true values."""
@@ -83,7 +86,8 @@ class FittedMeshModel:
             found += zip(output_numbers(task), predicted, strict=True)
         values, bounds = {}, {}
         for output, arrays in found:
-            values[output.name], *ends = (as_stored(output, array) for array in arrays)
+            low, high = self.limits.get(output.name, (None, None))
+            values[output.name], *ends = (as_stored(output, array).clip(low, high) for array in arrays)
             if ends:
                 bounds[output.name] = ends[0], ends[1]
         return Prediction(values, bounds, self.familiarity.doubt(design.traits, code))

@@ -1,12 +1,11 @@
 """The bounds that an output is known to keep, such as 0 and 1 for a saturation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 
-from multiop.data.schema.layout import Layout
 from multiop.errors import MultiopError, argument, unknown, warn
 from multiop.surrogate.scaling.whole import Scaling
 
@@ -16,9 +15,8 @@ OVERSHOOT = 1e-3
 Limits = dict[str, tuple[float, float]]
 
 
-def checked_limits(bounds: Mapping[str, Any] | None, layout: Layout) -> Limits:
+def checked_limits(bounds: Mapping[str, Any] | None, outputs: Collection[str]) -> Limits:
     """Read each output's `(low, high)` or `"LOW:HIGH"`, in which one end may be left open."""
-    outputs = [output.name for output in layout.description.outputs]
     limits = {}
     for name, ends in (bounds or {}).items():
         if name not in outputs:

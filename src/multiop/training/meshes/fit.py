@@ -143,6 +143,7 @@ class MeshFit:
             numbers,
             familiarity.joined(earlier.familiarity) if earlier else familiarity,
             self._record(runs, comparison, device),
+            self.choice.limits,
         )
 
     def _morph(

@@ -12,6 +12,7 @@ from multiop.models.meshes.network import NAME as MESH_MNO
 from multiop.models.meshes.network import NetworkOptions
 from multiop.surrogate.meshes.fitted import MORPH, FittedMeshModel
 from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
+from multiop.surrogate.scaling.limits import Limits, checked_limits
 from multiop.surrogate.surrogate import Surrogate
 from multiop.training.arguments import FitArguments
 
@@ -25,12 +26,20 @@ class MeshChoice:
     name: str
     options: NetworkOptions
     earlier: FittedMeshModel | None
+    limits: Limits
 
     @classmethod
     def of(
-        cls, task: MeshTask, model: Any, options: Mapping[str, Any], init: Surrogate | None, arguments: FitArguments
+        cls,
+        task: MeshTask,
+        model: Any,
+        options: Mapping[str, Any],
+        init: Surrogate | None,
+        bounds: Mapping[str, Any] | None,
+        arguments: FitArguments,
     ) -> Self:
         """Check these arguments of `fit`."""
+        limits = checked_limits(bounds, [output.name for output in task.with_role("output")])
         if not isinstance(model, str) or model not in MODELS_OF_MESHES or arguments.preset is not None:
             raise MultiopError(
                 f"Each of these runs has its own mesh, so {argument('model')} must be one of "
@@ -39,9 +48,14 @@ class MeshChoice:
         if options and (model == MORPH or init is not None):
             raise MultiopError(f"{argument('options')} sets the sizes of a new '{MESH_MNO}'. Leave it out here.")
         if init is None:
-            return cls(model, _checked_options(options, arguments.prefer), None)
+            return cls(model, _checked_options(options, arguments.prefer), None, limits)
         earlier = _to_continue(task, init)
-        return cls(model, earlier.fields.sizes.options if earlier.fields else NetworkOptions(), earlier)
+        return cls(
+            model,
+            earlier.fields.sizes.options if earlier.fields else NetworkOptions(),
+            earlier,
+            earlier.limits | limits,
+        )
 
 
 def _checked_options(options: Mapping[str, Any], prefer: str) -> NetworkOptions:

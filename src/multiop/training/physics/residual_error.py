@@ -73,8 +73,10 @@ class ResidualError:
         for term, gain in zip(terms, self._gains, strict=True):
             if self._is_on_grid(term):
                 term = term[(slice(None), *self._inner)]
-                for axis, basis in enumerate(self._bases, start=1):
-                    term = along(basis, term.to(basis.dtype), axis)
+                for axis, (dim, basis) in enumerate(zip(self.grid.dims, self._bases, strict=True), start=1):
+                    # An early residual spoils all that follows, so in time the waves are largest at the start.
+                    waves = basis.flip(1) if dim == self.grid.time_dim else basis
+                    term = along(waves, term.to(basis.dtype), axis)
                 errors.append((term / gain).flatten(1))
             else:
                 errors.append(self._spread(term.reshape(len(term), -1) / gain))
@@ -130,8 +132,8 @@ class ResidualError:
             if not isinstance(term, Tensor) or not term.is_floating_point() or term.shape[:1] != outputs.shape[:1]:
                 found = f"{term.dtype} {tuple(term.shape)}" if isinstance(term, Tensor) else type(term).__name__
                 raise MultiopError(
-                    f"{subject} must be a real tensor with an entry for each of the {len(outputs)} samples on its first "
-                    f"axis, but is {found}. Return the residual itself, and not its norm."
+                    f"{subject} must be a real tensor with an entry for each of the {len(outputs)} samples on its "
+                    f"first axis, but is {found}. Return the residual itself, and not its norm."
                 )
             if not term.requires_grad:
                 raise MultiopError(f"{subject} has no gradient in the outputs. Compute it from them with PyTorch.")

@@ -5,16 +5,19 @@ from pathlib import Path
 import numpy as np
 import pyvista as pv
 
+from multiop.data.formats import open_file
 from multiop.data.meshes.files.blocks import as_boundary, join, leaves, unstructured
 from multiop.data.meshes.files.library import raising_logged_errors
 from multiop.data.meshes.files.series import Series, Snapshot
 from multiop.data.meshes.files.vtk_formats import new_reader, stated_times
+from multiop.errors import MultiopError
 
 ELEMENT_BLOCKS, SIDE_SETS = 0, 4
 
 
 def read(path: Path) -> Series:
     """Read the undeformed mesh, with all its blocks of elements as the body."""
+    _check_layout(path)
     reader = new_reader("vtkIOExodus.vtkExodusIIReader")
     reader.SetFileName(str(path))
     reader.SetApplyDisplacements(False)
@@ -47,6 +50,16 @@ def read(path: Path) -> Series:
         return Snapshot(_with_plain_names(body), boundaries)
 
     return Series(stated_times(reader), read_time)
+
+
+def _check_layout(path: Path) -> None:
+    """VTK would give zeros for the fields of a file that mixes the two layouts of Exodus."""
+    contents = open_file(path)
+    if "vals_nod_var1" in contents.arrays and "coord" in contents.arrays:
+        raise MultiopError(
+            f"'{path}' stores its nodes in the old layout of Exodus and its fields in the new one, as meshio does. "
+            "VTK cannot read that. Write it as a .vtu instead."
+        )
 
 
 def _in_file_order(grid: pv.UnstructuredGrid) -> pv.UnstructuredGrid:

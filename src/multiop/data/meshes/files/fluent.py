@@ -17,7 +17,17 @@ def read_hdf(path: Path) -> Series:
 
 
 def read_legacy(path: Path) -> Series:
-    """Read a `.cas` and its `.dat`, or a `.msh`."""
+    """Read the zones of cells in a `.cas` and its `.dat`, or in a `.msh`."""
     reader = new_reader("vtkIOGeometry.vtkFLUENTReader")
     reader.SetFileName(str(path))
-    return series_of(reader, reader.EnableAllCellArrays)
+
+    def select_cells() -> None:
+        reader.EnableAllCellArrays()
+        # For a zone of faces, VTK gives the cells behind them once more.
+        selection = reader.GetZoneSectionSelection()
+        zones = [selection.GetArrayName(index) for index in range(selection.GetNumberOfArrays())]
+        of_faces = [zone for zone in zones if not zone.endswith((":fluid", ":solid"))]
+        for zone in of_faces if len(of_faces) < len(zones) else ():
+            selection.DisableArray(zone)
+
+    return series_of(reader, select_cells)
