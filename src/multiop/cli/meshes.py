@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from multiop.cli import common
 from multiop.cli.common import assignment, show, show_table
+from multiop.cli.quantities import show_quantity_errors
 from multiop.errors import MultiopError
 from multiop.terminal import numbers, percent
 
@@ -109,5 +110,7 @@ def show_mesh_evaluation(result: dict[str, Any]) -> None:
         rows.append([name, *relative, *absolute, percent(errors["coverage"])])
     headings = ["relative L2", "by volume", "of the variation", "root mean square", "largest", "in the 90% interval"]
     show_table(["output", *headings], rows)
+    if "quantities" in result:
+        show_quantity_errors(result["quantities"])
     median, worst = percent(result["median"]), percent(result["worst"])
     show(f"The median run errs by {median}, and the worst, {result['worst_run']}, by {worst}.")

@@ -53,12 +53,13 @@ def predict(
     from multiop.data.align.sweeps import with_values
     from multiop.data.align.with_training import in_trained_units
     from multiop.data.formats import check_output
+    from multiop.data.meshes.study import meshes_for
     from multiop.surrogate.causal.prediction import with_settings
     from multiop.surrogate.causal.surrogate import CausalSurrogate, causal_model
-    from multiop.surrogate.meshes.surrogate import MeshSurrogate
+    from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
     from multiop.surrogate.surrogate import fitted_model
 
-    if save.suffix.lower() not in (".vtu", ".pvd"):
+    if quantities or save.suffix.lower() not in (".vtu", ".pvd"):
         check_output(save)
     check_needs_quantity(quantities, plot=plot)
     if quantities:
@@ -69,6 +70,11 @@ def predict(
         if not data:
             raise MultiopError("This surrogate predicts on a mesh. Give a mesh file or a case folder after the model.")
         params = params_from(settings or [], surrogate)
+        if quantities:
+            task = fitted_mesh_model(surrogate).encoding.task
+            meshes = meshes_for(task, data, table=table, params=params, with_outputs=False)
+            write_quantities(surrogate, meshes, quantities, save, as_json, interval=interval, plot=plot, device=device)
+            return
         facts = surrogate.predict_to(
             save, data, at=at, interval=interval, until=until, device=device, progress=True, table=table, params=params
         )

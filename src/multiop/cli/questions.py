@@ -18,6 +18,7 @@ VARY_HELP = (
 )
 RANGE_HELP = "A parameter's range: LOW:HIGH, LOW:HIGH:log, or choices with commas. By default its training range."
 DRAWS_HELP = "A table of inputs or parameters that vary together, with a row for each draw."
+MESHES_HELP = "If each design has its own mesh: some meshed designs, solved or not, with their runs.csv."
 BOUNDS_HELP = "The probability that the bounds hold the true value."
 HOLDING_HELP = "The probability with which each constraint is to hold, given the surrogate's error."
 COMMAND_HELP = "After --, the solver's command, with {NAME} for a parameter and {folder} for its results."
@@ -28,6 +29,7 @@ LISTED_DESIGNS = 12
 Vary = Annotated[Words, repeatable("--vary", "NAME=VALUES", VARY_HELP)]
 Settings = Annotated[Words, repeatable("--set", "NAME=VALUE", "A parameter to hold fixed.")]
 Draws = Annotated[Path | None, typer.Option(metavar="FILE", help=DRAWS_HELP)]
+Meshes = Annotated[Path | None, typer.Option(metavar="FOLDER", help=MESHES_HELP)]
 
 
 def sensitivity(
@@ -36,6 +38,7 @@ def sensitivity(
     vary: Vary = None,
     settings: Settings = None,
     draws: Draws = None,
+    meshes: Meshes = None,
     samples: Annotated[int | None, typer.Option(metavar="N", help="Base samples. By default 2,048.")] = None,
     save: Annotated[Path | None, common.destination(f"{TABLE_HELP} for the indices and their maps.")] = None,
     plot: PlotFile = None,
@@ -45,7 +48,9 @@ def sensitivity(
 ) -> None:
     """Find which parameters matter, as Sobol indices."""
     surrogate, shared = _shared_arguments(model, vary, settings, draws, save, plot)
-    facts = multiop.sensitivity(surrogate, quantities or (), **shared, samples=samples, seed=seed, device=device)
+    facts = multiop.sensitivity(
+        surrogate, quantities or (), **shared, meshes=meshes, samples=samples, seed=seed, device=device
+    )
     del facts["dataset"]
     common.show_facts(facts, as_json, _show_indices)
     _show_written(as_json, save, plot)
@@ -58,6 +63,7 @@ def propagate(
     vary: Vary = None,
     settings: Settings = None,
     draws: Draws = None,
+    meshes: Meshes = None,
     samples: Annotated[int | None, typer.Option(metavar="N", help="Designs to evaluate. By default 8,192.")] = None,
     confidence: Annotated[float, typer.Option(metavar="SHARE", help=BOUNDS_HELP)] = 0.9,
     save: Annotated[Path | None, common.destination(f"{TABLE_HELP} for each design and its quantities.")] = None,
@@ -73,6 +79,7 @@ def propagate(
         quantities or (),
         **shared,
         events=events or (),
+        meshes=meshes,
         samples=samples,
         confidence=confidence,
         seed=seed,
@@ -93,6 +100,7 @@ def optimize(
     vary: Annotated[Words, repeatable("--vary", "NAME=VALUES", RANGE_HELP)] = None,
     settings: Settings = None,
     draws: Annotated[Path | None, typer.Option(metavar="FILE", help="A table whose rows are the only choices.")] = None,
+    meshes: Meshes = None,
     confidence: Annotated[float, typer.Option(metavar="SHARE", help=HOLDING_HELP)] = 0.95,
     runs: Annotated[int | None, typer.Option(metavar="N", help="The most designs to solve. By default 10.")] = None,
     jobs: Annotated[int | None, typer.Option(metavar="N", help="How many to propose and solve at once.")] = None,
@@ -116,6 +124,7 @@ def optimize(
         maximize=maximize or (),
         subject_to=subject_to or (),
         confidence=confidence,
+        meshes=meshes,
         command=command,
         runs=runs,
         jobs=jobs,

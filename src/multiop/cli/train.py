@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 DATA_HELP = "Data files, or one TOML description. With --unsolved there may be none."
 UNSOLVED_HELP = "Inputs that have no outputs, to solve --equation for."
+COARSE_HELP = "Cheap runs of a coarser solver, on any grid or mesh. They are used if they help."
 MODEL_HELP = f"The model to train: {MODEL_NAMES}."
 PRESET_HELP = f"A configuration of the paper, with its recipe: {PRESET_NAMES}."
 PREFER_HELP = "With speed, `auto` chooses among the models that are cheapest to predict with."
@@ -50,6 +51,7 @@ def train(
     causal: Annotated[str | None, typer.Option(metavar="DIM", help=CAUSAL_HELP)] = None,
     unsolved: Annotated[list[Path] | None, repeatable("--unsolved", "FILE", UNSOLVED_HELP)] = None,
     equation: Annotated[Path | None, typer.Option(metavar="FILE", help="An equation in TOML, to learn from.")] = None,
+    coarse: Annotated[list[Path] | None, repeatable("--coarse", "DATA", COARSE_HELP)] = None,
     holdout: Annotated[float | None, typer.Option(metavar="FRACTION", help="Set samples aside for `evaluate`.")] = None,
     keep_failed: Annotated[bool, typer.Option("--keep-failed", help=KEEP_HELP)] = False,
     bounds: Annotated[Words, repeatable("--bounds", "NAME=LOW:HIGH", BOUNDS_HELP)] = None,
@@ -111,7 +113,7 @@ def train(
         if process_group.rank > 0 and not are_meshes:
             run_worker(process_group, lambda: _read(data, roles, _load_initial_model(init)), device, threads)
             return
-        _check_destination(save, [*data, *(unsolved or ())], init)
+        _check_destination(save, [*data, *(unsolved or ()), *(coarse or ())], init)
         checkpoint = save.with_name(f"{save.name}.checkpoint")
         earlier = _load_initial_model(init)
         samples = load_if_it_fits(_read(data, roles, earlier), memory, process_group) if data else None
@@ -121,6 +123,7 @@ def train(
             samples,
             unsolved=multiop.Unsolved(unsolved, **roles) if unsolved and not data else unsolved,
             equation=equation,
+            coarse=coarse,
             model=model,
             prefer=prefer,
             preset=preset,

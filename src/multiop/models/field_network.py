@@ -42,6 +42,8 @@ class FieldSettings(FieldOptions):
 
     input_components: Count
     param_components: Count
+    with_coarse_runs: bool = False
+    """Whether it has one more input, which is 1 for a coarse run in training and otherwise 0."""
 
 
 class SinglePoints(NamedTuple):
@@ -141,7 +143,7 @@ class FieldNet(CoordinateNetwork):
 
     def __init__(self, layout: Layout, settings: FieldSettings) -> None:
         described = layout.description
-        features = settings.input_components + settings.param_components
+        features = settings.input_components + settings.param_components + settings.with_coarse_runs
         fields = [Field(features, PositionFeatures(layout, output), settings) for output in described.outputs]
         super().__init__(layout, settings, list(fields))
         self.fields = fields
@@ -157,30 +159,39 @@ class FieldNet(CoordinateNetwork):
         return [Proposal("a few numbers describe each sample")]
 
     @classmethod
-    def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
+    def build(cls, layout: Layout, samples: Samples, with_coarse_runs: bool = False, **options: Any) -> Self:
         chosen = FieldOptions(**options)
         described = layout.description
         u = side_by_side(samples.u, list(map(width, described.inputs)), COMPONENTS)
         alpha = side_by_side(samples.alpha, list(map(width, described.params)), 4 * COMPONENTS)
-        model = cls(layout, FieldSettings(**chosen.model_dump(), input_components=len(u), param_components=len(alpha)))
+        sizes = {"input_components": len(u), "param_components": len(alpha)}
+        model = cls(layout, FieldSettings(**chosen.model_dump(), **sizes, with_coarse_runs=with_coarse_runs))
         model.encode_u.init_from(u)
         model.encode_alpha.init_from(alpha)
         model.to(samples.device).init_frames(samples)
         return model
 
     def recipe(self, sample_count: int) -> TrainConfig:
-        return TrainConfig(learning_rate=1e-2, batch_size=1024, weight_decay=0.03)
+        # The coarse runs get a batch of their own.
+        batch_size = 512 if self.settings.with_coarse_runs else 1024
+        return TrainConfig(learning_rate=1e-2, batch_size=batch_size, weight_decay=0.03)
 
     def values_per_point(self) -> int:
         return self.settings.width
 
     def forward(self, u: Inputs, alpha: Params, points: Points | None = None) -> Outputs:
-        return super().forward(self.encode_u(u), self.encode_alpha(alpha), points)
+        return super().forward(self.encode_u(u), self._encoded_params(alpha, are_coarse=False), points)
 
-    def error_estimator(self, batch: Batch, recipe: TrainConfig) -> ErrorEstimator[Any]:
+    def _encoded_params(self, alpha: Params, are_coarse: bool) -> Tensor:
+        encoded = self.encode_alpha(alpha)
+        return (
+            nn.functional.pad(encoded, (0, 1), value=float(are_coarse)) if self.settings.with_coarse_runs else encoded
+        )
+
+    def error_estimator(self, batch: Batch, recipe: TrainConfig, are_coarse: bool = False) -> ErrorEstimator[Any]:
         """Each output has one row, which estimates its error from single points of random samples."""
         samples = require_dense(batch)
-        features = torch.cat([self.encode_u(samples.u), self.encode_alpha(samples.alpha)], dim=1)
+        features = torch.cat([self.encode_u(samples.u), self._encoded_params(samples.alpha, are_coarse)], dim=1)
         frames = [frame for _, _, frame in self.parts]
         positions = [frame(at) for frame, at in zip(frames, self.output_points(samples.points), strict=True)]
         sizes = [at.shape[-2] for at in positions]

@@ -36,6 +36,8 @@ class FitContext:
     process_group: ProcessGroup
     most_threads: int | None = None
     """If it is set, steps may take any number of threads up to this one."""
+    coarse: Samples | None = None
+    """The runs of a coarser solver, at the training points."""
     journal: Journal = field(default_factory=Journal)
 
     @property

@@ -42,6 +42,7 @@ from multiop.training.budget import Budget
 from multiop.training.causal.fit import fit_causal
 from multiop.training.causal.route import causal_route
 from multiop.training.checkpoints import BEGUN_BY_VERSION, Checkpoints, State
+from multiop.training.coarse import read_coarse, scaled_coarse
 from multiop.training.context import Outcome
 from multiop.training.dataset.plan import DataPlan, DataSplit
 from multiop.training.dataset.prepare import build_context
@@ -57,7 +58,7 @@ from multiop.training.physics.learn import learn_from_physics
 from multiop.training.physics.residual_error import Residual
 from multiop.training.physics.unsolved import Unsolved
 from multiop.training.record import training_record, warn_of_trouble
-from multiop.training.selection.auto import ModelSelection
+from multiop.training.selection.auto import FIELD_NET, ModelSelection
 from multiop.training.selection.request import Choice, chosen, with_preference
 from multiop.training.threads import threads_for_free_cores
 
@@ -68,6 +69,7 @@ def fit(
     unsolved: Unsolved | Data | None = None,
     equation: Equation | None = None,
     residual: Residual | None = None,
+    coarse: Data | None = None,
     model: str | torch.nn.Module = "auto",
     causal: str | None = None,
     prefer: str = "accuracy",
@@ -112,6 +114,8 @@ def fit(
             one. It is solved for as many of them as a share of the budget allows.
         residual: In place of `equation`, a differentiable function that is zero for a solution, such as
             `lambda f: f.derivative(f.a * f.u_x, "x") + 1`. It may also return a list, with boundary conditions.
+        coarse: Cheap runs of the same variables from a coarser solver, on any grid or mesh, in any form that
+            `evaluate` takes. They are used only if they lower the validation error on `data`.
         model: `"auto"` tries the models that suit the data, and keeps the one with the lowest validation error. It may
             also be a name in `multiop.models.MODEL_NAMES`, or your own module with `forward(u, alpha, x)`, of which a
             copy is trained.
@@ -171,8 +175,9 @@ def fit(
     )
     checkpoint_every = checked_positive("checkpoint_every", checkpoint_every, int)
     if isinstance(data, MeshData):
-        if causal is not None:
-            raise MultiopError(f"{argument('causal')} needs one grid or mesh for all runs, but each has its own.")
+        if causal is not None or coarse is not None:
+            keyword = argument("coarse" if causal is None else "causal")
+            raise MultiopError(f"{keyword} needs one grid or mesh for all runs, but each has its own.")
         mesh_choice = MeshChoice.of(data.task, model, options or {}, init, bounds, arguments)
         checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
         fit_arrays = partial(fit, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False)
@@ -182,14 +187,20 @@ def fit(
     time_axis, model = causal_route(data, causal, model)
     if time_axis is not None:
         unused = {"init": init, "options": options, "bounds": bounds, "resume": resume, "device": str(device) != "cpu"}
-        return fit_causal(data, time_axis, model, arguments, unused, progress)
+        return fit_causal(data, time_axis, model, arguments, unused | {"coarse": coarse is not None}, progress)
     limits = checked_limits(bounds, [output.name for output in layout_of(data).description.outputs])
     choice = with_preference(chosen(model, preset, options or {}, layout_of(data), init), prefer)
     earlier = None if init is None else fitted_model(init)
 
+    if coarse is not None and (choice.name not in ("auto", FIELD_NET) or init is not None or preset is not None):
+        raise MultiopError(f"Only a new '{FIELD_NET}' learns from {argument('coarse')}. Leave the model to auto.")
+    coarse_runs = None if coarse is None else read_coarse(coarse, data)
+
     def train(process_group: ProcessGroup) -> FittedModel:
+        if coarse_runs is not None and process_group.size > 1:
+            raise MultiopError(f"A fit with {argument('coarse')} runs in one process. Start it without torchrun.")
         checkpoints = Checkpoints(None if checkpoint is None else Path(checkpoint), checkpoint_every, resume)
-        fitted = _train(data, choice, earlier, arguments, device, checkpoints, process_group, progress)
+        fitted = _train(data, coarse_runs, choice, earlier, arguments, device, checkpoints, process_group, progress)
         set_limits(fitted.scaling, limits)
         return fitted
 
@@ -205,6 +216,7 @@ def _own_module(choice: Choice) -> torch.nn.Module | None:
 
 def _train(
     data: OperatorData,
+    coarse: OperatorData | None,
     choice: Choice,
     earlier: FittedModel | None,
     arguments: FitArguments,
@@ -220,6 +232,8 @@ def _train(
     budget = arguments.start_budget()
     plan = _plan_data(data, choice, earlier, arguments, budget, checkpoints, process_group, progress)
     settings = _main_settings(choice, arguments, budget)
+    if coarse is not None:
+        settings["coarse runs"] = len(coarse)
     stored = checkpoints.start(settings | _other_settings(choice, arguments, plan, process_group), plan.checksum())
 
     with (
@@ -235,6 +249,8 @@ def _train(
             torch.set_num_threads(threads_for_free_cores(most_threads))
         context = build_context(plan, process_group, torch_device, budget, report, arguments.seed)
         context.most_threads = most_threads
+        if coarse is not None:
+            context.coarse = scaled_coarse(coarse, context.loader.scaling, context.training)
         selection = ModelSelection(context, choice, arguments.config_overrides, checkpoints)
         fitted, outcome = _select_and_calibrate(selection, plan, stored, settings | hardware)
     warn_of_trouble(fitted.training, outcome, context, plan)

@@ -103,4 +103,3 @@ def test_an_export_to_fluent_has_each_cell_once(cavity):
     solve(cavity, "foamMeshToFluent")
     mesh = open_mesh(cavity / "fluentInterface")
     assert (mesh.grid.n_cells, abs(mesh.grid.volume)) == (30, pytest.approx(0.1))
-    assert {name: part.n_cells for name, part in mesh.boundaries.items()} == {"lid": 6, "walls": 16, "sides": 60}

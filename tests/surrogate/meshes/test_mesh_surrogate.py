@@ -52,9 +52,9 @@ def test_renumbering_changes_nothing(surrogate):
     assert np.allclose(surrogate.predict(other)["U"], surrogate.predict(mesh)["U"][old_numbers], atol=1e-3)
 
 
-def test_a_mesh_twice_as_fine_gets_about_the_same_error(surrogate):
-    coarse, fine = (surrogate.evaluate(designs(3, 100, spacing=spacing))["outputs"]["U"] for spacing in (0.07, 0.035))
-    assert fine["weighted_relative_l2"] < 1.5 * coarse["weighted_relative_l2"] + 0.005
+def test_a_mesh_twice_as_fine_is_predicted_within_two_percent(surrogate):
+    # Its nodes come twice as near to the hole as any of training did.
+    assert surrogate.evaluate(designs(3, 100, spacing=0.035))["outputs"]["U"]["weighted_relative_l2"] < 0.02
 
 
 def test_a_saved_surrogate_predicts_the_same(surrogate, tmp_path):

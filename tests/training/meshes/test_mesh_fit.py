@@ -31,7 +31,7 @@ def test_holes_may_come_and_go():
     assert surrogate.describe()["training"]["chosen"] == {"U": "mesh-mno", "p": "mesh-mno"}
     assert error_of(surrogate, study(100)[:6]) < 0.05
     with pytest.raises(MultiopError, match="cannot be morphed"):
-        fit(study(0)[:6], model="morph")
+        fit(study(0)[:6], model="morph", options={})
 
 
 def test_units_change_nothing():

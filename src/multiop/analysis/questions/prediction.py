@@ -10,11 +10,13 @@ import xarray as xr
 from multiop import terminal
 from multiop.analysis.questions import figures
 from multiop.analysis.questions.fields.terms import reader_of
+from multiop.analysis.questions.meshes.designs import params_of, predicted_quantities, solved_designs, solved_quantities
 from multiop.analysis.questions.quantities import QuantityModel, Values, compute, count_of, joined, rows_of, terms_of
 from multiop.analysis.questions.results import Destination, check_destinations, labelled, warn_of_undefined
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
 from multiop.analysis.questions.syntax import Quantities, Quantity, as_quantities
 from multiop.data.align.resample import Matched, match
+from multiop.data.meshes.study import meshes_for
 from multiop.data.operator_data import layout_of
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.layout import Layout
@@ -22,6 +24,9 @@ from multiop.errors import MultiopError, listing
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference import labels
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Arrays
+from multiop.surrogate.meshes.familiarity import warn_of_unfamiliar
+from multiop.surrogate.meshes.fitted import FittedMeshModel
+from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.surrogate.uncertainty.ood import OODReport
 
@@ -43,7 +48,7 @@ def predict_quantities(
         multiop.predict_quantities(surrogate, designs, "outlet=max(S[t=1, x>0.9])", interval=0.9)
 
     Args:
-        surrogate: A surrogate whose samples share their points.
+        surrogate: The surrogate.
         data: The inputs and parameters, in any form that `Surrogate.predict` takes.
         quantities: One `name=expression`, a list of them, or a dict from names to expressions.
         interval: A share such as 0.9. It adds `NAME_lower` and `NAME_upper`, between which that share of the true
@@ -56,8 +61,11 @@ def predict_quantities(
         The quantities, samples first. The coordinates hold the parameters, and mark the `unfamiliar` samples.
     """
     check_destinations(None, plot)
+    parsed = _checked(quantities, interval)
+    if isinstance(surrogate, MeshSurrogate):
+        return _predict_on_meshes(fitted_mesh_model(surrogate), data, parsed, interval, plot, progress)
     fitted = fitted_model(surrogate)
-    model = _model(fitted, as_quantities(quantities), interval, device)
+    model = _model(fitted, parsed, interval, device)
     contents = fitted.read_contents(data, with_outputs=False)
     given = match(fitted.layout, contents, with_outputs=False).given
     ood_report = OODReport(fitted.ood_detector)
@@ -76,6 +84,39 @@ def predict_quantities(
     return result
 
 
+def _predict_on_meshes(
+    fitted: FittedMeshModel,
+    data: Any,
+    quantities: list[Quantity],
+    interval: float | None,
+    plot: Destination,
+    progress: bool,
+) -> xr.Dataset:
+    task = fitted.encoding.task
+    meshes = meshes_for(task, data, with_outputs=False)
+    predictions, rows = [], []
+    with terminal.progress("Predicting", shown=progress) as report:
+        for number in range(len(meshes)):
+            report(number / len(meshes), f"{number:,} of {len(meshes):,} meshes")
+            design = fitted.encoding.design(meshes.run(number))
+            predictions.append(predicted_quantities(fitted, design, quantities, interval))
+            rows.append(params_of(task, design))
+    doubts = {name: one.doubt for name, one in zip(meshes.names, predictions, strict=True) if one.doubt}
+    warn_of_unfamiliar(doubts, len(meshes))
+    found = _joined_by_suffix([one.by_suffix for one in predictions])
+    warn_of_undefined(found[""])
+    params = {name: values for name, values in joined(rows).items() if values.ndim == 1}
+    if plot is not None:
+        figures.draw_predictions(found, params, Path(plot))
+    variables = {name + suffix: (SAMPLE, values[name]) for name in found[""] for suffix, values in found.items()}
+    tags = {"run": meshes.names, **params, UNFAMILIAR: [name in doubts for name in meshes.names]}
+    return xr.Dataset(variables, {name: (SAMPLE, values) for name, values in tags.items() if name not in variables})
+
+
+def _joined_by_suffix(parts: Sequence[dict[str, Values]]) -> dict[str, Values]:
+    return {suffix: joined([part[suffix] for part in parts]) for suffix in parts[0]}
+
+
 def evaluate_quantities(
     surrogate: Surrogate,
     data: Data,
@@ -90,7 +131,7 @@ def evaluate_quantities(
     """Measure the error of each quantity on data with known outputs.
 
     Args:
-        surrogate: A surrogate whose samples share their points.
+        surrogate: The surrogate.
         data: The inputs, parameters and outputs. The samples are those that `Surrogate.evaluate` scores.
         quantities: One `name=expression`, a list of them, or a dict from names to expressions.
         interval: A share such as 0.9. It adds the `coverage` and the mean `width` of such intervals.
@@ -104,22 +145,33 @@ def evaluate_quantities(
             the true values' size, `relative_l2`, and of their standard deviation, `variation_error`.
     """
     check_destinations(None, plot)
-    fitted, parsed = fitted_model(surrogate), as_quantities(quantities)
-    model = _model(fitted, parsed, interval, device)
-    scored = fitted.scored_samples(data, device, keep_failed=keep_failed)
-    truths, predictions = [], []
-    for _, part in scored.source.parts(scored.rows):
-        truths.append(true_values(fitted.layout, parsed, part))
-        predictions.append(_predict(model, part.given, interval, progress))
-    truth = joined(truths)
-    found = {suffix: joined([part[suffix] for part in predictions]) for suffix in predictions[0]}
+    parsed = _checked(quantities, interval)
+    truths, predictions, rows = [], [], []
+    if isinstance(surrogate, MeshSurrogate):
+        of_meshes = fitted_mesh_model(surrogate)
+        task = of_meshes.encoding.task
+        for number, design in solved_designs(
+            of_meshes, meshes_for(task, data, with_outputs=True), keep_failed, progress
+        ):
+            truths.append(solved_quantities(task, design, parsed))
+            predictions.append(predicted_quantities(of_meshes, design, parsed, interval).by_suffix)
+            rows.append(number)
+    else:
+        fitted = fitted_model(surrogate)
+        model = _model(fitted, parsed, interval, device)
+        scored = fitted.scored_samples(data, device, keep_failed=keep_failed)
+        for _, part in scored.source.parts(scored.rows):
+            truths.append(true_values(fitted.layout, parsed, part))
+            predictions.append(_predict(model, part.given, interval, progress))
+        rows = scored.rows.tolist()
+    truth, found = joined(truths), _joined_by_suffix(predictions)
     if moved := [name for name in truth if truth[name].shape != found[""][name].shape]:
         raise MultiopError(f"{listing(moved)}: a field can be compared only at the training points. Reduce it first.")
     warn_of_undefined(found[""])
     if plot is not None:
         figures.draw_parity(truth, found, Path(plot))
     return {
-        name: _errors(true, {suffix: values[name] for suffix, values in found.items()}, scored.rows)
+        name: _errors(true, {suffix: values[name] for suffix, values in found.items()}, np.array(rows))
         for name, true in truth.items()
     }
 
@@ -148,14 +200,22 @@ def _at_own_points(trained: Layout, found: Layout) -> Layout:
     return Layout(description, {**trained.coordinates, **coordinates})
 
 
-def _model(fitted: FittedModel, quantities: list[Quantity], interval: float | None, device: str) -> QuantityModel:
-    if not quantities:
+def _checked(quantities: Quantities, interval: float | None) -> list[Quantity]:
+    parsed = as_quantities(quantities)
+    if not parsed:
         raise MultiopError("There is no quantity. Give one such as 'peak=max(S)'.")
+    if interval is not None:
+        checked_share("interval", interval)
+        names = {quantity.name for quantity in parsed}
+        if taken := names & {name + suffix for name in names for suffix in (LOWER, UPPER)}:
+            raise MultiopError(f"An interval would be named {listing(taken)}, as a quantity is. Rename that quantity.")
+    return parsed
+
+
+def _model(fitted: FittedModel, quantities: list[Quantity], interval: float | None, device: str) -> QuantityModel:
     terms = terms_of(fitted.layout, quantities)
     if interval is not None:
-        check_has_errors(fitted, checked_share("interval", interval))
-        if taken := terms.keys() & {name + suffix for name in terms for suffix in (LOWER, UPPER)}:
-            raise MultiopError(f"An interval would be named {listing(taken)}, as a quantity is. Rename that quantity.")
+        check_has_errors(fitted, interval)
     return QuantityModel(fitted, terms, device)
 
 

@@ -12,6 +12,7 @@ from scipy import stats
 from multiop import terminal
 from multiop.analysis.questions import figures
 from multiop.analysis.questions.distributions import Variations
+from multiop.analysis.questions.meshes.response import model_of_parameters
 from multiop.analysis.questions.quantities import QuantityModel, Values, check_are_numbers, count_of, joined, terms_of
 from multiop.analysis.questions.results import Destination, check_destinations, warn_of_undefined
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
@@ -21,7 +22,7 @@ from multiop.data.formats import write_file
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.fitted import Data
-from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.surrogate.surrogate import Surrogate
 from multiop.terminal import percent
 from multiop.training.arguments import checked_seed
 
@@ -42,6 +43,7 @@ def propagate(
     vary: Variations = (),
     fixed: Mapping[str, Any] | None = None,
     draws: Data | None = None,
+    meshes: Any = None,
     samples: int | None = None,
     confidence: float = 0.9,
     seed: int = 0,
@@ -59,12 +61,13 @@ def propagate(
     A parameter that is neither varied nor fixed is uniform over its training range.
 
     Args:
-        surrogate: A surrogate whose samples share their points.
+        surrogate: The surrogate.
         quantities: One `name=expression`, a list of them, or a dict from names to expressions.
         events: Conditions such as `"outlet>0.25"`. A design fails if any of them holds.
         vary: How parameters vary, as `"rate=normal(0.48,0.025)"`, a list of such texts, or a dict by name.
         fixed: The values of the parameters that do not vary.
         draws: A table, or a file, of inputs and parameters that vary together. Each row is equally likely.
+        meshes: If each design has its own mesh, a folder of meshed designs with their `runs.csv`.
         samples: The number of designs to evaluate. The default is 8,192, or each row of `draws` once if nothing else
             varies.
         confidence: The probability that the bounds hold the true value. They include the surrogate's own error and
@@ -81,14 +84,14 @@ def propagate(
             `dataset` adds the designs and their quantities as an `xarray.Dataset`.
     """
     check_destinations(path, plot)
-    fitted, conditions = fitted_model(surrogate), as_conditions(events)
-    parsed = as_quantities(quantities)
+    parsed, conditions, seed = as_quantities(quantities), as_conditions(events), checked_seed(seed)
     if not parsed and not conditions:
         raise MultiopError(f"There is nothing to propagate. Give {argument('quantity', 'peak=max(S)')}, or an event.")
+    fitted, parsed, conditions = model_of_parameters(surrogate, meshes, parsed, conditions, seed, progress)
     terms = terms_of(fitted.layout, [*parsed, *(condition.margin for condition in conditions)])
     check_are_numbers(terms)
     space = Space(fitted, vary, fixed, draws)
-    points = _points(space, samples, checked_seed(seed))
+    points = _points(space, samples, seed)
     check_has_errors(fitted, checked_share("confidence", confidence))
     # A table says no more than its rows do, however often they are drawn.
     independent = min(len(points), count_of(space.table)) if len(space.factors) > len(space.variations) else len(points)

@@ -10,6 +10,7 @@ import numpy as np
 from multiop import terminal
 from multiop.analysis.questions import figures
 from multiop.analysis.questions.distributions import Variations
+from multiop.analysis.questions.meshes.response import model_of_parameters
 from multiop.analysis.questions.quantities import QuantityModel, terms_of
 from multiop.analysis.questions.results import Destination, check_destinations, labelled
 from multiop.analysis.questions.space import RangeCheck, Space, checked_count, sobol_points
@@ -19,7 +20,7 @@ from multiop.data.schema.description import SAMPLE
 from multiop.equations.custom.expression import ExpressionNode
 from multiop.errors import warn
 from multiop.surrogate.fitted import Data
-from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.surrogate.surrogate import Surrogate
 from multiop.training.arguments import checked_seed
 
 SAMPLES_FOR_NUMBERS, SAMPLES_FOR_FIELDS = 2048, 512
@@ -39,6 +40,7 @@ def sensitivity(
     vary: Variations = (),
     fixed: Mapping[str, Any] | None = None,
     draws: Data | None = None,
+    meshes: Any = None,
     samples: int | None = None,
     seed: int = 0,
     path: Destination = None,
@@ -53,12 +55,13 @@ def sensitivity(
     A parameter that is neither varied nor fixed is uniform over its training range.
 
     Args:
-        surrogate: A surrogate whose samples share their points.
+        surrogate: The surrogate.
         quantities: One `name=expression`, a list of them, or a dict from names to expressions. One that is a field,
             such as `S[t=1]`, gets maps. By default they are the outputs.
         vary: How parameters vary, as `"rate=normal(0.48,0.025)"`, a list of such texts, or a dict by name.
         fixed: The values of the parameters that do not vary.
         draws: A table, or a file, of inputs and parameters that vary together. They count as one factor.
+        meshes: If each design has its own mesh, a folder of meshed designs with their `runs.csv`.
         samples: The number of base samples. The model runs that many times for each factor, and twice more. The
             default is 2,048, or 512 for fields alone.
         seed: The seed of the samples.
@@ -72,8 +75,9 @@ def sensitivity(
             the `sampling_error` of the former. `dataset` adds them as an `xarray.Dataset`, with the maps.
     """
     check_destinations(path, plot)
-    fitted = fitted_model(surrogate)
-    parsed = as_quantities(quantities) or [
+    seed = checked_seed(seed)
+    fitted, parsed, _ = model_of_parameters(surrogate, meshes, as_quantities(quantities), [], seed, progress)
+    parsed = parsed or [
         Quantity(output.name, output.name, ExpressionNode("symbol", name=output.name))
         for output in fitted.layout.description.outputs
     ]
@@ -82,7 +86,7 @@ def sensitivity(
     if samples is None:
         samples = SAMPLES_FOR_NUMBERS if any(term.is_number for term in terms.values()) else SAMPLES_FOR_FIELDS
     samples = checked_count("samples", samples, 2 * FEWEST_BLOCKS)
-    sums = _sample(model, space, samples, checked_seed(seed), progress)
+    sums = _sample(model, space, samples, seed, progress)
 
     facts: dict[str, Any] = {"samples": samples, "evaluations": samples * (len(space.factors) + 2)}
     facts |= {"vary": space.describe(), "total": {}, "first": {}, "sampling_error": {}, "std": {}}

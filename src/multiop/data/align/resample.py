@@ -40,10 +40,12 @@ def match(
     with_outputs: bool,
     with_points: bool = True,
     outputs: Sequence[Variable] | None = None,
+    resamples_outputs: bool = False,
 ) -> Matched:
     """Read new data as the model's, and interpolate its inputs and parameters to the training sensors.
 
     `with_outputs` also reads the `outputs`, which are all by default. `with_points` also reads each sample's mesh.
+    With `resamples_outputs`, the outputs are interpolated too, and are among the `given` values.
     """
     description = trained.description
     variables = list(description.with_role("input", "param"))
@@ -71,7 +73,8 @@ def match(
     resampled = []
     for variable in variables:
         values = data.dataset[variable.name].values
-        if variable.role in ("input", "param"):
+        is_resampled_output = resamples_outputs and variable.role == "output"
+        if variable.role in ("input", "param") or is_resampled_output:
             has_moved = {*variable.dims, *(coord.name for coord in trained.mesh_of(variable))} & set(moved)
             if has_moved and description.sensors_differ and variable.role == "input":
                 values = _at_training_sensors(variable, values, moved, training_points, dims)
@@ -86,13 +89,14 @@ def match(
                     f"in training, but holds '{values.flat[0]}'."
                 )
             values = values.reshape(len(values), *variable.shape)
-        if variable.role != "output":
+        if variable.role != "output" or is_resampled_output:
             given[variable.name] = values
     of_outputs = {name for v in description.outputs for name in (*v.dims, *(c.name for c in trained.mesh_of(v)))}
     query = Query(trained, {name: points for name, points in asked.items() if name in of_outputs}, dims)
-    query.warn_outside()
-    if resampled:
-        warn(f"{listing(resampled)}: given at other points than in training, and interpolated to those.")
+    if not resamples_outputs:
+        query.warn_outside()
+        if resampled:
+            warn(f"{listing(resampled)}: given at other points than in training, and interpolated to those.")
     return Matched(data, given, query)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from multiop.data.build.variables import lookup, source_name
+from multiop.data.files.run_folder import is_run_folder
 from multiop.data.files.toml_spec import expand_pattern
 from multiop.data.formats import open_file
 from multiop.data.meshes.datasets import holds_datasets
-from multiop.data.meshes.files.paths import MeshFormat, mesh_format, runs_in
+from multiop.data.meshes.files.paths import MeshFormat, Rank, mesh_format, runs_in
 from multiop.data.meshes.sources import Table
 from multiop.data.meshes.study import MeshData, read_meshes
 from multiop.data.schema.roles import Roles, split_spec
@@ -39,6 +40,9 @@ def read_if_meshes(sources: Any, *, table: Table = None, **arguments: Any) -> Me
         if kind is None or (needless and (kind.holds_arrays or mesh_format(paths[0]) is None)):
             return None
         if kind.holds_arrays and _names_arrays(paths, arguments):
+            return None
+        # A solver may leave its deck beside results that are tables.
+        if kind.rank <= Rank.DECK and all(map(is_run_folder, paths)):
             return None
     if needless:
         raise MultiopError(f"{NEEDLESS_FOR_MESHES[needless[0]]}. Leave out {argument(needless[0])}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from multiop.data.files.run_folder import RUN_TABLE, finished_runs, is_run_folder
 from multiop.data.files.toml_spec import expand_pattern
 from multiop.data.formats import check_readable
 from multiop.data.meshes.datasets import is_dataset
@@ -20,6 +21,16 @@ from multiop.data.meshes.mesh import Mesh
 from multiop.errors import MultiopError, listing, warn
 
 Table = str | os.PathLike[str] | None
+
+
+def with_folder_of_runs(sources: Any, table: Table) -> tuple[Any, Table]:
+    """For a folder that `multiop run` has filled, return the mesh of each finished run, and the folder's own table."""
+    folder = sources[0] if isinstance(sources, list | tuple) and len(sources) == 1 else sources
+    if not isinstance(folder, str | os.PathLike) or not is_run_folder(Path(folder)):
+        return sources, table
+    # Of several results in a folder, such as those of each step, the last is the run's.
+    meshes = {run.folder.name: (runs_in(run.folder) or [run.folder])[-1] for run in finished_runs([Path(folder)])}
+    return meshes, table or Path(folder) / RUN_TABLE
 
 
 def find_runs(sources: Any, table: Table = None) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from multiop.data.files.run_folder import SECONDS, STATUS
 from multiop.data.files.run_table import RunTable
 from multiop.data.meshes.files.library import require_pyvista
 from multiop.data.meshes.runs import RunReader, RunSource, UnusableRunError
-from multiop.data.meshes.sources import Table, find_runs
+from multiop.data.meshes.sources import Table, find_runs, with_folder_of_runs
 from multiop.data.meshes.task import MeshTask, MeshVariable, Run
 from multiop.data.meshes.variables import Request, is_label, settle_task
 from multiop.data.operator_data import OperatorData
@@ -104,6 +105,7 @@ def read_meshes(
     require_pyvista()
     values = dict(params) if isinstance(params, Mapping) else {}
     roles = Roles.given(inputs=inputs, params=list(values) or params or (), outputs=outputs, log=log, labels=labels)
+    sources, table = with_folder_of_runs(sources, table)
     runs = [RunSource(name, source) for name, source in find_runs(sources, table).items()]
     if not roles.outputs:
         first = runs[0].open("last")
@@ -145,6 +147,7 @@ def meshes_for(
     if isinstance(sources, MeshData):
         runs = sources._sources
     else:
+        sources, table = with_folder_of_runs(sources, table)
         runs = [RunSource(name, source) for name, source in find_runs(sources, table).items()]
     variables = [variable for variable in task.variables if with_outputs or variable.role != "output"]
     run_table = None if table is None else RunTable(table)
@@ -156,7 +159,7 @@ def meshes_for(
 def parameter_columns(table: RunTable) -> list[str]:
     """List the columns that can be parameters: not those that never vary, nor remarks that differ in every row."""
     names = []
-    for name in table.columns:
+    for name in (name for name in table.columns if name not in (STATUS, SECONDS)):
         cells = table.column(name)
         distinct = len(np.unique(as_text(cells), axis=0))
         if (distinct > 1 or len(table) == 1) and not (is_label(cells) and distinct == len(table) > 3):

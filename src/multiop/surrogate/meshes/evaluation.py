@@ -45,7 +45,7 @@ def evaluate(fitted: FittedMeshModel, data: MeshData, keep_failed: bool, report:
         try:
             design = fitted.encoding.design(data.run(number))
             if not keep_failed:
-                _check_has_not_diverged(fitted, design)
+                check_has_not_diverged(fitted, design)
             scored.append(_scored(fitted, number, design))
         except (UnusableRunError, UnsuitableRunError) as error:
             failed.append((name, str(error)))
@@ -69,7 +69,8 @@ def evaluate(fitted: FittedMeshModel, data: MeshData, keep_failed: bool, report:
     }
 
 
-def _check_has_not_diverged(fitted: FittedMeshModel, design: Design) -> None:
+def check_has_not_diverged(fitted: FittedMeshModel, design: Design) -> None:
+    """Raise `UnsuitableRunError` if an output spans far more than in training."""
     for name, spread in fitted.training.spreads.items():
         span = float(np.ptp(design.run.values[name]))
         if span > DIVERGED_SPREADS * spread > 0:

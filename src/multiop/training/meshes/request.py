@@ -50,12 +50,8 @@ class MeshChoice:
         if init is None:
             return cls(model, _checked_options(options, arguments.prefer), None, limits)
         earlier = _to_continue(task, init)
-        return cls(
-            model,
-            earlier.fields.sizes.options if earlier.fields else NetworkOptions(),
-            earlier,
-            earlier.limits | limits,
-        )
+        sizes = earlier.fields.sizes.options if earlier.fields else NetworkOptions()
+        return cls(model, sizes, earlier, earlier.limits | limits)
 
 
 def _checked_options(options: Mapping[str, Any], prefer: str) -> NetworkOptions:

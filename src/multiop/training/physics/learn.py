@@ -23,6 +23,8 @@ from multiop.training.selection.request import chosen, with_preference
 # Why each of these arguments of `fit` does not go with unsolved inputs.
 REFUSED = {
     "holdout": "It would hold out solutions, not runs. Keep the runs to test on in a file of their own",
+    "coarse": "The equation's solutions take their place",
+    "causal": "The solutions are of one length",
     "resume": "Such a fit writes no checkpoints",
     "checkpoint": "Such a fit writes no checkpoints",
     "checkpoint_every": "Such a fit writes no checkpoints",

@@ -1,6 +1,6 @@
 """The policy of `auto`: solve the closed forms, race the networks, train the winner, and keep what validates best.
 
-Nothing here knows a model by name. Each one in `MODELS` is asked whether it takes the data, and what it proposes.
+Each model in `MODELS` is asked whether it takes the data, and what it proposes. Only coarse runs call for one by name.
 """
 
 import math
@@ -14,6 +14,7 @@ from multiop.models import MODELS
 from multiop.models.base import Network, Proposal
 from multiop.models.batch import Samples
 from multiop.models.custom import OwnModel
+from multiop.models.field_network import FieldNet
 from multiop.surrogate.io.file import built_in_model
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
@@ -45,6 +46,7 @@ FALLBACKS_UNTIL = 0.1
 ANNEALING_WHEN_FLAT = 3.0
 FEWEST_SAMPLES_FOR_NETWORKS = 5
 ASKED = "it was asked for"
+FIELD_NET, WITH_COARSE_RUNS = "field-net", {"with_coarse_runs": True}
 
 
 class ModelSelection:
@@ -81,7 +83,8 @@ class ModelSelection:
             if rival.error <= EXACT_ERROR:
                 reason = "it fits the validation samples to rounding, leaving nothing to gain"
                 return closed_forms.outcome(rival.name, reason)
-            if self.context.training_count < FEWEST_SAMPLES_FOR_NETWORKS and not self.pool.candidates:
+            has_too_few = self.context.training_count < FEWEST_SAMPLES_FOR_NETWORKS and self.context.coarse is None
+            if has_too_few and not self.pool.candidates:
                 return closed_forms.outcome(rival.name, "so few samples cannot show that a network is better")
             if journal.once(Key.NO_TIME_FOR_NETWORKS, lambda: budget.spent >= 1):
                 return closed_forms.outcome(rival.name, "the budget ended before any network could train")
@@ -139,6 +142,8 @@ class ModelSelection:
         is_large = context.refit_samples is None
         skips_fallbacks = is_large and start > FALLBACKS_UNTIL and not self.choice.prefers_speed
         skipped: list[tuple[str, type[Network], Proposal]] = []
+        if context.coarse is not None:
+            self._add_proposed(FIELD_NET, FieldNet, Proposal("it learns from the coarse runs too", WITH_COARSE_RUNS))
         # The registry lists the general models first. Where time is short, those that suit this data's form come first.
         for name, kind in reversed(MODELS.items()):
             if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
@@ -194,7 +199,8 @@ class ModelSelection:
         elif choice.module is not None:
             self._add(Candidate(choice.name, ASKED), self._wrap_custom_module())
         else:
-            self._add(Candidate(choice.name, ASKED), self._build_network(kind, choice.options))
+            options = choice.options | ({} if self.context.coarse is None else WITH_COARSE_RUNS)
+            self._add(Candidate(choice.name, ASKED), self._build_network(kind, options))
 
     def _add(self, candidate: Candidate, model: Network) -> int:
         config = train_config_for(model, self.context, self.overrides, is_fine_tuning=self.choice.trained is not None)

@@ -8,9 +8,11 @@ from typing import Any, Self
 from torch import Tensor
 
 from multiop.models.base import Network, TrainConfig
+from multiop.models.field_network import FieldNet
 from multiop.surrogate.io.container import flattened, part_of
 from multiop.terminal import percent
 from multiop.training.checkpoints import Checkpoints, State
+from multiop.training.coarse import RunWithCoarse
 from multiop.training.context import FitContext
 from multiop.training.journal import Journal, Key
 from multiop.training.loop import Run
@@ -165,4 +167,6 @@ class CandidatePool:
         context = self.context
         model = model.to(context.loader.device)
         validation = context.validation_on(slice(fold, fold + 1))
+        if context.coarse is not None and isinstance(model, FieldNet) and model.settings.with_coarse_runs:
+            return RunWithCoarse(model, config, validation.quick, context.seed + fold, context.coarse)
         return Run(model, config, validation.quick, context.seed + fold, context.process_group)

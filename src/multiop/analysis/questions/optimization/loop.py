@@ -22,7 +22,7 @@ from multiop.data.files.run_folder import is_run_folder, read_runs
 from multiop.errors import MultiopError, MultiopWarning
 from multiop.models import MODEL_NAMES
 from multiop.models.batch import Params
-from multiop.surrogate.fitted import FittedModel
+from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.predictor import Arrays
 from multiop.surrogate.io.fingerprints import fingerprints
 from multiop.surrogate.scaling.limits import limits_of
@@ -141,7 +141,9 @@ class SolverLoop:
         layout = self.first.layout
         # The runner has named the failed runs already, and would be repeated in every round.
         with warnings.catch_warnings(action="ignore", category=MultiopWarning):
-            matched = match(layout, self.first.read_contents([self.folder], with_outputs=True), with_outputs=True)
+            if (results := self._results()) is None:
+                return None
+            matched = match(layout, self.first.read_contents(results, with_outputs=True), with_outputs=True)
         outputs = {output.name: matched.data.dataset[output.name].values for output in layout.description.outputs}
         # A run that diverged has no values where training had them, and its maximum would skip those points.
         has_result = np.ones(len(matched.data), dtype=bool)
@@ -157,6 +159,10 @@ class SolverLoop:
         truth = true_values(layout, self.problem.formulas, matched)
         fields = None if matched.query.values else rows_of(outputs, rows)
         return Solved(matched.given, truth, fields, fingerprints(matched.data))
+
+    def _results(self) -> Data | None:
+        """Return the folder's finished runs, in a form that the model reads."""
+        return [self.folder]
 
     def _scaled(self, given: Arrays) -> Params:
         return self.fitted.scaling.given(given)[1]

@@ -1,7 +1,7 @@
 """`optimize`: the best design that meets some constraints, or the front of two objectives."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from multiop import terminal
 from multiop.analysis.experiments.command import SolverCommand
 from multiop.analysis.experiments.runner import run_designs
 from multiop.analysis.questions.distributions import Variations
+from multiop.analysis.questions.meshes.loop import MeshSolverLoop
+from multiop.analysis.questions.meshes.response import ResponseSurface, check_meshes, model_of_parameters
 from multiop.analysis.questions.optimization.figures import draw_optimum
 from multiop.analysis.questions.optimization.loop import SolverLoop, check_can_be_solved
 from multiop.analysis.questions.optimization.problem import Problem, Search, compromise
@@ -20,12 +22,14 @@ from multiop.analysis.questions.quantities import Values, check_are_numbers, row
 from multiop.analysis.questions.results import Destination, check_destinations
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
 from multiop.analysis.questions.space import RangeCheck, Space, checked_count
-from multiop.analysis.questions.syntax import Conditions, Quantities, as_conditions, as_quantities
+from multiop.analysis.questions.syntax import Condition, Conditions, Quantities, Quantity, as_conditions, as_quantities
+from multiop.data.files.run_folder import is_run_folder
 from multiop.data.formats import write_file
 from multiop.data.schema.description import SAMPLE
 from multiop.errors import MultiopError, argument, in_callers_terms, warn
 from multiop.surrogate.fitted import Data
-from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.surrogate.meshes.surrogate import MeshSurrogate
+from multiop.surrogate.surrogate import Surrogate
 from multiop.terminal import percent
 from multiop.training.arguments import checked_seed
 
@@ -43,6 +47,7 @@ def optimize(
     vary: Variations = (),
     fixed: Mapping[str, Any] | None = None,
     draws: Data | None = None,
+    meshes: Any = None,
     confidence: float = 0.95,
     command: Sequence[str] | None = None,
     runs: int | None = None,
@@ -62,7 +67,7 @@ def optimize(
     A parameter that is neither varied nor fixed is free within its training range. Two objectives give a Pareto front.
 
     Args:
-        surrogate: A surrogate whose samples share their points. It is left as it is.
+        surrogate: The surrogate, which is left as it is.
         quantities: One `name=expression`, a list of them, or a dict from names to expressions.
         minimize: The name of a quantity or an expression, or a list of them.
         maximize: The same, for objectives to make large.
@@ -70,6 +75,8 @@ def optimize(
         vary: Other ranges, as `"rate=0.3:0.5"`, a list of such texts, or a dict by name.
         fixed: The values of the parameters that are not free.
         draws: A table, or a file, whose rows are the only choices for its inputs and parameters.
+        meshes: If each design has its own mesh, a folder of meshed designs with their `runs.csv`. With a command it
+            is by default the folder of the runs.
         confidence: The probability with which each constraint is to hold in spite of the surrogate's error. With 0.5
             the prediction is taken as it is.
         command: The solver's program and arguments, as `run` takes them. The best design is then one that it solved.
@@ -89,11 +96,21 @@ def optimize(
             `feasible` and `verified`. A verified design was solved, and its quantities are the solver's. An unverified
             one has 90% `intervals`. With two objectives, `best` is a compromise from the `front`.
     """
-    fitted = fitted_model(surrogate)
-    space = Space(fitted, vary, fixed, draws)
-    problem = _problem(space, quantities, minimize, maximize, subject_to, confidence)
-    seed = checked_seed(seed)
+    parsed, signs = _quantities_and_signs(quantities, minimize, maximize)
+    conditions, seed = as_conditions(subject_to), checked_seed(seed)
     check_destinations(None if command else path, plot)
+    make_loop: Callable[..., SolverLoop] = SolverLoop
+    if isinstance(surrogate, MeshSurrogate) and command:
+        in_folder = path if path is not None and is_run_folder(Path(path)) else None
+        check_meshes(surrogate, in_folder if meshes is None else meshes)
+        surface = ResponseSurface(surrogate, parsed, conditions, progress)
+        earlier = [] if meshes is None else surface.measure(meshes, predicts_unsolved=True)
+        solved = [] if in_folder is None else surface.measure(in_folder, predicts_unsolved=False)
+        fitted, parsed, conditions = surface.fit([*earlier, *solved], seed), surface.quantities, surface.conditions
+        make_loop = partial(MeshSolverLoop, surface, earlier)
+    else:
+        fitted, parsed, conditions = model_of_parameters(surrogate, meshes, parsed, conditions, seed, progress)
+    problem = _problem(Space(fitted, vary, fixed, draws), parsed, signs, conditions, confidence)
     check_has_errors(fitted, max(problem.level, INTERVAL))
 
     loop = None
@@ -109,7 +126,7 @@ def optimize(
             scheduler=scheduler,
             progress=progress,
         )
-        loop = SolverLoop(problem, folder, solve, seed, device, progress)
+        loop = make_loop(problem, folder, solve, seed, device, progress)
         loop.run(checked_count("runs", DEFAULT_RUNS if runs is None else runs, 1), batch)
     elif any(option is not None for option in (runs, jobs, timeout, scheduler)):
         fix = in_callers_terms(
@@ -130,7 +147,9 @@ def optimize(
         facts |= {"path": str(path), "failed_runs": int(loop.has_failed.sum()), "retrained": loop.retrainings}
         facts["history"] = _history(loop)
     elif path is not None:
-        columns = space.columns(given) | {quantity.name: values[quantity.name] for quantity in problem.quantities}
+        columns = problem.space.columns(given) | {
+            quantity.name: values[quantity.name] for quantity in problem.quantities
+        }
         write_file(xr.Dataset({name: (SAMPLE, column) for name, column in columns.items()}), Path(path))
     if plot is not None:
         draw_optimum(facts, search, rows_of(given, np.array([compromise(problem.costs(values))])), Path(plot))
@@ -138,12 +157,7 @@ def optimize(
 
 
 def _problem(
-    space: Space,
-    quantities: Quantities,
-    minimize: Quantities,
-    maximize: Quantities,
-    subject_to: Conditions,
-    confidence: float,
+    space: Space, quantities: list[Quantity], signs: dict[str, float], conditions: list[Condition], confidence: float
 ) -> Problem:
     for variation in space.variations.values():
         if not variation.is_range:
@@ -151,6 +165,15 @@ def _problem(
                 f"'{variation.name}' is given a distribution, but a design is chosen from a range, such as 0.3:0.6. "
                 "To see what scatter does to a design, use propagate."
             )
+    problem = Problem(space, quantities, signs, conditions, checked_share("confidence", confidence, 0.5))
+    check_are_numbers(terms_of(space.fitted.layout, problem.formulas))
+    return problem
+
+
+def _quantities_and_signs(
+    quantities: Quantities, minimize: Quantities, maximize: Quantities
+) -> tuple[list[Quantity], dict[str, float]]:
+    """Return the quantities with the objectives among them, and the sign that makes each objective a cost."""
     parsed = as_quantities(quantities)
     objectives = [
         (quantity, sign) for texts, sign in ((minimize, 1.0), (maximize, -1.0)) for quantity in as_quantities(texts)
@@ -162,10 +185,8 @@ def _problem(
             f"{argument('maximize')}. Hold any further one to a limit with {argument('subject_to')}."
         )
     names = [quantity.name for quantity in parsed]
-    parsed = as_quantities([*parsed, *(q for q, _ in objectives if q.name not in names or q.expression.name != q.name)])
-    problem = Problem(space, parsed, signs, as_conditions(subject_to), checked_share("confidence", confidence, 0.5))
-    check_are_numbers(terms_of(space.fitted.layout, problem.formulas))
-    return problem
+    new = [one for one, _ in objectives if one.name not in names or one.expression.name != one.name]
+    return as_quantities([*parsed, *new]), signs
 
 
 def _checked_folder(problem: Problem, command: Sequence[str], path: str | os.PathLike[str] | None) -> Path:

@@ -1,0 +1,1 @@
+"""Quantities of a surrogate that has a mesh for each design."""

@@ -1,0 +1,141 @@
+"""Questions about parameters that shape the mesh.
+
+A design that is not meshed has no fields. So the reductions in the formulas, such as `max(STRESS)`, are taken on
+designs that are meshed, and a kernel model of the parameters stands in for them everywhere else.
+"""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiop import terminal
+from multiop.analysis.questions.meshes.designs import params_of, predicted_quantities, solved_quantities
+from multiop.analysis.questions.quantities import Values, joined
+from multiop.analysis.questions.syntax import Condition, Quantity
+from multiop.data.files.run_folder import RUN_TABLE
+from multiop.data.meshes.study import MeshData, UnusableRunError, meshes_for
+from multiop.data.operator_data import OperatorData
+from multiop.equations.custom.expression import ExpressionNode
+from multiop.errors import MultiopError, MultiopWarning, argument, in_callers_terms, warn
+from multiop.surrogate.fitted import FittedModel
+from multiop.surrogate.meshes.design import UnsuitableRunError
+from multiop.surrogate.meshes.evaluation import check_has_not_diverged
+from multiop.surrogate.meshes.familiarity import named_runs
+from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
+from multiop.surrogate.surrogate import Surrogate, fitted_model
+from multiop.training.fit import fit
+
+FEWEST_DESIGNS = 5
+OF_FIELDS = ("call", "select")
+
+
+class ResponseSurface:
+    """Some quantities and conditions, rewritten in terms of numbers that a model of the parameters predicts."""
+
+    def __init__(
+        self, surrogate: MeshSurrogate, quantities: Sequence[Quantity], conditions: Sequence[Condition], progress: bool
+    ) -> None:
+        self.fitted, self.progress = fitted_mesh_model(surrogate), progress
+        self.task = self.fitted.encoding.task
+        self._params = [v.name for v in self.task.with_role("param", "input") if v.location == "run"]
+        if not self._params:
+            raise MultiopError(f"This model has no parameters to vary. Train it with a {argument('table')} of them.")
+        self._stated = list(quantities)
+        self._measured: dict[ExpressionNode, Quantity] = {}
+        self.quantities = [replace(one, expression=self._rewritten(one.expression, one.text)) for one in quantities]
+        self.conditions = [
+            replace(one, left=self._rewritten(one.left, one.text), right=self._rewritten(one.right, one.text))
+            for one in conditions
+        ]
+        if not self._measured:
+            raise MultiopError("Give a quantity of the model's outputs, such as 'peak=max(norm(U))'.")
+        self._solved: dict[Path | str, Values] = {}
+
+    def _rewritten(self, node: ExpressionNode, text: str) -> ExpressionNode:
+        """Replace each reduction of a field, and each output, by the name of a number that is measured."""
+        is_output = node.operation == "symbol" and node.name in (v.name for v in self.task.with_role("output"))
+        if is_output or (node.operation in OF_FIELDS and not node.symbols() <= {*self._params, "pi"}):
+            measured = self._measured.setdefault(node, Quantity(f"measure {len(self._measured) + 1}", text, node))
+            return ExpressionNode("symbol", name=measured.name)
+        return replace(node, arguments=tuple(self._rewritten(argument, text) for argument in node.arguments))
+
+    def measure(self, meshes: Any, *, predicts_unsolved: bool) -> list[Values]:
+        """Return the parameters and the measured numbers of each design. The solver's outputs count where they exist."""
+        table = Path(meshes) / RUN_TABLE if isinstance(meshes, str | os.PathLike) else None
+        runs = meshes_for(self.task, meshes, table=table if table and table.exists() else None, with_outputs=True)
+        rows, failed = [], []
+        with terminal.progress("Measuring", shown=self.progress) as report:
+            for number, (name, path) in enumerate(zip(runs.names, runs.paths, strict=True)):
+                report(number / len(runs), f"{number:,} of {len(runs):,} meshes")
+                try:
+                    rows.append(self._solved.get(path or name) or self._measure_one(runs[number], predicts_unsolved))
+                except (UnusableRunError, UnsuitableRunError) as error:
+                    failed.append((name, str(error)))
+        if failed:
+            warn(f"{len(failed):,} of {len(runs):,} meshes cannot be used, and are left out:{named_runs(failed)}")
+        return rows
+
+    def _measure_one(self, runs: MeshData, predicts_unsolved: bool) -> Values:
+        formulas = [*self._stated, *self._measured.values()]
+        try:
+            design = self.fitted.encoding.design(runs.run(0))
+        except UnusableRunError:
+            if not predicts_unsolved:
+                raise
+            design = self.fitted.encoding.design(meshes_for(self.task, runs, with_outputs=False).run(0))
+            return params_of(self.task, design) | predicted_quantities(self.fitted, design, formulas).by_suffix[""]
+        check_has_not_diverged(self.fitted, design)
+        row = params_of(self.task, design) | solved_quantities(self.task, design, formulas)
+        self._solved[runs.paths[0] or runs.names[0]] = row
+        return row
+
+    def table(self, rows: Sequence[Values]) -> Values:
+        """Join the designs that have every measured number."""
+        outputs = [quantity.name for quantity in self._measured.values()]
+        complete = [row for row in rows if all(np.isfinite(row[name]).all() for name in outputs)]
+        return joined([{name: row[name] for name in (*self._params, *outputs)} for row in complete]) if complete else {}
+
+    def fit(self, rows: Sequence[Values], seed: int) -> FittedModel:
+        """Fit the measured numbers to the parameters."""
+        table = self.table(rows)
+        if (count := len(table[self._params[0]]) if table else 0) < FEWEST_DESIGNS:
+            raise MultiopError(f"This needs at least {FEWEST_DESIGNS} meshed designs with values, but has {count}.")
+        outputs = [quantity.name for quantity in self._measured.values()]
+        # Volumes and stresses follow powers of the dimensions.
+        positive = [name for name in outputs if (table[name] > 0).all()]
+        with warnings.catch_warnings(action="ignore", category=MultiopWarning):
+            data = OperatorData(table, params=self._params, outputs=outputs, log=positive)
+            return fitted_model(fit(data, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False))
+
+
+def model_of_parameters(
+    surrogate: Surrogate,
+    meshes: Any,
+    quantities: list[Quantity],
+    conditions: list[Condition],
+    seed: int,
+    progress: bool,
+) -> tuple[FittedModel, list[Quantity], list[Condition]]:
+    """Return a model that needs no mesh, with the quantities and conditions in its terms."""
+    check_meshes(surrogate, meshes)
+    if not isinstance(surrogate, MeshSurrogate):
+        return fitted_model(surrogate), quantities, conditions
+    surface = ResponseSurface(surrogate, quantities, conditions, progress)
+    return surface.fit(surface.measure(meshes, predicts_unsolved=True), seed), surface.quantities, surface.conditions
+
+
+def check_meshes(surrogate: Surrogate, meshes: Any) -> None:
+    """Require meshed designs for a surrogate of meshes, and refuse them for any other."""
+    if isinstance(surrogate, MeshSurrogate) and meshes is None:
+        fix = in_callers_terms(command="--meshes runs", python="meshes='runs'")
+        raise MultiopError(
+            f"Each design of this model needs a mesh. Pass {fix}: a folder of meshes, solved or not, whose "
+            f"{RUN_TABLE} has their parameters. The training runs will do."
+        )
+    if not isinstance(surrogate, MeshSurrogate) and meshes is not None:
+        raise MultiopError(f"All designs of this model share their points. Leave out {argument('meshes')}.")
