@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -81,7 +81,7 @@ def predict(
         common.show_facts(facts, as_json, show_prediction)
         return
     check_output(save)
-    source = data and with_table(surrogate, data, table, with_outputs=False)
+    source: Any = data and with_table(surrogate, data, table, with_outputs=False)
     points: Any = at
     if isinstance(surrogate, CausalSurrogate):
         causal = causal_model(surrogate)

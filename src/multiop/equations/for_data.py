@@ -121,7 +121,9 @@ class EquationForData:
             raise MultiopError(f"The outputs have one point along '{dim}', which is no grid to solve on.")
         if dim not in self.layout.description.gridded:
             if ends is not None:
-                return Interval(np.linspace(*ends, len(points), endpoint=not axis.period), *ends, bool(axis.period))
+                low, high = ends
+                evenly = np.linspace(low, high, len(points), endpoint=not axis.period)
+                return Interval(evenly, low, high, bool(axis.period))
             if axis.period is None:
                 raise MultiopError(
                     f"The data does not say where its points lie along '{dim}'. Store them as a variable named "

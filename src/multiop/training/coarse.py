@@ -39,7 +39,7 @@ def read_coarse(coarse: Data, fine: OperatorData) -> OperatorData:
     # The groups of the fine runs say nothing of these.
     description = layout.description
     description = description if description.group in arrays else description.model_copy(update={"group": None})
-    values = layout.coordinates | arrays
+    values = {**layout.coordinates, **arrays}
     variables = {variable.name: (variable.full_dims, values[variable.name]) for variable in description.variables}
     coords = {dim: layout.coordinates[dim] for dim in description.gridded}
     return wrap_checked(xr.Dataset(variables, coords), description, read_spec)

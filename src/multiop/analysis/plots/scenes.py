@@ -108,7 +108,7 @@ class Scene:
         tints = colours.to_rgba(self._at_corners(values, location, rows).mean(axis=1))
         if marks.shape[1] == 1:
             size = np.clip(20_000 / len(rows), 2, 36)
-            axis.scatter(*marks[:, 0].T, c=tints, s=size, linewidths=0, rasterized=True)
+            axis.scatter(marks[:, 0, 0], marks[:, 0, 1], c=tints, s=size, linewidths=0, rasterized=True)
         else:
             axis.add_collection(LineCollection(list(marks), colors=tints, linewidths=4, capstyle="round"))
         if not self.is_oblique:

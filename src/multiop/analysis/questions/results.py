@@ -28,7 +28,8 @@ def labelled(
     first_dim: str, terms: Mapping[str, Term], by_suffix: Mapping[str, Mapping[str, np.ndarray]]
 ) -> xr.Dataset:
     """Gather arrays of shape (first_dim, *axes) as `NAME` plus each suffix, with the coordinates of fields."""
-    variables, coords = {}, {}
+    variables: dict[str, tuple[list[str], np.ndarray]] = {}
+    coords: dict[str, tuple[str, np.ndarray]] = {}
     numbers_by_dim: dict[str, np.ndarray] = {}
     for name, term in terms.items():
         dims = [first_dim]

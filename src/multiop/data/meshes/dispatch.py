@@ -71,7 +71,7 @@ def _names_arrays(paths: list[Path], arguments: dict[str, Any]) -> bool:
     """Exodus, Tecplot and the like are read as arrays if an input or a parameter is named, and all names are arrays."""
     if isinstance(arguments.get("params"), Mapping) or any(path.is_dir() for path in paths):
         return False
-    roles = Roles.given(**{key: arguments.get(key) for key in ("inputs", "params", "outputs")})
+    roles = Roles.given(**{key: arguments.get(key) or () for key in ("inputs", "params", "outputs")})
     if not roles.inputs and not roles.params:
         return False
     lacking = set(roles.specs)

@@ -77,7 +77,7 @@ class Cells:
         if self.dimension == 0:
             return np.ones(len(self.counts))
         wanted = {name: number == self.dimension for number, name in enumerate(("length", "area", "volume"), 1)}
-        sized = self.grid.compute_cell_sizes(**wanted)  # type: ignore[arg-type]
+        sized = self.grid.compute_cell_sizes(**wanted)
         return np.abs(np.asarray(sized.cell_data[max(wanted, key=wanted.__getitem__).title()])) * self.is_body
 
     def simplices(self) -> Simplices:

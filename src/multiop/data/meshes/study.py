@@ -71,7 +71,7 @@ class MeshData(OperatorData):
             "them. In Python, `data.run(i)` gives the mesh and the values of one run."
         )
 
-    dataset = _description = _read_spec = _overview = _bytes_per_sample = property(_refuse)  # type: ignore[assignment]
+    dataset = _description = _read_spec = _overview = _bytes_per_sample = property(_refuse)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Refuse, since no one file of arrays holds these runs."""

@@ -87,7 +87,7 @@ class FiniteDifferences:
         for block in self.blocks:
             stencil = Stencil(self, block, state, instant)
             for number, node in enumerate(block.expressions):
-                residual[(slice(None), *block.nodes, number)] = stencil.value(node)
+                residual[..., number][(slice(None), *block.nodes)] = stencil.value(node)
         return residual
 
     @torch.enable_grad()

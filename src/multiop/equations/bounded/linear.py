@@ -30,7 +30,7 @@ class Factors:
         largest = np.zeros((count, size))
         for rows, _, values in diagonals:
             largest[:, rows] = np.maximum(largest[:, rows], np.abs(values))
-        self.is_usable = (np.isfinite(largest) & (largest > 0)).all(axis=1)
+        self.is_usable = np.asarray((np.isfinite(largest) & (largest > 0)).all(axis=1))
         self.gains = 1 / np.where(self.is_usable[:, None], largest, 1.0)
         self.diagonals = [
             Diagonal(rows, columns, np.where(self.is_usable[:, None], values, 0.0) * self.gains[:, rows])
@@ -73,7 +73,7 @@ class Factors:
         rows, columns, values = (np.concatenate(parts, axis=-1) for parts in zip(*self.diagonals, strict=True))
         size = self.gains.shape[1]
         factors = {}
-        for sample in np.flatnonzero(self.is_usable):
+        for sample in np.flatnonzero(self.is_usable).tolist():
             matrix = sparse.csc_array((values[sample], (rows, columns)), shape=(size, size))
             try:
                 factors[sample] = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.1)

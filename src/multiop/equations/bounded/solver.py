@@ -81,8 +81,8 @@ class BoundedProblem:
             fine = attempt(refinement)
             extrapolated = fine + (fine - coarse) / ((refinement / coarser) ** 2 - 1)
             distances = _distances(earlier, extrapolated)
-            is_good = distances <= self.tolerance
-            solutions[pending[is_good]] = extrapolated[is_good]
+            is_good = torch.from_numpy(distances <= self.tolerance)
+            solutions[pending[is_good.numpy()]] = extrapolated[is_good]
             has_failed = fine.flatten(1).isnan().any(dim=1).numpy()
             if has_failed.any() and refinement >= FINEST_AFTER_FAILURE:
                 raise self[pending]._not_solved(int(has_failed.argmax()), math.nan, refinement)
@@ -91,7 +91,7 @@ class BoundedProblem:
             if finer is None or self._node_count(finer) > MOST_POINTS:
                 worst = int(np.nan_to_num(distances, nan=np.inf).argmax())
                 raise self[pending]._not_solved(worst, distances[worst], refinement)
-            pending, coarse, earlier = pending[~is_good], fine[~is_good], extrapolated[~is_good]
+            pending, coarse, earlier = pending[~is_good.numpy()], fine[~is_good], extrapolated[~is_good]
         return solutions.movedim(-1, 1)
 
     def _node_count(self, refinement: float) -> int:

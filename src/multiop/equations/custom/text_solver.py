@@ -72,7 +72,7 @@ class TextSolver:
             return bounded.solve().numpy()
 
         shape = [_ring(axis) for axis in self.axes.values()]
-        without_repeated_ends = (slice(None), 0, *map(slice, shape))
+        without_repeated_ends: tuple[slice | int, ...] = (slice(None), 0, *map(slice, shape))
         values = {name: torch.tensor(one.values[without_repeated_ends], device=device) for name, one in given.items()}
         drawn = {name: node.name for name, node in initial.items() if node.operation == "symbol"}
         problem = Problem(

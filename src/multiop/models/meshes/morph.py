@@ -92,7 +92,7 @@ class MorphModel:
 
         predicted: dict[int, np.ndarray] = {}
         for number, (sites, points) in enumerate(zip(morph.sites, distinct, strict=True)):
-            outputs = np.flatnonzero(self.site_sets == number)
+            outputs = np.flatnonzero(self.site_sets == number).tolist()
             held = [on_reference(output).reshape(len(sites), -1) for output in outputs]
             values = np.hstack(held)
             if not (morph.is_by_number and len(sites) == len(points)):

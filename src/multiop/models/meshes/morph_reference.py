@@ -112,8 +112,8 @@ class Reference:
     def _transfers(self) -> list[csr_array]:
         """The weights that carry a displacement from the nodes to the boundary's samples, and then to the sites."""
         assert self.nodes
-        targets = self._registration.samples, *self.sites
-        return [transfer_matrix(self.nodes.points, target.points) for target in targets]
+        targets = [self._registration.samples.points, *(sites.points for sites in self.sites)]
+        return [transfer_matrix(self.nodes.points, points) for points in targets]
 
     def is_numbered_like(self, shape: Shape, places: Sequence[np.ndarray]) -> bool:
         """Say whether a mesh has the connectivity that the runs share."""

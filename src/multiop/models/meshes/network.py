@@ -17,11 +17,11 @@ FARTHEST_FEATURE = 12.0
 class NetworkOptions(Record):
     """The sizes that a user may set."""
 
-    width: int = Field(64, ge=4, le=1024)
-    depth: int = Field(4, ge=1, le=32)
-    members: int = Field(2, ge=1, le=16)
+    width: int = Field(default=64, ge=4, le=1024)
+    depth: int = Field(default=4, ge=1, le=32)
+    members: int = Field(default=2, ge=1, le=16)
     """The number of networks that are averaged. Each leaves out other runs."""
-    components: int = Field(96, ge=1, le=1024)
+    components: int = Field(default=96, ge=1, le=1024)
     """The most principal components of the moments that are kept."""
 
 

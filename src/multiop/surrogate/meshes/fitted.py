@@ -86,7 +86,7 @@ class FittedMeshModel:
             found += zip(output_numbers(task), predicted, strict=True)
         values, bounds = {}, {}
         for output, arrays in found:
-            low, high = self.limits.get(output.name, (None, None))
+            low, high = self.limits.get(output.name, (-np.inf, np.inf))
             values[output.name], *ends = (as_stored(output, array).clip(low, high) for array in arrays)
             if ends:
                 bounds[output.name] = ends[0], ends[1]

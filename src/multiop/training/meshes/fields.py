@@ -47,7 +47,7 @@ def left_out_runs(count: int, members: int, seed: int) -> list[np.ndarray]:
 
 def left_out_predictions(model: FieldModel, run: SampledRun, member: int) -> dict[str, np.ndarray]:
     """Predict a run's sampled points with the one member that has not seen it."""
-    predictions = {}
+    predictions: dict[str, np.ndarray] = {}
     for points in run.supports:
         scaled = model.network.by_member(model.rows(points.direct, points.moments, run.params))[member]
         predictions |= {name: model.unscaled(name, scaled[:, model.channels[name]]) for name in points.values}

@@ -27,7 +27,7 @@ def usable_runs(data: MeshData, sample: Sample, *, keep_failed: bool) -> tuple[l
     findings |= _in_other_units([run for run in sample.runs if run.number not in findings])
     findings |= _standing_out([run for run in sample.runs if run.number not in findings])
 
-    facts = []
+    facts: list[dict[str, Any]] = []
     for number, (kind, cause) in sorted(findings.items()):
         is_kept = kind == "extreme" or (kind == "failed" and keep_failed and number not in sample.unusable)
         facts.append(

@@ -89,7 +89,8 @@ def read_without_runs(unsolved: Unsolved | Data, spec: EquationSpec) -> Operator
     else:
         job = job_for(source, ReadSpec(roles=roles.model_copy(update={"outputs": ()})), "train")
         bundles = make_bundles(open_files(job, "train"), job, is_strict=False)
-    first, *others = (OperatorData(_with_placeholders(bundle, roles, spec), **dict(roles)) for bundle in bundles)
+    completed: list[Any] = [_with_placeholders(bundle, roles, spec) for bundle in bundles]
+    first, *others = (OperatorData(contents, **dict(roles)) for contents in completed)
     for bundle, other in zip(bundles[1:], others, strict=True):
         if not other.dataset.coords.equals(first.dataset.coords) or description_of(other) != description_of(first):
             raise MultiopError(f"{bundle.origin} has other points than {bundles[0].origin}. Give all the same grid.")

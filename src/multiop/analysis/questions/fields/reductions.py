@@ -107,7 +107,7 @@ def volume(is_inside: Term) -> Term:
 
 def norm(*terms: Term) -> Term:
     """Return the length of a vector at each point. For a field without components, return its L2 norm."""
-    squares = elementwise(lambda *parts: sum(map(np.square, parts)), *terms)
+    squares = elementwise(lambda *parts: reduce(np.add, map(np.square, parts)), *terms)
     if components := _components(squares):
         flat = _flattened(squares, components)
         squares = flat.then(lambda values: values.sum(axis=-1), flat.axes)
@@ -148,7 +148,7 @@ def _stress_layout(shape: tuple[int, ...], labels: Sequence[str]) -> tuple[list[
 
 
 def _equivalent(stresses: np.ndarray, normals: list[int], shear_share: float) -> np.ndarray:
-    first, second, third = [*(stresses[..., n] for n in normals), 0.0][:3]
+    first, second, third = [*(stresses[..., n] for n in normals), np.zeros(())][:3]
     shear = shear_share * np.square(np.delete(stresses, normals, axis=-1)).sum(axis=-1)
     return np.sqrt(((first - second) ** 2 + (second - third) ** 2 + (third - first) ** 2) / 2 + 3 * shear)
 

@@ -65,7 +65,7 @@ class ResponseSurface:
         return replace(node, arguments=tuple(self._rewritten(argument, text) for argument in node.arguments))
 
     def measure(self, meshes: Any, *, predicts_unsolved: bool) -> list[Values]:
-        """Return the parameters and the measured numbers of each design. The solver's outputs count where they exist."""
+        """Return each design's parameters and measured numbers, from the solver's outputs where it has them."""
         table = Path(meshes) / RUN_TABLE if isinstance(meshes, str | os.PathLike) else None
         runs = meshes_for(self.task, meshes, table=table if table and table.exists() else None, with_outputs=True)
         rows, failed = [], []
