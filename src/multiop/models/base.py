@@ -116,6 +116,8 @@ class Proposal:
     """About how many `build` takes, where that could be a noticeable part of a short budget."""
     is_fallback: bool = False
     """Whether another proposal uses the form of this data more directly, so that a short budget can skip this one."""
+    is_favourite: bool = False
+    """Whether it usually ends best on such data, but starts too slowly for a short race to show that."""
 
 
 class Model(nn.Module):

@@ -89,7 +89,6 @@ class ErrorModel:
             of_candidates = np.vstack([of_candidates, to_candidates])
             cross -= np.outer(to_candidates, to_judges)
             own, variances = np.maximum(own - to_candidates**2, NUGGET), np.maximum(variances - to_judges**2, 0)
-        return chosen
 
 
 def _covariance(a: np.ndarray, b: np.ndarray, lengths: np.ndarray) -> np.ndarray:

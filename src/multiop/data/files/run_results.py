@@ -218,10 +218,10 @@ def _axis_names(
     first = results[0]
     by_length: dict[int, list[str]] = {}
     for name in _numeric_names(first):
-        array = first[name].squeezed(1)
-        is_vector = len(array.shape) == 1 and array.size > 1 and array.dtype.kind != "c" and name not in stated
-        if is_vector and _is_monotonic(array.read(())) and _is_shared(name, results):
-            by_length.setdefault(array.size, []).append(name)
+        vector = first[name].squeezed(1)
+        is_vector = len(vector.shape) == 1 and vector.size > 1 and vector.dtype.kind != "c" and name not in stated
+        if is_vector and _is_monotonic(vector.read(())) and _is_shared(name, results):
+            by_length.setdefault(vector.size, []).append(name)
     named = {}
     for name in outputs:
         array = lookup(first, name)

@@ -114,7 +114,9 @@ class SteppingMNO(Network):
     def proposals(cls, layout: Layout, samples: Samples) -> list[Proposal]:
         if _has_a_scale_for_each_time(layout, samples) or _obstacle_in_values(layout, samples):
             return []
-        return [Proposal(f"the outputs may be the input's state, stepped along '{time_dim(layout)}'")]
+        reason = f"the outputs may be the input's state, stepped along '{time_dim(layout)}'"
+        # In two or three dimensions, a whole trajectory is too much for the other networks to learn at once.
+        return [Proposal(reason, is_favourite=len(layout.shared_grid()) > 1)]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:

@@ -92,7 +92,7 @@ class ModelSelection:
         # 2. The networks that suit the data race, and the one that is likely to end best wins.
         journal.once(Key.CANDIDATES_BUILT, self._add_proposed_networks)
         winner, ending = Race(self.pool, math.inf if rival is None else rival.error).run()
-        if ending is not Ending.OUT_OF_REACH:
+        if ending not in (Ending.OUT_OF_REACH, Ending.TOO_SHORT):
             winner = confirmed_winner(self.pool, winner, self._add_on_fold)
         self.pool.drop_losers(winner)
         name = self.pool.candidates[winner].name
@@ -101,7 +101,9 @@ class ModelSelection:
 
         # 3. The winner gets the rest of the budget, alone or as an average of several like it.
         network = self._train_winner(winner, ending)
-        if sum(not candidate.fold for candidate in self.pool.candidates) > 1:
+        if ending is Ending.TOO_SHORT:
+            network = replace(network, reason=f"the budget was too short to compare networks, and {network.reason}")
+        elif sum(not candidate.fold for candidate in self.pool.candidates) > 1:
             network = replace(network, reason=f"its learning curve led the comparison, and {network.reason}")
 
         # 4. The result is that network, the best closed form, or an average of the two.
@@ -129,7 +131,7 @@ class ModelSelection:
                 return train_members(self.pool, winner, ends, partial(self._add_on_fold, winner))
 
         def end_of_training() -> float:
-            if ending is not Ending.TIME and Forecast(candidate.curve).is_flat:
+            if ending not in (Ending.TIME, Ending.TOO_SHORT) and Forecast(candidate.curve).is_flat:
                 annealing = ANNEALING_WHEN_FLAT * candidate.curve[-1].share
                 return self.context.budget.spent + max(annealing, share_for_fewest_steps(self.pool, winner))
             return 1.0
@@ -166,7 +168,8 @@ class ModelSelection:
         context = self.context
         context.report(context.budget.spent, f"preparing {name}")
         model = self._build_network(kind, proposal.options).to(context.loader.device)
-        self._add(Candidate(name, proposal.reason, proposal.options, floor=self._error_floor(model)), model)
+        candidate = Candidate(name, proposal.reason, proposal.options, is_favourite=proposal.is_favourite)
+        self._add(replace(candidate, floor=self._error_floor(model)), model)
 
     def _error_floor(self, model: Network) -> float:
         validation = self.context.validation

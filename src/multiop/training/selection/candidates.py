@@ -41,6 +41,8 @@ class Candidate:
     error: float = math.inf
     """Its validation error after its last turn in the race."""
     curve: list[CurvePoint] = field(default_factory=list)
+    is_favourite: bool = False
+    """Whether it wins a race that is too short to judge it."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields under their names in the checkpoint format."""
@@ -59,6 +61,7 @@ class Candidate:
             stored.get("floor", 0.0),
             stored["race_error"],
             [CurvePoint(*point) for point in stored.get("curve", ())],
+            stored.get("is_favourite", False),
         )
 
 

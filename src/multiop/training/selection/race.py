@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from multiop.training.journal import Key
 from multiop.training.selection.candidates import CandidatePool
-from multiop.training.selection.forecast import TRIAL_STEPS, CurvePoint, Forecast
+from multiop.training.selection.forecast import STEPS_TO_JUDGE, TRIAL_STEPS, CurvePoint, Forecast
 
 # The race has this part of the remaining budget, at the full learning rate. The rest serves to lower that rate.
 RACE_PART = 0.4
@@ -43,12 +43,15 @@ FEWEST_IN_SUBSET = 512
 # A model's own view of where it will settle is hopeful. So it counts only while the real error says little.
 DRIFTING = 0.5
 FORESEEN_SAMPLES = 32
+# If the whole budget gives a favourite fewer steps than this, the race would end before it had warmed up.
+FEWEST_STEPS_TO_RACE = 8 * STEPS_TO_JUDGE
 
 
 class Ending(StrEnum):
     """Why the race ended. The values are stored in checkpoints."""
 
     TIME = "the rest of the budget is for the winner"
+    TOO_SHORT = "the budget is too short for a race"
     FLAT = "no network is gaining"
     OUT_OF_REACH = "no network can catch up with the closed form"
     SHORT_OF_SAMPLES = "the winner is short of samples"
@@ -93,6 +96,8 @@ class Race:
         context, budget = self.pool.context, self.pool.context.budget
         if budget.spent >= 1:
             return Ending.TIME
+        if self._unjudged_favourite() is not None:
+            return Ending.TOO_SHORT
         for number in self.pool.runs:
             if trial := self._trial_turn(number):
                 return trial
@@ -119,6 +124,16 @@ class Race:
         length = min(growth * share, self._until - budget.spent + SHORTEST_LAST_TURN)
         has_lead = hopeful == winner and forecasts[winner].is_warmed_up
         return Turn(hopeful, length, takes_all=share > (SUBSET_UNTIL / 3 if has_lead else SUBSET_UNTIL))
+
+    def _unjudged_favourite(self) -> int | None:
+        """Return a favourite whose first turn showed its steps to be too slow for a race."""
+        budget = self.pool.context.budget
+        for number, forecast in self._forecasts().items():
+            first = forecast.curve[0]
+            is_slow = first.steps / first.share < FEWEST_STEPS_TO_RACE
+            if budget.seconds and self.pool.candidates[number].is_favourite and is_slow:
+                return number
+        return None
 
     def _nothing_to_gain(self, forecasts: dict[int, Forecast], hopeful: int, winner: int) -> Ending | None:
         forecast, left = forecasts[hopeful], 1 - self.pool.context.budget.spent
@@ -175,6 +190,8 @@ class Race:
         }
 
     def _likely_winner(self) -> int:
+        if (favourite := self._unjudged_favourite()) is not None:
+            return favourite
         forecasts, left = self._forecasts(), 1 - self.pool.context.budget.spent
 
         def likely_error(number: int) -> float:

@@ -15,7 +15,14 @@ from multiop.analysis.questions.quantities import Values, rows_of
 POINTS_PER_CUT = 25
 MOST_CUTS = 6
 BAND = 0.9
-BEST: dict[str, Any] = {"marker": "*", "markersize": 13, "color": "C1", "markeredgecolor": "k", "markeredgewidth": 0.5, "ls": ""}
+BEST: dict[str, Any] = {
+    "marker": "*",
+    "markersize": 13,
+    "color": "C1",
+    "markeredgecolor": "k",
+    "markeredgewidth": 0.5,
+    "ls": "",
+}
 
 
 def draw_optimum(facts: Mapping[str, Any], search: Search, best: Values, path: Path) -> None:
