@@ -1,8 +1,12 @@
 """The race on scripted learning curves: a step costs nothing, and its error follows a formula."""
 
+import math
+
+import numpy as np
 import problems
 import pytest
 
+import multiop
 from multiop.models import name_of
 from multiop.training.loop import Run
 from multiop.training.selection.race import Ending, Race
@@ -78,3 +82,24 @@ def test_a_close_race_on_few_samples_is_settled_on_further_folds(monkeypatch):
     assert (
         "the best network, field-net," in problems.fit(problems.front(), steps=STEPS).describe()["training"]["choice"]
     )
+
+
+def test_a_stepping_model_in_two_dimensions_wins_a_race_that_is_too_short(monkeypatch):
+    x, times = np.arange(8) / 8, np.array([1.0, 2.0, 3.0])
+    u0 = problems.waves(x, np.random.default_rng(0).normal(size=(40, 4)))[:, :, None] * np.cos(2 * np.pi * x)
+    u = u0[:, None] / np.sqrt(1 + times[:, None, None] * u0[:, None] ** 2)
+    roles = {"inputs": "u0:sample,x,y", "outputs": "u:sample,t,x,y", "periodic": ["x", "y"]}
+    data = multiop.OperatorData({"u0": u0, "u": u, "t": times, "x": x, "y": x}, **roles)
+    endings, race_run = [], Race.run
+
+    def noting_ending(race):
+        winner, ending = race_run(race)
+        endings.append((race.pool.candidates[winner].name, ending))
+        race.pool.context.budget.interrupted = True
+        return winner, ending
+
+    monkeypatch.setattr(Race, "run", noting_ending)
+    monkeypatch.setattr("multiop.training.selection.race.FEWEST_STEPS_TO_RACE", math.inf)
+    with pytest.warns(multiop.MultiopWarning, match="interrupted"):
+        multiop.fit(data, time=600, progress=False)
+    assert endings == [("stepping-mno", Ending.TOO_SHORT)]

@@ -116,7 +116,8 @@ class SteppingMNO(Network):
             return []
         reason = f"the outputs may be the input's state, stepped along '{time_dim(layout)}'"
         # In two or three dimensions, a whole trajectory is too much for the other networks to learn at once.
-        return [Proposal(reason, is_favourite=len(layout.shared_grid()) > 1)]
+        rank = len(layout.shared_grid())
+        return [Proposal(reason, is_fallback=rank == 1, is_favourite=rank > 1)]
 
     @classmethod
     def build(cls, layout: Layout, samples: Samples, **options: Any) -> Self:
