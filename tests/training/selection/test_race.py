@@ -86,7 +86,7 @@ def test_a_close_race_on_few_samples_is_settled_on_further_folds(monkeypatch):
 
 def test_a_stepping_model_in_two_dimensions_wins_a_race_that_is_too_short(monkeypatch):
     x, times = np.arange(8) / 8, np.array([1.0, 2.0, 3.0])
-    u0 = problems.waves(x, np.random.default_rng(0).normal(size=(40, 4)))[:, :, None] * np.cos(2 * np.pi * x)
+    u0 = problems.waves(x, np.random.default_rng(0).normal(size=(40, 6)))[:, :, None] * np.cos(2 * np.pi * x)
     u = u0[:, None] / np.sqrt(1 + times[:, None, None] * u0[:, None] ** 2)
     roles = {"inputs": "u0:sample,x,y", "outputs": "u:sample,t,x,y", "periodic": ["x", "y"]}
     data = multiop.OperatorData({"u0": u0, "u": u, "t": times, "x": x, "y": x}, **roles)
