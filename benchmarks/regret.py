@@ -84,6 +84,8 @@ def result_of(task, files, model, seconds, seed):
         "model": trained.output["model"],
         "members": len(trained.output.get("average_of", [1])),
         "error": error,
+        "validation_error": training["validation_error"],
+        "divergences": training["divergences"],
         "seconds": training["seconds"],
         "steps": training["steps"],
         "gigabytes": trained.gigabytes,

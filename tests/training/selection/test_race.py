@@ -54,6 +54,14 @@ def test_a_clear_leader_loses_little_of_the_budget(race):
     assert sum(steps for name, steps in found["steps"].items() if name != "local-mno") < 0.1 * STEPS
 
 
+def test_the_steep_start_that_all_curves_have_does_not_take_turns_from_the_leader(race):
+    def bending(scale):
+        return lambda steps: scale * max(8 / steps, 0.08 / steps**0.25)
+
+    found = race({"local-mno": bending(1), "grid-mno": bending(1.6), "pod-mno": bending(2.2)})
+    assert found["winner"] == "local-mno" and found["steps"]["pod-mno"] < 300
+
+
 def test_a_network_that_improves_fast_is_not_given_up_however_far_behind(race):
     found = race({"grid-mno": lambda steps: 10 / steps}, error_to_beat=1e-3)
     assert found["winner"] == "grid-mno" and found["ending"] is Ending.TIME
@@ -95,11 +103,10 @@ def test_a_stepping_model_in_two_dimensions_wins_a_race_that_is_too_short(monkey
     def noting_ending(race):
         winner, ending = race_run(race)
         endings.append((race.pool.candidates[winner].name, ending))
-        race.pool.context.budget.interrupted = True
-        return winner, ending
+        raise InterruptedError
 
     monkeypatch.setattr(Race, "run", noting_ending)
     monkeypatch.setattr("multiop.training.selection.race.FEWEST_STEPS_TO_RACE", math.inf)
-    with pytest.warns(multiop.MultiopWarning, match="interrupted"):
+    with pytest.raises(InterruptedError):
         multiop.fit(data, time=600, progress=False)
     assert endings == [("stepping-mno", Ending.TOO_SHORT)]

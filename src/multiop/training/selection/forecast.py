@@ -5,7 +5,7 @@ exponent gives an optimistic forecast, and a part of it a likely one.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 # No error keeps falling faster than in inverse proportion to the training time.
@@ -21,6 +21,8 @@ WARM_UP_ALLOWANCE = 2.0
 LATE_START = 0.5
 # A curve is flat if four times the training has lowered the error by less than this factor.
 FLAT_GAIN = 1.05
+# All curves bend by about this much. A leader that has fallen further short of its promise has met a floor of its own.
+MOST_OPTIMISM = 4.0
 
 
 class CurvePoint(NamedTuple):
@@ -42,6 +44,16 @@ class Forecast:
     curve: list[CurvePoint]
     floor: float = 0.0
     """No weights give a lower error than this."""
+    optimism: float = 1.0
+    """The factor by which a curve as short as this one is expected to promise too much."""
+
+    def in_light_of(self, leader: "Forecast", further: float) -> "Forecast":
+        """Allow for how much the leader's own curve promised too much, when it had trained for as long as this one."""
+        share = self.curve[-1].share
+        nearest = min(range(len(leader.curve)), key=lambda turn: abs(math.log(leader.curve[turn].share / share)))
+        promised = Forecast(leader.curve[: nearest + 1], leader.floor).at_best(further)
+        optimism = leader.at_best(further) / promised if promised > 0 else 1.0
+        return replace(self, optimism=min(max(optimism, 1.0), MOST_OPTIMISM))
 
     @property
     def is_warmed_up(self) -> bool:
@@ -51,7 +63,7 @@ class Forecast:
     @property
     def exponent(self) -> float:
         """The power of the training time by which its error has lately fallen."""
-        return _exponent([(point.share, point.error) for point in self.curve])
+        return _exponent([(point.steps, point.error) for point in self.curve])
 
     @property
     def is_flat(self) -> bool:
@@ -79,20 +91,21 @@ class Forecast:
     def _foreseen(self, further: float, steeper_by: float = 0.0) -> float:
         now, exponent = self.curve[-1], self.exponent
         if now.foreseen_error < now.error:
-            exponent = _exponent([(point.share, point.foreseen_error) for point in self.curve])
+            exponent = _exponent([(point.steps, point.foreseen_error) for point in self.curve])
         return self._continued(now.foreseen_error, min(STEEPEST, exponent + steeper_by), further)
 
     def _continued(self, error: float, exponent: float, further: float) -> float:
         share = self.curve[-1].share
-        return max(self.floor, error * (share / (share + max(further, 0.0))) ** exponent)
+        return max(self.floor, error * min(1.0, self.optimism * (share / (share + max(further, 0.0))) ** exponent))
 
 
-def _exponent(errors_by_share: list[tuple[float, float]]) -> float:
-    """Return p in error ∝ share⁻ᵖ, over about the later half of the training."""
-    *earlier, (share, error) = errors_by_share
+def _exponent(errors_by_steps: list[tuple[int, float]]) -> float:
+    """Return p in error ∝ steps⁻ᵖ, over about the later half of the training. Times would be too noisy for that."""
+    steps, error = errors_by_steps[-1]
+    earlier = [point for point in errors_by_steps if 0 < point[0] < steps]
     if not earlier:
         return 0.0
-    share_before, error_before = min(earlier, key=lambda point: abs(math.log(2 * point[0] / share)))
+    steps_before, error_before = min(earlier, key=lambda point: abs(math.log(2 * point[0] / steps)))
     if not 0 < error < error_before:
         return 0.0
-    return min(STEEPEST, math.log(error_before / error) / math.log(share / share_before))
+    return min(STEEPEST, math.log(error_before / error) / math.log(steps / steps_before))

@@ -21,6 +21,8 @@ EARLIEST_END = 0.1
 TRIALS_SHARE = 0.12
 CHEAP_SHARE = 0.01
 TRIALS_UNTIL = 0.7
+# On a large set, a clear winner ends the race once it has trained for this share.
+DECISIVE_SHARE = 0.08
 # A turn adds this much to a network's training so far, or twice as much before the end of its trial.
 GROWTH = 0.5
 SHORTEST_LAST_TURN = 0.02
@@ -116,6 +118,8 @@ class Race:
             hopeful = winner
             if self._is_short_of_samples(winner):
                 return Ending.SHORT_OF_SAMPLES
+            if context.refit_samples is None and self._is_decided(forecasts, winner):
+                return Ending.TIME
             # The race sees only the first window of a streamed set.
             if len(context.loader.windows) > 1 and self._share_of(winner) > SUBSET_UNTIL / 3:
                 return Ending.TIME
@@ -142,6 +146,15 @@ class Race:
         if hopeful == winner and forecast.is_flat:
             return Ending.SHORT_OF_SAMPLES if self._is_short_of_samples(winner) else Ending.FLAT
         return None
+
+    def _is_decided(self, forecasts: dict[int, Forecast], winner: int) -> bool:
+        """Tell whether no other network could reach what the winner is likely to."""
+        left = 1 - self.pool.context.budget.spent
+        if winner not in forecasts or self._share_of(winner) < DECISIVE_SHARE or not forecasts[winner].is_warmed_up:
+            return False
+        likely = forecasts[winner].likely(left)
+        others = (forecast for number, forecast in forecasts.items() if number != winner)
+        return likely < self.error_to_beat and all(forecast.at_best(left) > likely for forecast in others)
 
     def _others_have_had_enough(self, forecasts: dict[int, Forecast], winner: int) -> bool:
         spent_on_others = sum(self._share_of(number) for number in forecasts if number != winner)
@@ -182,12 +195,16 @@ class Race:
 
     def _forecasts(self) -> dict[int, Forecast]:
         """Return a forecast for each network that has trained and can go on."""
-        candidates = self.pool.candidates
-        return {
+        candidates, left = self.pool.candidates, 1 - self.pool.context.budget.spent
+        alone = {
             number: Forecast(candidates[number].curve, candidates[number].floor)
             for number, run in self.pool.runs.items()
             if candidates[number].curve and not run.has_given_up
         }
+        leader = min(alone.values(), key=lambda forecast: forecast.curve[-1].error, default=None)
+        if leader is None or not leader.is_warmed_up:
+            return alone
+        return {number: forecast.in_light_of(leader, left) for number, forecast in alone.items()}
 
     def _likely_winner(self) -> int:
         if (favourite := self._unjudged_favourite()) is not None:
