@@ -25,6 +25,9 @@ CHECKS = 12
 # A validation error this many times the untrained model's is a divergence.
 BLOW_UP = 10.0
 MOST_DIVERGENCES = 3
+# A network that has learned well, and then errs this many times as much, has been thrown off by too high a rate.
+SETBACK, WELL_LEARNED, STEPS_FOR_SETBACK = 2.5, 0.1, 300
+RATE_AFTER_SETBACK = 0.6
 # A checkpoint stores these attributes of a run under their names.
 FIGURES = "rate", "error", "best_error", "steps", "divergences", "curve", "checked"
 
@@ -172,13 +175,24 @@ class Run:
             self.best.load_state_dict(self.averaged.state_dict())
         if self.error <= BLOW_UP * max(self.best_error, 1.0) and math.isfinite(self.error):
             self.curve.append((self.steps, self.error))
+            if self._has_had_setback():
+                self._return_to_best(RATE_AFTER_SETBACK)
         else:
             self._recover()
 
+    def _has_had_setback(self) -> bool:
+        """Tell whether the error has jumped since the last check. Overfitting raises it only slowly."""
+        if self.steps < STEPS_FOR_SETBACK or len(self.curve) < 2 or self.best_error > WELL_LEARNED:
+            return False
+        return self.error > SETBACK * min(self.curve[-2][1], SETBACK * self.best_error)
+
     def _recover(self) -> None:
-        """Return to the best weights, and go on more carefully."""
         self.divergences += 1
-        self.rate /= 4
+        self._return_to_best(1 / 4)
+
+    def _return_to_best(self, share_of_rate: float) -> None:
+        """Go on from the best weights, more carefully."""
+        self.rate *= share_of_rate
         self.model.zero_grad()
         for model in (self.model, self.averaged):
             model.load_state_dict(self.best.state_dict())
