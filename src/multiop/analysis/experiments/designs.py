@@ -68,7 +68,7 @@ def _read_columns(path: Path) -> Columns:
             raise MultiopError(f"'{path}' has two columns with one heading. Give each its own.")
         return {name: [_stripped_if_number(row[place]) for row in rows] for place, name in enumerate(names)}
     contents = open_file(path)
-    columns: dict[str, list[str]] = {}
+    columns: dict[str, np.ndarray] = {}
     repeats = members_of_families(contents)
     for name, array in contents.arrays.items():
         if contents.is_table and (len(array.shape) != 1 or array.dims == (name,)):
