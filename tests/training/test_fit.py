@@ -266,7 +266,7 @@ def test_convolutions_are_deterministic_only_while_training(monkeypatch):
     seen = []
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     monkeypatch.setattr(
-        "multiop.training.fit.ConformalIntervals.calibrated",
+        "multiop.training.fit.design_of",
         lambda *_: seen.append((torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark)),
     )
     problems.fit(problems.advection(20), "ridge", 1)

@@ -18,6 +18,8 @@ STEPS_LOOKED_AT, HISTORIES_LOOKED_AT = 4096, 16
 # A variable responds to others if their recent values leave this share of its variance, or less, unexplained.
 RESPONSE = 0.5
 LAGS = 3
+# NetCDF files keep the edges of cells, and further clocks, under such names.
+OF_COORDINATES = ("_bnds", "_bounds", "_reference_time")
 
 
 def causal_hint(description: Description) -> list[str]:
@@ -44,7 +46,10 @@ def roles_of_histories(contents: Contents) -> tuple[Roles, str, str | None, str]
     arrays = {
         name: array
         for name, array in contents.arrays.items()
-        if array.dtype.kind in "biuf" and name not in (time, sample_id, *dims) and not CELL.fullmatch(name)
+        if array.dtype.kind in "biuf"
+        and name not in (time, sample_id, *dims)
+        and not CELL.fullmatch(name)
+        and not (array.dims and name.endswith(OF_COORDINATES))
     }
     try:
         if contents.is_table:

@@ -45,6 +45,8 @@ FALLBACKS_UNTIL = 0.1
 # A winner that has stopped gaining lowers its learning rate over this many times its training so far, and ends early.
 ANNEALING_WHEN_FLAT = 3.0
 FEWEST_SAMPLES_FOR_NETWORKS = 5
+# On fewer validation samples than this, a network that lacks the coarse runs could win only by luck.
+FEWEST_TO_DOUBT_COARSE_RUNS = 4
 ASKED = "it was asked for"
 FIELD_NET, WITH_COARSE_RUNS = "field-net", {"with_coarse_runs": True}
 
@@ -146,6 +148,8 @@ class ModelSelection:
         skipped: list[tuple[str, type[Network], Proposal]] = []
         if context.coarse is not None:
             self._add_proposed(FIELD_NET, FieldNet, Proposal("it learns from the coarse runs too", WITH_COARSE_RUNS))
+            if len(context.validation.samples) < FEWEST_TO_DOUBT_COARSE_RUNS:
+                return
         # The registry lists the general models first. Where time is short, those that suit this data's form come first.
         for name, kind in reversed(MODELS.items()):
             if not issubclass(kind, Network) or kind.unsupported_reason(context.layout):
