@@ -10,35 +10,29 @@ import statistics
 from pathlib import Path
 
 from commands import WORK, multiop
-
-# Each study's pattern of runs, and its outputs.
-STUDIES = {
-    "plate": ("run_*.vtu", ["displacement", "von_mises"]),
-    "flow": ("run_*", ["U", "p"]),
-    "bracket": ("run_*.frd", ["DISP", "STRESS"]),
-}
+from mesh_studies import STUDIES, runs_and_table
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("folder", type=Path)
 parser.add_argument("studies", nargs="*", default=list(STUDIES))
 parser.add_argument("--runs", nargs="+", type=int, default=[200], help="train on so many of the first runs")
 parser.add_argument("--time", type=float, default=60)
+parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--seeds", type=int, default=3)
 arguments = parser.parse_args()
 
 
 def runs_of(study, split, count=None):
     """Return the first runs, and the flag for their table if they have one."""
-    folder = arguments.folder / f"{study}-{split}"
-    table = ["--table", folder / "runs.csv"] if (folder / "runs.csv").exists() else []
-    return [*sorted(folder.glob(STUDIES[study][0]))[:count], *table]
+    runs, table = runs_and_table(arguments.folder, study, split)
+    return [*runs[:count], *(["--table", table] if table else [])]
 
 
 def train_and_test(study, count, seed):
     """Return what `train` and `evaluate` gave."""
     model = WORK / f"{study}.safetensors"
     outputs = [f"--output={name}" for name in STUDIES[study][1]]
-    budget = ["--time", arguments.time, "--seed", seed]
+    budget = ["--time", arguments.time, "--seed", seed, "--threads", arguments.threads]
     trained = multiop("train", *runs_of(study, "train", count), *outputs, *budget, "-o", model)
     return trained, multiop("evaluate", model, *runs_of(study, "test")).output
 

@@ -69,6 +69,8 @@ def show_mesh_training(facts: dict[str, Any]) -> None:
     if training["seconds"] is not None:
         summary.append(f"{training['seconds']:.1f} s")
     show(", ".join(summary))
+    if axes := training["mirrored_axes"]:
+        show(f"The study is symmetric in {' and '.join(axes)}, so the runs' mirror images were learned too.")
     if left_out := sum(run["left_out"] for run in training["named_runs"]):
         show(f"Left out: {left_out:,} run(s).")
     show(

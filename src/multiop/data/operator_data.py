@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -15,11 +15,14 @@ from multiop.data.build.variables import add_variables
 from multiop.data.contents import Contents, SampleOrigin, from_memory
 from multiop.data.formats import write_file
 from multiop.data.meshes.datasets import holds_datasets
-from multiop.data.schema.description import SAMPLE, Description
+from multiop.data.schema.description import SAMPLE, Description, Variable
 from multiop.data.schema.layout import Layout
 from multiop.data.schema.read_spec import ReadSpec
 from multiop.data.schema.roles import Names, Periodic, Roles
 from multiop.errors import MultiopError, in_callers_terms, listing
+
+if TYPE_CHECKING:
+    from multiop.data.meshes.task import MeshVariable
 
 
 class OperatorData:
@@ -89,7 +92,7 @@ class OperatorData:
             from multiop.data.meshes.dispatch import read_if_meshes
 
             # This becomes the subclass for meshes, which a `__new__` could return only by hiding the signature.
-            meshes: Any = read_if_meshes(source, sample_id=sample_id, **arguments)
+            meshes: Any = read_if_meshes(source, sample_id=sample_id, causal=causal, **arguments)
             self.__class__, self.__dict__ = type(meshes), vars(meshes)
             return
         roles = Roles.given(**arguments)
@@ -233,20 +236,25 @@ def operators_of(description: Description, keys: np.ndarray) -> np.ndarray | Non
     return rank_of_appearance[numbers]
 
 
+def variable_line(variable: "Variable | MeshVariable", shape: str) -> str:
+    """Describe one variable in an indented line, for a `repr`."""
+    line = f"  {variable.role:<7}{variable.name} ({shape})"
+    if variable.units:
+        line += f" [{variable.units}]"
+    if variable.log:
+        line += " on a log scale"
+    if variable.categories:
+        line += f" one of {listing(variable.categories)}"
+    return line
+
+
 def variable_lines(description: Description) -> list[str]:
     """Describe each variable, period and shared axis in an indented line, for a `repr`."""
     lines = []
     for variable in description.variables:
         sizes = [f"{dim} {n}" for dim, n in zip(variable.dims, variable.shape, strict=True)]
         shape = ", ".join([SAMPLE, *sizes] if variable.per_sample else sizes)
-        line = f"  {variable.role:<7}{variable.name} ({shape})"
-        if variable.units:
-            line += f" [{variable.units}]"
-        if variable.log:
-            line += " on a log scale"
-        if variable.categories:
-            line += f" one of {listing(variable.categories)}"
-        lines.append(line)
+        lines.append(variable_line(variable, shape))
     lines += [f"  {dim} has the period {period:g}" for dim, period in description.periodic.items()]
     lines += [f"  {dim} lies along {target}" for dim, target in description.along.items()]
     return lines

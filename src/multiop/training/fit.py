@@ -60,7 +60,7 @@ from multiop.training.physics.unsolved import Unsolved
 from multiop.training.record import training_record, warn_of_trouble
 from multiop.training.selection.auto import FIELD_NET, ModelSelection
 from multiop.training.selection.request import Choice, chosen, with_preference
-from multiop.training.threads import threads_for_free_cores
+from multiop.training.threads import use_free_cores
 
 
 def fit(
@@ -245,8 +245,7 @@ def _train(
         # A budget in steps is reproducible, which needs the same threads throughout.
         most_threads = None
         if budget.seconds and process_group.size == 1 and torch_device.type == "cpu":
-            most_threads = torch.get_num_threads()
-            torch.set_num_threads(threads_for_free_cores(most_threads))
+            most_threads = use_free_cores()
         context = build_context(plan, process_group, torch_device, budget, report, arguments.seed)
         context.most_threads = most_threads
         if coarse is not None:

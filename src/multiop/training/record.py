@@ -65,7 +65,7 @@ def training_record(
         interrupted=context.budget.interrupted,
         divergences=run.divergences if run else 0,
         settings=settings | (vars(run.recipe) if run else {}),
-        versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+        versions=versions(),
     )
 
 
@@ -126,3 +126,8 @@ def warn_of_trouble(training: Training, outcome: Outcome, context: FitContext, p
             f"This closed form saw at most {plan.split.window_size:,} of the samples, which is what "
             f"{argument('memory')} holds."
         )
+
+
+def versions() -> dict[str, str]:
+    """Return the versions that a surrogate records."""
+    return {"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()}

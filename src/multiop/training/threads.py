@@ -35,6 +35,13 @@ def threads_for_free_cores(most: int) -> int:
     return max(1, min(most, round(cores - used)))
 
 
+def use_free_cores() -> int:
+    """Set PyTorch's threads to `threads_for_free_cores`, and return how many there were."""
+    most = torch.get_num_threads()
+    torch.set_num_threads(threads_for_free_cores(most))
+    return most
+
+
 @dataclass
 class _Pace:
     """What is known of one network's steps."""

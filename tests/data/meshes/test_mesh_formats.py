@@ -8,7 +8,8 @@ import pytest
 from mesh_files import CUBE_DECK, edge, outer_area, plate, pv, write_deck, write_series
 
 from multiop import MultiopError, MultiopWarning
-from multiop.data.meshes.files import as_mesh, is_mesh_path, open_mesh
+from multiop.data.meshes.dispatch import format_among
+from multiop.data.meshes.files import as_mesh, open_mesh
 from multiop.data.meshes.lookup import field_of, numbers_of
 
 PUBLIC = paths.SHARED / "meshes" / "solver-files"
@@ -255,12 +256,11 @@ def test_an_empty_grid_and_a_missing_piece_are_errors(tmp_path):
 def test_tables_under_a_mesh_extension_are_no_meshes(tmp_path):
     for name in ("a.inp", "a.msh", "a.e", "a.case", "a.dat", "a.csv", "a.obj"):
         (tmp_path / name).write_text("x,p\n1,2\n")
-        assert not is_mesh_path(tmp_path / name)
-    (tmp_path / "flow.dat").write_text(TECPLOT)
-    assert not is_mesh_path(tmp_path / "flow.dat") and not is_mesh_path(tmp_path)
-    assert is_mesh_path(write_deck(tmp_path / "cube.inp")) and is_mesh_path("absent.VTU")
+        assert not format_among([tmp_path / name])
+    assert not format_among([tmp_path])
+    assert format_among([write_deck(tmp_path / "cube.inp")]) and format_among([tmp_path / "absent.VTU"])
     (tmp_path / "decks").mkdir()
-    assert is_mesh_path(write_deck(tmp_path / "decks" / "cube.inp").parent)
+    assert format_among([write_deck(tmp_path / "decks" / "cube.inp").parent])
 
 
 @pytest.mark.slow

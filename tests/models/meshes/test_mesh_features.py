@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from multiop.data.meshes.shape import Facets
+from multiop.data.meshes.shape import Facets, Shape
 from multiop.models.layers.blocks import ResidualNetwork
-from multiop.models.meshes.boundary import FAR, Boundary, count_pieces, no_facets
+from multiop.models.meshes.boundary import FAR, Boundary, count_pieces, no_facets, normal_weights
+from multiop.models.meshes.features import FeatureSettings, Geometry, InputField
 from multiop.models.meshes.moments import MOST_SOURCES, Moments
 from multiop.models.meshes.network import MeshMNO, NetworkOptions, Whitening
 
@@ -47,7 +48,7 @@ def test_a_straight_wall_gives_the_exact_integral_however_coarsely_it_is_meshed(
             np.stack([ends[:-1], ends[1:]], axis=1), np.tile([0.0, -1], (count, 1)), np.full(count, 2 / count)
         )
         wall = Boundary(facets, np.zeros(2), 1.0, scale / 2)
-        moments = Moments(wall.centres, wall.measures / scale, wall.normal_weights(), scale, order=1)
+        moments = Moments(wall.centres, wall.measures / scale, normal_weights(wall.normals), scale, order=1)
         total = moments.at(torch.tensor([[0.123, height]]))[0, 0, 0]
         assert total == pytest.approx(np.pi / 2 / (1 + (height / scale) ** 2) ** 1.5, rel=5e-3)
 
@@ -66,6 +67,27 @@ def test_refining_triangles_keeps_their_area_and_centroid():
     boundary = Boundary(Facets(corners, np.array([[0.0, 0, 1]]), np.ones(1)), np.zeros(3), 2.0, 0.1)
     assert len(boundary.centres) == 4**4 and boundary.measures.sum() == pytest.approx(0.25)
     assert np.allclose(np.average(boundary.centres, axis=0, weights=boundary.measures), [1 / 3, 1 / 6, 0])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_mirrored_design_has_the_same_features_up_to_their_signs(axis):
+    random = np.random.default_rng(0)
+    points, values = random.uniform(-0.4, 0.5, (30, 2)), random.normal(size=(30, 2))
+    settings = FeatureSettings(
+        axes=(0, 1), cell_dimension=2, origin=(0, 0), extents=(1, 1), size=1, surface_groups=("outer", "holes"),
+        named_groups=(), scales=(0.03, 0.1), moment_order=2,
+    )  # fmt: skip
+
+    def seen_through(signs):
+        groups = {"outer": circle(50, 0.45, (0.05, 0.02)), "holes": circle(9, 0.1, (0.1, -0.2))}
+        surface = {name: Facets(one.corners * signs, one.normals * signs, one.measures) for name, one in groups.items()}
+        shape = Shape((0, 1), 2, points * signs, points * signs, np.ones(30), np.ones(30), surface, {})
+        geometry = Geometry(settings, shape, [InputField(points * signs, np.ones(30), values)])
+        return geometry, geometry.features(points * signs)
+
+    (geometry, own), (_, mirrored) = seen_through(1), seen_through(np.where(np.arange(2) == axis, -1, 1))
+    for features, signs, expected in zip(own, geometry.mirror_signs(axis), mirrored, strict=True):
+        assert ((features * signs - expected).norm(dim=0) <= 0.1 * expected.norm(dim=0)).all()
 
 
 def test_pieces_of_a_boundary_are_counted():

@@ -1,5 +1,6 @@
 import mesh_studies
 import numpy as np
+import paths
 import pytest
 import pyvista
 from mesh_studies import design, designs, relative_error
@@ -55,6 +56,23 @@ def test_renumbering_changes_nothing(surrogate):
 def test_a_mesh_twice_as_fine_is_predicted_within_two_percent(surrogate):
     # Its nodes come twice as near to the hole as any of training did.
     assert surrogate.evaluate(designs(3, 100, spacing=0.035))["outputs"]["U"]["weighted_relative_l2"] < 0.02
+
+
+def test_refining_a_mesh_leaves_the_answer_at_its_old_points(surrogate):
+    mesh = design(100)
+    fine = mesh.extract_surface(algorithm=None).subdivide(1, "linear")
+    fine.field_data["speed"] = mesh["speed"]
+    own = [fine.find_closest_point(point) for point in mesh.points]
+    assert relative_error(surrogate.predict(fine)["U"][own], surrogate.predict(mesh)["U"]) < 2e-3
+
+
+@pytest.mark.parametrize("model", ["mesh-mno", "morph"])
+def test_stored_files_predict_what_they_did_when_written(model):
+    path = paths.FIXTURES / "meshes-v2" / f"{model}.safetensors"
+    mesh = pyvista.read(path.with_suffix(".vtu"))
+    predicted = multiop.load(path).predict(mesh, interval=0.9)
+    for name in ("U", "p", "p_upper", "drag"):
+        np.testing.assert_allclose(predicted[name], mesh[name], atol=2e-3)
 
 
 def test_a_saved_surrogate_predicts_the_same(surrogate, tmp_path):

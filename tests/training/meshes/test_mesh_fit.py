@@ -84,6 +84,34 @@ def test_point_clouds_are_learned_from_their_neighbours():
     assert error_of(surrogate, [cloud(seed) for seed in range(100, 105)], "crowding") < 0.05
 
 
+def test_a_symmetry_is_found_only_where_the_runs_have_it():
+    def study(first, count):
+        meshes = designs(count, first)
+        for mesh in meshes:
+            # Nothing but the inlet tells left from right.
+            mesh["U"] = mesh["U"] * (1 + mesh.points[:, :1])
+        return meshes
+
+    surrogate = fit(study(0, 24), ["U"], steps=310)
+    assert surrogate.describe()["training"]["mirrored_axes"] == ["y"]
+    assert error_of(surrogate, study(100, 5)) < 0.02
+
+
+def test_a_level_that_follows_the_parameters_does_not_hide_the_pattern():
+    def heated(seed):
+        mesh = design(seed, holes=1 + seed % 2)
+        mesh["T"] = 300 * mesh["speed"] ** 2 + np.linalg.norm(mesh["U"], axis=1)
+        return mesh
+
+    surrogate = fit([heated(seed) for seed in range(24)], ["T"])
+    assert surrogate.evaluate([heated(seed) for seed in range(100, 106)])["outputs"]["T"]["rmse"] < 0.15
+
+
+def test_a_causal_study_of_meshes_is_refused_when_it_is_read():
+    with pytest.raises(MultiopError, match="Leave out causal"):
+        multiop.read(designs(2), outputs="U", causal="t")
+
+
 def test_bad_runs_are_named_and_left_out():
     meshes = designs(14)
     meshes[2]["U"] *= 1e7

@@ -86,7 +86,8 @@ def read(
         "labels": labels,
         "vectors": vectors,
     }
-    if (meshes := read_if_meshes(paths, table=table, sample_id=sample_id, split=split, **arguments)) is not None:
+    of_samples = {"sample_id": sample_id, "split": split, "causal": causal}
+    if (meshes := read_if_meshes(paths, table=table, **of_samples, **arguments)) is not None:
         return meshes
     stated = Roles.given(**arguments)
     job = with_run_table(job_for(paths, ReadSpec(), split), table)

@@ -25,6 +25,7 @@ NEEDLESS_FOR_MESHES = {
     "sample_id": "Each mesh is one sample",
     "group": "Runs with their own meshes cannot be grouped",
     "vectors": "The components of a mesh's field belong together already",
+    "causal": "A causal surrogate needs one grid or mesh for all runs, given as arrays",
     "split": "Meshes have no stored split, so give the test runs' own paths",
 }
 

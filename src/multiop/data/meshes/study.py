@@ -15,7 +15,7 @@ from multiop.data.meshes.runs import RunReader, RunSource, UnusableRunError
 from multiop.data.meshes.sources import Table, find_runs, with_folder_of_runs
 from multiop.data.meshes.task import MeshTask, MeshVariable, Run
 from multiop.data.meshes.variables import Request, is_label, settle_task
-from multiop.data.operator_data import OperatorData
+from multiop.data.operator_data import OperatorData, variable_line
 from multiop.data.schema.checks import as_text
 from multiop.data.schema.roles import Names, Roles
 from multiop.errors import MultiopError, argument, listing, unknown
@@ -217,11 +217,4 @@ def _for_each_run(name: str, value: Any, count: int, components: int | None = No
 def _line(variable: MeshVariable) -> str:
     places = "sample" if variable.location == "run" else f"sample, {variable.location}"
     components = f", component {variable.components}" if variable.components > 1 else ""
-    line = f"  {variable.role:<7}{variable.name} ({places}{components})"
-    if variable.units:
-        line += f" [{variable.units}]"
-    if variable.log:
-        line += " on a log scale"
-    if variable.categories:
-        line += f" one of {listing(variable.categories)}"
-    return line
+    return variable_line(variable, places + components)

@@ -35,11 +35,11 @@ class Boundary:
         along = np.sqrt(np.maximum(to_centre**2 - across**2, 0))
         return np.hypot(across, np.maximum(along - self._radii[nearest], 0))
 
-    def normal_weights(self) -> np.ndarray:
-        """Return 1, n and n⊗n for each facet, less the last entry of n⊗n, which the others determine."""
-        i, j = np.triu_indices(self.normals.shape[1])
-        products = self.normals[:, i[:-1]] * self.normals[:, j[:-1]]
-        return np.hstack([np.ones((len(self.normals), 1)), self.normals, products])
+
+def normal_weights(normals: np.ndarray) -> np.ndarray:
+    """Return 1, n and n⊗n for each facet, less the last entry of n⊗n, which the others determine."""
+    i, j = np.triu_indices(normals.shape[1])
+    return np.hstack([np.ones((len(normals), 1)), normals, normals[:, i[:-1]] * normals[:, j[:-1]]])
 
 
 def no_facets(axes: int) -> Facets:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from multiop.data.meshes.shape import Shape
 from multiop.data.schema.description import Record
-from multiop.models.meshes.boundary import Boundary, no_facets
-from multiop.models.meshes.moments import Moments
+from multiop.models.meshes.boundary import Boundary, no_facets, normal_weights
+from multiop.models.meshes.moments import Moments, monomials
 
 # All lengths are shares of the study's size. These are the depths of the layers along a boundary.
 LAYER_DEPTHS = (0.004, 0.015, 0.06)
@@ -70,7 +70,7 @@ class Geometry:
         return (positions - np.array(self.settings.origin)) / self.settings.size
 
     def _moments_of(self, boundary: Boundary) -> list[Moments]:
-        weights, order = boundary.normal_weights(), self.settings.moment_order
+        weights, order = normal_weights(boundary.normals), self.settings.moment_order
         return [
             Moments(boundary.centres, boundary.measures / scale**boundary.facet_dimension, weights, scale, order)
             for scale in self.settings.scales
@@ -80,8 +80,9 @@ class Geometry:
         """Return, for each position, the features that a network reads as they are, and the many moments."""
         points = self.in_study_units(positions)
         queries = torch.from_numpy(points).float()
-        within_box = (points - self.lowest) / np.maximum(self.highest - self.lowest, 1e-6)
-        overall = torch.tensor([*self.lowest, *self.highest, self.measure], dtype=torch.float32)
+        middle, extents = (self.lowest + self.highest) / 2, self.highest - self.lowest
+        within_box = (points - middle) / np.maximum(extents, 1e-6)
+        overall = torch.tensor([*middle, *extents, self.measure], dtype=torch.float32)
         direct = [queries, torch.from_numpy(within_box).float(), overall.expand(len(points), -1)]
         moments = []
         for boundary, by_scale in zip(self.boundaries, self._boundary_moments, strict=True):
@@ -91,6 +92,22 @@ class Geometry:
         for averages in self._inputs:
             direct += averages.at(points, queries)
         return torch.cat(direct, dim=1), torch.cat(moments, dim=1)
+
+    def mirror_signs(self, axis: int) -> tuple[Tensor, Tensor]:
+        """Return the sign that each of the `features` takes when the design is reflected in the study's middle plane.
+
+        Input fields count as scalars, which keep their signs.
+        """
+        axes = len(self.settings.axes)
+        vector = np.where(np.arange(axes) == axis, -1.0, 1.0)
+        direct = [vector, vector, vector, np.ones(axes + 1)]
+        direct += [np.ones(1 + len(LAYER_DEPTHS)), vector, vector, vector] * len(self.boundaries)
+        for averages in self._inputs:
+            direct += [np.ones(averages.channels * (1 + len(INPUT_SCALES)))]
+            direct += [vector.repeat(averages.channels)] * len(INPUT_SCALES)
+        of_scale = np.outer(monomials(vector[None], self.settings.moment_order), normal_weights(vector[None]))
+        moments = np.tile(of_scale.ravel(), len(self.boundaries) * len(self.settings.scales))
+        return torch.from_numpy(np.concatenate(direct)).float(), torch.from_numpy(moments).float()
 
     def code(self) -> np.ndarray:
         """Describe the whole design by its distances and input values at fixed points of the study's box."""
@@ -120,7 +137,7 @@ class _InputAverages:
 
     def __init__(self, positions: np.ndarray, field: InputField) -> None:
         self._tree = KDTree(positions, balanced_tree=False)
-        self._values = torch.from_numpy(field.values).float()
+        self._values, self.channels = torch.from_numpy(field.values).float(), field.values.shape[1]
         weights = np.hstack([np.ones((len(positions), 1)), field.values])
         measures = field.measures / max(field.measures.sum(), TINY)
         self._moments = [Moments(positions, measures, weights, scale, order=1) for scale in INPUT_SCALES]

@@ -27,7 +27,7 @@ class Moments:
         self._weight_count = weights.shape[1]
         positions = positions / scale
         clusters = _clusters(positions, measures)
-        sums = [clusters @ (weights * term[:, None]) for term in _monomials(positions, order)]
+        sums = [clusters @ (weights * term[:, None]) for term in monomials(positions, order)]
         centres = clusters @ positions / clusters.sum(axis=1)[:, None]
         self._sums = torch.from_numpy(np.hstack(sums)).float()
         # Its product with (x, 1 + |x|², 1) is 1 + |y − x|².
@@ -58,7 +58,8 @@ class Moments:
         return torch.cat([total, offsets, products], dim=1)
 
 
-def _monomials(positions: np.ndarray, order: int) -> list[np.ndarray]:
+def monomials(positions: np.ndarray, order: int) -> list[np.ndarray]:
+    """Return 1, each coordinate, and for order 2 each product of two."""
     terms = [np.ones(len(positions)), *positions.T]
     if order == 2:
         terms += [positions[:, i] * positions[:, j] for i, j in zip(*np.triu_indices(positions.shape[1]), strict=True)]

@@ -11,11 +11,12 @@ from dataclasses import dataclass, fields
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import eye_array
 from scipy.spatial.distance import cdist
 
 from multiop.data.meshes.shape import Shape
 from multiop.errors import MultiopError, warn
+from multiop.models.meshes.kernel_ridge import FIRST_GAIN
 from multiop.models.meshes.morph_matching import SAMPLES, box_map
 from multiop.models.meshes.morph_outline import NORMAL_WEIGHT, Outline, outline_of
 from multiop.models.meshes.morph_reference import Morph, Reference, ShapeModes, Sites
@@ -27,11 +28,8 @@ FEWEST_RUNS, MOST_RUNS, MOST_PIECES = 4, 2048, 32
 CANDIDATE_RUNS, CANDIDATE_VALUES = 12, 4_000_000
 MOST_NODES, MOST_MATCHED_SITES, MOST_NUMBERED_SITES, FEWEST_SITES = 4096, 12_000, 50_000, 2000
 MOST_VALUES_PER_FIELD = 400_000
-# A run's left-out error is measured at so many of its own places.
-CHECKED_PLACES = 1024
 MOST_FAILED_MATCHES = 0.2
 MOST_SHAPE_MODES, SHAPE_TOLERANCE = 20, 1e-3
-FIRST_GAIN = 0.4
 PLACES_PER_BLOCK = 200_000
 
 Arrays = TypeVar("Arrays")
@@ -61,8 +59,6 @@ class MorphModel:
     anchors: np.ndarray
     """The training runs' parameters and shape codes."""
     regressions: list[FieldRegression]
-    left_out_errors: np.ndarray
-    """The (run, output) relative L2 errors, each on the run's own mesh and with that run left out of the regression."""
     left_out_columns: Sequence[np.ndarray] = ()
     """By output, each run's coefficients when it is left out. They are not saved."""
 
@@ -110,7 +106,7 @@ class MorphModel:
         parts |= {f"sites.{number}": sites for number, sites in enumerate(reference.sites)}
         parts |= {f"regressions.{number}": regression for number, regression in enumerate(self.regressions)}
         arrays = {f"{prefix}.{f.name}": getattr(part, f.name) for prefix, part in parts.items() for f in fields(part)}
-        arrays |= {"site_sets": self.site_sets, "anchors": self.anchors, "left_out_errors": self.left_out_errors}
+        arrays |= {"site_sets": self.site_sets, "anchors": self.anchors}
         return {name: np.array(array, order="C") for name, array in arrays.items()}
 
     @classmethod
@@ -129,7 +125,6 @@ class MorphModel:
             site_sets=site_sets,
             anchors=arrays["anchors"],
             regressions=[part(FieldRegression, f"regressions.{number}") for number in range(len(site_sets))],
-            left_out_errors=arrays["left_out_errors"],
         )
 
 
@@ -141,13 +136,6 @@ class _CarriedRun:
     landmarks: np.ndarray
     fields: list[np.ndarray]
     """Each output at the reference's sites."""
-    checks: list[tuple[csr_array, np.ndarray]]
-    """For each output, the weights from the sites to some of the run's own places, and the true values there."""
-
-    def error(self, output: int, predicted: np.ndarray) -> float:
-        transfer, truth = self.checks[output]
-        misfit = transfer @ predicted.reshape(transfer.shape[1], -1) - truth
-        return float(np.linalg.norm(misfit) / (np.linalg.norm(truth.astype(float)) or 1.0))
 
 
 def fit_morph(runs: Iterable[MorphRun], *, deadline: float | None = None) -> MorphModel | None:
@@ -248,26 +236,13 @@ def _choose_reference(runs: list[MorphRun], outlines: list[Outline]) -> tuple[Re
 def _carry(
     run: MorphRun, reference: Reference, morph: Morph, places: list[np.ndarray], site_sets: np.ndarray
 ) -> _CarriedRun:
-    transfers = []
-    for sites, moved, points in zip(reference.sites, morph.sites, places, strict=True):
-        if morph.is_by_number:
-            rows = np.arange(len(moved) + 1)
-            there = csr_array((np.ones(len(moved)), sites.rows, rows), shape=(len(moved), len(points)))
-        else:
-            there = transfer_matrix(points, moved)
-        if morph.is_by_number and len(moved) == len(points):
-            transfers.append((there, eye_array(len(points), format="csr"), sites.rows))
-        else:
-            # With another seed than the sites', or a large mesh would be checked only where it is exact.
-            checked = Sites.among(points, CHECKED_PLACES, seed=1)
-            transfers.append((there, transfer_matrix(moved, checked.points), checked.rows))
-    each = [(values, *transfers[number]) for values, number in zip(run.values, site_sets, strict=True)]
-    return _CarriedRun(
-        params=np.ravel(run.params),
-        landmarks=morph.landmarks,
-        fields=[(there @ values).astype(values.dtype).ravel() for values, there, _, _ in each],
-        checks=[(back, values[rows]) for values, _, back, rows in each],
-    )
+    transfers = [
+        eye_array(len(points), format="csr")[sites.rows] if morph.is_by_number else transfer_matrix(points, moved)
+        for sites, moved, points in zip(reference.sites, morph.sites, places, strict=True)
+    ]
+    pairs = zip(run.values, site_sets, strict=True)
+    fields = [(transfers[number] @ values).astype(values.dtype).ravel() for values, number in pairs]
+    return _CarriedRun(np.ravel(run.params), morph.landmarks, fields)
 
 
 def _regress(
@@ -287,7 +262,7 @@ def _regress(
     if len(on_codes) and _describe_shapes(params, scores[:, is_real]):
         starts.append(np.r_[on_params, 0 * on_codes])
 
-    regressions, errors, columns = [], [], []
+    regressions, columns = [], []
     for output in range(len(site_sets)):
         now = time.perf_counter()
         end = np.inf if deadline is None else now + (deadline - now) / (len(site_sets) - output)
@@ -295,8 +270,7 @@ def _regress(
         regression, left_out = fit_field(anchors, held, starts, lambda end=end: time.perf_counter() > end)  # type: ignore[misc]
         regressions.append(regression)
         columns.append(left_out)
-        errors.append([run.error(output, regression.expand(row)) for run, row in zip(runs, left_out, strict=True)])
-    return MorphModel(reference, shape_modes, site_sets, anchors, regressions, np.transpose(errors), columns)
+    return MorphModel(reference, shape_modes, site_sets, anchors, regressions, columns)
 
 
 def _describe_shapes(params: np.ndarray, scores: np.ndarray) -> bool:

@@ -30,11 +30,11 @@ class Sites:
     total: np.ndarray
 
     @classmethod
-    def among(cls, points: np.ndarray, most: int, seed: int = 0) -> Self:
+    def among(cls, points: np.ndarray, most: int) -> Self:
         """Keep all points in their order, or else a random part that does not depend on that order."""
         rows = np.arange(len(points))
         if len(points) > most:
-            rows = np.lexsort(points.T)[np.sort(np.random.default_rng(seed).choice(len(points), most, replace=False))]
+            rows = np.lexsort(points.T)[np.sort(np.random.default_rng(0).choice(len(points), most, replace=False))]
         return cls(points[rows], rows, np.array(len(points)))
 
     @cached_property

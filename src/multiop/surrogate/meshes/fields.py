@@ -3,12 +3,17 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from multiop.data.meshes.task import MeshTask
 from multiop.data.schema.description import Record
 from multiop.models.meshes.network import MeshMNO, NetworkOptions, Whitening
 from multiop.surrogate.meshes.design import channels_of_fields
 from multiop.surrogate.meshes.intervals import FieldIntervals
+from multiop.surrogate.meshes.levels import RunLevels
+
+# The last features, one for each axis, tell a mirrored run from a real one in training. Otherwise they are zero.
+MIRROR_MARKS = 3
 
 
 class FieldSizes(Record):
@@ -17,6 +22,8 @@ class FieldSizes(Record):
     direct: int
     moments: int
     params: int
+    level_runs: int
+    """The number of runs in the regression of their levels, which is 0 if no output needs one."""
     options: NetworkOptions
 
 
@@ -34,8 +41,10 @@ class FieldModel(nn.Module):
         self.channels = channels_of_fields(task)
         count = max(channels.stop for channels in self.channels.values())
         self.whitening = Whitening(sizes.direct, sizes.moments, sizes.options.components)
-        self.network = MeshMNO(self.whitening.width + sizes.params, count, sizes.options)
-        self.intervals = FieldIntervals(self.whitening.width + sizes.params, self.channels)
+        features = self.whitening.width + sizes.params + MIRROR_MARKS
+        self.network = MeshMNO(features, count, sizes.options)
+        self.intervals = FieldIntervals(features, self.channels)
+        self.levels = RunLevels(sizes.level_runs, sizes.params, count)
         self.register_buffer("param_centre", torch.zeros(sizes.params, dtype=torch.float64))
         self.register_buffer("param_factor", torch.ones(sizes.params, dtype=torch.float64))
         self.register_buffer("output_centre", torch.zeros(count, dtype=torch.float64))
@@ -49,14 +58,19 @@ class FieldModel(nn.Module):
         """Return the network's (point, feature) for one design."""
         standard = self.standard_params(params).float()
         whitened = self.whitening(direct.to(standard.device), moments.to(standard.device))
-        return torch.cat([whitened, standard.expand(len(direct), -1)], dim=1)
+        of_run = functional.pad(standard, (0, MIRROR_MARKS))
+        return torch.cat([whitened, of_run.expand(len(direct), -1)], dim=1)
 
-    def scaled(self, name: str, values: np.ndarray) -> Tensor:
+    def centres(self, params: np.ndarray) -> np.ndarray:
+        """Return the value of each channel that the network's zero stands for, in a design of these parameters."""
+        common = self.output_centre.cpu().numpy()
+        return common + self.levels.at(self.standard_params(params)) if self.sizes.level_runs else common
+
+    def scaled(self, name: str, values: np.ndarray, centres: np.ndarray) -> Tensor:
         """Turn an output's (point, channel) into the network's units."""
-        centre, scale = self.output_centre[self.channels[name]], self.output_scale[self.channels[name]]
-        return ((torch.from_numpy(values).to(centre) - centre) / scale).float()
+        scale = self.output_scale[self.channels[name]]
+        return (torch.from_numpy(values - centres[self.channels[name]]).to(scale) / scale).float()
 
-    def unscaled(self, name: str, values: Tensor) -> np.ndarray:
+    def unscaled(self, name: str, values: Tensor, centres: np.ndarray) -> np.ndarray:
         """Undo `scaled`."""
-        centre, scale = self.output_centre[self.channels[name]], self.output_scale[self.channels[name]]
-        return (values.double() * scale + centre).cpu().numpy()
+        return (values.double() * self.output_scale[self.channels[name]]).cpu().numpy() + centres[self.channels[name]]

@@ -34,6 +34,8 @@ class MeshTraining(Record):
     """By output, the error of each model and baseline."""
     spreads: dict[str, float]
     """Each output's root mean square distance from its mean over all runs and points."""
+    mirrored_axes: tuple[str, ...]
+    """The axes along which the study proved symmetric, so that the network learned from mirror images too."""
     named_runs: tuple[dict[str, Any], ...]
     steps: int
     seconds: float | None
@@ -110,21 +112,21 @@ class FittedMeshModel:
         assert model is not None
         if share is None and all(output.name in morphed for output in outputs):
             return [[morphed[output.name]] for output in outputs]
-        positions = design.places(outputs[0])[0]
+        positions, centres = design.places(outputs[0])[0], model.centres(design.params)
         parts: dict[str, list[list[np.ndarray]]] = {output.name: [] for output in outputs}
         for start in range(0, len(positions), POINTS_AT_ONCE):
             points = slice(start, start + POINTS_AT_ONCE)
             rows = model.rows(*design.geometry.features(positions[points]), design.params)
             average = model.network.by_member(rows).mean(dim=0)
             for name, of_output in parts.items():
-                centre = (
-                    model.scaled(name, morphed[name][points]) if name in morphed else average[:, model.channels[name]]
-                )
+                centre = average[:, model.channels[name]]
+                if name in morphed:
+                    centre = model.scaled(name, morphed[name][points], centres)
                 scaled = [centre]
                 if share is not None:
                     half_width = model.intervals.half_widths(name, rows, share)
                     scaled += [centre - half_width, centre + half_width]
-                of_output.append([model.unscaled(name, values) for values in scaled])
+                of_output.append([model.unscaled(name, values, centres) for values in scaled])
         return [[np.concatenate(pieces) for pieces in zip(*of_output, strict=True)] for of_output in parts.values()]
 
     def describe(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`fit` for histories: from data to a causal surrogate."""
 
 import os
-import platform
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from multiop import __version__, terminal
+from multiop import terminal
 from multiop.data.align.histories import Histories
 from multiop.data.operator_data import OperatorData
 from multiop.devices import isolated_torch_state
@@ -26,8 +25,9 @@ from multiop.training.causal.dataset import HistoryData, history_data
 from multiop.training.causal.problem import Candidate, Problem
 from multiop.training.causal.selection import MODEL_NAMES, Selection
 from multiop.training.causal.split import HistorySplit, split_histories
+from multiop.training.record import versions
 from multiop.training.selection.auto import finite
-from multiop.training.threads import threads_for_free_cores
+from multiop.training.threads import use_free_cores
 
 # A more complex model is chosen only if it has this share of a simpler one's error.
 CLEARLY_BETTER = 0.98
@@ -48,7 +48,7 @@ def fit_causal(
         terminal.progress("Training", shown=progress) as report,
     ):
         if budget.seconds:
-            torch.set_num_threads(threads_for_free_cores(torch.get_num_threads()))
+            use_free_cores()
         fitted = _train(source, model, arguments, budget, report)
     if fitted.training.interrupted:
         warn("Training was interrupted. This is the best model so far.")
@@ -201,5 +201,5 @@ def _record(
         seconds=None if budget.steps else round(budget.elapsed, 2),
         interrupted=budget.interrupted,
         settings={},
-        versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+        versions=versions(),
     )

@@ -16,6 +16,9 @@ from multiop.training.meshes.fields import calibrate_intervals, left_out_predict
 from multiop.training.meshes.morphing import Morphing
 from multiop.training.meshes.sampling import SampledRun
 
+# A run's errors move together, so intervals need many runs. Unlike a network, the morph can leave out any.
+RUNS_FOR_INTERVALS = 32
+
 
 class Comparison:
     """`left_out` has, for each member of the network, the places of the runs that it does not see."""
@@ -26,19 +29,21 @@ class Comparison:
         self.validation_places = sorted(self._member_without)
         self.errors: dict[str, dict[str, float | None]] = {}
         self.chosen: dict[str, str] = {}
-        # By model, each validation run's predictions.
-        self._predictions: dict[str, list[dict[str, np.ndarray]]] = {}
+        # By model and by a run's place, the predictions that were made without that run.
+        self._predictions: dict[str, dict[int, dict[str, np.ndarray]]] = {}
 
     def add_network(self, fields: FieldModel) -> None:
         """Predict each validation run with the member that has not seen it."""
-        self._predictions[MESH_MNO] = [
-            left_out_predictions(fields, self.runs[place], self._member_without[place])
-            for place in self.validation_places
-        ]
+        self._predictions[MESH_MNO] = {
+            place: left_out_predictions(fields, self.runs[place], place, member)
+            for place, member in self._member_without.items()
+        }
 
     def add_morphing(self, morphing: Morphing) -> None:
-        """Take the morph's predictions of the validation runs, each made without that run."""
-        self._predictions[MORPH] = morphing.left_out
+        """Predict the validation runs and some others, each without that run."""
+        spread = np.linspace(0, len(self.runs) - 1, max(0, RUNS_FOR_INTERVALS - len(self.validation_places)))
+        places = {*self.validation_places, *spread.round().astype(int).tolist()}
+        self._predictions[MORPH] = {place: morphing.left_out(place, self.runs[place]) for place in places}
 
     def add_numbers(self, numbers: NumberModel) -> None:
         """Take the errors that the inner surrogate measured itself, which are of all such outputs together."""
@@ -51,13 +56,16 @@ class Comparison:
     def conclude(self, fields: FieldModel) -> None:
         """Choose a model for each output field, fit its intervals, and measure the baselines."""
         baselines = Baselines(self.runs)
-        validation = [self.runs[place] for place in self.validation_places]
         for output in output_fields(self.task):
             name = output.name
-            by_model = {model: [run[name] for run in of_runs] for model, of_runs in self._predictions.items()}
-            errors = {model: self._error(output, predicted) for model, predicted in by_model.items()}
+            errors = {
+                model: self._error(output, [of_runs[place][name] for place in self.validation_places])
+                for model, of_runs in self._predictions.items()
+            }
             self.chosen[name] = min(errors, key=errors.__getitem__)
-            calibrate_intervals(fields, name, validation, by_model[self.chosen[name]])
+            of_chosen = self._predictions[self.chosen[name]]
+            runs, predicted = [self.runs[place] for place in of_chosen], [run[name] for run in of_chosen.values()]
+            calibrate_intervals(fields, name, runs, predicted)
             plain = [baselines.predictions(place, name) for place in self.validation_places]
             errors |= {model: self._error(output, [run[model] for run in plain]) for model in plain[0]}
             self.errors[name] = {model: error if math.isfinite(error) else None for model, error in errors.items()}

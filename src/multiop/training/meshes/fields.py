@@ -5,6 +5,7 @@ import torch
 
 from multiop.data.meshes.task import MeshTask
 from multiop.models.meshes.network import NetworkOptions
+from multiop.surrogate.meshes.design import channels_of_fields
 from multiop.surrogate.meshes.fields import FieldModel, FieldSizes
 from multiop.training.meshes.sampling import SampledRun
 
@@ -13,6 +14,9 @@ LEFT_OUT_SHARE = 0.08
 MOST_LEFT_OUT = 40
 ROWS_FOR_WHITENING = 40_000
 ROUNDING = 1e-7
+# An output's level gets a regression of its own if it varies this many times as much as the values within a run.
+DOMINANT_LEVEL = 2.0
+MOST_RUNS_FOR_LEVELS = 1000
 
 
 def new_field_model(task: MeshTask, runs: list[SampledRun], options: NetworkOptions) -> FieldModel:
@@ -22,20 +26,34 @@ def new_field_model(task: MeshTask, runs: list[SampledRun], options: NetworkOpti
     direct = torch.cat([points.direct[:each] for points in supports])
     moments = torch.cat([points.moments[:each] for points in supports])
     params = np.stack([run.params for run in runs])
-    sizes = FieldSizes(direct=direct.shape[1], moments=moments.shape[1], params=params.shape[1], options=options)
-    model = FieldModel(task, sizes)
+    values = {name: [run.points_of(name).values[name] for run in runs] for name in channels_of_fields(task)}
+    centres = np.hstack([np.concatenate(of_runs).mean(axis=0) for of_runs in values.values()])
+    levels = np.hstack([_dominant_levels(of_runs) for of_runs in values.values()])
+    has_levels = levels.any() and params.size and len(runs) <= MOST_RUNS_FOR_LEVELS
+    counts = {"direct": direct.shape[1], "moments": moments.shape[1], "params": params.shape[1]}
+    model = FieldModel(task, FieldSizes(**counts, level_runs=len(runs) if has_levels else 0, options=options))
     model.whitening.measure(direct, moments)
 
     centre, deviation = params.mean(axis=0), params.std(axis=0)
     varies = deviation > ROUNDING * np.abs(centre)
     model.param_centre.copy_(torch.from_numpy(centre))
     model.param_factor.copy_(torch.from_numpy(varies / np.where(varies, deviation, 1)))
+    model.output_centre.copy_(torch.from_numpy(centres))
+    if has_levels:
+        model.levels.fit(model.standard_params(params).numpy(), levels)
+    of_each = np.stack([model.centres(run.params) for run in runs])
     for name, channels in model.channels.items():
-        values = np.concatenate([run.points_of(name).values[name] for run in runs])
-        model.output_centre[channels] = torch.from_numpy(values.mean(axis=0))
+        deviations = np.concatenate([own - at for own, at in zip(values[name], of_each[:, channels], strict=True)])
         # The components of a vector or a tensor, and its times, share one scale.
-        model.output_scale[channels] = float(np.sqrt(values.var(axis=0).mean())) or 1.0
+        model.output_scale[channels] = float(np.sqrt(np.square(deviations).mean())) or 1.0
     return model
+
+
+def _dominant_levels(values: list[np.ndarray]) -> np.ndarray:
+    """Return each run's mean less that of all runs, as (run, channel), or zeros if those differ little."""
+    levels = np.stack([of_run.mean(axis=0) for of_run in values]) - np.concatenate(values).mean(axis=0)
+    within = np.mean([of_run.var(axis=0) for of_run in values])
+    return levels * (levels.var(axis=0).mean() > DOMINANT_LEVEL**2 * within)
 
 
 def left_out_runs(count: int, members: int, seed: int) -> list[np.ndarray]:
@@ -45,12 +63,14 @@ def left_out_runs(count: int, members: int, seed: int) -> list[np.ndarray]:
     return list(np.resize(shuffled, (members, each)))
 
 
-def left_out_predictions(model: FieldModel, run: SampledRun, member: int) -> dict[str, np.ndarray]:
-    """Predict a run's sampled points with the one member that has not seen it."""
+def left_out_predictions(model: FieldModel, run: SampledRun, place: int, member: int) -> dict[str, np.ndarray]:
+    """Predict the sampled points of the run at this place in the list, with the one member that has not seen it."""
     predictions: dict[str, np.ndarray] = {}
+    levels = model.levels.left_out
+    centres = model.centres(run.params) if levels is None else model.output_centre.cpu().numpy() + levels[place]
     for points in run.supports:
         scaled = model.network.by_member(model.rows(points.direct, points.moments, run.params))[member]
-        predictions |= {name: model.unscaled(name, scaled[:, model.channels[name]]) for name in points.values}
+        predictions |= {name: model.unscaled(name, scaled[:, model.channels[name]], centres) for name in points.values}
     return predictions
 
 
@@ -60,5 +80,6 @@ def calibrate_intervals(model: FieldModel, name: str, runs: list[SampledRun], pr
     for run, values in zip(runs, predicted, strict=True):
         points = run.points_of(name)
         rows.append(model.rows(points.direct, points.moments, run.params))
-        errors.append(model.scaled(name, values) - model.scaled(name, points.values[name]))
-    model.intervals.calibrate(name, torch.cat(rows), torch.cat(errors))
+        errors.append(model.scaled(name, values - points.values[name], np.zeros(len(model.output_centre))))
+    numbers = torch.cat([torch.full((len(own),), number, device=own.device) for number, own in enumerate(rows)])
+    model.intervals.calibrate(name, torch.cat(rows), torch.cat(errors), numbers)

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from multiop import __version__, terminal
+from multiop import terminal
 from multiop.data.meshes.study import MeshData, meshes_for
 from multiop.data.operator_data import OperatorData
 from multiop.devices import checked_device, isolated_torch_state
@@ -28,18 +27,23 @@ from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.distributed.group import ProcessGroup
 from multiop.training.meshes.comparison import Comparison
 from multiop.training.meshes.fields import left_out_runs, new_field_model
-from multiop.training.meshes.loop import RECIPE, TRAIN, NetworkTraining, TrainingRows
+from multiop.training.meshes.loop import RECIPE, TRAIN, NetworkTraining
 from multiop.training.meshes.morphing import Morphing, try_morphing
 from multiop.training.meshes.numbers import fit_numbers
 from multiop.training.meshes.pilot import encoding_for
 from multiop.training.meshes.request import MeshChoice
+from multiop.training.meshes.rows import Mirror, TrainingRows
 from multiop.training.meshes.sampling import Sample, SampledRun, Sampler
 from multiop.training.meshes.screening import FEWEST_RUNS, usable_runs
-from multiop.training.threads import ThreadTuner, threads_for_free_cores
+from multiop.training.meshes.symmetry import PILOT_STEPS, find_mirrors
+from multiop.training.record import versions
+from multiop.training.threads import ThreadTuner, use_free_cores
 
 # Judging the models and fitting the intervals take about this long, and at most a fifth of the budget is kept for it.
 SECONDS_AT_THE_END = 1.0
 MOST_AT_THE_END = 0.2
+# The search for mirrors takes a second or two, which a shorter budget cannot spare.
+FEWEST_SECONDS_FOR_MIRRORS = 15.0
 
 
 @dataclass
@@ -65,8 +69,7 @@ class MeshFit:
         with isolated_torch_state(self.arguments.seed, self.arguments.threads, torch_device):
             most_threads = None
             if self.budget.seconds and self.process_group.size == 1 and torch_device.type == "cpu":
-                most_threads = torch.get_num_threads()
-                torch.set_num_threads(threads_for_free_cores(most_threads))
+                most_threads = use_free_cores()
             with terminal.progress("Reading", shown=progress) as report:
                 encoding = self.choice.earlier.encoding if self.choice.earlier else encoding_for(self.data)
                 sampler = Sampler(self.data, encoding, self.budget, self.arguments.memory, self.arguments.seed)
@@ -119,18 +122,25 @@ class MeshFit:
         task, earlier = encoding.task, self.choice.earlier
         comparison = Comparison(task, runs, self._left_out(runs))
         numbers = fields = morphing = None
+        mirrors: list[Mirror] = []
         if outputs := output_numbers(task):
             numbers = fit_numbers(runs, outputs, self.fit_arrays)
             comparison.add_numbers(numbers)
         if output_fields(task):
             fields = copy.deepcopy(earlier.fields) if earlier else new_field_model(task, runs, self.choice.options)
             assert fields is not None
-            morphing = self._morph(fields, sample, runs, comparison.validation_places, report)
-            if self.choice.name != MORPH:
-                self._train_network(encoding, fields.to(device), runs, stored, tuner, report)
-                comparison.add_network(fields)
-            if morphing is not None:
+            if earlier:
+                # Those were of the earlier runs.
+                fields.levels.left_out = None
+            if morphing := self._morph(fields, sample, runs, report):
                 comparison.add_morphing(morphing)
+            if self.choice.name != MORPH:
+                if stored is not None:
+                    # The points that were drawn may differ with the clock, but the weights need the scaling they had.
+                    fields.load_state_dict(part_of(stored[1], "fields"))
+                mirrors = self._mirrors(fields, sample, runs)
+                self._train_network(encoding, fields.to(device), runs, mirrors, stored, tuner, report)
+                comparison.add_network(fields)
             comparison.conclude(fields)
             fields.cpu()
 
@@ -142,50 +152,55 @@ class MeshFit:
             morphing.model if morphing and MORPH in comparison.chosen.values() else None,
             numbers,
             familiarity.joined(earlier.familiarity) if earlier else familiarity,
-            self._record(runs, comparison, device),
+            self._record(runs, comparison, ["xyz"[encoding.features.axes[one.axis]] for one in mirrors], device),
             self.choice.limits,
         )
 
-    def _morph(
-        self, fields: FieldModel, sample: Sample, runs: list[SampledRun], validation: list[int], report: Report
-    ) -> Morphing | None:
+    def _morph(self, fields: FieldModel, sample: Sample, runs: list[SampledRun], report: Report) -> Morphing | None:
         if self.choice.name == MESH_MNO or (self.choice.name == "auto" and self.choice.earlier):
             return None
         report(self.budget.spent, "morphing")
-        return try_morphing(self.data.task, fields, sample, runs, validation, self.budget, self.choice.name == MORPH)
+        return try_morphing(self.data.task, fields, sample, runs, self.budget, self.choice.name == MORPH)
+
+    def _mirrors(self, fields: FieldModel, sample: Sample, runs: list[SampledRun]) -> list[Mirror]:
+        seconds, steps = self.budget.seconds or 0, self.budget.steps or 0
+        has_time = seconds >= FEWEST_SECONDS_FOR_MIRRORS or steps > PILOT_STEPS
+        return find_mirrors(fields, runs, sample.mirror_signs) if has_time else []
 
     def _left_out(self, runs: list[SampledRun]) -> list[np.ndarray]:
         return left_out_runs(len(runs), self.choice.options.members, self.arguments.seed)
 
-    def network_training(self, fields: FieldModel, runs: list[SampledRun]) -> NetworkTraining:
+    def network_training(self, fields: FieldModel, runs: list[SampledRun], mirrors: list[Mirror]) -> NetworkTraining:
         """Prepare this process's part in the training of the network."""
         recipe = replace(RECIPE, **self.arguments.config_overrides)
-        return NetworkTraining(fields, TrainingRows.of(fields, runs), self._left_out(runs), recipe, self.process_group)
+        rows = TrainingRows.of(fields, runs, mirrors)
+        return NetworkTraining(fields, rows, self._left_out(runs), recipe, self.process_group)
 
     def _train_network(
         self,
         encoding: Encoding,
         fields: FieldModel,
         runs: list[SampledRun],
+        mirrors: list[Mirror],
         stored: State | None,
         tuner: ThreadTuner,
         report: Report,
     ) -> None:
-        if stored is not None:
-            # The points that were drawn may differ with the clock, but the weights need the scaling that they had.
-            fields.load_state_dict(part_of(stored[1], "fields"))
-        training = self.network_training(fields, runs)
+        training = self.network_training(fields, runs, mirrors)
         if stored is not None:
             training.restore(stored)
             self.checkpoints.restore(stored, self.budget, fields.output_centre.device)
         if self.process_group.size > 1:
             content, tensors = training.state()
             content |= {"encoding": encoding.model_dump(), "sizes": fields.sizes.model_dump()}
+            content["mirrors"] = [mirror.model_dump() for mirror in mirrors]
             self.process_group.order(TRAIN, content | {"runs": [run.number for run in runs]}, tensors)
         until = 1 - min(MOST_AT_THE_END, self.budget.share(SECONDS_AT_THE_END))
         training.run(self.budget, until, self.checkpoints, tuner, report)
 
-    def _record(self, runs: list[SampledRun], comparison: Comparison, device: torch.device) -> MeshTraining:
+    def _record(
+        self, runs: list[SampledRun], comparison: Comparison, mirrored_axes: list[str], device: torch.device
+    ) -> MeshTraining:
         earlier = self.choice.earlier
         return MeshTraining(
             samples=len(runs),
@@ -193,12 +208,13 @@ class MeshFit:
             chosen=comparison.chosen,
             errors=comparison.errors,
             spreads=comparison.spreads(),
+            mirrored_axes=tuple(mirrored_axes),
             named_runs=(),
             steps=self.budget.steps_taken,
             seconds=None if self.budget.steps else round(self.budget.elapsed, 2),
             interrupted=self.budget.interrupted,
             settings=self._settings() | {"device": str(device)},
-            versions={"multiop": __version__, "torch": str(torch.__version__), "python": platform.python_version()},
+            versions=versions(),
             seen=(*(run.fingerprint for run in runs), *(earlier.training.seen if earlier else ())),
             held_out=(),
         )

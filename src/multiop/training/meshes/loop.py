@@ -1,8 +1,5 @@
 """Training `mesh-mno` on points drawn from all runs at once."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,49 +12,27 @@ from multiop.terminal import Report
 from multiop.training.budget import Budget
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.distributed.group import ProcessGroup, StepOrder
-from multiop.training.meshes.sampling import SampledRun
+from multiop.training.meshes.rows import TrainingRows
 from multiop.training.optim.schedules import optimiser_for, rate_factor
 from multiop.training.threads import ThreadTuner
 
-RECIPE = TrainConfig(learning_rate=5e-3, batch_size=512, weight_decay=0.03)
-# A run whose field is weaker than this share of the typical one counts no more than one at that share.
-WEAKEST_RUN = 0.2
+RECIPE = TrainConfig(learning_rate=1e-2, batch_size=512, weight_decay=0.1)
+# A batch is picked from this many times as many rows. A row's chance is a floor, plus its last error as a multiple of
+# the typical one, up to a limit.
+CANDIDATES_PER_ROW, LEAST_CHANCE, MOST_DIFFICULTY = 8, 0.4, 30.0
+# How quickly each output's typical error follows that of the batches.
+TYPICAL_ERROR_RATE = 0.02
 STEPS_PER_REPORT = 50
 # The order with which other processes get the state to train from.
 TRAIN = "train on meshes"
 
 
-@dataclass(frozen=True)
-class TrainingRows:
-    """The sampled points of all runs, one after another."""
-
-    features: Tensor
-    targets: Tensor
-    weights: Tensor
-    """Each output's weight at each point, which is 0 where the point does not carry it."""
-    runs: Tensor
-    """The place of each point's run in the list of runs."""
-
-    @classmethod
-    def of(cls, model: FieldModel, runs: list[SampledRun]) -> Self:
-        """Whiten the features and scale the outputs."""
-        parts = []
-        for place, run in enumerate(runs):
-            for points in run.supports:
-                features = model.rows(points.direct, points.moments, run.params)
-                targets = features.new_zeros(len(features), len(model.output_centre))
-                weights = features.new_zeros(len(features), len(model.channels))
-                for number, (name, channels) in enumerate(model.channels.items()):
-                    if name in points.values:
-                        targets[:, channels] = scaled = model.scaled(name, points.values[name])
-                        strength = scaled.square().mean().sqrt().clamp_min(WEAKEST_RUN)
-                        weights[:, number] = 1 / (strength * scaled.shape[1] ** 0.5)
-                parts.append((features, targets, weights, torch.full_like(weights[:, 0], place, dtype=torch.long)))
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
-
-
 class NetworkTraining:
-    """Trains every member on the runs that it does not leave out."""
+    """Trains every member on the runs that it does not leave out.
+
+    Most of a field's error lies at a few points, such as those of a notch. Drawing points by their last error, with
+    the error's size as the loss, lowers the squared error with far less noise than an even draw would.
+    """
 
     def __init__(
         self,
@@ -77,19 +52,34 @@ class NetworkTraining:
         self._outputs_of_channels = rows.targets.new_zeros(rows.targets.shape[1], len(model.channels))
         for number, channels in enumerate(model.channels.values()):
             self._outputs_of_channels[channels, number] = 1
+        self._difficulties = rows.targets.new_ones(len(rows.runs))
+        self._typical_errors = rows.targets.new_ones(len(model.channels))
         self._began_at: float | None = None
+
+    def _draw(self) -> Tensor:
+        size = (CANDIDATES_PER_ROW * self.recipe.batch_size,)
+        among = torch.stack([seen.take(torch.randint(len(seen), size, device=seen.device)) for seen in self._seen])
+        chances = LEAST_CHANCE + self._difficulties.take(among)
+        return among.gather(1, torch.multinomial(chances, self.recipe.batch_size, replacement=True))
 
     def loss(self) -> Tensor:
         """Draw a batch for each member, and return the mean size of the errors, summed over the members."""
-        size = (self.recipe.batch_size,)
-        drawn = torch.stack([seen[torch.randint(len(seen), size, device=seen.device)] for seen in self._seen])
+        drawn = self._draw()
         features, targets, weights = (
             table.index_select(0, drawn.flatten()).unflatten(0, drawn.shape)
             for table in (self.rows.features, self.rows.targets, self.rows.weights)
         )
         squares = (self.network(features) - targets).square() @ self._outputs_of_channels
-        errors = squares * weights.square() if self.recipe.loss == "mse" else (squares + 1e-12).sqrt() * weights
-        return errors.sum() / self.recipe.batch_size
+        if self.recipe.loss == "mse":
+            return (squares * weights.square()).sum() / self.recipe.batch_size
+        errors = (squares + 1e-12).sqrt() * weights
+        with torch.no_grad():
+            typical = self._typical_errors.lerp_(errors.mean(dim=(0, 1)), TYPICAL_ERROR_RATE).clamp_min_(1e-6)
+            difficulties = (errors / typical).mean(dim=2).nan_to_num_().clamp_max_(MOST_DIFFICULTY)
+            self._difficulties.scatter_reduce_(0, drawn.flatten(), difficulties.flatten(), "amax", include_self=False)
+        # Without this, an output with much noise, such as a stress, would drown a smooth one.
+        emphasis = typical.sqrt().mean() / typical.sqrt()
+        return (errors * emphasis).sum() / self.recipe.batch_size
 
     def step(self, rate: float) -> Tensor:
         """Take one step with the mean gradient of all processes, and return their mean loss."""
@@ -120,7 +110,8 @@ class NetworkTraining:
 
     def state(self) -> State:
         """Return what a checkpoint holds."""
-        tensors = flattened({"fields": self.model.state_dict(), "optimiser": self.optimiser.state()})
+        errors = {"difficulties": self._difficulties, "typical": self._typical_errors}
+        tensors = flattened({"fields": self.model.state_dict(), "optimiser": self.optimiser.state(), "errors": errors})
         return {"began_at": self._began_at}, tensors
 
     def restore(self, state: State) -> None:
@@ -129,6 +120,10 @@ class NetworkTraining:
         self._began_at = content["began_at"]
         self.network.load_state_dict(part_of(tensors, "fields.network"))
         self.optimiser.restore(part_of(tensors, "optimiser"))
+        self._typical_errors.copy_(tensors["errors.typical"])
+        # With a budget in time, another number of points may have been drawn.
+        if tensors["errors.difficulties"].shape == self._difficulties.shape:
+            self._difficulties.copy_(tensors["errors.difficulties"])
 
 
 def _check_is_finite(loss: Tensor) -> None:

@@ -20,10 +20,18 @@ SHARE, SHARE_WHEN_NAMED = 0.3, 0.8
 
 @dataclass(frozen=True)
 class Morphing:
-    """The model, and its prediction of each validation run's sampled points with that run left out."""
+    """The model, and the runs as it reads them. `names` are those of its outputs."""
 
     model: MorphModel
-    left_out: list[dict[str, np.ndarray]]
+    runs: list[MorphRun]
+    names: list[str]
+
+    def left_out(self, place: int, run: SampledRun) -> dict[str, np.ndarray]:
+        """Predict the sampled points of the run at this place in the list, with that run left out."""
+        own = self.runs[place]
+        with warnings.catch_warnings(action="ignore"):
+            predicted = self.model.predict(own.shape, own.params, own.places, without_run=place)
+        return {name: values[run.points_of(name).indices] for name, values in zip(self.names, predicted, strict=True)}
 
 
 def try_morphing(
@@ -31,7 +39,6 @@ def try_morphing(
     fields: FieldModel,
     sample: Sample,
     runs: list[SampledRun],
-    validation: list[int],
     budget: Budget,
     is_named: bool,
 ) -> Morphing | None:
@@ -55,12 +62,4 @@ def try_morphing(
                 f"needs more {argument('time')}. Leave out {argument('model')}."
             )
         return None
-
-    left_out = []
-    with warnings.catch_warnings(action="ignore"):
-        for place in validation:
-            own = morph_runs[place]
-            predicted = model.predict(own.shape, own.params, own.places, without_run=place)
-            pairs = zip(names, predicted, strict=True)
-            left_out.append({name: values[runs[place].points_of(name).indices] for name, values in pairs})
-    return Morphing(model, left_out)
+    return Morphing(model, morph_runs, names)

@@ -43,6 +43,13 @@ class SampledPoints:
     moments: Tensor
     values: dict[str, np.ndarray]
 
+    def first(self, count: int) -> "SampledPoints":
+        """Return a smaller sample. The points are in random order."""
+        values = {name: of_output[:count] for name, of_output in self.values.items()}
+        return SampledPoints(
+            self.indices[:count], self.positions[:count], self.direct[:count], self.moments[:count], values
+        )
+
 
 @dataclass(frozen=True)
 class WholeRun:
@@ -83,6 +90,8 @@ class Sample:
     unusable: dict[int, str] = field(default_factory=dict)
     whole: dict[int, WholeRun] | None = field(default_factory=dict)
     """It is None if the runs are too large to hold."""
+    mirror_signs: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """For each axis, the signs that the two kinds of features take in a mirror."""
 
 
 class Sampler:
@@ -108,6 +117,7 @@ class Sampler:
                 design = self.encoding.design(run, shape)
                 sample.runs.append(self._sampled(number, design))
                 self._keep_whole(sample, number, design)
+                sample.mirror_signs = [design.geometry.mirror_signs(axis) for axis in range(len(shape.axes))]
                 self._seconds += time.monotonic() - started
             except (UnusableRunError, UnsuitableRunError) as error:
                 sample.unusable[number] = str(error)

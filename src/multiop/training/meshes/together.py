@@ -20,6 +20,7 @@ from multiop.training.distributed.group import Message, ProcessGroup, StepOrder,
 from multiop.training.distributed.launch import join_process_group
 from multiop.training.meshes.fit import MeshFit
 from multiop.training.meshes.loop import TRAIN
+from multiop.training.meshes.rows import Mirror
 from multiop.training.meshes.sampling import Sampler
 
 RESULT, REFUSAL = "result", "refusal"
@@ -70,5 +71,6 @@ def _follow(job: MeshFit, device: str) -> Message:
             runs = sampler.sample(lambda fraction, state: None).runs
             fields = FieldModel(encoding.task, FieldSizes.model_validate(content["sizes"]))
             fields.load_state_dict(part_of(tensors, "fields"))
-            training = job.network_training(fields.to(device), runs)
+            mirrors = [Mirror.model_validate(mirror) for mirror in content["mirrors"]]
+            training = job.network_training(fields.to(device), runs, mirrors)
             training.restore((content, tensors))

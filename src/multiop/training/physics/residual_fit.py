@@ -44,7 +44,7 @@ from multiop.training.selection.candidates import Candidate
 from multiop.training.selection.final_training import FinalTraining
 from multiop.training.selection.request import Choice
 from multiop.training.selection.train_config import train_config_for
-from multiop.training.threads import threads_for_free_cores
+from multiop.training.threads import use_free_cores
 
 # The runs choose among finite differences over so many points: wide ones suit smooth fields, and narrow ones rough.
 STENCIL_WIDTHS = 3, 5, 7
@@ -197,8 +197,7 @@ def _train(
     settings: dict[str, Any] = {"model": choice.name, "prefer": "accuracy", "preset": None, "seed": context.seed}
     settings |= {"holdout": None, "threads": torch.get_num_threads(), "device": str(device)}
     if budget.seconds and device.type == "cpu":
-        context.most_threads = torch.get_num_threads()
-        torch.set_num_threads(threads_for_free_cores(context.most_threads))
+        context.most_threads = use_free_cores()
 
     rows = np.arange(start, len(plan.data))
     scaled = scaling.samples(plan.data, rows)

@@ -15,11 +15,11 @@ from multiop.data.formats import check_readable
 from multiop.data.formats.failures import explaining_failures
 from multiop.data.meshes.datasets import is_dataset
 from multiop.data.meshes.files.library import quietly, require_pyvista
-from multiop.data.meshes.files.paths import OPENFOAM, MeshFormat, is_mesh_path, mesh_format, name_of, runs_in
+from multiop.data.meshes.files.paths import OPENFOAM, MeshFormat, mesh_format, name_of, runs_in
 from multiop.data.meshes.mesh import Mesh
 from multiop.errors import MultiopError
 
-__all__ = ["Times", "as_mesh", "is_mesh_path", "open_mesh", "times_of"]
+__all__ = ["Times", "as_mesh", "open_mesh", "times_of"]
 
 Times = Literal["all", "first", "last"]
 SLICES = {"all": slice(None), "first": slice(1), "last": slice(-1, None)}

@@ -88,11 +88,6 @@ FORMATS: dict[str, tuple[MeshFormat, ...]] = {
 """The formats that each extension, in lower case, may stand for."""
 
 
-def is_mesh_path(path: str | os.PathLike[str]) -> bool:
-    """Tell whether a path is a mesh file, an OpenFOAM case, or a folder of those. Tecplot's files count as tables."""
-    return any(mesh_format(run) not in (None, TECPLOT) for run in runs_in(Path(path))[:1])
-
-
 def mesh_format(path: Path) -> MeshFormat | None:
     """Return the format of a mesh file or a case folder, or None if it is neither."""
     if os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises
