@@ -10,7 +10,7 @@ from multiop.cli import common
 from multiop.cli.common import AsJson, ModelFile, Words
 from multiop.terminal import percent
 
-DATA_HELP = "Examples of the input functions, to pick from."
+DATA_HELP = "Examples of the input functions, to pick from, or a folder of meshed designs."
 QUANTITY_HELP = "A quantity to show, such as 'outlet=max(S[t=1, x>0.9])'."
 INTERVAL_HELP = "The share of true values that the intervals hold. By default 0.9."
 

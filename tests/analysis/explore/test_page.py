@@ -2,6 +2,7 @@ import shutil
 import warnings
 from pathlib import Path
 
+import mesh_studies
 import numpy as np
 import pandas as pd
 import problems
@@ -10,6 +11,7 @@ import pytest
 import multiop
 from multiop import MultiopError, MultiopWarning
 from multiop.analysis.explore import emulation
+from multiop.analysis.explore.arrays import ArraySubject
 from multiop.analysis.explore.interpolant import Interpolant
 from multiop.analysis.questions.quantities import quantity_values
 
@@ -223,7 +225,8 @@ def test_the_command_reports_how_closely_the_page_agrees(run, surrogate):
 
 
 def test_a_page_that_cannot_follow_the_surrogate_says_so(surrogate, tmp_path, monkeypatch):
-    monkeypatch.setattr(emulation, "MOST_CENTRES", 4)
+    monkeypatch.setattr(ArraySubject, "most_centres", 2)
+    monkeypatch.setattr(emulation, "NETWORK_STEPS", 1)
     with pytest.warns(MultiopWarning, match="more than the surrogate's own error"):
         multiop.explore(surrogate, tmp_path / "page.html", interval=0.8)
 
@@ -235,13 +238,52 @@ def test_each_example_of_a_deforming_mesh_brings_its_nodes(open_page):
     load, stretch = random.uniform([1, 0.9], [2, 1.1], (RANDOM_RUNS, 2)).T
     nodes = plate * stretch[:, None, None]
     arrays = {"load": load, "X": nodes, "p": load[:, None] * nodes[..., 0] ** 2}
-    surrogate = fit(arrays, "auto", 40, params="load", outputs="p:sample,node", coords="X:sample,node,xy")
+    surrogate = fit(arrays, "kernel", params="load", outputs="p:sample,node", coords="X:sample,node,xy")
     reader = open_page(surrogate, data={"X": nodes[:2]}, interval=0.8)
     reader.pick("X", "sample 1")
     reader.type(load=1.7)
     shown = reader.saved()
     np.testing.assert_allclose(shown[["X[0]", "X[1]"]], nodes[1], atol=1e-6)
     assert difference(shown.p, surrogate.predict({"load": [1.7], "X": nodes[1:2]}).p) < 0.01
+
+
+@pytest.mark.slow
+def test_a_network_follows_a_shock_that_few_components_cannot_and_keeps_the_bounds(open_page, tmp_path, monkeypatch):
+    monkeypatch.setattr(emulation, "CENTRES_FOR_NETWORK", 32)
+    monkeypatch.setattr(emulation, "NETWORK_STEPS", 600)
+    speed, start = np.random.default_rng(0).uniform([0.3, 0], [0.8, 0.2], (RANDOM_RUNS, 2)).T
+    S = (1 + np.tanh((start[:, None, None] + speed[:, None, None] * T[:, None] - X) / 0.01)) / 2
+    arrays = {"speed": speed, "start": start, "t": T, "x": X, "S": S}
+    data = multiop.OperatorData(arrays, params=["speed", "start"], outputs="S:sample,t,x")
+    surrogate = multiop.fit(data, model="field-net", steps=300, bounds={"S": (0, 1)}, progress=False)
+    with warnings.catch_warnings(action="ignore", category=MultiopWarning):
+        reader = open_page(surrogate, interval=0.8)
+    assert '"network"' in (tmp_path / "page.html").read_text()
+    reader.type(speed=0.62, start=0.07)
+    shown = reader.saved()
+    assert difference(shown.S, surrogate.predict({"speed": 0.62, "start": 0.07}).S) < 0.03
+    assert shown.S_lower.min() == 0 and shown.S_upper.max() == 1
+
+
+@pytest.mark.slow
+def test_sliders_morph_designs_that_each_have_their_own_mesh(open_page):
+    def plate(seed, place, load):
+        mesh = mesh_studies.square_with_holes([np.array([place, 0.5])], seed=seed)
+        mesh["T"] = load * np.hypot(mesh.points[:, 0] - place, mesh.points[:, 1] - 0.5)
+        mesh.field_data["place"], mesh.field_data["load"] = [place], [load]
+        return mesh
+
+    designs = np.random.default_rng(0).uniform([0.35, 1], [0.65, 2], (16, 2))
+    meshes = [plate(seed, *design) for seed, design in enumerate(designs)]
+    surrogate = mesh_studies.fit(meshes, ["T"], ["place", "load"], model="morph", options={})
+    with pytest.raises(MultiopError, match="keeps no meshes"):
+        open_page(surrogate)
+    reader = open_page(surrogate, data=meshes, quantities="peak=max(T)")
+    reader.type(place=0.58, load=1.5)
+    shown = reader.saved()
+    radii = np.hypot(shown.x - 0.58, shown.y - 0.5)
+    assert radii.min() == pytest.approx(0.12, abs=0.004) and difference(shown["T"], 1.5 * radii) < 0.01
+    assert reader.rows()["peak"][0] == pytest.approx(1.5 * np.hypot(0.58, 0.5), rel=0.02)
 
 
 def test_unrelated_points_are_refused(tmp_path):

@@ -32,6 +32,17 @@ def study(tmp_path_factory):
     return multiop.fit(data, model="morph", steps=1, progress=False), folder / "runs", command
 
 
+def test_further_runs_are_suggested_with_or_without_the_meshes(study, tmp_path):
+    surrogate, runs, _ = study
+    surrogate.save(tmp_path / "m.safetensors")
+    more = multiop.suggest(multiop.load(tmp_path / "m.safetensors"), count=5)
+    assert list(more) == ["width", "height"] and all(((own > 1) & (own < 2)).all() for own in more.values())
+    near = multiop.suggest(surrogate, count=4, quantities="top=max(T)", event="top>2.5", data=runs)
+    np.testing.assert_allclose(near["width"] * near["height"], 2.5, atol=0.15)
+    with pytest.raises(multiop.MultiopError, match="keeps none"):
+        multiop.suggest(surrogate, count=4, quantities="top=max(T)")
+
+
 def test_quantities_are_those_of_each_mesh(study):
     surrogate, runs, _ = study
     formulas = ["area=volume(T)", "heat=integral(T)", "rim=integral(1 + 0*T[outer])", "push=force(T[outer])[0]"]

@@ -15,7 +15,8 @@ from multiop.errors import MultiopError, argument, in_callers_terms, listing
 
 if TYPE_CHECKING:
     from multiop.analysis.experiments.columns import DesignColumns, Table
-    from multiop.analysis.questions.syntax import Quantities
+    from multiop.analysis.questions.syntax import Condition, Quantities, Quantity
+    from multiop.surrogate.fitted import FittedModel
     from multiop.surrogate.surrogate import Data, Surrogate
 
 MOST_DESIGNS, MOST_WITH_MODEL = 1_000_000, 1000
@@ -86,14 +87,14 @@ def suggest(
         from multiop.analysis.experiments.columns import DesignColumns
         from multiop.analysis.experiments.next_batch import next_batch
         from multiop.analysis.questions.syntax import as_quantities, parse_condition
-        from multiop.surrogate.surrogate import fitted_model
 
         if method is not None:
             raise MultiopError(f"{argument('method')} is for designs without a model. Leave out one of the two.")
-        space = DesignColumns(fitted_model(surrogate))
+        events = [] if event is None else [parse_condition(event)]
+        fitted, targets, events, data = _without_meshes(surrogate, data, as_quantities(quantities), events, progress)
+        space, condition = DesignColumns(fitted), events[0] if events else None
         variations, constants = space.settled(variations, constants)
         names = list(dict.fromkeys([*space.columns, *constants]))
-        targets, condition = as_quantities(quantities), None if event is None else parse_condition(event)
         with terminal.progress("Choosing", shown=progress) as report:
             runs = _runs_so_far(space, data)
             designs = next_batch(space, runs, variations, constants, targets, condition, count, seed, report)
@@ -101,6 +102,28 @@ def suggest(
     if plot is not None:
         figures.draw_suggestions({name: designs[name] for name in runs or designs}, runs, Path(plot))
     return designs
+
+
+def _without_meshes(
+    surrogate: "Surrogate", data: Any, quantities: "list[Quantity]", events: "list[Condition]", progress: bool
+) -> "tuple[FittedModel, list[Quantity], list[Condition], Data | None]":
+    """Return a model of the parameters alone, with the quantities, the events and the runs so far in its terms."""
+    from multiop.analysis.questions.meshes.response import model_of_parameters, model_of_training_runs
+    from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
+    from multiop.surrogate.surrogate import fitted_model
+
+    if not isinstance(surrogate, MeshSurrogate):
+        return fitted_model(surrogate), quantities, events, data
+    if not quantities and not events:
+        if data is not None:
+            raise MultiopError(
+                "A surrogate of meshes knows its own runs. Give others only with a quantity or an event."
+            )
+        return model_of_training_runs(fitted_mesh_model(surrogate)), [], [], None
+    if data is None:
+        fix = in_callers_terms(command="Give the folder of the runs after the model", python="Pass data='runs'")
+        raise MultiopError(f"A quantity is measured on meshes, and this surrogate keeps none. {fix}.")
+    return *model_of_parameters(surrogate, data, quantities, events, 0, progress), None
 
 
 def _check_whole(keyword: str, value: Any, least: int, most: int) -> None:

@@ -1,28 +1,31 @@
 """Sampling a surrogate at more and more slider positions, until interpolation between them is close enough."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.stats import qmc
 
-from multiop.analysis.explore.controls import Case, Controls, Values
+from multiop.analysis.explore.controls import Case
 from multiop.analysis.explore.interpolant import Interpolant
+from multiop.analysis.explore.network import MOST_NETWORK_VALUES, PointNetwork
 from multiop.analysis.explore.results import Result
+from multiop.analysis.explore.subject import Subject
+from multiop.analysis.questions.quantities import joined
 from multiop.surrogate.inference.predictor import LOWER, UPPER
 
 # The page aims at this share of the surrogate's own error, but at no less than float32 can show.
 SHARE_OF_ERROR, FINEST_TOLERANCE, DEFAULT_ERROR = 0.2, 1e-6, 0.01
-FEWEST_CENTRES, MOST_CENTRES = 32, 2048
+FEWEST_CENTRES = 32
+# A network is tried where this many centres leave over this share of the surrogate's error, and more than it can reach.
+CENTRES_FOR_NETWORK, TOO_LARGE_A_SHARE, FINEST_FOR_NETWORK = 1024, 0.5, 0.01
+NETWORK_STEPS, FEWEST_NETWORK_STEPS = 2500, 500
 CHECKED_DESIGNS = 64
 # The width of an interval is itself an estimate, and needs less care.
 WIDTH_TOLERANCE, MOST_WIDTH_CENTRES, MOST_WIDTH_MODES = 0.1, 512, 32
 MOST_SAMPLED_VALUES = 40_000_000
 PAGE_BYTES = 24_000_000
-
-Predict = Callable[[Values], Sequence[Mapping[str, np.ndarray]]]
-"""Gives, for each result, its values under "" and the ends of any interval under `LOWER` and `UPPER`."""
 
 
 def spread_points(width: int, count: int, seed: int) -> np.ndarray:
@@ -30,9 +33,10 @@ def spread_points(width: int, count: int, seed: int) -> np.ndarray:
     return qmc.Sobol(width, rng=seed).random(count) if width else np.zeros((count, 0))
 
 
-def centres_for(controls: Controls) -> np.ndarray:
+def centres_for(subject: Subject) -> np.ndarray:
     """Return the slider positions to interpolate between. Without sliders, one position is all there is."""
-    return spread_points(len(controls.sliders), MOST_CENTRES if controls.sliders else 1, seed=0)
+    sliders = len(subject.controls.sliders)
+    return spread_points(sliders, subject.most_centres if sliders else 1, seed=0)
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,15 @@ class Emulation:
     """The mean difference from the surrogate within the training ranges, at designs that no choice was made on."""
 
 
-def emulate(
-    predict: Predict, results: list[Result], controls: Controls, case: Case, share_of_page: float
-) -> list[Emulation]:
+def emulate(subject: Subject, case: Case, share_of_page: float) -> list[Emulation]:
     """Fit the interpolants of every result, within this case's share of the page's size."""
+    controls, results = subject.controls, subject.results
 
     def sample(positions: np.ndarray) -> list[dict[str, np.ndarray]]:
-        answers = predict(controls.given(case, positions))
+        answers = subject.predict(controls.given(case, positions))
         return [_with_widths(result, answer) for result, answer in zip(results, answers, strict=True)]
 
-    centres = centres_for(controls)
+    centres = centres_for(subject)
     checked, tested = (
         controls.inside_training_range(spread_points(len(controls.sliders), CHECKED_DESIGNS, seed)) for seed in (1, 2)
     )
@@ -64,6 +67,7 @@ def emulate(
     at_centres = sample(centres[:count])
 
     best: dict[tuple[int, str], tuple[float, Interpolant]] = {}
+    networks: dict[int, PointNetwork] = {}
     unsettled = [(number, part) for number, parts in enumerate(at_checked) for part in parts]
     while True:
         for number, part in list(unsettled):
@@ -79,19 +83,38 @@ def emulate(
                 best[number, part] = error, fitted
             if error <= tolerance or (part != "value" and count >= MOST_WIDTH_CENTRES):
                 unsettled.remove((number, part))
-        if not unsettled or 2 * count > most_centres:
+        is_last = 2 * count > most_centres
+        if count == CENTRES_FOR_NETWORK or (is_last and count < CENTRES_FOR_NETWORK):
+            for number in [number for number, part in unsettled if part == "value"]:
+                result, error = results[number], best[number, "value"][0]
+                if _needs_network(result, error):
+                    steps = max(FEWEST_NETWORK_STEPS, round(share_of_page * NETWORK_STEPS))
+                    trained = PointNetwork(centres[:count], result.places(), at_centres[number], steps)
+                    if trained.error(checked, at_checked[number]["value"]) < error:
+                        networks[number] = trained
+            unsettled = [(number, part) for number, part in unsettled if number not in networks]
+        if not unsettled or is_last:
             break
         more = sample(centres[count : 2 * count])
-        for number, part in unsettled:
-            at_centres[number][part] = np.concatenate([at_centres[number][part], more[number][part]])
+        for number in {number for number, _ in unsettled}:
+            at_centres[number] = joined([at_centres[number], more[number]])
         count *= 2
 
     emulations = []
     for number, (result, answers) in enumerate(zip(results, sample(tested), strict=True)):
-        parts = {part: best[number, part][1].for_page(result.variation) for part in answers}
+        if number in networks:
+            parts = {"network": networks[number].for_page(result.variation)}
+        else:
+            parts = {part: best[number, part][1].for_page(result.variation) for part in answers}
         limits = _limits(at_centres[number]["value"][:FEWEST_CENTRES] * result.variation)
-        emulations.append(Emulation(parts | limits, best[number, "value"][1].error(tested, answers["value"])))
+        stand_in = networks.get(number) or best[number, "value"][1]
+        emulations.append(Emulation(parts | limits, stand_in.error(tested, answers["value"])))
     return emulations
+
+
+def _needs_network(result: Result, error: float) -> bool:
+    too_large = max(FINEST_FOR_NETWORK, TOO_LARGE_A_SHARE * (result.surrogate_error or DEFAULT_ERROR))
+    return error > too_large and len(result.variation) <= MOST_NETWORK_VALUES and not result.facts.get("is_hidden")
 
 
 def _with_widths(result: Result, answer: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

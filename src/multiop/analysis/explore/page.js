@@ -146,10 +146,14 @@ class FieldView {
     return { value, lower, upper, title: [this.output.name, ...places].join(", ") };
   }
 
-  draw(prediction, example) {
+  // `moved` holds the coordinates of nodes that follow the sliders, one axis after another.
+  draw(prediction, example, moved) {
     const { output } = this;
     this.prediction = prediction;
-    if (output.mesh) {
+    if (moved) {
+      const count = moved.length / output.mesh.axes;
+      this.columns = output.mesh.kept.map((axis) => moved.subarray(axis * count, (axis + 1) * count));
+    } else if (output.mesh) {
       const nodes = output.mesh.nodes[output.mesh.nodes.length > 1 ? example : 0];
       this.columns = nodes.map((column) => unpack(column, Float64Array));
     }
@@ -226,10 +230,10 @@ function showWarnings(chosen) {
 function redraw() {
   const chosen = content.cases[flatIndex(design.choices, content.pickers.map((picker) => picker.options.length))];
   const position = content.sliders.map((slider, i) => positionOf(slider, design.values[i]));
+  const predictions = content.results.map((result, i) => predict(result, chosen.results[i], centres, position));
   const rows = content.results.flatMap((result, i) => {
-    const prediction = predict(result, chosen.results[i], centres, position);
-    if (!views[i]) return numberRows(result, prediction);
-    views[i].draw(prediction, chosen.example);
+    if (!views[i]) return result.is_hidden ? [] : numberRows(result, predictions[i]);
+    views[i].draw(predictions[i], chosen.example, predictions[result.mesh?.moves_with]?.value);
     return [];
   });
   document.querySelector("#numbers tbody").replaceChildren(...rows);

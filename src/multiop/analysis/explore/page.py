@@ -14,23 +14,20 @@ import matplotlib as mpl
 import numpy as np
 
 from multiop import __version__, terminal
-from multiop.analysis.explore.controls import Case, Controls, Values
-from multiop.analysis.explore.emulation import CHECKED_DESIGNS, centres_for, emulate, spread_points
+from multiop.analysis.explore.arrays import ArraySubject
+from multiop.analysis.explore.emulation import centres_for, emulate
 from multiop.analysis.explore.interpolant import packed
-from multiop.analysis.explore.results import Result
-from multiop.analysis.questions.quantities import QuantityModel, check_are_numbers, joined, terms_of
-from multiop.analysis.questions.scenarios import check_has_errors
-from multiop.analysis.questions.syntax import Quantities, as_quantities
+from multiop.analysis.explore.meshes import MeshSubject
+from multiop.analysis.explore.subject import Subject
+from multiop.analysis.questions.syntax import Quantities
 from multiop.atomic import check_writable, replacing
-from multiop.data.align.query import Query
 from multiop.errors import MultiopError, argument, warn
-from multiop.surrogate.fitted import Data, FittedModel
-from multiop.surrogate.inference.predictor import LOWER, UPPER
+from multiop.surrogate.fitted import Data
+from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 
-DEFAULT_INTERVAL = 0.9
 SCRIPTS = ("evaluate.js", "draw.js", "page.js")
-MOST_VALUES, MOST_SLIDERS = 1_000_000, 32
+MOST_SLIDERS = 32
 # Nobody can see a smaller difference, and predictions in float32 may differ by as much among themselves.
 NEGLIGIBLE_ERROR = 1e-5
 
@@ -55,7 +52,8 @@ def explore(
         surrogate: A model from `fit` or `load`, on a grid or on a mesh of one topology.
         path: The `.html` file to write.
         data: Examples of the input functions or of a deforming mesh, in any form that `predict` takes. By default the
-            examples are made from the average and the principal components of the training functions.
+            examples are made from the average and the principal components of the training functions. If each design
+            has its own mesh, it is a folder of meshed designs with their `runs.csv`, and is required.
         quantities: Texts such as `"outlet=max(S[t=1, x>0.9])"`, whose values are listed.
         interval: The share of true values that the intervals hold. The default is 0.9.
         examples: The most examples to pick from.
@@ -66,43 +64,43 @@ def explore(
         What `multiop explore --json` prints. For each of its `results`, `page_error` is the page's difference from
             `predict` and `surrogate_error` the surrogate's own, both as shares of how much the result varies.
     """
-    path, fitted = Path(path), fitted_model(surrogate)
-    _check_arguments(fitted, path, examples)
-    controls = Controls.of(fitted, data, examples)
+    _check_arguments(path := Path(path), examples)
+    subject: Subject
+    if isinstance(surrogate, MeshSurrogate):
+        subject = MeshSubject(fitted_mesh_model(surrogate), data, quantities, interval, progress)
+    else:
+        subject = ArraySubject(fitted_model(surrogate), data, examples, quantities, interval)
+    controls, results, cases = subject.controls, subject.results, subject.controls.cases()
     if len(controls.sliders) > MOST_SLIDERS:
         raise MultiopError(f"A page has at most {MOST_SLIDERS} sliders, but would need {len(controls.sliders)}.")
-    if interval is None and fitted.intervals is not None:
-        interval = DEFAULT_INTERVAL
-    predict = _Predictions(fitted, quantities, interval)
-    cases = controls.cases()
-    results = predict.results(controls, cases)
 
     emulations = []
     with terminal.progress("Sampling", shown=progress) as report:
         for number, case in enumerate(cases):
             report(number / len(cases), f"{number + 1} of {len(cases)} combinations of labels and examples")
-            emulations.append(emulate(predict, results, controls, case, 1 / len(cases)))
+            emulations.append(emulate(subject, case, 1 / len(cases)))
     errors = {
         result.name: {
             "page_error": float(np.mean([one.error for one in each])),
             "surrogate_error": result.surrogate_error,
         }
         for result, each in zip(results, zip(*emulations, strict=True), strict=True)
+        if not result.facts.get("is_hidden")
     }
     _warn_of_differences(errors)
 
-    outputs = [output.name for output in fitted.layout.description.outputs]
+    outputs, facts = subject.outputs, surrogate.describe()
     content = {
-        "interval": interval,
+        "interval": subject.interval,
         "sliders": [slider.for_page() for slider in controls.sliders],
         "pickers": controls.menus(),
-        "results": [result.facts for result in results],
-        "centres": packed(centres_for(controls), "<f8"),
+        "results": [result.for_page() for result in results],
+        "centres": packed(centres_for(subject), "<f8"),
         "palettes": [packed(mpl.colormaps[name](range(256), bytes=True)[:, :3], "u1") for name in ("viridis", "magma")],
         "cases": [
             {
                 "example": case.example,
-                "warnings": _warnings(fitted, controls, case),
+                "warnings": subject.warnings(case),
                 "results": [e.for_page for e in each],
             }
             for case, each in zip(cases, emulations, strict=True)
@@ -111,9 +109,9 @@ def explore(
     page = _render(
         content=content,
         title=terminal.printable(title or f"Explore {', '.join(outputs)}"),
-        model=surrogate.describe()["model"],
-        samples=fitted.training.samples,
-        surrogate_error=fitted.training.variation_error,
+        model=facts["model"],
+        samples=facts["training"]["samples"],
+        surrogate_error=subject.error,
         page_error=max(errors[name]["page_error"] or 0.0 for name in outputs),
     )
     with replacing(path) as scratch:
@@ -127,66 +125,12 @@ def explore(
     }
 
 
-def _check_arguments(fitted: FittedModel, path: Path, examples: int) -> None:
+def _check_arguments(path: Path, examples: int) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise MultiopError(f"Cannot write a page to '{path}': its extension must be '.html'.")
     check_writable(path)
     if not isinstance(examples, Integral) or examples < 1:
         raise MultiopError(f"{argument('examples')} must be a whole number of at least 1, but is {examples!r}.")
-    description = fitted.layout.description
-    if not fitted.layout.geometry.has_common_nodes or description.sensors_differ:
-        raise MultiopError(
-            "A page needs one grid, or one mesh that may deform, but this surrogate's samples have unrelated points. "
-            "Predict on one set of points, and train a surrogate on those predictions."
-        )
-    if (size := sum(output.size for output in description.outputs)) > MOST_VALUES:
-        raise MultiopError(
-            f"A page holds outputs of up to {MOST_VALUES:,} values, but these have {size:,}. Train a surrogate on a "
-            "slice or a coarser grid."
-        )
-
-
-class _Predictions:
-    """Predicts the quantities and then the outputs, each with its interval."""
-
-    def __init__(self, fitted: FittedModel, quantities: Quantities, interval: float | None) -> None:
-        self.fitted, self.interval = fitted, interval
-        self.predictor = fitted.predictor(interval=interval)
-        self.quantities = None
-        if parsed := as_quantities(quantities):
-            terms = terms_of(fitted.layout, parsed)
-            check_are_numbers(terms)
-            self.quantities = QuantityModel(fitted, terms)
-            if interval is not None:
-                check_has_errors(fitted, interval)
-
-    def results(self, controls: Controls, cases: list[Case]) -> list[Result]:
-        """Describe what a call returns, in its order."""
-        results = []
-        if self.quantities is not None:
-            positions = controls.inside_training_range(spread_points(len(controls.sliders), CHECKED_DESIGNS, seed=3))
-            values = joined([self.quantities.values(controls.given(case, positions)) for case in cases])
-            results = [Result.of_quantity(self.fitted, name, found) for name, found in values.items()]
-        return results + [Result.of_output(self.fitted, v, controls) for v in self.fitted.layout.description.outputs]
-
-    def __call__(self, given: Values) -> list[Mapping[str, np.ndarray]]:
-        answers: list[Mapping[str, np.ndarray]] = []
-        if self.quantities is not None:
-            parts = {"": self.quantities.values(given)}
-            if self.interval is not None:
-                parts[LOWER], parts[UPPER] = self.quantities.bounds(given, self.interval)
-            answers = [{suffix: values[name] for suffix, values in parts.items()} for name in parts[""]]
-        layout = self.fitted.layout
-        fields = joined([dict(batch) for _, batch in self.predictor.batches(given, Query(layout, {}, {}))])
-        suffixes = self.predictor.suffixes
-        return answers + [{suffix: fields[v.name + suffix] for suffix in suffixes} for v in layout.description.outputs]
-
-
-def _warnings(fitted: FittedModel, controls: Controls, case: Case) -> list[str]:
-    """Say in what way a case's functions are unlike those of training."""
-    given = controls.given(case, np.full((1, len(controls.sliders)), 0.5))
-    checks = fitted.ood_detector.checks(*fitted.scaling.given(given))
-    return [check.cause for check in checks if check.is_flagged.any() and check.variable not in controls.middles]
 
 
 def _warn_of_differences(errors: Mapping[str, Mapping[str, Any]]) -> None:

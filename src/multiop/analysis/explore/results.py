@@ -14,6 +14,7 @@ from multiop.data.schema.description import PART, Variable
 from multiop.data.schema.layout import Layout
 from multiop.surrogate.fitted import FittedModel
 from multiop.surrogate.scaling import VariableScaling
+from multiop.surrogate.scaling.limits import limits_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Result:
     order: tuple[int, ...] = ()
     """The output's axes in the page's order: channels, then grid axes, then those of the mesh."""
     scaling: VariableScaling | None = None
+    nodes: np.ndarray | None = None
+    """The (node, axis) positions of an output on a mesh."""
+    limits: tuple[float, float] | None = None
+    """The bounds that the user gave an output."""
 
     @classmethod
     def of_output(cls, fitted: FittedModel, output: Variable, controls: Controls) -> Self:
@@ -48,27 +53,48 @@ class Result:
         lowest, highest = (by_channel(ends.reshape(output.shape)) for ends in (scaling.lowest, scaling.highest))
         ranges = np.column_stack([np.fmin.reduce(lowest, axis=1), np.fmax.reduce(highest, axis=1)])
         knee = None if scaling.log_scale is None else scaling.log_scale.knee
+        names, meshes = _meshes(layout, output, controls)
+        is_log = len(names) == 1 and layout.mesh_of(output)[0].log
         facts = {
             "name": output.name,
             "units": output.units,
             "axes": [_axis(layout, dim) for dim in dims],
-            "mesh": _mesh(layout, output, controls),
+            "mesh": mesh_for_page(names, meshes, is_log=is_log) if meshes else None,
             "ranges": np.nan_to_num(ranges).tolist(),
             "log": scaling.log_scale is not None,
             "knee": None if knee is None else float(knee.flatten()[0]),
         }
         error = fitted.training.variation_by_output.get(output.name, fitted.training.variation_error)
         error = fitted.training.validation_error if error is None else error
-        return cls(output.name, by_channel(variation.expand(output.shape)).ravel(), error, facts, order, scaling)
+        variations = by_channel(variation.expand(output.shape)).ravel()
+        limits = limits_of(fitted.scaling).get(output.name)
+        return cls(output.name, variations, error, facts, order, scaling, meshes[0] if meshes else None, limits)
 
     @classmethod
-    def of_quantity(cls, fitted: FittedModel, name: str, values: np.ndarray) -> Self:
+    def of_quantity(cls, name: str, values: np.ndarray, surrogate_error: float | None) -> Self:
         """Describe a quantity, given its values at designs from all over the ranges."""
         known = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         ranges = [[float(known.min()), float(known.max())]]
         facts = {"name": name, "units": None, "axes": [], "mesh": None, "ranges": ranges, "log": False, "knee": None}
         variation = max(known.std(), 1e-6 * np.abs(known).max()) or 1.0
-        return cls(name, np.array([variation]), fitted.training.variation_error, facts)
+        return cls(name, np.array([variation]), surrogate_error, facts)
+
+    def for_page(self) -> dict[str, Any]:
+        """Return what the page needs to draw it. JSON has no infinity, so an open bound is None."""
+        limits = [end if np.isfinite(end) else None for end in self.limits or (-np.inf, np.inf)]
+        return {"log": False, "knee": None, "mesh": None, "limits": limits} | self.facts
+
+    def places(self) -> np.ndarray:
+        """Say where each value lies, as (value, feature) numbers of about unit size. Each channel has a feature."""
+        tables = [
+            np.eye(count) if axis["channel"] else np.linspace(-2, 2, count)[:, None]
+            for axis in self.facts["axes"]
+            if (count := len(axis["values"])) > 1
+        ]
+        if self.nodes is not None:
+            tables.append((self.nodes - self.nodes.mean(axis=0)) / (self.nodes.std(axis=0).max() or 1.0))
+        rows = np.indices([len(table) for table in tables]).reshape(len(tables), len(self.variation))
+        return np.hstack([np.zeros((len(self.variation), 0)), *map(np.ndarray.__getitem__, tables, rows)])
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """Return predictions as (sample, value) in the page's order, as levels that are shares of the variation."""
@@ -90,11 +116,11 @@ def _axis(layout: Layout, dim: str) -> dict[str, Any]:
     return {"name": f"{name} [{units}]" if units else name, "values": values, "channel": layout.is_channel(dim)}
 
 
-def _mesh(layout: Layout, output: Variable, controls: Controls) -> dict[str, Any] | None:
-    """Describe the output's nodes, once or for each example. In a plane they are joined by triangles."""
+def _meshes(layout: Layout, output: Variable, controls: Controls) -> tuple[list[str], list[np.ndarray]]:
+    """Return the names of the output's coordinates, and its nodes, once or for each example. A grid has neither."""
     coords = layout.mesh_of(output)
     if not coords:
-        return None
+        return [], []
     names = []
     for coord in coords:
         count, units = layout.components(coord), f" [{coord.units}]" if coord.units else ""
@@ -104,13 +130,20 @@ def _mesh(layout: Layout, output: Variable, controls: Controls) -> dict[str, Any
         meshes = [layout.nodes(output, {name: v[None] for name, v in example.items()})[0] for example in examples]
     else:
         meshes = [layout.nodes(output)]
+    return names, meshes
+
+
+def mesh_for_page(names: list[str], meshes: list[np.ndarray], *, is_log: bool = False) -> dict[str, Any]:
+    """Describe one set of nodes, or one for each example. In a plane they are joined by triangles."""
     # A flat mesh is often stored with three coordinates.
     spread = np.flatnonzero(np.ptp(np.concatenate(meshes), axis=0) > 0)
     kept = spread if len(spread) else np.arange(1)
     joined = triangulation(*np.mean(meshes, axis=0)[:, kept].T) if len(kept) == 2 else None
     return {
         "names": [names[column] for column in kept],
+        "axes": len(names),
+        "kept": kept.tolist(),
         "nodes": [[packed(nodes[:, column], "<f8") for column in kept] for nodes in meshes],
         "triangles": None if joined is None else packed(joined.get_masked_triangles(), "<u4"),
-        "log": len(coords) == 1 and coords[0].log,
+        "log": is_log,
     }

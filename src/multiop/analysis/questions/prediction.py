@@ -10,7 +10,7 @@ import xarray as xr
 from multiop import terminal
 from multiop.analysis.questions import figures
 from multiop.analysis.questions.fields.terms import reader_of
-from multiop.analysis.questions.meshes.designs import params_of, predicted_quantities, solved_designs, solved_quantities
+from multiop.analysis.questions.meshes.designs import predicted_quantities, solved_designs, solved_quantities
 from multiop.analysis.questions.quantities import QuantityModel, Values, compute, count_of, joined, rows_of, terms_of
 from multiop.analysis.questions.results import Destination, check_destinations, labelled, warn_of_undefined
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
@@ -24,6 +24,7 @@ from multiop.errors import MultiopError, listing
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference import labels
 from multiop.surrogate.inference.predictor import LOWER, UPPER, Arrays
+from multiop.surrogate.meshes.design import params_of
 from multiop.surrogate.meshes.familiarity import warn_of_unfamiliar
 from multiop.surrogate.meshes.fitted import FittedMeshModel
 from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model

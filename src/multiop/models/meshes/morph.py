@@ -17,9 +17,9 @@ from scipy.spatial.distance import cdist
 from multiop.data.meshes.shape import Shape
 from multiop.errors import MultiopError, warn
 from multiop.models.meshes.kernel_ridge import FIRST_GAIN
-from multiop.models.meshes.morph_matching import SAMPLES, box_map
+from multiop.models.meshes.morph_matching import box_map
 from multiop.models.meshes.morph_outline import NORMAL_WEIGHT, Outline, outline_of
-from multiop.models.meshes.morph_reference import Morph, Reference, ShapeModes, Sites
+from multiop.models.meshes.morph_reference import Morph, Reference, ShapeModes, Sites, boundary_samples
 from multiop.models.meshes.morph_regression import FieldRegression, fit_field, principal_components
 from multiop.models.meshes.morph_transfer import transfer_matrix
 
@@ -218,8 +218,7 @@ def _choose_reference(runs: list[MorphRun], outlines: list[Outline]) -> tuple[Re
     firsts = [next(j for j in range(k + 1) if are_alike(j, k)) for k in range(len(run.places))]
     site_sets = np.unique(firsts, return_inverse=True)[1]
     affordable = max(MOST_VALUES_PER_FIELD // max(values.shape[1] for values in run.values), FEWEST_SITES)
-    axes = len(run.shape.axes)
-    samples = outline.thinned(SAMPLES[axes] if outline.normals.any(axis=1).mean() > 0.5 else SAMPLES[2])
+    samples = boundary_samples(outline)
 
     def with_sites(most: int, nodes: Sites | None) -> Reference:
         places = _distinct_places(run.shape, run.places, site_sets)

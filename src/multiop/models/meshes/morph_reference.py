@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from multiop.data.meshes.shape import Shape
-from multiop.models.meshes.morph_matching import STAGES, Matcher, Registration, box_map, pair_pieces
+from multiop.models.meshes.morph_matching import SAMPLES, STAGES, Matcher, Registration, box_map, pair_pieces
 from multiop.models.meshes.morph_outline import Outline, outline_of
 from multiop.models.meshes.morph_transfer import transfer_matrix
 
@@ -18,6 +18,12 @@ NEIGHBOURS = 4
 # Points are numbered alike if no neighbours part by more than a factor, and all stay near their place in the box.
 MOST_STRETCH, MOST_DRIFT = 8.0, 0.2
 SHAPE_FIT_STEPS = 8
+
+
+def boundary_samples(outline: Outline) -> Outline:
+    """Return the samples of a boundary that a reference keeps. A curve in space needs no more than one in a plane."""
+    has_faces = outline.normals.any(axis=1).mean() > 0.5
+    return outline.thinned(SAMPLES[outline.points.shape[1] if has_faces else 2])
 
 
 @dataclass(frozen=True)

@@ -70,23 +70,27 @@ class Encoding(Record):
         """Prepare a run, or raise `UnsuitableRunError`."""
         shape = shape or shape_of(run.mesh)
         self._check(run.name, shape)
-        params, traits = [np.zeros(0)], {}
-        fields = []
+        traits, fields = {}, []
         for variable in self.task.with_role("param", "input"):
-            values = as_learned(variable, run)
             if variable.location != "run":
                 centre, spread = self.input_levels[variable.name]
-                fields.append(InputField(*_places(run, shape, variable), (values - centre) / spread))
+                fields.append(InputField(*_places(run, shape, variable), (as_learned(variable, run) - centre) / spread))
                 given = run.values[variable.name]
                 traits[f"least '{variable.name}'"] = Trait.within(MESHING_NOISE, given.min())
                 traits[f"largest '{variable.name}'"] = Trait.within(MESHING_NOISE, given.max())
-            elif variable.categories:
-                params.append(np.arange(len(variable.categories)) == values.item())
-            else:
-                params.append(values[0])
+            elif not variable.categories:
                 traits |= _entries(variable.name, run.values[variable.name].ravel())
         geometry = Geometry(self.features, shape, fields)
-        return Design(run, shape, geometry, np.concatenate(params), traits | self._traits_of(shape))
+        return Design(run, shape, geometry, self.param_vector(run), traits | self._traits_of(shape))
+
+    def param_vector(self, run: Run) -> np.ndarray:
+        """Return what `Design.params` holds."""
+        params = [np.zeros(0)]
+        for variable in self.task.with_role("param", "input"):
+            if variable.location == "run":
+                values = as_learned(variable, run)[0]
+                params.append(np.arange(len(variable.categories)) == values.item() if variable.categories else values)
+        return np.concatenate(params)
 
     def _check(self, name: str, shape: Shape) -> None:
         expected = self.features
@@ -113,6 +117,17 @@ class Encoding(Record):
             measure = shape.named[name].measures.sum() if name in shape.named else 0
             traits[f"extent of '{name}'"] = Trait.within(MESHING_NOISE, measure)
         return traits
+
+
+def params_of(task: MeshTask, design: Design) -> dict[str, np.ndarray]:
+    """Return a design's numbers and labels, with a sample axis of one."""
+    params = {}
+    for variable in task.with_role("param", "input"):
+        if variable.location == "run":
+            values = design.run.values[variable.name].reshape(1, -1)
+            values = np.array(variable.categories)[values.astype(int)] if variable.categories else values
+            params[variable.name] = values[:, 0] if values.shape[1] == 1 else values
+    return params
 
 
 def as_learned(variable: MeshVariable, run: Run) -> np.ndarray:

@@ -17,6 +17,7 @@ from multiop.surrogate.meshes.familiarity import Familiarity
 from multiop.surrogate.meshes.fields import FieldModel, FieldSizes
 from multiop.surrogate.meshes.fitted import FittedMeshModel, MeshTraining
 from multiop.surrogate.meshes.numbers import NumberModel
+from multiop.surrogate.meshes.summaries import RunSummary
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 
 
@@ -29,6 +30,7 @@ class MeshMetadata(Record):
     """The JSON of the ordinary surrogate that predicts the outputs which a run has once."""
     ranges: dict[str, tuple[float, float]]
     training: MeshTraining
+    runs: tuple[RunSummary, ...]
 
 
 def contents_of(fitted: FittedMeshModel) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -49,6 +51,7 @@ def contents_of(fitted: FittedMeshModel) -> tuple[dict[str, Tensor], dict[str, A
         numbers=numbers,
         ranges=fitted.familiarity.ranges,
         training=fitted.training,
+        runs=fitted.runs,
     )
     # A release that lacks meshes reads the model's name, and asks for an upgrade.
     return flattened(tensors), {"model": NAME, container.MESHES: metadata.model_dump(mode="json")}
@@ -72,4 +75,6 @@ def from_contents(path: Path, tensors: dict[str, Tensor], content: dict[str, Any
         limits = {name: (float(ends[0]), float(ends[1])) for name, ends in part_of(tensors, "limits").items()}
     except (ValidationError, RuntimeError, LookupError) as error:
         raise container.damaged(path, "its tensors and its description disagree") from error
-    return FittedMeshModel(metadata.encoding, fields, morph, numbers, familiarity, metadata.training, limits)
+    return FittedMeshModel(
+        metadata.encoding, fields, morph, numbers, familiarity, metadata.training, limits, metadata.runs
+    )

@@ -16,6 +16,7 @@ from multiop.surrogate.meshes.design import Design, Encoding, as_stored, fields_
 from multiop.surrogate.meshes.familiarity import Familiarity
 from multiop.surrogate.meshes.fields import FieldModel
 from multiop.surrogate.meshes.numbers import NumberModel, plain_figures
+from multiop.surrogate.meshes.summaries import RunSummary
 from multiop.surrogate.scaling.limits import Limits
 
 MORPH = "morph"
@@ -75,6 +76,7 @@ class FittedMeshModel:
     training: MeshTraining
     limits: Limits
     """The lowest and highest value of some outputs, to which their predictions are clipped."""
+    runs: tuple[RunSummary, ...]
 
     def predict(self, design: Design, share: float | None = None) -> Prediction:
         """Predict every output, with the bounds that hold this `share` of the true values."""

@@ -20,6 +20,7 @@ from multiop.surrogate.meshes.design import Encoding, output_fields, output_numb
 from multiop.surrogate.meshes.familiarity import Familiarity
 from multiop.surrogate.meshes.fields import FieldModel
 from multiop.surrogate.meshes.fitted import MORPH, FittedMeshModel, MeshTraining
+from multiop.surrogate.meshes.summaries import RunSummary
 from multiop.surrogate.surrogate import Surrogate
 from multiop.terminal import Report
 from multiop.training.arguments import FitArguments
@@ -154,6 +155,7 @@ class MeshFit:
             familiarity.joined(earlier.familiarity) if earlier else familiarity,
             self._record(runs, comparison, ["xyz"[encoding.features.axes[one.axis]] for one in mirrors], device),
             self.choice.limits,
+            RunSummary.kept([*(earlier.runs if earlier else ()), *(run.summary for run in runs)]),
         )
 
     def _morph(self, fields: FieldModel, sample: Sample, runs: list[SampledRun], report: Report) -> Morphing | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from multiop.data.meshes.geometry import shape_of
 from multiop.data.meshes.shape import Shape
 from multiop.data.meshes.study import MeshData, UnusableRunError
-from multiop.data.meshes.task import MeshVariable
+from multiop.data.meshes.task import MeshTask, MeshVariable
 from multiop.surrogate.meshes.design import (
     Design,
     Encoding,
@@ -19,7 +19,9 @@ from multiop.surrogate.meshes.design import (
     fields_by_support,
     fingerprint,
     output_numbers,
+    params_of,
 )
+from multiop.surrogate.meshes.summaries import RunSummary
 from multiop.terminal import Report
 from multiop.training.budget import Budget
 
@@ -76,6 +78,7 @@ class SampledRun:
     numbers: dict[str, np.ndarray]
     spans: dict[str, float]
     """For each output field, its highest value less its lowest."""
+    summary: RunSummary
 
     def points_of(self, output: str) -> SampledPoints:
         """Return the sampled points that carry an output."""
@@ -144,6 +147,7 @@ class Sampler:
             supports=supports,
             numbers={output.name: as_learned(output, run)[0] for output in output_numbers(self.encoding.task)},
             spans={v.name: float(np.ptp(as_learned(v, run))) for outputs in self._supports for v in outputs},
+            summary=_summary(self.encoding.task, design),
         )
 
     def _points_per_support(self, number: int, design: Design) -> int:
@@ -173,6 +177,12 @@ class Sampler:
         sample.whole[number] = WholeRun(shape, positions, values)
         if self._whole_bytes > SHAPE_MEMORY * self._bytes:
             sample.whole = None
+
+
+def _summary(task: MeshTask, design: Design) -> RunSummary:
+    outputs = [as_learned(output, design.run) for output in task.with_role("output")]
+    figures = [float(figure) for values in outputs for figure in (values.mean(), values.std())]
+    return RunSummary(params={name: own[0].tolist() for name, own in params_of(task, design).items()}, figures=figures)
 
 
 def _drawn(design: Design, outputs: list[MeshVariable], count: int, random: np.random.Generator) -> SampledPoints:

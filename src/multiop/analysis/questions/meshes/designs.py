@@ -17,7 +17,7 @@ from multiop.surrogate.inference.predictor import LOWER, UPPER
 from multiop.surrogate.meshes.design import Design, UnsuitableRunError
 from multiop.surrogate.meshes.evaluation import check_has_not_diverged
 from multiop.surrogate.meshes.familiarity import named_runs
-from multiop.surrogate.meshes.fitted import FittedMeshModel
+from multiop.surrogate.meshes.fitted import FittedMeshModel, Prediction
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,16 @@ def solved_quantities(task: MeshTask, design: Design, quantities: Sequence[Quant
 def predicted_quantities(
     fitted: FittedMeshModel, design: Design, quantities: Sequence[Quantity], interval: float | None = None
 ) -> PredictedDesign:
-    """An interval spans the quantity with every value at the lower end of its own interval, and at the upper."""
+    """Predict a design, and evaluate the quantities on that."""
     prediction = fitted.predict(design, interval)
-    ends = [] if interval is None else [{name: pair[end] for name, pair in prediction.bounds.items()} for end in (0, 1)]
+    return PredictedDesign(quantities_in(fitted, design, prediction, quantities), prediction.doubt)
+
+
+def quantities_in(
+    fitted: FittedMeshModel, design: Design, prediction: Prediction, quantities: Sequence[Quantity]
+) -> dict[str, Values]:
+    """An interval spans the quantity with every value at the lower end of its own interval, and at the upper."""
+    ends = [{name: pair[end] for name, pair in prediction.bounds.items()} for end in (0, 1) if prediction.bounds]
     found = quantities_of(fitted.encoding.task, design, quantities, [prediction.values, *ends])
     by_suffix = {"": {name: values[:1] for name, values in found.items()}}
     if ends:
@@ -57,18 +64,7 @@ def predicted_quantities(
         reach = {name: np.abs(values - values[0]).max() for name, values in found.items()}
         by_suffix[LOWER] = {name: values - reach[name] for name, values in by_suffix[""].items()}
         by_suffix[UPPER] = {name: values + reach[name] for name, values in by_suffix[""].items()}
-    return PredictedDesign(by_suffix, prediction.doubt)
-
-
-def params_of(task: MeshTask, design: Design) -> Values:
-    """Return a design's numbers and labels, with a sample axis of one."""
-    params = {}
-    for variable in task.with_role("param", "input"):
-        if variable.location == "run":
-            values = design.run.values[variable.name].reshape(1, -1)
-            values = np.array(variable.categories)[values.astype(int)] if variable.categories else values
-            params[variable.name] = values[:, 0] if values.shape[1] == 1 else values
-    return params
+    return by_suffix
 
 
 def solved_designs(

@@ -14,18 +14,20 @@ from typing import Any
 import numpy as np
 
 from multiop import terminal
-from multiop.analysis.questions.meshes.designs import params_of, predicted_quantities, solved_quantities
+from multiop.analysis.questions.meshes.designs import predicted_quantities, solved_quantities
 from multiop.analysis.questions.quantities import Values, joined
 from multiop.analysis.questions.syntax import Condition, Quantity
 from multiop.data.files.run_folder import RUN_TABLE
 from multiop.data.meshes.study import MeshData, UnusableRunError, meshes_for
+from multiop.data.meshes.task import MeshTask
 from multiop.data.operator_data import OperatorData
 from multiop.equations.custom.expression import ExpressionNode
 from multiop.errors import MultiopError, MultiopWarning, argument, in_callers_terms, warn
 from multiop.surrogate.fitted import FittedModel
-from multiop.surrogate.meshes.design import UnsuitableRunError
+from multiop.surrogate.meshes.design import UnsuitableRunError, params_of
 from multiop.surrogate.meshes.evaluation import check_has_not_diverged
 from multiop.surrogate.meshes.familiarity import named_runs
+from multiop.surrogate.meshes.fitted import FittedMeshModel
 from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.training.fit import fit
@@ -43,8 +45,7 @@ class ResponseSurface:
         self.fitted, self.progress = fitted_mesh_model(surrogate), progress
         self.task = self.fitted.encoding.task
         self._params = [v.name for v in self.task.with_role("param", "input") if v.location == "run"]
-        if not self._params:
-            raise MultiopError(f"This model has no parameters to vary. Train it with a {argument('table')} of them.")
+        _check_has_params(self.fitted)
         self._stated = list(quantities)
         self._measured: dict[ExpressionNode, Quantity] = {}
         self.quantities = [replace(one, expression=self._rewritten(one.expression, one.text)) for one in quantities]
@@ -66,8 +67,7 @@ class ResponseSurface:
 
     def measure(self, meshes: Any, *, predicts_unsolved: bool) -> list[Values]:
         """Return each design's parameters and measured numbers, from the solver's outputs where it has them."""
-        table = Path(meshes) / RUN_TABLE if isinstance(meshes, str | os.PathLike) else None
-        runs = meshes_for(self.task, meshes, table=table if table and table.exists() else None, with_outputs=True)
+        runs = runs_with_table(self.task, meshes, with_outputs=True)
         rows, failed = [], []
         with terminal.progress("Measuring", shown=self.progress) as report:
             for number, (name, path) in enumerate(zip(runs.names, runs.paths, strict=True)):
@@ -108,9 +108,37 @@ class ResponseSurface:
         outputs = [quantity.name for quantity in self._measured.values()]
         # Volumes and stresses follow powers of the dimensions.
         positive = [name for name in outputs if (table[name] > 0).all()]
-        with warnings.catch_warnings(action="ignore", category=MultiopWarning):
-            data = OperatorData(table, params=self._params, outputs=outputs, log=positive)
-            return fitted_model(fit(data, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False))
+        return _kernel_model(self.task, table, outputs, positive, seed)
+
+
+def _kernel_model(task: MeshTask, table: Values, outputs: list[str], in_logs: list[str], seed: int) -> FittedModel:
+    params = [variable for variable in task.with_role("param", "input") if variable.location == "run"]
+    log = [*in_logs, *(param.name for param in params if param.log)]
+    with warnings.catch_warnings(action="ignore", category=MultiopWarning):
+        data = OperatorData(table, params=[param.name for param in params], outputs=outputs, log=log)
+        return fitted_model(fit(data, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False))
+
+
+def _check_has_params(fitted: FittedMeshModel) -> None:
+    if not fitted.runs[0].params:
+        raise MultiopError(f"This model has no parameters to vary. Train it with a {argument('table')} of them.")
+
+
+def model_of_training_runs(fitted: FittedMeshModel) -> FittedModel:
+    """Return a model from the parameters to the mean and the spread of each output, which needs no mesh."""
+    _check_has_params(fitted)
+    params = {name: np.array([run.params[name] for run in fitted.runs]) for name in fitted.runs[0].params}
+    columns = np.transpose([run.figures for run in fitted.runs])
+    figures = {f"figure {number}": column for number, column in enumerate(columns) if np.ptp(column) or not number}
+    return _kernel_model(fitted.encoding.task, params | figures, list(figures), [], 0)
+
+
+def runs_with_table(task: MeshTask, meshes: Any, *, with_outputs: bool) -> MeshData:
+    """Find meshed designs, with the parameters in their folder's table if it has one."""
+    is_one_path = isinstance(meshes, list | tuple) and len(meshes) == 1 and isinstance(meshes[0], str | os.PathLike)
+    folder = meshes[0] if is_one_path else meshes
+    table = Path(folder) / RUN_TABLE if isinstance(folder, str | os.PathLike) else None
+    return meshes_for(task, meshes, table=table if table and table.exists() else None, with_outputs=with_outputs)
 
 
 def model_of_parameters(
