@@ -58,7 +58,9 @@ def by_smt(folder, designs, seed):
     points = (np.column_stack([designs[name] for name in ranges]) - lowest) / (highest - lowest)
     results = measured(folder)
     while len(results) < arguments.runs and not reaches(results).any():
-        peak, volume = (KRG(corr="matern52", eval_noise=noisy, print_global=False, n_start=2) for noisy in (True, False))
+        peak, volume = (
+            KRG(corr="matern52", eval_noise=noisy, print_global=False, n_start=2) for noisy in (True, False)
+        )
         for model, values in zip((peak, volume), np.log(results.T), strict=True):
             model.set_training_values(points, values)
             model.train()

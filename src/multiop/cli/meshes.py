@@ -63,7 +63,7 @@ def show_prediction(facts: dict[str, Any]) -> None:
 def show_mesh_training(facts: dict[str, Any]) -> None:
     """Print the model of each output, and its validation error beside the others'."""
     training = facts["training"]
-    summary = [f"Model: {' and '.join(dict.fromkeys(training['chosen'].values()))}"]
+    summary = [f"Model: {', '.join(dict.fromkeys(training['chosen'].values()))}"]
     if training["steps"]:
         summary.append(f"{training['steps']:,} steps")
     if training["seconds"] is not None:

@@ -178,7 +178,7 @@ def test_new_meshes_take_given_values_before_those_of_the_table(runs):
     bare.clear_data()
     new = meshes_for(task, [bare, bare], params={"load": "3", "steel": ["b", "c"]}, with_outputs=False)
     assert {name: values.item() for name, values in new.run(0).values.items()} == {"load": 3, "steel": 1}
-    with pytest.raises(UnusableRunError, match="'steel' is 'c', and none of 'a', 'b'"):
+    with pytest.raises(UnusableRunError, match="'steel' is 'c', and not any of 'a', 'b'"):
         new.run(1)
     Path("new.csv").write_text("run,load [kN],steel\nrun_2,2,b\n")
     with pytest.warns(MultiopWarning, match="converted"):

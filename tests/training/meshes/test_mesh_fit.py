@@ -61,7 +61,8 @@ def test_auto_morphs_designs_that_stretch_one_mesh(tmp_path):
     assert result["relative_l2"] < 1e-3 and result["coverage"] > 0.5
 
 
-def test_an_input_field_is_read_from_near_and_far():
+@pytest.mark.parametrize("model", ["mesh-mno", "morph"])
+def test_an_input_field_is_read_from_near_and_far(model, tmp_path):
     def loaded(seed):
         mesh, random = design(seed), np.random.default_rng(seed)
         level, slope = random.normal(size=2)
@@ -69,8 +70,36 @@ def test_an_input_field_is_read_from_near_and_far():
         mesh.point_data["T"] = 3 + level + slope * np.sin(4 * mesh.points[:, 0]) / 2
         return mesh
 
-    surrogate = fit([loaded(seed) for seed in range(25)], ["T"], (), "load")
-    assert error_of(surrogate, [loaded(seed) for seed in range(100, 105)], "T") < 0.05
+    options = {} if model == "morph" else mesh_studies.QUICK["options"]
+    fit([loaded(seed) for seed in range(25)], ["T"], (), "load", model=model, options=options).save(tmp_path / "m")
+    assert error_of(multiop.load(tmp_path / "m"), [loaded(seed) for seed in range(100, 105)], "T") < 0.05
+
+
+def test_a_load_in_other_places_of_one_mesh_is_another_run():
+    meshes = [pyvista.Plane(i_resolution=8, j_resolution=8).cast_to_unstructured_grid() for _ in range(4)]
+    for mesh, centre in zip(meshes, [(-1, -1, 0), (-1, 1, 0), (1, -1, 0), (1, 1, 0)], strict=True):
+        mesh["q"] = mesh["T"] = np.square(4 * mesh.points - centre).sum(axis=1)
+    assert fit(meshes, ["T"], (), "q", steps=1).describe()["training"]["samples"] == 4
+
+
+def test_each_number_has_its_own_error_and_a_constant_field_has_no_variation():
+    meshes = designs(14)
+    for mesh, noise in zip(meshes, np.random.default_rng(0).uniform(1, 2, 14), strict=True):
+        mesh.field_data["noise"], mesh["c"] = [1e-3 * noise], np.full(mesh.n_points, 5.0)
+    surrogate = fit(meshes[:12], ["c", "drag", "noise"], steps=1)
+    errors = surrogate.describe()["training"]["errors"]
+    assert errors["drag"]["kernel"] < errors["noise"]["kernel"] / 2
+    result = surrogate.evaluate(meshes[12:])
+    assert result["outputs"]["c"]["variation_error"] is None and result["variation_error"] < 3
+
+
+def test_a_mesh_that_cannot_be_used_does_not_stop_a_batch(tmp_path):
+    folder = saved(designs(6), tmp_path / "runs")
+    surrogate = fit(designs(6), steps=1)
+    (folder / "run_1.vtu").write_text("")
+    with pytest.warns(MultiopWarning, match="1 of 6 meshes cannot be used"):
+        facts = surrogate.predict_to(tmp_path / "predicted" / "{}.vtu", folder)
+    assert len(facts["files"]) == 5 and facts["failed"][0]["name"] == "run_1"
 
 
 def test_point_clouds_are_learned_from_their_neighbours():
@@ -98,13 +127,16 @@ def test_a_symmetry_is_found_only_where_the_runs_have_it():
 
 
 def test_a_level_that_follows_the_parameters_does_not_hide_the_pattern():
-    def heated(seed):
+    def heated(seed, faster=0):
         mesh = design(seed, holes=1 + seed % 2)
+        mesh.field_data["speed"] = mesh["speed"] + faster
         mesh["T"] = 300 * mesh["speed"] ** 2 + np.linalg.norm(mesh["U"], axis=1)
         return mesh
 
     surrogate = fit([heated(seed) for seed in range(24)], ["T"])
     assert surrogate.evaluate([heated(seed) for seed in range(100, 106)])["outputs"]["T"]["rmse"] < 0.15
+    further = fit([heated(seed, 2) for seed in range(30, 46)], ["T"], steps=100, init=surrogate, options={})
+    assert further.evaluate([heated(seed, 2) for seed in range(100, 106)])["outputs"]["T"]["rmse"] < 0.5
 
 
 def test_a_causal_study_of_meshes_is_refused_when_it_is_read():
@@ -118,12 +150,14 @@ def test_bad_runs_are_named_and_left_out():
     meshes[5].point_data.remove("U")
     meshes[7] = meshes[7].scale(1000)
     meshes[9] = meshes[0].copy()
+    meshes[11]["U"] *= 0
+    meshes[11]["p"] *= 0
     with pytest.warns(MultiopWarning) as warned:
         training = fit(meshes, steps=1).describe()["training"]
     causes = {run["sample"]: run["cause"] for run in training["named_runs"] if run["left_out"]}
-    assert list(causes) == [2, 5, 7, 9] and training["samples"] == 10
+    assert list(causes) == [2, 5, 7, 9, 11] and training["samples"] == 9 and "same everywhere" in causes[11]
     assert "span of U" in causes[2] and "'U'" in causes[5] and "units" in causes[7] and "repeats" in causes[9]
-    assert "3 of 14 runs failed" in str(warned[0].message)
+    assert "4 of 14 runs failed" in str(warned[0].message)
 
 
 def test_too_few_runs_and_models_of_arrays_are_refused():

@@ -59,7 +59,7 @@ def _sought(fitted: FittedMeshModel, recover: list[str]) -> list[MeshVariable]:
     sought = [params[name] for name in recover or params]
     if others := [p.name for p in sought if p.categories or p.components > 1 or p.location != "run"]:
         raise MultiopError(
-            f"On meshes, only single numbers can be recovered, and {listing(others)} are not. Name the parameters "
+            f"On meshes, only single numbers can be recovered, which rules out {listing(others)}. Name the parameters "
             f"with {argument('recover')}."
         )
     return sought

@@ -116,9 +116,7 @@ def _without_meshes(
         return fitted_model(surrogate), quantities, events, data
     if not quantities and not events:
         if data is not None:
-            raise MultiopError(
-                "A surrogate of meshes knows its own runs. Give others only with a quantity or an event."
-            )
+            raise MultiopError("A surrogate of meshes knows its runs. Give data only with a quantity or an event.")
         return model_of_training_runs(fitted_mesh_model(surrogate)), [], [], None
     if data is None:
         fix = in_callers_terms(command="Give the folder of the runs after the model", python="Pass data='runs'")

@@ -91,7 +91,7 @@ def _draw_row(row: SubFigure, scene: Scene, name: str, field: MeshField, true: M
 
     label = name if is_scalar else f"|{name}|"
     label += f" [{field.units}]" if field.units else ""
-    label += f" on {field.boundary}" if field.boundary else ""
+    label += f" on {field.boundary}" if field.boundary and not name.startswith(f"{field.boundary}/") else ""
     label += ", last time" if len(field.values) > 1 else ""
     maps = [shown(components) for components in values]
     on_values = _colours("viridis", *_bounds(np.concatenate(maps)))

@@ -56,7 +56,7 @@ def describe_meshes(paths: list[Path], table: Path | None) -> dict[str, Any]:
         "outputs": outputs,
         "pattern": _pattern([run.source for run in sources], paths),
         "named_runs": [],
-        "doubts": list(_doubts(mesh, outputs, times, len(sources), params)),
+        "doubts": list(_doubts(mesh, outputs, times if _end_together(sources, times) else (), len(sources), params)),
     }
     if len(sources) > 1 and outputs:
         facts |= _check_runs(sources, facts)
@@ -74,6 +74,16 @@ def _typical_run(sources: list[RunSource]) -> tuple[RunSource, Mesh]:
     if not opened:
         raise MultiopError(errors[0].cause) from errors[0]
     return max(opened, key=lambda run: (len(_outputs(run[1])), len(run[1].fields)))
+
+
+def _end_together(sources: list[RunSource], times: tuple[float, ...]) -> bool:
+    """Say whether most of a few runs end with these times. Those of a steady solver count iterations, and do not."""
+    probed = sources[:: -(-len(sources) // PROBED_RUNS)] if len(times) > 1 else []
+    alike = 0
+    for source in probed:
+        with suppress(MultiopError):
+            alike += times_of(source.source)[-1:] == times[-1:]
+    return 2 * alike > len(probed)
 
 
 def _cell_types(mesh: Mesh) -> dict[str, int]:

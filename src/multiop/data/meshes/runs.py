@@ -14,7 +14,7 @@ from multiop.data.meshes.lookup import INITIAL, field_of, numbers_of, stored_nam
 from multiop.data.meshes.mesh import Mesh, MeshField
 from multiop.data.meshes.task import MeshTask, MeshVariable, Run
 from multiop.data.schema.checks import as_text
-from multiop.errors import MultiopError, argument, listing
+from multiop.errors import MultiopError, argument, in_callers_terms, listing
 
 TIME_TOLERANCE = 1e-5
 
@@ -107,13 +107,15 @@ class RunReader:
             at_start = task.times and variable.role != "output"
             cells = numbers_of(self.mesh("first" if at_start else "last")).get(name)
         if cells is None:
-            raise self._unusable(f"it has no value of '{name}'. Give a {argument('table')} with that column")
+            cause = f"it has no value of '{name}'. Give a {argument('table')} with that column"
+            for_all = in_callers_terms(command=f"--set {name}=VALUE", python="params=")
+            raise self._unusable(cause if variable.role == "output" else f"{cause}, or to predict, {for_all}")
         words = [tidy(word) for word in as_text(cells).tolist()]
         if "" in words:
             raise self._unusable(f"its value of '{name}' is blank")
         if variable.categories:
             if len(words) != 1 or words[0] not in variable.categories:
-                raise self._unusable(f"its '{name}' is {listing(words)}, and none of {listing(variable.categories)}")
+                raise self._unusable(f"its '{name}' is {listing(words)}, and not any of {listing(variable.categories)}")
             return np.full((1, 1, 1), float(variable.categories.index(words[0])))
         try:
             return cells.astype(np.float64).reshape(1, 1, -1)

@@ -8,10 +8,11 @@ import operator
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import csr_array, eye_array
 from scipy.spatial.distance import cdist
 
 from multiop.data.meshes.shape import Shape
@@ -29,7 +30,7 @@ CANDIDATE_RUNS, CANDIDATE_VALUES = 12, 4_000_000
 MOST_NODES, MOST_MATCHED_SITES, MOST_NUMBERED_SITES, FEWEST_SITES = 4096, 12_000, 50_000, 2000
 MOST_VALUES_PER_FIELD = 400_000
 MOST_FAILED_MATCHES = 0.2
-MOST_SHAPE_MODES, SHAPE_TOLERANCE = 20, 1e-3
+MOST_SHAPE_MODES, MOST_INPUT_MODES, SHAPE_TOLERANCE = 20, 32, 1e-3
 PLACES_PER_BLOCK = 200_000
 
 Arrays = TypeVar("Arrays")
@@ -46,6 +47,8 @@ class MorphRun:
     """The (place, axis) coordinates of each output. A number of the whole run has one place, which may be anywhere."""
     values: list[np.ndarray]
     """The (place, channel) values of each output."""
+    inputs: int = 0
+    """So many of the last `places` and `values` are those of input fields instead."""
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,28 @@ class MorphModel:
 
     reference: Reference
     shape_modes: ShapeModes
+    input_modes: list[ShapeModes]
+    """The principal components of each input field on the reference."""
     site_sets: np.ndarray
-    """Which of the reference's sets of sites each output is held at."""
+    """Which of the reference's sets of sites each output, and then each input, is held at."""
     anchors: np.ndarray
-    """The training runs' parameters and shape codes."""
+    """The training runs' parameters, and the codes of their shapes and inputs."""
     regressions: list[FieldRegression]
     left_out_columns: Sequence[np.ndarray] = ()
     """By output, each run's coefficients when it is left out. They are not saved."""
 
     def predict(
-        self, shape: Shape, params: np.ndarray, places: Sequence[np.ndarray], without_run: int | None = None
+        self,
+        shape: Shape,
+        params: np.ndarray,
+        places: Sequence[np.ndarray],
+        inputs: Sequence[np.ndarray] = (),
+        without_run: int | None = None,
     ) -> list[np.ndarray]:
         """Return each output's (place, channel) values. Warn if the reference cannot be laid on the shape.
 
-        If the design is a training run, `without_run` is its number, and the regression then leaves it out.
+        The last `places` are those of the `inputs`. If the design is a training run, `without_run` is its number, and
+        the regression then leaves it out.
         """
         axes = self.reference.samples.points.shape[1]
         if len(shape.axes) != axes:
@@ -79,7 +90,10 @@ class MorphModel:
                 "This shape has other holes or features than the training shapes, so they could not be morphed onto it."
                 " Do not trust the prediction."
             )
-        features = np.r_[np.ravel(params), self.shape_modes.code(morph.landmarks)]
+        count = len(self.regressions)
+        carried = _on_sites(self.reference, morph, distinct, self.site_sets[count:], inputs) if inputs else []
+        codes = [modes.code(field[:, None]) for modes, field in zip(self.input_modes, carried, strict=False)]
+        features = np.concatenate([np.ravel(params), self.shape_modes.code(morph.landmarks), *codes])
 
         def on_reference(output: int) -> np.ndarray:
             if without_run is None:
@@ -88,7 +102,8 @@ class MorphModel:
 
         predicted: dict[int, np.ndarray] = {}
         for number, (sites, points) in enumerate(zip(morph.sites, distinct, strict=True)):
-            outputs = np.flatnonzero(self.site_sets == number).tolist()
+            if not (outputs := np.flatnonzero(self.site_sets[:count] == number).tolist()):
+                continue
             held = [on_reference(output).reshape(len(sites), -1) for output in outputs]
             values = np.hstack(held)
             if not (morph.is_by_number and len(sites) == len(points)):
@@ -96,7 +111,7 @@ class MorphModel:
                 values = np.concatenate([transfer_matrix(sites, block) @ values for block in blocks])
             ends = np.cumsum([field.shape[1] for field in held])
             predicted.update(zip(outputs, np.split(values, ends[:-1], axis=1), strict=True))
-        return [predicted[output] for output in range(len(places))]
+        return [predicted[output] for output in range(count)]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return all that `from_arrays` needs."""
@@ -104,6 +119,7 @@ class MorphModel:
         parts: dict[str, Any] = {"samples": reference.samples, "shape_modes": self.shape_modes}
         parts |= {"nodes": reference.nodes} if reference.nodes else {}
         parts |= {f"sites.{number}": sites for number, sites in enumerate(reference.sites)}
+        parts |= {f"input_modes.{number}": modes for number, modes in enumerate(self.input_modes)}
         parts |= {f"regressions.{number}": regression for number, regression in enumerate(self.regressions)}
         arrays = {f"{prefix}.{f.name}": getattr(part, f.name) for prefix, part in parts.items() for f in fields(part)}
         arrays |= {"site_sets": self.site_sets, "anchors": self.anchors}
@@ -119,12 +135,14 @@ class MorphModel:
         site_sets = arrays["site_sets"]
         sites = [part(Sites, f"sites.{number}") for number in range(site_sets.max() + 1)]
         nodes = part(Sites, "nodes") if "nodes.points" in arrays else None
+        outputs = sum(f"regressions.{number}.mean" in arrays for number in range(len(site_sets)))
         return cls(
             reference=Reference(part(Outline, "samples"), sites, nodes),
             shape_modes=part(ShapeModes, "shape_modes"),
+            input_modes=[part(ShapeModes, f"input_modes.{number}") for number in range(len(site_sets) - outputs)],
             site_sets=site_sets,
             anchors=arrays["anchors"],
-            regressions=[part(FieldRegression, f"regressions.{number}") for number in range(len(site_sets))],
+            regressions=[part(FieldRegression, f"regressions.{number}") for number in range(outputs)],
         )
 
 
@@ -135,7 +153,7 @@ class _CarriedRun:
     params: np.ndarray
     landmarks: np.ndarray
     fields: list[np.ndarray]
-    """Each output at the reference's sites."""
+    """Each output, and then each input, at the reference's sites."""
 
 
 def fit_morph(runs: Iterable[MorphRun], *, deadline: float | None = None) -> MorphModel | None:
@@ -162,6 +180,7 @@ def fit_morph(runs: Iterable[MorphRun], *, deadline: float | None = None) -> Mor
     if not candidates or expected > MOST_RUNS:
         return None
     reference, site_sets = _choose_reference(candidates, outlines)
+    outputs = len(site_sets) - candidates[0].inputs
     if reference.nodes is None and candidates[0].shape.cell_dimension == 0:
         return None
 
@@ -180,13 +199,14 @@ def fit_morph(runs: Iterable[MorphRun], *, deadline: float | None = None) -> Mor
             return None
         if not all(np.isfinite(array).all() for array in (run.params, *run.values)):
             return None
-        carried.append(_carry(run, reference, morph, places, site_sets))
+        on_sites = _on_sites(reference, morph, places, site_sets, run.values)
+        carried.append(_CarriedRun(np.ravel(run.params), morph.landmarks, on_sites))
         quickest = min(quickest, time.perf_counter() - began)
         if is_late(quickest * (expected - len(carried)) if CANDIDATE_RUNS < len(carried) < expected else 0.0):
             return None
     if len(carried) < FEWEST_RUNS:
         return None
-    return _regress(carried, reference, site_sets, deadline)
+    return _regress(carried, reference, site_sets, outputs, deadline)
 
 
 def _drain(runs: list[MorphRun]) -> Iterator[MorphRun]:
@@ -232,44 +252,61 @@ def _choose_reference(runs: list[MorphRun], outlines: list[Outline]) -> tuple[Re
     return with_sites(MOST_MATCHED_SITES, None), site_sets
 
 
-def _carry(
-    run: MorphRun, reference: Reference, morph: Morph, places: list[np.ndarray], site_sets: np.ndarray
-) -> _CarriedRun:
-    transfers = [
-        eye_array(len(points), format="csr")[sites.rows] if morph.is_by_number else transfer_matrix(points, moved)
-        for sites, moved, points in zip(reference.sites, morph.sites, places, strict=True)
-    ]
-    pairs = zip(run.values, site_sets, strict=True)
-    fields = [(transfers[number] @ values).astype(values.dtype).ravel() for values, number in pairs]
-    return _CarriedRun(np.ravel(run.params), morph.landmarks, fields)
+def _on_sites(
+    reference: Reference, morph: Morph, places: list[np.ndarray], site_sets: np.ndarray, values: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Carry fields from a run's own places to the reference's sites, and flatten them."""
+
+    @cache
+    def transfer(number: int) -> csr_array:
+        if morph.is_by_number:
+            return eye_array(len(places[number]), format="csr")[reference.sites[number].rows]
+        return transfer_matrix(places[number], morph.sites[number])
+
+    return [(transfer(n) @ field).astype(field.dtype).ravel() for field, n in zip(values, site_sets, strict=True)]
+
+
+def _modes_of(arrays: np.ndarray, most: int) -> tuple[ShapeModes, np.ndarray]:
+    """Return the principal components of (run, place, axis) arrays that are more than rounding, and the runs' codes."""
+    mean = arrays.mean(axis=0)
+    scores, modes = principal_components((arrays - mean).reshape(len(arrays), -1), most, SHAPE_TOLERANCE)
+    spreads = scores.std(axis=0)
+    is_real = spreads > 1e-6 * np.linalg.norm(mean - mean.mean(axis=0))
+    found = ShapeModes(mean, modes[is_real].reshape(-1, *mean.shape), spreads[is_real])
+    return found, scores[:, is_real] / found.spreads
+
+
+def _first_gains(modes: ShapeModes) -> np.ndarray:
+    return FIRST_GAIN * modes.spreads / np.linalg.norm(modes.spreads)
 
 
 def _regress(
-    runs: list[_CarriedRun], reference: Reference, site_sets: np.ndarray, deadline: float | None
+    runs: list[_CarriedRun], reference: Reference, site_sets: np.ndarray, outputs: int, deadline: float | None
 ) -> MorphModel:
-    landmarks, params = np.array([run.landmarks for run in runs]), np.array([run.params for run in runs], dtype=float)
-    mean = landmarks.mean(axis=0)
-    scores, modes = principal_components((landmarks - mean).reshape(len(runs), -1), MOST_SHAPE_MODES, SHAPE_TOLERANCE)
-    spreads = scores.std(axis=0)
-    is_real = spreads > 1e-6 * np.linalg.norm(mean - mean.mean(axis=0))
-    shape_modes = ShapeModes(mean, modes[is_real].reshape(-1, *mean.shape), spreads[is_real])
-    anchors = np.c_[params, scores[:, is_real] / shape_modes.spreads]
+    params = np.array([run.params for run in runs], dtype=float)
+    shape_modes, shape_codes = _modes_of(np.array([run.landmarks for run in runs]), MOST_SHAPE_MODES)
+    of_inputs = [
+        _modes_of(np.array([run.fields[number][:, None] for run in runs], dtype=float), MOST_INPUT_MODES)
+        for number in range(outputs, len(site_sets))
+    ]
+    input_modes = [modes for modes, _ in of_inputs]
+    anchors = np.hstack([params, shape_codes, *(codes for _, codes in of_inputs)])
 
     on_params = np.full(params.shape[1], FIRST_GAIN / np.sqrt(params.shape[1] or 1))
-    on_codes = FIRST_GAIN * shape_modes.spreads / np.linalg.norm(shape_modes.spreads)
-    starts = [np.r_[on_params, on_codes]]
-    if len(on_codes) and _describe_shapes(params, scores[:, is_real]):
-        starts.append(np.r_[on_params, 0 * on_codes])
+    on_shapes = [_first_gains(shape_modes)]
+    if shape_codes.size and _describe_shapes(params, shape_codes * shape_modes.spreads):
+        on_shapes.append(0 * on_shapes[0])
+    starts = [np.concatenate([on_params, gains, *map(_first_gains, input_modes)]) for gains in on_shapes]
 
     regressions, columns = [], []
-    for output in range(len(site_sets)):
+    for output in range(outputs):
         now = time.perf_counter()
-        end = np.inf if deadline is None else now + (deadline - now) / (len(site_sets) - output)
+        end = np.inf if deadline is None else now + (deadline - now) / (outputs - output)
         held = np.array([run.fields[output] for run in runs], dtype=float)
         regression, left_out = fit_field(anchors, held, starts, lambda end=end: time.perf_counter() > end)  # type: ignore[misc]
         regressions.append(regression)
         columns.append(left_out)
-    return MorphModel(reference, shape_modes, site_sets, anchors, regressions, columns)
+    return MorphModel(reference, shape_modes, input_modes, site_sets, anchors, regressions, columns)
 
 
 def _describe_shapes(params: np.ndarray, scores: np.ndarray) -> bool:

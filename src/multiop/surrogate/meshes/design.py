@@ -20,10 +20,17 @@ HOLE_COUNT = "number of holes"
 # Meshing alone changes a position by less than this share of the size, and a measure by less than this of itself.
 MESHING_NOISE = 0.02
 ROUNDING = 1e-6
+# No two nodes of an ordinary mesh lie equally far along this direction.
+SORTING_DIRECTION = np.array([1.0, 0.7548776662466927, 0.5698402909980532])
 
 
 class UnsuitableRunError(MultiopError):
     """A run that can be read, but does not fit the study."""
+
+    @property
+    def cause(self) -> str:
+        """The message, as a list of runs shows it."""
+        return str(self)
 
 
 class Trait(NamedTuple):
@@ -153,6 +160,16 @@ def output_fields(task: MeshTask) -> list[MeshVariable]:
     return [output for output in task.with_role("output") if output.location != "run"]
 
 
+def input_fields(task: MeshTask) -> list[MeshVariable]:
+    """List the inputs and parameters that lie on points or cells."""
+    return [given for given in task.with_role("param", "input") if given.location != "run"]
+
+
+def morphed_fields(task: MeshTask) -> list[MeshVariable]:
+    """List the fields that a morph carries: the outputs by their supports, and then the inputs."""
+    return [*(output for outputs in fields_by_support(task) for output in outputs), *input_fields(task)]
+
+
 def output_numbers(task: MeshTask) -> list[MeshVariable]:
     """List the outputs that a run has once, such as its drag."""
     return [output for output in task.with_role("output") if output.location == "run"]
@@ -195,8 +212,14 @@ def _kind(cell_dimension: int, axes: tuple[int, ...]) -> str:
 
 def fingerprint(task: MeshTask, design: Design) -> str:
     """Identify a solved run by its points and values, whatever its name and the order of its nodes."""
-    arrays = [design.shape.points, *(design.run.values[variable.name] for variable in task.variables)]
-    digest = hashlib.sha256()
+    arrays, digest = [design.shape.points], hashlib.sha256()
+    lowest, size = design.shape.points.min(axis=0), np.ptp(design.shape.points, axis=0).max() or 1.0
+    for variable in task.variables:
+        arrays.append(design.run.values[variable.name])
+        if variable.location != "run":
+            # Sorting would otherwise make one run of all that hold the same values in other places.
+            heights = (design.places(variable)[0] - lowest) / size @ SORTING_DIRECTION[: len(lowest)]
+            arrays[-1] = arrays[-1] * (1 + heights.astype(np.float32)[:, None])
     for array in arrays:
         digest.update(np.sort(array.astype(np.float32), axis=None).tobytes())
     return digest.hexdigest()[:16]

@@ -1,5 +1,6 @@
 """A surrogate's errors on solved meshes, one run at a time."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,8 @@ from multiop.surrogate.meshes.fitted import FittedMeshModel, Prediction
 from multiop.terminal import Report
 
 COVERED_SHARE = 0.9
-TINY = 1e-300
+# An output that spreads by less than this share of its size is constant, and has no error on its variation.
+ROUNDING = 1e-7
 # A sharp corner can give a peak of a hundred spreads, but not of this many.
 DIVERGED_SPREADS = 3000.0
 
@@ -48,7 +50,7 @@ def evaluate(fitted: FittedMeshModel, data: MeshData, keep_failed: bool, report:
                 check_has_not_diverged(fitted, design)
             scored.append(_scored(fitted, number, design))
         except (UnusableRunError, UnsuitableRunError) as error:
-            failed.append((name, str(error)))
+            failed.append((name, error.cause))
     if not scored:
         raise MultiopError(f"None of the {len(data):,} runs can be scored:{named_runs(failed)}")
     if failed:
@@ -98,11 +100,16 @@ def _errors(output: MeshVariable, design: Design, prediction: Prediction, spread
     return {
         "relative_l2": relative_l2(predicted, truth),
         "weighted_relative_l2": relative_l2(predicted * weights, truth * weights),
-        "variation_error": rmse / max(spread, TINY),
+        "variation_error": rmse / spread if spread > ROUNDING * np.abs(truth).max() else math.nan,
         "rmse": rmse,
         "max_error": float(np.abs(predicted - truth).max()),
         "coverage": float(((lower <= truth) & (truth <= upper)).mean()),
     }
+
+
+def _mean_of_known(errors: list[float | None]) -> float | None:
+    known = [error for error in errors if error is not None and math.isfinite(error)]
+    return float(np.mean(known)) if known else None
 
 
 def _summary(fitted: FittedMeshModel, scored: list[_ScoredRun]) -> dict[str, Any]:
@@ -114,13 +121,14 @@ def _summary(fitted: FittedMeshModel, scored: list[_ScoredRun]) -> dict[str, Any
         outputs[output.name] = {key: float(values.mean()) for key, values in by_run.items()} | {
             "rmse": float(np.sqrt(np.square(by_run["rmse"]).mean())),
             "max_error": float(by_run["max_error"].max()),
+            "variation_error": _mean_of_known(by_run["variation_error"].tolist()),
             "units": output.units,
         }
     worst = max(scored, key=lambda run: run.error)
     return {
         "samples": len(scored),
         "relative_l2": float(np.mean([run.error for run in scored])),
-        "variation_error": float(np.mean([errors["variation_error"] for errors in outputs.values()])),
+        "variation_error": _mean_of_known([errors["variation_error"] for errors in outputs.values()]),
         "median": float(np.median([run.error for run in scored])),
         "worst": worst.error,
         "worst_sample": worst.number,

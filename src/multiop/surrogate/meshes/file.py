@@ -26,8 +26,8 @@ class MeshMetadata(Record):
 
     encoding: Encoding
     sizes: FieldSizes | None
-    numbers: dict[str, Any] | None
-    """The JSON of the ordinary surrogate that predicts the outputs which a run has once."""
+    numbers: list[dict[str, Any]]
+    """The JSON of the ordinary surrogate for each output that a run has once."""
     ranges: dict[str, tuple[float, float]]
     training: MeshTraining
     runs: tuple[RunSummary, ...]
@@ -37,13 +37,15 @@ def contents_of(fitted: FittedMeshModel) -> tuple[dict[str, Tensor], dict[str, A
     """Return the tensors and the JSON that the file holds."""
     tensors = {"familiarity": {"codes": torch.from_numpy(fitted.familiarity.codes)}}
     tensors["limits"] = {name: torch.tensor(ends, dtype=torch.float64) for name, ends in fitted.limits.items()}
-    numbers = None
+    numbers = []
     if fitted.fields is not None:
         tensors["fields"] = fitted.fields.state_dict()
     if fitted.morph is not None:
         tensors["morph"] = {name: torch.tensor(array) for name, array in fitted.morph.arrays().items()}
     if fitted.numbers is not None:
-        tensors["numbers"], numbers = file.contents_of(fitted_model(fitted.numbers.surrogate))
+        for place, surrogate in enumerate(fitted.numbers.surrogates):
+            tensors[f"number_{place}"], content = file.contents_of(fitted_model(surrogate))
+            numbers.append(content)
         tensors["figures"] = {"projection": torch.from_numpy(fitted.numbers.projection)}
     metadata = MeshMetadata(
         encoding=fitted.encoding,
@@ -68,9 +70,12 @@ def from_contents(path: Path, tensors: dict[str, Tensor], content: dict[str, Any
             fields.load_state_dict(part_of(tensors, "fields"))
         if morph_tensors := part_of(tensors, "morph"):
             morph = MorphModel.from_arrays({name: tensor.numpy() for name, tensor in morph_tensors.items()})
-        if metadata.numbers is not None:
-            inner = file.from_contents(path, part_of(tensors, "numbers"), metadata.numbers, None)
-            numbers = NumberModel(Surrogate(inner), tensors["figures.projection"].numpy())
+        if metadata.numbers:
+            surrogates = [
+                Surrogate(file.from_contents(path, part_of(tensors, f"number_{place}"), inner, None))
+                for place, inner in enumerate(metadata.numbers)
+            ]
+            numbers = NumberModel(surrogates, tensors["figures.projection"].numpy())
         familiarity = Familiarity(metadata.ranges, tensors["familiarity.codes"].numpy())
         limits = {name: (float(ends[0]), float(ends[1])) for name, ends in part_of(tensors, "limits").items()}
     except (ValidationError, RuntimeError, LookupError) as error:

@@ -12,7 +12,16 @@ from multiop.models.meshes.morph import MorphModel
 from multiop.models.meshes.network import NAME as MESH_MNO
 from multiop.surrogate.inference.predictor import LOWER, UPPER
 from multiop.surrogate.io.container import FORMAT_VERSION
-from multiop.surrogate.meshes.design import Design, Encoding, as_stored, fields_by_support, output_numbers
+from multiop.surrogate.meshes.design import (
+    Design,
+    Encoding,
+    as_learned,
+    as_stored,
+    fields_by_support,
+    input_fields,
+    morphed_fields,
+    output_numbers,
+)
 from multiop.surrogate.meshes.familiarity import Familiarity
 from multiop.surrogate.meshes.fields import FieldModel
 from multiop.surrogate.meshes.numbers import NumberModel, plain_figures
@@ -99,10 +108,11 @@ class FittedMeshModel:
     def _morphed(self, design: Design) -> dict[str, np.ndarray]:
         if self.morph is None or self.fields is None:
             return {}
-        outputs = [output for group in fields_by_support(self.encoding.task) for output in group]
+        fields = morphed_fields(self.encoding.task)
+        inputs = [as_learned(given, design.run) for given in input_fields(self.encoding.task)]
         params = self.fields.standard_params(design.params).cpu().numpy()
-        predicted = self.morph.predict(design.shape, params, [design.places(output)[0] for output in outputs])
-        pairs = zip(outputs, predicted, strict=True)
+        predicted = self.morph.predict(design.shape, params, [design.places(field)[0] for field in fields], inputs)
+        pairs = zip(fields, predicted, strict=False)
         return {output.name: values for output, values in pairs if self.training.chosen[output.name] == MORPH}
 
     @torch.no_grad()
@@ -141,7 +151,7 @@ class FittedMeshModel:
             "model": MESH_MNO if MESH_MNO in chosen else chosen[0],
             "parameters": sum(weights.numel() for weights in self.fields.parameters()) if self.fields else 0,
             "settings": self.fields.sizes.options.model_dump() if self.fields else {},
-            "embeds_training_data": self.morph is not None or self.numbers is not None,
+            "embeds_training_data": bool(self.morph or self.numbers or self.runs[0].params),
             "variables": [variable.model_dump(mode="json") for variable in task.variables],
             "meshes": {
                 "axes": ["xyz"[axis] for axis in features.axes],

@@ -9,12 +9,8 @@ from multiop.surrogate.inference.predictor import LOWER, UPPER
 from multiop.surrogate.meshes.design import Trait
 from multiop.surrogate.surrogate import Surrogate
 
-FIGURES = "figures"
-
-
-def stored_name(number: int) -> str:
-    """Name an output within the inner surrogate, where a user's name could clash or be read as dimensions."""
-    return f"output_{number}"
+# The names within an inner surrogate, where a user's could clash or be read as dimensions.
+FIGURES, OUTPUT = "figures", "output"
 
 
 def plain_figures(params: np.ndarray, traits: dict[str, Trait], code: np.ndarray) -> np.ndarray:
@@ -24,9 +20,9 @@ def plain_figures(params: np.ndarray, traits: dict[str, Trait], code: np.ndarray
 
 @dataclass(frozen=True)
 class NumberModel:
-    """A surrogate of some of a design's `plain_figures`, and of the principal components of its code."""
+    """For each output, a surrogate of some of a design's `plain_figures` and of its code's principal components."""
 
-    surrogate: Surrogate
+    surrogates: list[Surrogate]
     projection: np.ndarray
     """From the plain figures to those that the surrogate reads."""
 
@@ -34,7 +30,7 @@ class NumberModel:
         """Return each output's values, and with a `share` its lower and upper bounds, each as (1, channel)."""
         # The design's own warning is clearer than one about principal components.
         with warnings.catch_warnings(action="ignore"):
-            predicted = self.surrogate.predict({FIGURES: (figures @ self.projection)[None]}, interval=share)
+            given = {FIGURES: (figures @ self.projection)[None]}
+            predictions = [surrogate.predict(given, interval=share) for surrogate in self.surrogates]
         suffixes = ("",) if share is None else ("", LOWER, UPPER)
-        names = map(stored_name, range(len(predicted.data_vars) // len(suffixes)))
-        return [[predicted[name + suffix].values.reshape(1, -1) for suffix in suffixes] for name in names]
+        return [[one[OUTPUT + suffix].values.reshape(1, -1) for suffix in suffixes] for one in predictions]

@@ -12,15 +12,15 @@ from torch import Tensor
 from multiop import terminal
 from multiop.atomic import check_writable
 from multiop.data.meshes.mesh import Mesh, MeshField
-from multiop.data.meshes.study import MeshData, meshes_for
+from multiop.data.meshes.study import MeshData, UnusableRunError, meshes_for
 from multiop.data.meshes.write import to_pyvista, write_mesh
 from multiop.devices import checked_device
-from multiop.errors import MultiopError, argument
+from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.io import container
 from multiop.surrogate.meshes import file
-from multiop.surrogate.meshes.design import output_fields, output_numbers
+from multiop.surrogate.meshes.design import UnsuitableRunError, output_fields, output_numbers
 from multiop.surrogate.meshes.evaluation import evaluate
-from multiop.surrogate.meshes.familiarity import warn_of_unfamiliar
+from multiop.surrogate.meshes.familiarity import named_runs, warn_of_unfamiliar
 from multiop.surrogate.meshes.fitted import FittedMeshModel, Prediction
 from multiop.surrogate.surrogate import Surrogate
 
@@ -94,19 +94,22 @@ class MeshSurrogate(Surrogate):
         """
         _refuse_other_points(at, until)
         meshes = self._to_predict(data, table, params)
-        paths = _destinations(str(path), meshes)
+        paths = dict(zip(meshes.names, _destinations(str(path), meshes), strict=True))
         written, numbers, doubts = [], {}, {}
-        predictions = self._predictions(meshes, interval, device, progress)
-        for destination, (mesh, prediction) in zip(paths, predictions, strict=True):
+        failed: list[tuple[str, str]] = []
+        for mesh, prediction in self._predictions(meshes, interval, device, progress, failed):
             fields = fields_of(self._meshes, prediction)
-            written += write_mesh(mesh, fields, self._meshes.encoding.task.times, destination)
+            written += write_mesh(mesh, fields, self._meshes.encoding.task.times, paths[mesh.name])
             if of_run := _numbers_of(self._meshes, prediction):
                 numbers[mesh.name] = of_run
             if prediction.doubt:
                 doubts[mesh.name] = prediction.doubt
+        if failed:
+            warn(f"{len(failed):,} of {len(meshes):,} meshes cannot be used, and get no file:{named_runs(failed)}")
         return {
             "path": str(path),
-            "samples": len(meshes),
+            "samples": len(meshes) - len(failed),
+            "failed": [{"name": name, "cause": cause} for name, cause in failed],
             "files": [str(one) for one in written],
             "numbers": numbers,
             "unfamiliar": warn_of_unfamiliar(doubts, len(meshes)),
@@ -162,15 +165,27 @@ class MeshSurrogate(Surrogate):
         return meshes_for(self._meshes.encoding.task, data, table=table, params=params, with_outputs=False)
 
     def _predictions(
-        self, meshes: MeshData, interval: float | None, device: str, progress: bool
+        self,
+        meshes: MeshData,
+        interval: float | None,
+        device: str,
+        progress: bool,
+        failed: list[tuple[str, str]] | None = None,
     ) -> Iterator[tuple[Mesh, Prediction]]:
+        """With a list for the `failed` meshes, those are passed over unless there are no others."""
         if interval is not None and not 0 < interval < 1:
             raise MultiopError(f"{argument('interval')} is a share between 0 and 1, such as 0.9, but is {interval}.")
         with self._on(device), terminal.progress("Predicting", shown=progress) as report:
             for number in range(len(meshes)):
                 report(number / len(meshes), f"{number:,} of {len(meshes):,} meshes")
-                run = meshes.run(number)
-                yield run.mesh, self._meshes.predict(self._meshes.encoding.design(run), interval)
+                try:
+                    design = self._meshes.encoding.design(meshes.run(number))
+                except (UnusableRunError, UnsuitableRunError) as error:
+                    if failed is None or len(failed) == len(meshes) - 1:
+                        raise
+                    failed.append((meshes.names[number], error.cause))
+                else:
+                    yield design.run.mesh, self._meshes.predict(design, interval)
 
     @contextmanager
     def _on(self, device: str) -> Iterator[None]:

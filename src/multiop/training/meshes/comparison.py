@@ -46,10 +46,10 @@ class Comparison:
         self._predictions[MORPH] = {place: morphing.left_out(place, self.runs[place]) for place in places}
 
     def add_numbers(self, numbers: NumberModel) -> None:
-        """Take the errors that the inner surrogate measured itself, which are of all such outputs together."""
-        facts = numbers.surrogate.describe()
-        training = facts["training"]
-        for output in output_numbers(self.task):
+        """Take the errors that the inner surrogates measured themselves."""
+        for output, surrogate in zip(output_numbers(self.task), numbers.surrogates, strict=True):
+            facts = surrogate.describe()
+            training = facts["training"]
             self.chosen[output.name] = facts["model"]
             self.errors[output.name] = {facts["model"]: training["validation_error"], MEAN: training["baselines"][MEAN]}
 

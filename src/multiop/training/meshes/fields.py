@@ -1,5 +1,7 @@
 """Building `mesh-mno` for some runs, and judging it on those that its members left out."""
 
+import copy
+
 import numpy as np
 import torch
 
@@ -7,6 +9,7 @@ from multiop.data.meshes.task import MeshTask
 from multiop.models.meshes.network import NetworkOptions
 from multiop.surrogate.meshes.design import channels_of_fields
 from multiop.surrogate.meshes.fields import FieldModel, FieldSizes
+from multiop.surrogate.meshes.levels import RunLevels
 from multiop.training.meshes.sampling import SampledRun
 
 # Each member of the average leaves out this share of the runs.
@@ -49,6 +52,19 @@ def new_field_model(task: MeshTask, runs: list[SampledRun], options: NetworkOpti
     return model
 
 
+def continued_model(earlier: FieldModel, runs: list[SampledRun]) -> FieldModel:
+    """Copy a model to train further. Any regression of its levels learns from these runs and the earlier ones."""
+    model, levels = copy.deepcopy(earlier), earlier.levels
+    if earlier.sizes.level_runs:
+        means = [np.concatenate([run.points_of(n).values[n].mean(axis=0) for n in model.channels]) for run in runs]
+        new = (np.stack(means) - earlier.output_centre.numpy()) * levels.weights.any(dim=0).numpy()
+        params = torch.cat([model.standard_params(np.stack([run.params for run in runs])), levels.anchors])
+        model.sizes = model.sizes.model_copy(update={"level_runs": len(params)})
+        model.levels = RunLevels(len(params), params.shape[1], new.shape[1])
+        model.levels.fit(params.numpy(), np.vstack([new, *map(levels.at, levels.anchors)]))
+    return model
+
+
 def _dominant_levels(values: list[np.ndarray]) -> np.ndarray:
     """Return each run's mean less that of all runs, as (run, channel), or zeros if those differ little."""
     levels = np.stack([of_run.mean(axis=0) for of_run in values]) - np.concatenate(values).mean(axis=0)
@@ -56,11 +72,14 @@ def _dominant_levels(values: list[np.ndarray]) -> np.ndarray:
     return levels * (levels.var(axis=0).mean() > DOMINANT_LEVEL**2 * within)
 
 
-def left_out_runs(count: int, members: int, seed: int) -> list[np.ndarray]:
-    """Give each member some places in the list of runs, which no other has unless the runs are too few."""
-    each = min(max(round(LEFT_OUT_SHARE * count), 1 if count < 12 else 2), MOST_LEFT_OUT)
-    shuffled = np.random.default_rng(seed).permutation(count)
-    return list(np.resize(shuffled, (members, each)))
+def left_out_runs(is_new: np.ndarray, members: int, seed: int) -> list[np.ndarray]:
+    """Give each member some places in the list of runs, which no other has unless the runs are too few.
+
+    They are those of runs that are new to an earlier model, if there are any.
+    """
+    places = np.flatnonzero(is_new) if is_new.any() else np.arange(len(is_new))
+    each = min(max(round(LEFT_OUT_SHARE * len(places)), 1 if len(places) < 12 else 2), MOST_LEFT_OUT)
+    return list(np.resize(np.random.default_rng(seed).permutation(places), (members, each)))
 
 
 def left_out_predictions(model: FieldModel, run: SampledRun, place: int, member: int) -> dict[str, np.ndarray]:

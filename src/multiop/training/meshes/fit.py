@@ -1,6 +1,5 @@
 """From a study of meshes to a fitted model."""
 
-import copy
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -27,7 +26,7 @@ from multiop.training.arguments import FitArguments
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.distributed.group import ProcessGroup
 from multiop.training.meshes.comparison import Comparison
-from multiop.training.meshes.fields import left_out_runs, new_field_model
+from multiop.training.meshes.fields import continued_model, left_out_runs, new_field_model
 from multiop.training.meshes.loop import RECIPE, TRAIN, NetworkTraining
 from multiop.training.meshes.morphing import Morphing, try_morphing
 from multiop.training.meshes.numbers import fit_numbers
@@ -38,6 +37,7 @@ from multiop.training.meshes.sampling import Sample, SampledRun, Sampler
 from multiop.training.meshes.screening import FEWEST_RUNS, usable_runs
 from multiop.training.meshes.symmetry import PILOT_STEPS, find_mirrors
 from multiop.training.record import versions
+from multiop.training.selection.train_config import FINE_TUNING_RATE
 from multiop.training.threads import ThreadTuner, use_free_cores
 
 # Judging the models and fitting the intervals take about this long, and at most a fifth of the budget is kept for it.
@@ -77,6 +77,8 @@ class MeshFit:
                 sample = sampler.sample(report)
             usable, named_runs = usable_runs(self.data, sample, keep_failed=self.arguments.keep_failed)
             runs, held_out = self._split(usable)
+            if not self._are_new(runs).any():
+                warn("The earlier model has seen all these runs, so the errors and the intervals will be too small.")
             stored = self.checkpoints.start(self._settings(), _checksum(runs))
             with self.budget.ended_by_ctrl_c(), terminal.progress("Training", shown=progress) as report:
                 fitted = self._train(encoding, sample, runs, stored, torch_device, ThreadTuner(most_threads), report)
@@ -128,11 +130,10 @@ class MeshFit:
             numbers = fit_numbers(runs, outputs, self.fit_arrays)
             comparison.add_numbers(numbers)
         if output_fields(task):
-            fields = copy.deepcopy(earlier.fields) if earlier else new_field_model(task, runs, self.choice.options)
-            assert fields is not None
-            if earlier:
-                # Those were of the earlier runs.
-                fields.levels.left_out = None
+            if earlier and earlier.fields:
+                fields = continued_model(earlier.fields, runs)
+            else:
+                fields = new_field_model(task, runs, self.choice.options)
             if morphing := self._morph(fields, sample, runs, report):
                 comparison.add_morphing(morphing)
             if self.choice.name != MORPH:
@@ -170,11 +171,16 @@ class MeshFit:
         return find_mirrors(fields, runs, sample.mirror_signs) if has_time else []
 
     def _left_out(self, runs: list[SampledRun]) -> list[np.ndarray]:
-        return left_out_runs(len(runs), self.choice.options.members, self.arguments.seed)
+        return left_out_runs(self._are_new(runs), self.choice.options.members, self.arguments.seed)
+
+    def _are_new(self, runs: list[SampledRun]) -> np.ndarray:
+        seen = set(self.choice.earlier.training.seen if self.choice.earlier else ())
+        return np.array([run.fingerprint not in seen for run in runs])
 
     def network_training(self, fields: FieldModel, runs: list[SampledRun], mirrors: list[Mirror]) -> NetworkTraining:
         """Prepare this process's part in the training of the network."""
-        recipe = replace(RECIPE, **self.arguments.config_overrides)
+        rate = RECIPE.learning_rate * (FINE_TUNING_RATE if self.choice.earlier else 1)
+        recipe = replace(replace(RECIPE, learning_rate=rate), **self.arguments.config_overrides)
         rows = TrainingRows.of(fields, runs, mirrors)
         return NetworkTraining(fields, rows, self._left_out(runs), recipe, self.process_group)
 

@@ -9,7 +9,7 @@ import numpy as np
 from multiop.data.meshes.task import MeshTask
 from multiop.errors import MultiopError, argument
 from multiop.models.meshes.morph import MorphModel, MorphRun, fit_morph
-from multiop.surrogate.meshes.design import fields_by_support
+from multiop.surrogate.meshes.design import input_fields, morphed_fields
 from multiop.surrogate.meshes.fields import FieldModel
 from multiop.training.budget import Budget
 from multiop.training.meshes.sampling import Sample, SampledRun
@@ -20,7 +20,7 @@ SHARE, SHARE_WHEN_NAMED = 0.3, 0.8
 
 @dataclass(frozen=True)
 class Morphing:
-    """The model, and the runs as it reads them. `names` are those of its outputs."""
+    """The model, and the runs as it reads them. `names` are those of its outputs, and then of its inputs."""
 
     model: MorphModel
     runs: list[MorphRun]
@@ -31,7 +31,7 @@ class Morphing:
         own = self.runs[place]
         with warnings.catch_warnings(action="ignore"):
             predicted = self.model.predict(own.shape, own.params, own.places, without_run=place)
-        return {name: values[run.points_of(name).indices] for name, values in zip(self.names, predicted, strict=True)}
+        return {name: values[run.points_of(name).indices] for name, values in zip(self.names, predicted, strict=False)}
 
 
 def try_morphing(
@@ -47,12 +47,12 @@ def try_morphing(
         if is_named:
             raise MultiopError(f"Morphing holds all the runs at once, and these need a larger {argument('memory')}.")
         return None
-    names = [output.name for outputs in fields_by_support(task) for output in outputs]
+    names = [variable.name for variable in morphed_fields(task)]
     morph_runs = []
     for run in runs:
         whole, params = sample.whole[run.number], fields.standard_params(run.params).numpy()
         positions, values = [whole.positions[name] for name in names], [whole.values[name] for name in names]
-        morph_runs.append(MorphRun(whole.shape, params, positions, values))
+        morph_runs.append(MorphRun(whole.shape, params, positions, values, len(input_fields(task))))
     seconds = budget.seconds and budget.seconds * (SHARE_WHEN_NAMED if is_named else SHARE)
     model = fit_morph(morph_runs, deadline=seconds and time.perf_counter() + seconds)
     if model is None:

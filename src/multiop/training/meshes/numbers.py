@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from multiop.data.meshes.task import MeshVariable
 from multiop.data.operator_data import OperatorData
-from multiop.surrogate.meshes.numbers import FIGURES, NumberModel, plain_figures, stored_name
+from multiop.surrogate.meshes.numbers import FIGURES, OUTPUT, NumberModel, plain_figures
 from multiop.surrogate.surrogate import Surrogate
 from multiop.training.meshes.sampling import SampledRun
 
@@ -19,15 +19,16 @@ RUNS_PER_COMPONENT = 6
 def fit_numbers(
     runs: list[SampledRun], outputs: list[MeshVariable], fit_arrays: Callable[[OperatorData], Surrogate]
 ) -> NumberModel:
-    """Fit an ordinary surrogate to the parameters, the traits that vary and the codes' principal components."""
+    """Fit ordinary surrogates to the parameters, the traits that vary and the codes' principal components."""
     figures = np.stack([plain_figures(run.params, run.traits, run.code) for run in runs])
     projection = _projection(runs)
-    arrays = {stored_name(n): np.stack([run.numbers[output.name] for run in runs]) for n, output in enumerate(outputs)}
-    specs = [f"{name}:sample,{name}_component" for name in arrays]
-    # The runs have been screened already, under their own names.
-    with warnings.catch_warnings(action="ignore"):
-        data = OperatorData(arrays | {FIGURES: figures @ projection}, params=FIGURES, outputs=specs)
-        return NumberModel(fit_arrays(data), projection)
+    surrogates = []
+    for output in outputs:
+        arrays = {FIGURES: figures @ projection, OUTPUT: np.stack([run.numbers[output.name] for run in runs])}
+        # The runs have been screened already, under their own names.
+        with warnings.catch_warnings(action="ignore"):
+            surrogates.append(fit_arrays(OperatorData(arrays, params=FIGURES, outputs=f"{OUTPUT}:sample,component")))
+    return NumberModel(surrogates, projection)
 
 
 def _projection(runs: list[SampledRun]) -> np.ndarray:

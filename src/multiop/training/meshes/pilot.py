@@ -81,7 +81,7 @@ def _glances(data: MeshData) -> list[_Glance]:
             run = data.run(number)
             glances.append(_Glance.at(data.task, run, shape_of(run.mesh)))
         except (UnusableRunError, UnsuitableRunError) as error:
-            failures.append((data.names[number], str(error)))
+            failures.append((data.names[number], error.cause))
         if len(glances) == PILOT_RUNS:
             break
     if not glances:

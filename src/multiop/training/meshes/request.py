@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from multiop.data.meshes.task import MeshTask
-from multiop.errors import MultiopError, argument, listing, unknown
+from multiop.errors import MultiopError, argument, listing, unknown, warn
 from multiop.models.meshes.network import NAME as MESH_MNO
 from multiop.models.meshes.network import NetworkOptions
 from multiop.surrogate.meshes.fitted import MORPH, FittedMeshModel
@@ -50,6 +50,11 @@ class MeshChoice:
         if init is None:
             return cls(model, _checked_options(options, arguments.prefer), None, limits)
         earlier = _to_continue(task, init)
+        if model != MORPH and (morphed := [name for name, of in earlier.training.chosen.items() if of == MORPH]):
+            again = f"To keep the morph, train on the old and the new runs together, without {argument('init')}."
+            if not earlier.training.steps:
+                raise MultiopError(f"This model is a morph, and has no network to train further. {again}")
+            warn(f"The earlier model predicts {listing(morphed)} by morphing, but only its network goes on. {again}")
         sizes = earlier.fields.sizes.options if earlier.fields else NetworkOptions()
         return cls(model, sizes, earlier, earlier.limits | limits)
 

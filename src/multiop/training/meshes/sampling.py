@@ -11,6 +11,7 @@ from multiop.data.meshes.shape import Shape
 from multiop.data.meshes.study import MeshData, UnusableRunError
 from multiop.data.meshes.task import MeshTask, MeshVariable
 from multiop.surrogate.meshes.design import (
+    SORTING_DIRECTION,
     Design,
     Encoding,
     Trait,
@@ -18,6 +19,7 @@ from multiop.surrogate.meshes.design import (
     as_learned,
     fields_by_support,
     fingerprint,
+    morphed_fields,
     output_numbers,
     params_of,
 )
@@ -31,8 +33,6 @@ FEWEST_POINTS_PER_RUN = 64
 # Of the memory limit: the features are held twice while they are whitened, and whole shapes are kept for morphing.
 FEATURE_MEMORY, SHAPE_MEMORY = 0.5, 0.25
 FEATURE_TIME = 0.2
-# No two nodes of an ordinary mesh lie equally far along this direction.
-SORTING_DIRECTION = np.array([1.0, 0.7548776662466927, 0.5698402909980532])
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class SampledPoints:
 
 @dataclass(frozen=True)
 class WholeRun:
-    """A run's shape, and each output field with its positions."""
+    """A run's shape, and each field with its positions."""
 
     shape: Shape
     positions: dict[str, np.ndarray]
@@ -79,6 +79,7 @@ class SampledRun:
     spans: dict[str, float]
     """For each output field, its highest value less its lowest."""
     summary: RunSummary
+    last_time: float | None
 
     def points_of(self, output: str) -> SampledPoints:
         """Return the sampled points that carry an output."""
@@ -123,7 +124,7 @@ class Sampler:
                 sample.mirror_signs = [design.geometry.mirror_signs(axis) for axis in range(len(shape.axes))]
                 self._seconds += time.monotonic() - started
             except (UnusableRunError, UnsuitableRunError) as error:
-                sample.unusable[number] = str(error)
+                sample.unusable[number] = error.cause
         self.budget.restart(self._seconds)
         return sample
 
@@ -148,6 +149,7 @@ class Sampler:
             numbers={output.name: as_learned(output, run)[0] for output in output_numbers(self.encoding.task)},
             spans={v.name: float(np.ptp(as_learned(v, run))) for outputs in self._supports for v in outputs},
             summary=_summary(self.encoding.task, design),
+            last_time=run.mesh.times[-1] if run.mesh.times and not self.encoding.task.times else None,
         )
 
     def _points_per_support(self, number: int, design: Design) -> int:
@@ -168,9 +170,9 @@ class Sampler:
         if sample.whole is None:
             return
         shape = design.shape
-        outputs = [output for group in self._supports for output in group]
-        positions = {output.name: design.places(output)[0] for output in outputs}
-        values = {output.name: as_learned(output, design.run) for output in outputs}
+        fields = morphed_fields(self.encoding.task)
+        positions = {variable.name: design.places(variable)[0] for variable in fields}
+        values = {variable.name: as_learned(variable, design.run) for variable in fields}
         facets = [group.corners for group in (*shape.surface.values(), *shape.named.values())]
         arrays = [shape.points, shape.cell_centres, *facets, *positions.values(), *values.values()]
         self._whole_bytes += sum(array.nbytes for array in arrays)
@@ -181,7 +183,7 @@ class Sampler:
 
 def _summary(task: MeshTask, design: Design) -> RunSummary:
     outputs = [as_learned(output, design.run) for output in task.with_role("output")]
-    figures = [float(figure) for values in outputs for figure in (values.mean(), values.std())]
+    figures = tuple(float(figure) for values in outputs for figure in (values.mean(), values.std()))
     return RunSummary(params={name: own[0].tolist() for name, own in params_of(task, design).items()}, figures=figures)
 
 

@@ -1,6 +1,7 @@
 """Leaving out the runs of a study that failed, are in other units, or repeat another."""
 
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from multiop.training.meshes.sampling import Sample, SampledRun
 FEWEST_RUNS = 4
 # A design this many times larger or smaller than the median is in other units: an inch is 25.4 mm.
 OTHER_UNITS = 9.0
+# What so large a share of the runs have in common, the others are expected to have too.
+NEARLY_ALL = 0.75
 
 Findings = dict[int, tuple[str, str]]
 """The kind of trouble and its cause, by a run's number."""
@@ -25,7 +28,9 @@ def usable_runs(data: MeshData, sample: Sample, *, keep_failed: bool) -> tuple[l
     findings: Findings = {number: ("failed", cause) for number, cause in sample.unusable.items()}
     findings |= _copies(sample.runs)
     findings |= _in_other_units([run for run in sample.runs if run.number not in findings])
+    findings |= _without_a_result([run for run in sample.runs if run.number not in findings])
     findings |= _standing_out([run for run in sample.runs if run.number not in findings])
+    findings |= _ended_early([run for run in sample.runs if run.number not in findings])
 
     facts: list[dict[str, Any]] = []
     for number, (kind, cause) in sorted(findings.items()):
@@ -71,6 +76,23 @@ def _in_other_units(runs: list[SampledRun]) -> Findings:
         for run, size in zip(runs, sizes, strict=True)
         if not typical / OTHER_UNITS <= size <= typical * OTHER_UNITS
     }
+
+
+def _without_a_result(runs: list[SampledRun]) -> Findings:
+    uniform = [run for run in runs if run.spans and not any(run.spans.values())]
+    if len(uniform) > (1 - NEARLY_ALL) * len(runs):
+        return {}
+    return {run.number: ("failed", "each of its output fields is the same everywhere") for run in uniform}
+
+
+def _ended_early(runs: list[SampledRun]) -> Findings:
+    """Such a run is kept, since a steady solver ends early when it has converged."""
+    ends = {run.number: run.last_time for run in runs if run.last_time is not None}
+    usual, count = Counter(ends.values()).most_common(1)[0] if ends else (0.0, 0)
+    if count < NEARLY_ALL * len(runs):
+        return {}
+    early = {number: end for number, end in ends.items() if end < usual}
+    return {number: ("extreme", f"it ends at the time {end:g}, and most at {usual:g}") for number, end in early.items()}
 
 
 def _standing_out(runs: list[SampledRun]) -> Findings:

@@ -46,7 +46,7 @@ def find_mirrors(model: FieldModel, runs: Sequence[SampledRun], signs: Sequence[
     mirrors = []
     for axis, (direct, moments) in enumerate(signs):
         unchanged = {"params": (1.0,) * params.shape[1], "channels": (1.0,) * len(model.output_centre)}
-        mirror = Mirror(axis=axis, direct=direct.tolist(), moments=moments.tolist(), **unchanged)
+        mirror = Mirror(axis=axis, direct=tuple(direct.tolist()), moments=tuple(moments.tolist()), **unchanged)
         mirror, errors = _with_best_channels(pilot, checked, mirror)
         for column in can_flip[:MOST_TRIED_PARAMS]:
             flipped = tuple(-sign if number == column else sign for number, sign in enumerate(mirror.params))

@@ -80,7 +80,7 @@ def solved_designs(
                 if not keep_failed:
                     check_has_not_diverged(fitted, design)
             except (UnusableRunError, UnsuitableRunError) as error:
-                failed.append((name, str(error)))
+                failed.append((name, error.cause))
             else:
                 yield number, design
     if len(failed) == len(runs):

@@ -30,7 +30,7 @@ class ParametricMesh:
         self.encoding = fitted.encoding
         numbers = np.unique(np.linspace(0, len(runs) - 1, MOST_DESIGNS).round().astype(int))
         with terminal.progress("Morphing", shown=progress) as report:
-            designs = []
+            designs: list[Design] = []
             for number in numbers:
                 report(len(designs) / len(numbers) / 2, f"{len(designs):,} of {len(numbers):,} meshes")
                 designs.append(self.encoding.design(runs.run(int(number))))
@@ -89,9 +89,9 @@ class ParametricMesh:
         features = (self.encoding.param_vector(run) - self._centre) / self._spread
         moves = np.zeros(run.mesh.grid.points.shape)
         moves[:, self.reference.shape.axes] = self._regression.predict(self._anchors, features).reshape(len(moves), -1)
-        tree, grids = KDTree(run.mesh.grid.points), {}
-        for name, grid in {None: run.mesh.grid, **run.mesh.boundaries}.items():
-            grids[name] = grid.copy()
-            grids[name].points = grid.points + moves[tree.query(grid.points)[1]]
-        mesh = replace(run.mesh, grid=grids.pop(None), boundaries={str(name): grid for name, grid in grids.items()})
+        tree = KDTree(run.mesh.grid.points)
+        body, *walls = (grid.copy() for grid in (run.mesh.grid, *run.mesh.boundaries.values()))
+        for grid in (body, *walls):
+            grid.points = grid.points + moves[tree.query(grid.points)[1]]
+        mesh = replace(run.mesh, grid=body, boundaries=dict(zip(run.mesh.boundaries, walls, strict=True)))
         return self.encoding.design(replace(run, mesh=mesh))

@@ -75,7 +75,7 @@ class ResponseSurface:
                 try:
                     rows.append(self._solved.get(path or name) or self._measure_one(runs[number], predicts_unsolved))
                 except (UnusableRunError, UnsuitableRunError) as error:
-                    failed.append((name, str(error)))
+                    failed.append((name, error.cause))
         if failed:
             warn(f"{len(failed):,} of {len(runs):,} meshes cannot be used, and are left out:{named_runs(failed)}")
         return rows
