@@ -1,7 +1,7 @@
 """Closed forms: ridge regression of the next reduced outputs on recent outputs and inputs, and on random features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ REMEMBERED_MODES = 6
 MOST_ROWS = 24_000
 ROWS_PER_FEATURE = 24
 ROWS_AT_ONCE = 2048
+# A direction's share of a guided feature is this power of how much the squared slopes vary along it.
+GUIDANCE = 0.35
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Design:
     """The spread of each random feature's argument. Small values give features like low powers."""
     reads_fixed_inputs: bool = True
     """Whether inputs with no time axis act at every step, rather than only on the start."""
+    guide: StateSpace | None = field(default=None, compare=False)
+    """A model with the same state. The random features favour the directions in which it is least linear."""
+    guides: int = 0
+    """How many models have guided each other up to this one."""
 
     @property
     def name(self) -> str:
@@ -75,9 +81,13 @@ class Regression:
         self._basis = torch.block_diag(differences, torch.eye(forcing.shape[1], dtype=torch.float64))
         if not design.reads_fixed_inputs:
             self._basis[len(differences) :][problem.fixed_inputs] = 0
-        hidden = _random_directions(torch.cat([self._states, forcing], dim=1) @ self._basis.T, design, random)
+        joined = torch.cat([self._states, forcing], dim=1)
+        if design.guide is None:
+            hidden = _random_directions(joined @ self._basis.T, design, random) @ self._basis
+        else:
+            hidden = _guided_directions(joined[:ROWS_AT_ONCE], design, design.guide, random)
         blank = torch.zeros(len(differences), forcing.shape[1], dtype=torch.float64)
-        self._model = StateSpace(self._carry, hidden @ self._basis, blank, design.rank, problem.is_uneven)
+        self._model = StateSpace(self._carry, hidden, blank, design.rank, problem.is_uneven)
         self._accumulate(forcing, pace, changes)
 
     def _accumulate(self, forcing: Tensor, pace: Tensor, changes: Tensor) -> None:
@@ -155,6 +165,28 @@ def _random_directions(values: Tensor, design: Design, random: torch.Generator) 
     importance = spreads.sqrt()
     gains = (importance / importance.norm().clamp(min=1e-300) / spreads).where(spreads > 1e-9, 0.0)
     weights = design.sharpness * gains * torch.randn(design.features, len(gains), generator=random, dtype=torch.float64)
+    return _with_offsets(weights, values, design, random)
+
+
+def _guided_directions(values: Tensor, design: Design, guide: StateSpace, random: torch.Generator) -> Tensor:
+    """Draw the weights of random features along the directions in which the guide's slopes vary most."""
+    centred = values - values.mean(dim=0)
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(values))
+    is_varied = variances > 1e-14 * variances[-1]
+    spreads, axes = variances[is_varied].sqrt(), axes[:, is_varied]
+    steepness = 1 - torch.tanh(values @ guide.hidden.T) ** 2
+    outer = guide.weights[: design.rank, -len(guide.hidden) :]
+    inner = guide.hidden @ axes * spreads
+    slopes = torch.cat([((steepness - steepness.mean(dim=0)) * of_mode) @ inner for of_mode in outer])
+    sizes, directions = torch.linalg.eigh(slopes.T @ slopes)
+    importance = sizes.clamp(min=0) ** GUIDANCE
+    draws = torch.randn(design.features, len(sizes), generator=random, dtype=torch.float64)
+    weights = design.sharpness * draws * importance / importance.norm().clamp(min=1e-300)
+    return _with_offsets(weights @ directions.T / spreads @ axes.T, values, design, random)
+
+
+def _with_offsets(weights: Tensor, values: Tensor, design: Design, random: torch.Generator) -> Tensor:
+    weights[:, -1] = 0
     offsets = torch.rand(design.features, generator=random, dtype=torch.float64) * 2 - 1
     weights[:, -1] = offsets * max(1.0, 1.5 * design.sharpness) - weights @ values.mean(dim=0)
     return weights

@@ -13,7 +13,8 @@ LAGS = (0, 0), (0, 1), (1, 1), (2, 2), (3, 3), (4, 4), (2, 8), (4, 16)
 MOST_REMEMBERED_INPUTS = 64
 TRUNCATION_ERRORS = 3e-2, 3e-3, 3e-4, 3e-5, 1e-7
 SHARPNESSES = 0.15, 0.3, 0.6, 1.2, 2.4
-FIRST_FEATURES, MORE_FEATURES = 256, (768, 2048)
+FIRST_FEATURES, MORE_FEATURES, MOST_FEATURES = 256, 768, 2048
+GUIDED_ROUNDS = 2
 # A design replaces the best so far only if it has this share of its error, which keeps the simpler of two equals.
 CLEARLY_BETTER = 0.97
 EXACT_ERROR = 1e-6
@@ -26,6 +27,10 @@ class Solved(NamedTuple):
     ridge: float
     candidate: Candidate
     seconds: float
+
+
+def _ridges_near(solved: Solved) -> tuple[float, ...]:
+    return tuple(ridge for ridge in RIDGES if 1e-5 < ridge / solved.ridge < 1e3)
 
 
 class DesignSearch:
@@ -51,14 +56,18 @@ class DesignSearch:
         best = self._solve(Design(self._ranks[len(self._ranks) // 2], features=FIRST_FEATURES, sharpness=0.6), RIDGES)
         best = self._vary_state(best, RIDGES[1:-1])
         best = self._best(best, (replace(best.design, sharpness=value) for value in SHARPNESSES), RIDGES)
-        for features in MORE_FEATURES:
-            before = best
-            # More features can afford a smaller ridge and more modes.
-            ridges = tuple(ridge for ridge in RIDGES if 1e-5 < ridge / best.ridge < 1e3)
-            ranks = [rank for rank in self._ranks if rank >= best.design.rank][: 2 if features < 1000 else 1]
-            best = self._best(best, [replace(best.design, features=features, rank=rank) for rank in ranks], ridges)
-            if best.candidate.error > 0.8 * before.candidate.error:
-                break
+        first = best
+        # More features can afford a smaller ridge and more modes.
+        ranks = [rank for rank in self._ranks if rank >= best.design.rank][:2]
+        more = [replace(best.design, features=MORE_FEATURES, rank=rank) for rank in ranks]
+        best = self._best(best, more, _ridges_near(best))
+        for _ in range(GUIDED_ROUNDS):
+            guided = replace(best.design, guide=best.candidate.model, guides=best.design.guides + 1)
+            sharper = [replace(guided, sharpness=factor * guided.sharpness) for factor in (1, 2)]
+            best = self._best(best, sharper, _ridges_near(best))
+        if best.candidate.error < 0.8 * first.candidate.error:
+            most = replace(best.design, features=MOST_FEATURES)
+            best = self._best(best, [most, replace(most, sharpness=1.5 * most.sharpness)], _ridges_near(best))
         return best
 
     def _vary_state(self, best: Solved, ridges: tuple[float, ...]) -> Solved:

@@ -41,7 +41,7 @@ from multiop.training.selection.train_config import FINE_TUNING_RATE
 from multiop.training.threads import ThreadTuner, use_free_cores
 
 # Judging the models and fitting the intervals take about this long, and at most a fifth of the budget is kept for it.
-SECONDS_AT_THE_END = 1.0
+SECONDS_AT_THE_END = 2.0
 MOST_AT_THE_END = 0.2
 # The search for mirrors takes a second or two, which a shorter budget cannot spare.
 FEWEST_SECONDS_FOR_MIRRORS = 15.0

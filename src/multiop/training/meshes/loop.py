@@ -16,10 +16,10 @@ from multiop.training.meshes.rows import TrainingRows
 from multiop.training.optim.schedules import optimiser_for, rate_factor
 from multiop.training.threads import ThreadTuner
 
-RECIPE = TrainConfig(learning_rate=1e-2, batch_size=512, weight_decay=0.1)
+RECIPE = TrainConfig(learning_rate=1e-2, batch_size=1024, weight_decay=0.1)
 # A batch is picked from this many times as many rows. A row's chance is a floor, plus its last error as a multiple of
 # the typical one, up to a limit.
-CANDIDATES_PER_ROW, LEAST_CHANCE, MOST_DIFFICULTY = 8, 0.4, 30.0
+CANDIDATES_PER_ROW, LEAST_CHANCE, MOST_DIFFICULTY = 6, 0.4, 30.0
 # How quickly each output's typical error follows that of the batches.
 TYPICAL_ERROR_RATE = 0.02
 STEPS_PER_REPORT = 50

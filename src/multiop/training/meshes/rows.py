@@ -1,5 +1,6 @@
 """What `mesh-mno` trains on: the sampled points of all runs, each as one row."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -52,13 +53,18 @@ class TrainingRows:
 
     @classmethod
     def _of_views(cls, model: FieldModel, runs: Sequence[SampledRun], views: list[tuple[Mirror | None, slice]]) -> Self:
-        parts = [
-            _rows_of(model, run, points, place, mirror, chosen)
-            for place, run in enumerate(runs)
-            for points in run.supports
-            for mirror, chosen in views
-        ]
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+        supports = [(place, points) for place, run in enumerate(runs) for points in run.supports]
+        count = sum(len(points.direct[chosen]) for _, points in supports for _, chosen in views)
+        # Joining the parts afterwards would hold them all twice.
+        tables: list[Tensor] = []
+        start = 0
+        for (place, points), (mirror, chosen) in itertools.product(supports, views):
+            parts = _rows_of(model, runs[place], points, place, mirror, chosen)
+            tables = tables or [part.new_empty(count, *part.shape[1:]) for part in parts]
+            for table, part in zip(tables, parts, strict=True):
+                table[start : start + len(part)] = part
+            start += len(parts[0])
+        return cls(*tables)
 
 
 def _rows_of(

@@ -30,8 +30,10 @@ from multiop.training.budget import Budget
 # Over all runs. A network gains little from more, since neighbouring points tell it the same.
 MOST_POINTS = 320_000
 FEWEST_POINTS_PER_RUN = 64
-# Of the memory limit: the features are held twice while they are whitened, and whole shapes are kept for morphing.
-FEATURE_MEMORY, SHAPE_MEMORY = 0.5, 0.25
+# The shares of the memory limit for the features, and for the whole shapes that are kept for morphing.
+FEATURE_MEMORY, SHAPE_MEMORY = 0.75, 0.25
+# A point is also held in about this many whitened features, once as it is and once mirrored.
+WHITENED_VALUES = 2 * 150
 FEATURE_TIME = 0.2
 
 
@@ -157,9 +159,8 @@ class Sampler:
             return 0
         direct, moments = design.geometry.features(design.shape.points[:1])
         channels = sum(output.components for outputs in self._supports for output in outputs)
-        bytes_per_point = 4 * (direct.shape[1] + moments.shape[1]) + 16 * channels * len(
-            self.encoding.task.times or [0]
-        )
+        values = direct.shape[1] + moments.shape[1] + WHITENED_VALUES
+        bytes_per_point = 4 * values + 16 * channels * len(self.encoding.task.times or [0])
         count = min(MOST_POINTS, FEATURE_MEMORY * self._bytes / bytes_per_point) / len(self.data)
         if self.budget.seconds and self._seconds_per_point:
             seconds_per_run = (FEATURE_TIME * self.budget.seconds - self._seconds) / (len(self.data) - number)

@@ -12,6 +12,7 @@ from multiop.errors import MultiopError, argument, warn
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.terminal import percent
 from multiop.training.dataset.split import FEWEST_SAMPLES
+from multiop.training.physics.coefficients import log_normal_inputs, on_log_scale
 from multiop.training.physics.job import AGREEMENT, REQUIRED_LEAD, Job, error_of
 from multiop.training.physics.solving import Solutions, solve_within
 from multiop.training.physics.unsolved import joined, rows_in_random_order, with_outputs
@@ -51,7 +52,10 @@ def fit_to_equation(
         terminal.say(f"Solved the equation for {len(found.rows):,} of {len(unsolved):,} inputs.")
 
     solved = with_outputs(unsolved[found.rows], found.outputs)
-    surrogate = job.fit_with_the_rest(solved if runs is None else joined(runs, solved))
+    samples = solved if runs is None else joined(runs, solved)
+    logs = log_normal_inputs(samples)
+    # A model that is trained further keeps its own scales.
+    surrogate = job.fit_with_the_rest(samples if job.keywords["init"] else on_log_scale(samples, logs))
     count = 0 if runs is None else len(runs)
     sentence = f"Its samples are {count:,} run(s) and {len(solved):,} solutions of the equation"
     return job.recorded(surrogate, sentence, facts | {"runs": count, "solved": len(solved)})

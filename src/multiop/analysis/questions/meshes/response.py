@@ -8,15 +8,18 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from multiop import terminal
-from multiop.analysis.questions.meshes.designs import predicted_quantities, solved_quantities
-from multiop.analysis.questions.quantities import Values, joined
-from multiop.analysis.questions.syntax import Condition, Quantity
+from multiop.analysis.questions.fields.from_mesh import scope_of_design
+from multiop.analysis.questions.fields.terms import reader_of
+from multiop.analysis.questions.meshes.separate_kernels import with_separate_kernels
+from multiop.analysis.questions.quantities import Values, check_are_numbers, compute, joined
+from multiop.analysis.questions.syntax import Condition, Quantity, as_quantities
 from multiop.data.files.run_folder import RUN_TABLE
 from multiop.data.meshes.study import MeshData, UnusableRunError, meshes_for
 from multiop.data.meshes.task import MeshTask
@@ -24,7 +27,7 @@ from multiop.data.operator_data import OperatorData
 from multiop.equations.custom.expression import ExpressionNode
 from multiop.errors import MultiopError, MultiopWarning, argument, in_callers_terms, warn
 from multiop.surrogate.fitted import FittedModel
-from multiop.surrogate.meshes.design import UnsuitableRunError, params_of
+from multiop.surrogate.meshes.design import Design, UnsuitableRunError, params_of
 from multiop.surrogate.meshes.evaluation import check_has_not_diverged
 from multiop.surrogate.meshes.familiarity import named_runs
 from multiop.surrogate.meshes.fitted import FittedMeshModel
@@ -32,8 +35,10 @@ from multiop.surrogate.meshes.surrogate import MeshSurrogate, fitted_mesh_model
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.training.fit import fit
 
-FEWEST_DESIGNS = 5
+FEWEST_DESIGNS, MOST_RUNS_FOR_SEPARATE_KERNELS = 5, 1000
 OF_FIELDS = ("call", "select")
+# A peak jumps between places, such as a hole and a fillet. That in one slice of the body is far easier to predict.
+SLICES = 3
 
 
 class ResponseSurface:
@@ -48,6 +53,8 @@ class ResponseSurface:
         _check_has_params(self.fitted)
         self._stated = list(quantities)
         self._measured: dict[ExpressionNode, Quantity] = {}
+        self._wholes: dict[str, Quantity] = {}
+        """For each number that is the extreme of a slice, that of the whole body."""
         self.quantities = [replace(one, expression=self._rewritten(one.expression, one.text)) for one in quantities]
         self.conditions = [
             replace(one, left=self._rewritten(one.left, one.text), right=self._rewritten(one.right, one.text))
@@ -60,10 +67,27 @@ class ResponseSurface:
     def _rewritten(self, node: ExpressionNode, text: str) -> ExpressionNode:
         """Replace each reduction of a field, and each output, by the name of a number that is measured."""
         is_output = node.operation == "symbol" and node.name in (v.name for v in self.task.with_role("output"))
-        if is_output or (node.operation in OF_FIELDS and not node.symbols() <= {*self._params, "pi"}):
-            measured = self._measured.setdefault(node, Quantity(f"measure {len(self._measured) + 1}", text, node))
-            return ExpressionNode("symbol", name=measured.name)
-        return replace(node, arguments=tuple(self._rewritten(argument, text) for argument in node.arguments))
+        if not is_output and (node.operation not in OF_FIELDS or node.symbols() <= {*self._params, "pi"}):
+            return replace(node, arguments=tuple(self._rewritten(argument, text) for argument in node.arguments))
+        if node.operation != "call" or node.name not in ("max", "min") or len(node.arguments) != 1:
+            return self._symbol_for(node, text)
+        slices = [replace(one, arguments=(*node.arguments, *one.arguments[1:])) for one in self._slices()]
+        symbols = tuple(self._symbol_for(replace(node, arguments=(one,)), text) for one in slices)
+        self._wholes |= {symbol.name: Quantity(symbol.name, text, node) for symbol in symbols}
+        return replace(node, arguments=symbols)
+
+    def _symbol_for(self, node: ExpressionNode, text: str) -> ExpressionNode:
+        measured = self._measured.setdefault(node, Quantity(f"measure {len(self._measured) + 1}", text, node))
+        return ExpressionNode("symbol", name=measured.name)
+
+    def _slices(self) -> list[ExpressionNode]:
+        """Return selections that cut a typical design into equal slices across its longest side."""
+        features = self.fitted.encoding.features
+        longest = int(np.argmax(features.extents))
+        name, shares = "xyz"[features.axes[longest]], np.arange(1, SLICES) / SLICES - 0.5
+        cuts = (features.origin[longest] + shares * features.extents[longest]).tolist()
+        conditions = [f"{name}<{cuts[0]}", *(f"{a}<={name}<{b}" for a, b in pairwise(cuts)), f"{name}>={cuts[-1]}"]
+        return [one.expression for one in as_quantities([f"field[{condition}]" for condition in conditions])]
 
     def measure(self, meshes: Any, *, predicts_unsolved: bool) -> list[Values]:
         """Return each design's parameters and measured numbers, from the solver's outputs where it has them."""
@@ -81,18 +105,34 @@ class ResponseSurface:
         return rows
 
     def _measure_one(self, runs: MeshData, predicts_unsolved: bool) -> Values:
-        formulas = [*self._stated, *self._measured.values()]
         try:
             design = self.fitted.encoding.design(runs.run(0))
         except UnusableRunError:
             if not predicts_unsolved:
                 raise
             design = self.fitted.encoding.design(meshes_for(self.task, runs, with_outputs=False).run(0))
-            return params_of(self.task, design) | predicted_quantities(self.fitted, design, formulas).by_suffix[""]
+            return self._row(design, self.fitted.predict(design).values)
         check_has_not_diverged(self.fitted, design)
-        row = params_of(self.task, design) | solved_quantities(self.task, design, formulas)
-        self._solved[runs.paths[0] or runs.names[0]] = row
+        row = self._solved[runs.paths[0] or runs.names[0]] = self._row(design, design.run.values)
         return row
+
+    def _row(self, design: Design, outputs: Values) -> Values:
+        """A slice that holds none of the selected points takes the extreme of the whole, which changes no answer."""
+        scope = scope_of_design(self.task, design, design.run.values | outputs)
+        for quantity in (*self._stated, *self._measured.values()):
+            try:
+                scope.define(quantity)
+            except MultiopError:
+                if quantity.name not in self._wholes:
+                    raise
+                scope.define(self._wholes[quantity.name])
+        check_are_numbers(scope.quantities)
+        arrays = {name: values[None] for name, values in (design.run.values | outputs).items()}
+        row = compute(scope.quantities, reader_of(arrays), 1)
+        for name, whole in self._wholes.items():
+            if np.isnan(row[name]).any():
+                row |= compute({name: scope.define(whole)}, reader_of(arrays), 1)
+        return params_of(self.task, design) | row
 
     def table(self, rows: Sequence[Values]) -> Values:
         """Join the designs that have every measured number."""
@@ -116,7 +156,11 @@ def _kernel_model(task: MeshTask, table: Values, outputs: list[str], in_logs: li
     log = [*in_logs, *(param.name for param in params if param.log)]
     with warnings.catch_warnings(action="ignore", category=MultiopWarning):
         data = OperatorData(table, params=[param.name for param in params], outputs=outputs, log=log)
-        return fitted_model(fit(data, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False))
+        fitted = fitted_model(fit(data, model="kernel", steps=1, seed=seed, keep_failed=True, progress=False))
+    # `fit` takes Ctrl-C for a request to end its training, but this one was meant for the whole question.
+    if fitted.training.interrupted:
+        raise KeyboardInterrupt
+    return with_separate_kernels(fitted, data) if len(data) <= MOST_RUNS_FOR_SEPARATE_KERNELS else fitted
 
 
 def _check_has_params(fitted: FittedMeshModel) -> None:

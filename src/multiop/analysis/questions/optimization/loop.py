@@ -1,7 +1,8 @@
 """The solver in the loop: propose designs, solve them, and learn from the results."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from multiop import terminal
 from multiop.analysis.experiments.runner import Runs
 from multiop.analysis.questions.optimization.correction import SolverCorrection
 from multiop.analysis.questions.optimization.evolution import Population
-from multiop.analysis.questions.optimization.problem import Problem, Search
+from multiop.analysis.questions.optimization.problem import Problem, Search, expected_improvement
 from multiop.analysis.questions.prediction import true_values
 from multiop.analysis.questions.quantities import Values, count_of, rows_of
 from multiop.data.align.resample import match
@@ -57,7 +58,10 @@ class Solved:
 
 
 class SolverLoop:
-    """Alternates between safe proposals, which hold the constraints with confidence, and bold ones, which explore.
+    """Proposes the design with the largest expected improvement on the best solved one.
+
+    Until there is one, and for a front, it alternates between safe proposals, which hold the constraints with
+    confidence, and bold ones, which explore.
 
     `solve` runs a table of designs in `folder`.
     """
@@ -216,12 +220,44 @@ class SolverLoop:
             wants_safe = is_last or count > 1 or len(self.proposed) % 2 == 0
             kinds = [False] if number else [wants_safe, not wants_safe]
             search = Search(self.problem, self.fitted, self.device, correction)
+            found: Iterator[np.ndarray | None]
             found = (self._new_point(search, correction, points, is_safe=is_safe) for is_safe in kinds)
+            if len(self.problem.signs) == 1 and len(self.confirmed()):
+                found = itertools.chain([self._likeliest_gain(search, correction, points)], found)
             if (point := next((point for point in found if point is not None), None)) is None:
                 break
             points = np.concatenate([points, point[None]])
             correction = correction.expecting(self._scaled(space.given(point[None])))
         return points
+
+    def _likeliest_gain(self, search: Search, correction: SolverCorrection, pending: np.ndarray) -> np.ndarray | None:
+        """Return the design with the largest expected improvement, unless that is small or the design is known."""
+        assert self.solved is not None
+        problem, errors = self.problem, self._typical_errors(search)
+        best = problem.costs(self.solved.values)[self.confirmed()[0], 0]
+
+        def costs(given: Arrays) -> np.ndarray:
+            shares = correction.remaining(self._scaled(given)).numpy()
+            deviations = {name: shares * error for name, error in errors.items()}
+            return -expected_improvement(problem, search.everything.values(given), deviations, best)[:, None]
+
+        population = search.run(self.random, costs=costs, violations=self._near_failures, earlier=self._population)
+        self._population = population.points
+        front, (name,) = population.front(), problem.signs
+        is_worthwhile = -front.costs[0, 0] > SMALLEST_GAIN * search.scales[name]
+        return front.points[0] if is_worthwhile and self._are_new(front.points, pending)[0] else None
+
+    def _near_failures(self, given: Arrays) -> np.ndarray:
+        """Return a violation for each design that lies near one that failed."""
+        if not len(failed := self.proposed[self.has_failed]):
+            return np.zeros(count_of(given))
+        return 10 * (NEAR_FAILURE - self._distances(given, self.problem.space.given(failed))).clip(0)
+
+    def _are_new(self, points: np.ndarray, pending: np.ndarray) -> np.ndarray:
+        space, are_new = self.problem.space, ~self._is_solved(points)
+        if len(tried := np.concatenate([self.proposed, pending])):
+            are_new &= self._distances(space.given(points), space.given(tried)) >= SAME_DESIGN
+        return are_new
 
     def _new_point(
         self, search: Search, correction: SolverCorrection, pending: np.ndarray, *, is_safe: bool
@@ -229,7 +265,6 @@ class SolverLoop:
         """Return the most promising design of one kind, unless it is known already or promises no gain."""
         problem, space = self.problem, self.problem.space
         errors = {} if is_safe else self._typical_errors(search)
-        failed = self.proposed[self.has_failed]
 
         def hoped_for(values: Values, given: Arrays, signs: Mapping[str, float]) -> Values:
             share = OPTIMISM * correction.remaining(self._scaled(given)).numpy()
@@ -243,18 +278,14 @@ class SolverLoop:
                 found = search.violations(given)
             else:
                 found = search.shortfall(hoped_for(search.margins.values(given), given, {}), count_of(given))
-            if len(failed):
-                found = found + 10 * (NEAR_FAILURE - self._distances(given, space.given(failed))).clip(0)
-            return found
+            return found + self._near_failures(given)
 
         population = search.run(
             self.random, costs=None if is_safe else bold_costs, violations=violations, earlier=self._population
         )
         self._population = population.points
         front = population.front()
-        is_new = ~self._is_solved(front.points)
-        if len(tried := np.concatenate([self.proposed, pending])):
-            is_new &= self._distances(space.given(front.points), space.given(tried)) >= SAME_DESIGN
+        is_new = self._are_new(front.points, pending)
         known = [search.costs(space.given(pending))] if len(pending) and len(problem.signs) > 1 else []
         if self.solved is not None and len(rows := self.confirmed()):
             known.append(problem.costs(self.solved.values)[rows])

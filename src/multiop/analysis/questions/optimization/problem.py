@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from multiop.analysis.questions.optimization.evolution import Population, evolve
 from multiop.analysis.questions.quantities import Correction, QuantityModel, Values, count_of, rows_of, terms_of
@@ -19,6 +20,8 @@ MEMBERS_OF_FRONT = 48
 GENERATIONS, GENERATIONS_PER_FACTOR = 25, 8
 STARTS_PER_MEMBER = 4
 DESIGNS_FOR_SCALES = 128
+# These keep a formula that has no error, such as one of the parameters alone, from overflowing.
+TINY, LARGEST_LEAD = 1e-150, 40.0
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,16 @@ class Search:
             random,
             report,
         )
+
+
+def expected_improvement(problem: Problem, values: Values, deviations: Values, best: float) -> np.ndarray:
+    """Return each design's expected gain on the `best` cost, times its chance to be feasible, for normal errors."""
+    (name,) = problem.signs
+    deviation = np.maximum(deviations[name], TINY)
+    lead = ((best - problem.costs(values)[:, 0]) / deviation).clip(-LARGEST_LEAD, None)
+    gain = deviation * (lead * stats.norm.cdf(lead) + stats.norm.pdf(lead.clip(max=LARGEST_LEAD)))
+    chances = [stats.norm.cdf(values[c.text] / np.maximum(deviations[c.text], TINY)) for c in problem.conditions]
+    return np.prod([gain, *chances], axis=0)
 
 
 def compromise(costs: np.ndarray) -> int:
