@@ -123,7 +123,12 @@ def causal_surrogate(task, seconds, seed, model="auto"):
         first = {name: arrays[name][:, :GIVEN] for name in ("y", *task.other_outputs)}
         return surrogate.predict(arrays | first)["y"].values
 
-    return predict, surrogate.describe()["model"]
+    stepper = surrogate.stepper({name: task.train[name][0] for name in task.params})
+    began, steps = time.perf_counter(), task.train["y"].shape[1]
+    for step in range(steps):
+        stepper.step({name: task.train[name][0, step] for name in task.inputs})
+    facts, milliseconds = surrogate.describe(), 1e3 * (time.perf_counter() - began) / steps
+    return predict, f"{facts['model']}, {facts['training']['seconds']} s, {milliseconds:.2f} ms a step"
 
 
 def linear_state_space(task, seconds, seed):

@@ -28,7 +28,7 @@ def suggest(
     vary: Annotated[Words, repeatable("--vary", "NAME=RANGE", VARY_HELP)] = None,
     settings: Annotated[Words, repeatable("--set", "NAME=VALUE", "A parameter to hold fixed.")] = None,
     quantities: Annotated[Words, repeatable("--quantity", "NAME=EXPRESSION", QUANTITY_HELP)] = None,
-    event: Annotated[str | None, typer.Option(metavar="CONDITION", help=EVENT_HELP)] = None,
+    events: Annotated[Words, typer.Option("--event", metavar="CONDITION", help=EVENT_HELP)] = None,
     method: Annotated[str | None, typer.Option(metavar="NAME", help=METHOD_HELP)] = None,
     seed: Seed = 0,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the designs, pair by pair.")] = None,
@@ -39,6 +39,8 @@ def suggest(
 
     if save.suffix.lower() != ".csv":
         raise MultiopError(f"Cannot write designs to '{save}': its extension must be '.csv'.")
+    if len(events or ()) > 1:
+        raise MultiopError("A batch of runs serves one --event. Suggest a batch for each.")
     check_writable(save)
     common.check_is_no_source(save, [model, *(data or ())])
     designs = multiop.suggest(
@@ -47,7 +49,7 @@ def suggest(
         vary=vary or (),
         fixed=dict(assignment(text, "--set", "taper=0") for text in settings or ()),
         quantities=quantities or (),
-        event=event,
+        event=events[0] if events else None,
         data=data or None,
         method=method,
         seed=seed,

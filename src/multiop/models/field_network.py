@@ -27,6 +27,8 @@ UNUSED_DEVIATION = 0.05
 SAMPLES_FOR_RANK, SENSORS_FOR_RANK = 256, 512
 # Past this many values in a sample, validating it would take most of a minute's budget.
 MOST_VALUES_FOR_AUTO = 250_000
+# A small mark keeps the fine solution near the coarse one, unless the runs insist.
+COARSE_MARK = 0.3
 
 
 class FieldOptions(Record):
@@ -43,7 +45,7 @@ class FieldSettings(FieldOptions):
     input_components: Count
     param_components: Count
     with_coarse_runs: bool = False
-    """Whether it has one more input, which is 1 for a coarse run in training and otherwise 0."""
+    """Whether it has one more input, which marks a coarse run in training and is otherwise 0."""
 
 
 class SinglePoints(NamedTuple):
@@ -184,9 +186,8 @@ class FieldNet(CoordinateNetwork):
 
     def _encoded_params(self, alpha: Params, are_coarse: bool) -> Tensor:
         encoded = self.encode_alpha(alpha)
-        return (
-            nn.functional.pad(encoded, (0, 1), value=float(are_coarse)) if self.settings.with_coarse_runs else encoded
-        )
+        mark = COARSE_MARK if are_coarse else 0.0
+        return nn.functional.pad(encoded, (0, 1), value=mark) if self.settings.with_coarse_runs else encoded
 
     def error_estimator(self, batch: Batch, recipe: TrainConfig, are_coarse: bool = False) -> ErrorEstimator[Any]:
         """Each output has one row, which estimates its error from single points of random samples."""

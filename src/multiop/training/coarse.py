@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
 from multiop.data.align.resample import match
 from multiop.data.contents import from_memory
@@ -22,6 +24,9 @@ from multiop.training.objective import DataTerm
 
 # A coarse run has diverged if it reaches this many times as far from the mean as any fine run.
 DIVERGED = 30.0
+# The coarse runs count by the root of how many more they are, up to this factor. A few fine runs would otherwise bend
+# the network to themselves.
+MOST_WEIGHT = 4.0
 
 
 def read_coarse(coarse: Data, fine: OperatorData) -> OperatorData:
@@ -64,6 +69,10 @@ class CoarseTerm(DataTerm):
         self.is_squared = recipe.loss == "mse"
         samples = samples.with_rms_errors() if self.is_squared else samples
         self.estimator = model.error_estimator(samples, recipe, are_coarse=True)
+        self.weight = 1.0
+
+    def loss(self, minibatch: Any) -> Tensor:
+        return self.weight * super().loss(minibatch)
 
 
 class RunWithCoarse(Run):
@@ -75,8 +84,10 @@ class RunWithCoarse(Run):
         super().__init__(model, recipe, validate, seed)
         with torch.no_grad():
             self._coarse_term = CoarseTerm(model, recipe, coarse)
+        self._coarse_count = len(coarse)
 
     def use(self, samples: Batch | None, *, window: int | None = None, most_samples: int | None = None) -> None:
         super().use(samples, window=window, most_samples=most_samples)
-        if self._objective is not None:
+        if self._objective is not None and samples is not None:
+            self._coarse_term.weight = float(np.clip((self._coarse_count / len(samples)) ** 0.5, 1, MOST_WEIGHT))
             self._objective.terms.append(self._coarse_term)

@@ -10,6 +10,7 @@ import pytest
 
 import multiop
 from multiop import MultiopError, MultiopWarning
+from multiop.analysis.experiments.designs import design_rows
 
 # It records its arguments. A file beside it that is named after the first makes it fail, or hang with a child.
 SOLVER = """
@@ -218,3 +219,8 @@ def test_the_status_is_1_if_no_run_left_a_result(run):
     Path("designs.csv").write_text("a\n1\n")
     outcome = run("run", "designs.csv", "-o", "runs", "--", sys.executable, "-S", "-c", "{1: 2}", "{folder}", status=1)
     assert "run_0001 left no file" in outcome.err
+
+
+def test_designs_as_a_spreadsheet_saves_them(tmp_path):
+    (tmp_path / "designs.csv").write_text('a,b\n"0,5",2\n"1,25",3\n,\n')
+    assert design_rows(tmp_path / "designs.csv") == [{"a": "0.5", "b": "2"}, {"a": "1.25", "b": "3"}]

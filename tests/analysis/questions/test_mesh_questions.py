@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import multiop
+from multiop.analysis.questions.meshes.response import ResponseSurface
+from multiop.analysis.questions.syntax import as_quantities
 
 pytestmark = pytest.mark.filterwarnings("ignore::multiop.MultiopWarning")
 
@@ -41,6 +43,16 @@ def test_further_runs_are_suggested_with_or_without_the_meshes(study, tmp_path):
     np.testing.assert_allclose(near["width"] * near["height"], 2.5, atol=0.15)
     with pytest.raises(multiop.MultiopError, match="keeps none"):
         multiop.suggest(surrogate, count=4, quantities="top=max(T)")
+
+
+def test_a_peak_is_followed_on_a_body_that_grows_and_a_repeated_design_counts_once(study):
+    surrogate, runs, _ = study
+    found = multiop.optimize(surrogate, minimize="top=max(T)", fixed={"height": 1.5}, meshes=runs)
+    assert found["best"]["width"] < 1.1
+    assert found["quantities"]["top"] == pytest.approx(1.5 * found["best"]["width"], rel=0.02)
+    surface = ResponseSurface(surrogate, as_quantities("top=max(T)"), [], progress=False)
+    rows = surface.measure(runs, predicts_unsolved=False)
+    assert len(surface.table(rows + rows)["width"]) == len(rows)
 
 
 def test_quantities_are_those_of_each_mesh(study):

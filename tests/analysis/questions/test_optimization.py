@@ -64,6 +64,25 @@ def test_a_pareto_front_is_the_exact_one(run, line_model, tmp_path):
     assert (tmp_path / "f.png").exists()
 
 
+def test_a_field_may_be_a_step_towards_the_objective(line_model):
+    found = multiop.optimize(line_model, ["end=y[x>0.99]", "tip=max(end)"], minimize="a^2+b^2", subject_to="tip>1.5")
+    assert found["quantities"]["tip"] == pytest.approx(1.5, abs=0.01) and "end" not in found["quantities"]
+
+
+def test_a_command_that_ignores_a_varied_parameter_verifies_nothing(front_model, solver, tmp_path):
+    command = [word.replace("{height}", "1.0") for word in solver()]
+    with pytest.raises(multiop.MultiopError, match="does not pass 'height'"):
+        multiop.optimize(front_model, **PROBLEM, command=command, path=tmp_path / "runs")
+
+
+def test_the_loop_carries_a_folders_constants_and_outlasts_a_region_that_fails(front_model, solver, tmp_path):
+    command = [*solver(fails_below=0.45)[:5], "{lead}", "0.45", "{folder}"]
+    run_designs({"speed": [0.5, 0.55], "height": [1.2, 1.4], "lead": [0, 0]}, tmp_path / "runs", command)
+    with pytest.warns(multiop.MultiopWarning):
+        found = multiop.optimize(front_model, minimize="mean(S)", command=command, runs=3, path=tmp_path / "runs")
+    assert found["verified"] and found["failed_runs"] and set(pd.read_csv(tmp_path / "runs/runs.csv").lead) == {0}
+
+
 def test_an_impossible_problem_is_said_to_be_so(run, line_model):
     line_model.save("m.safetensors")
     outcome = run("optimize", "m.safetensors", "--minimize", "a", "--subject-to", "max(y)>9", "--plot", "p.png")

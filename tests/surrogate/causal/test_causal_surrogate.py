@@ -118,6 +118,14 @@ def test_the_stepper_repeats_predict_and_can_go_on_from_a_history(surrogate, tes
     assert rms(resumed.step({"u": test["u"][:, 20]})["y"].numpy() - test["y"][:, 20]) < 2e-3
 
 
+def test_the_stepper_warns_of_an_input_past_its_range_and_takes_a_state_from_numpy(surrogate):
+    stepper = surrogate.stepper({"rate": 0.3})
+    stepper.step({"u": 0.5})
+    stepper.state = stepper.state.numpy().astype(np.float32)
+    with pytest.warns(MultiopWarning, match="'u' has left its training range at step 2"):
+        stepper.step({"u": 1.3})
+
+
 def test_the_stepper_has_the_gradients_of_the_system(surrogate):
     rate = torch.tensor(0.3, requires_grad=True)
     u = torch.full((4,), 0.5, requires_grad=True)

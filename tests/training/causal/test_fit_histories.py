@@ -1,4 +1,8 @@
+import warnings
+
+import driven_systems
 import numpy as np
+import pandas as pd
 import pytest
 from driven_systems import ROLES, fit, holds, lag, lagging, rms, rod, tanks, without
 from scipy.integrate import odeint
@@ -129,3 +133,24 @@ def test_mistakes_are_named(options, message):
 def test_times_must_rise():
     with pytest.raises(MultiopError, match="'t' must rise"):
         fit(lagging() | {"t": -np.arange(30.0)})
+
+
+@pytest.mark.parametrize("order", [["run", "t", "x"], ["x", "run", "t"]])
+def test_inspect_proposes_a_command_for_a_long_table_of_a_field(run, order):
+    arrays = driven_systems.rod(8, 12)
+    numbers, steps, points = np.indices(arrays["y"].shape).reshape(3, -1)
+    columns = {"run": numbers, "t": arrays["t"][steps], "x": arrays["x"][points], "u": arrays["u"][numbers, steps]}
+    pd.DataFrame(columns | {"y": arrays["y"].ravel()}).sort_values(order).to_csv("field.csv", index=False)
+    command = run("inspect", "field.csv", "--json").json["command"]
+    assert all(words in command for words in ("--input u", "--output y", "--coord x", "--sample-id run", "--causal t"))
+
+
+def test_a_model_of_one_record_reads_a_table_of_several_runs(tmp_path):
+    arrays = driven_systems.lagging(3, 60)
+    record = {"u": arrays["u"][0], "y": arrays["y"][0], "t": arrays["t"]}
+    surrogate = driven_systems.fit(record, roles={"inputs": "u:t", "outputs": "y:t"})
+    table = {"run": np.arange(3).repeat(60), "t": np.tile(arrays["t"], 3), "u": arrays["u"].ravel()}
+    pd.DataFrame(table | {"y": arrays["y"].ravel()}).to_csv(tmp_path / "runs.csv", index=False)
+    with warnings.catch_warnings(action="ignore"):
+        result = surrogate.evaluate(tmp_path / "runs.csv")
+    assert result["samples"] == 3 and result["relative_l2"] < 1e-4

@@ -36,6 +36,14 @@ def test_the_equation_teaches_what_the_runs_cannot():
     assert (settings(surrogate)["runs"], settings(surrogate)["solved"], settings(surrogate)["steps"]) == (4, 64, 64)
 
 
+@pytest.mark.parametrize(("text", "is_logarithmic"), [("-u_xx = f", False), ("-u_xx = log(f)", True)])
+def test_a_positive_input_gets_a_log_scale_only_where_that_is_simpler(text, is_logarithmic):
+    inputs = multiop.Unsolved({"x": X, "f": np.exp(loaded(80, 2, solved=False)["f"] / 3)}, **ROLES)
+    surrogate = multiop.fit(unsolved=inputs, equation={"equation": text, "boundary": {"all": "u = 0"}}, **QUICK)
+    assert ("logarithm of 'f'" in surrogate.describe()["training"]["choice"]) == is_logarithmic
+    assert surrogate.describe()["training"]["validation_error"] < 0.01
+
+
 @pytest.mark.parametrize("has_runs", [True, False])
 def test_the_command(run, tmp_path, has_runs):
     np.savez(tmp_path / "train.npz", **loaded(4, 0))

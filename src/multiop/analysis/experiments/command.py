@@ -35,7 +35,10 @@ class SolverCommand:
             for name in LIKELY_PLACE.findall(word) if len(word.split()) == 1 else ():
                 if name not in names:
                     raise unknown("parameter", name, names, f" in the designs, for '{word}' in the command")
-        self._has_folder = any(place[2] == FOLDER for word in self.words for place in self._places.finditer(word))
+
+    def uses(self, name: str) -> bool:
+        """Tell whether the command has a place for this value."""
+        return any(place[2] == name for word in self.words for place in self._places.finditer(word))
 
     def check_program_exists(self) -> None:
         """Fail once, rather than in every run, if this machine lacks the program."""
@@ -47,7 +50,7 @@ class SolverCommand:
 
     def warn_if_folder_is_unused(self) -> None:
         """Warn of a command that cannot know where its results belong."""
-        if not self._has_folder:
+        if not self.uses(FOLDER):
             warn("The command has no {folder}, so the solver is not told where to leave its results.")
 
     def for_design(self, values: Mapping[str, str], folder: os.PathLike[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from multiop.errors import MultiopError
 
 Columns = Mapping[str, Sequence[Any] | np.ndarray]
 Designs = Columns | str | os.PathLike[str]
+
+DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
 def spelled(value: Any) -> str:
@@ -63,7 +66,8 @@ def _read_columns(path: Path) -> Columns:
     headings, *rows = (read_rows(path) if path.suffix.lower() == ".csv" else []) or [[]]
     names = [heading.strip() for heading in headings]
     are_names = all(name and not reads_as_number(name) and not set(name) & set(";\t#") for name in names)
-    if names and are_names and all(len(row) == len(names) for row in rows):
+    has_decimal_commas = any(DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row)
+    if names and are_names and not has_decimal_commas and all(len(row) == len(names) for row in rows):
         if len(set(names)) < len(names):
             raise MultiopError(f"'{path}' has two columns with one heading. Give each its own.")
         return {name: [_stripped_if_number(row[place]) for row in rows] for place, name in enumerate(names)}

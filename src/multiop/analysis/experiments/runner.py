@@ -20,7 +20,15 @@ from multiop.analysis.experiments import cluster
 from multiop.analysis.experiments.command import SolverCommand
 from multiop.analysis.experiments.designs import Designs, design_rows
 from multiop.analysis.experiments.process import SECONDS_TO_END, Outcome, Task, is_still_running, solve
-from multiop.data.files.run_folder import RUN_TABLE, WAITING, Run, is_run_folder, read_runs, write_runs
+from multiop.data.files.run_folder import (
+    RUN_TABLE,
+    WAITING,
+    Run,
+    constant_columns,
+    is_run_folder,
+    read_runs,
+    write_runs,
+)
 from multiop.data.schema.checks import reads_as_number
 from multiop.errors import MultiopError, argument, listing, warn
 
@@ -101,6 +109,8 @@ def run_designs(
     """
     _check_limits(jobs, timeout)
     folder, rows = Path(folder), design_rows(designs)
+    constants = {name: cell for name, cell in constant_columns(folder).items() if name not in rows[0]}
+    rows = [row | constants for row in rows]
     solver = SolverCommand(command, rows[0])
     if scheduler is None:
         solver.check_program_exists()

@@ -108,6 +108,8 @@ def _variation(name: str, text: str) -> Variation:
         words = [word.strip() for word in text.split(":")]
         ends = [word for word in words if word != "log"]
         return _distribution(name, "uniform" if ends == words else "log", ends, text)
+    if ":" in text and re.fullmatch(r"[-+\d\s.,:eE]+(log)?", text):
+        raise MultiopError(f"Cannot vary '{name}' over '{text}'. Write a range with decimal points, as in 0.3:0.6.")
     labels = tuple(dict.fromkeys(label.strip() for label in text.split(",")))
     if len(labels) < 2 or "" in labels or text.count("(") != text.count(")"):
         raise MultiopError(

@@ -10,7 +10,7 @@ import xarray as xr
 from multiop import terminal
 from multiop.analysis.questions import figures
 from multiop.analysis.questions.fields.terms import reader_of
-from multiop.analysis.questions.meshes.designs import predicted_quantities, solved_designs, solved_quantities
+from multiop.analysis.questions.meshes.designs import predicted_quantities, solved_quantities, usable_designs
 from multiop.analysis.questions.quantities import QuantityModel, Values, compute, count_of, joined, rows_of, terms_of
 from multiop.analysis.questions.results import Destination, check_destinations, labelled, warn_of_undefined
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
@@ -151,7 +151,7 @@ def evaluate_quantities(
     if isinstance(surrogate, MeshSurrogate):
         of_meshes = fitted_mesh_model(surrogate)
         task = of_meshes.encoding.task
-        for number, design in solved_designs(
+        for number, design in usable_designs(
             of_meshes, meshes_for(task, data, with_outputs=True), keep_failed, progress
         ):
             truths.append(solved_quantities(task, design, parsed))

@@ -225,7 +225,7 @@ def _near_the_limit(fails: np.ndarray, distances: np.ndarray) -> tuple[np.ndarra
 def _warn_of_weak_evidence(fails: np.ndarray, is_outside: np.ndarray) -> None:
     if fails.sum() < FEWEST_FAILURES:
         warn(
-            f"Only {fails.sum()} of {len(fails):,} designs fail, so the upper bound says more than the probability "
+            f"{fails.sum()} of the {len(fails):,} designs fail, so the upper bound says more than the probability "
             f"does. A larger {argument('samples')} narrows it."
         )
     elif (share := is_outside[fails].mean()) > MOST_FAILURES_OUTSIDE:

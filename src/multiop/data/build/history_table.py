@@ -8,6 +8,7 @@ import numpy as np
 from multiop.data.arrays.views import replace_values
 from multiop.data.build.long_table import POINT, number_rows
 from multiop.data.contents import Array, Contents, check_fits
+from multiop.data.inspect.columns import run_column
 from multiop.data.schema import checks
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import ParsedRoles
@@ -40,6 +41,8 @@ def group_history_rows(contents: Contents, roles: ParsedRoles, time: str, sample
         if len(values) != count:
             raise MultiopError(f"'{name}' has {len(values)} rows, but the other columns have {count}. Check it.")
     fixed = [name for name in columns if name in roles.names("param") or name == roles.group]
+    if sample_id is None and (runs := run_column(contents)) not in names:
+        sample_id = runs
     ids = None if sample_id is None else _as_key(contents.load(sample_id).ravel())
     keys = [ids] if ids is not None else [_as_key(columns[name]) for name in fixed] or [np.zeros(count)]
     samples, firsts = number_rows(keys)

@@ -41,7 +41,7 @@ def read_rows(path: Path) -> list[list[str]]:
     """Return the cells of a standard CSV file as they were written, or no rows if the file is none."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = [row for row in csv.reader(stream, strict=True) if row]
+            rows = [row for row in csv.reader(stream, strict=True) if any(row)]
     except (OSError, UnicodeError, csv.Error):
         return []
     return [[APOSTROPHE.sub("", cell) for cell in row] for row in rows]
@@ -78,6 +78,12 @@ def read_runs(folder: Path) -> list[Run]:
         parameters = dict(zip(headings[1:-2], values, strict=True))
         runs.append(Run(folder / name, parameters, status, float(seconds) if reads_as_number(seconds) else None))
     return runs
+
+
+def constant_columns(folder: Path) -> dict[str, str]:
+    """Return the parameters that have one value in all of a folder's runs, if it holds several. No model takes them."""
+    first, *others = (read_runs(folder) if is_run_folder(folder) else []) or [Run(folder, {})]
+    return {name: cell for name, cell in first.values.items() if {run.values[name] for run in others} == {cell}}
 
 
 def write_runs(folder: Path, runs: Sequence[Run]) -> None:

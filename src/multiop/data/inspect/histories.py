@@ -2,8 +2,10 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from multiop.data.build.padding import CELL, with_cells_padded
 from multiop.data.contents import Array, Contents
@@ -14,7 +16,7 @@ from multiop.data.schema.time_names import means_time
 from multiop.errors import MultiopError, listing
 
 FEWEST_STEPS = 8
-STEPS_LOOKED_AT, HISTORIES_LOOKED_AT = 4096, 16
+STEPS_LOOKED_AT, HISTORIES_LOOKED_AT, ROWS_LOOKED_AT = 4096, 16, 200_000
 # A variable responds to others if their recent values leave this share of its variance, or less, unexplained.
 RESPONSE = 0.5
 LAGS = 3
@@ -52,6 +54,8 @@ def roles_of_histories(contents: Contents) -> tuple[Roles, str, str | None, str]
         and not (array.dims and name.endswith(OF_COORDINATES))
     }
     try:
+        if contents.is_table and (roles := _of_a_driven_field(contents, arrays, time, sample_id)):
+            return roles, time, sample_id, _caveat(roles.outputs, time)
         if contents.is_table:
             found = _in_table(contents, arrays, time, sample_id)
         else:
@@ -69,11 +73,35 @@ def roles_of_histories(contents: Contents) -> tuple[Roles, str, str | None, str]
         params=params,
         outputs=[specs[name] for name in outputs],
     )
-    caveat = (
+    return roles, time, sample_id, _caveat(outputs, time)
+
+
+def _caveat(outputs: Sequence[str], time: str) -> str:
+    return (
         f"The roles are a guess, with {listing(outputs)} as what responds to the others. Check them. --causal says "
         f"that no output depends on a later input along '{time}': leave it out if one does."
     )
-    return roles, time, sample_id, caveat
+
+
+def _of_a_driven_field(contents: Contents, arrays: dict[str, Array], time: str, sample_id: str | None) -> Roles | None:
+    """Recognise a table with a row for each time and point, in which some columns vary in time alone."""
+    keys = [time] if sample_id is None else [sample_id, time]
+    if time not in contents.arrays or any(len(contents[name].shape) != 1 for name in (*keys, *arrays)):
+        return None
+    table = pd.DataFrame({name: contents[name][:ROWS_LOOKED_AT].read(()) for name in (*keys, *arrays)})
+    points = table.groupby(keys).size().max()
+    if not points > 1 or table[time].nunique() < FEWEST_STEPS:
+        return None
+    at_one_time = table.groupby(keys).nunique().max()
+    in_one_run = table.groupby(sample_id).nunique().max() if sample_id else table.nunique()
+    in_space = [name for name in arrays if at_one_time[name] > 1]
+    coords = [name for name in in_space if table[name].nunique() <= points]
+    outputs = [name for name in in_space if name not in coords]
+    inputs = [name for name in arrays if name not in in_space and in_one_run[name] > 1]
+    params = [name for name in arrays if in_one_run[name] == 1 and table[name].nunique() > 1]
+    if not (coords and outputs and inputs) or table.duplicated([*keys, *coords]).any():
+        return None
+    return Roles.given(inputs=inputs, params=params, outputs=outputs, coords=coords)
 
 
 Found = tuple[dict[str, np.ndarray], dict[str, str], list[str]]

@@ -118,7 +118,15 @@ def _as_quantity(value: Any) -> Any:
 
 
 Quantities = dict[str, Annotated[Quantity, BeforeValidator(_as_quantity)]]
-Texts = Annotated[tuple[str, ...], BeforeValidator(lambda text: [text] if isinstance(text, str) else text)]
+
+
+def _as_texts(value: Any) -> Any:
+    if isinstance(value, int | float):
+        raise ValueError(f'Write an equation in quotes, such as "u = {value}"')
+    return [value] if isinstance(value, str) else value
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_texts)]
 
 
 class Boundary(Record):

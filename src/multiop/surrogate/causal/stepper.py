@@ -11,7 +11,7 @@ from torch import Tensor
 from multiop.data.align.histories import label_numbers
 from multiop.errors import MultiopError, listing, unknown, warn
 from multiop.surrogate.causal.fitted import CausalModel, Dynamics
-from multiop.surrogate.causal.ranges import OUTPUT_MARGIN, bounds
+from multiop.surrogate.causal.ranges import INPUT_MARGIN, OUTPUT_MARGIN, bounds
 
 
 def advance(dynamics: Dynamics, state: Tensor, encoded: Mapping[str, Tensor], pace: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,12 +54,17 @@ class Stepper:
         self._has_samples = len(self._first) > 1
         self._params = self._tensors(params, [name for name in variables if name not in self._inputs], "parameter")
         self._bounds = bounds(encoder.outputs, OUTPUT_MARGIN)
+        self._given_bounds = {
+            name: bounds(encoding, INPUT_MARGIN)
+            for name, (v, encoding) in encoder.variables.items()
+            if not v.categories
+        }
         self.reset()
 
     def reset(self) -> None:
         """Go back to the state before the first step."""
         self.state = self._first
-        self._has_warned = False
+        self._has_warned, self._steps = False, 0
         encoder = self._dynamics.encoder
         # Encoding again gives each run its own graph, and sees what an optimiser has done to the parameters.
         self._encoded = {name: encoder.encode(name, values.double()) for name, values in self._params.items()}
@@ -75,6 +80,8 @@ class Stepper:
         given = self._tensors(inputs or {}, self._inputs, "input")
         encoded = self._encoded | {name: encoder.encode(name, values.double()) for name, values in given.items()}
         pace = self._pace(dt)
+        if not isinstance(self.state, Tensor):
+            self.state = _as_tensor("state", self.state)
         counts = {len(values) for values in (self.state, pace, *encoded.values())}
         if len(counts - {1}) > 1:
             raise MultiopError(f"The values are for {listing(sorted(counts))} samples. Give each one, or as many.")
@@ -86,7 +93,8 @@ class Stepper:
                 "the rollout has blown up. The step was not taken."
             )
         self.state = state
-        self._check_range(outputs)
+        self._steps += 1
+        self._check_range(outputs, given | self._params if self._steps == 1 else given, pace)
         leading = (count,) if self._has_samples or count > 1 else ()
         return {
             name: outputs[:, at].reshape(leading + self._shapes[name]) for name, at in encoder.output_columns.items()
@@ -128,14 +136,30 @@ class Stepper:
             tensors[name] = tensor.reshape(-1, math.prod(shape))
         return tensors
 
-    def _check_range(self, outputs: Tensor) -> None:
+    def _check_range(self, outputs: Tensor, given: Mapping[str, Tensor], pace: Tensor) -> None:
+        """Warn once in a run, of the first values that lie outside the training range."""
         if self._has_warned:
             return
-        is_outside = (outputs < self._bounds[0]) | (outputs > self._bounds[1])
-        if is_outside.any():
-            self._has_warned = True
-            names = [name for name, at in self._dynamics.encoder.output_columns.items() if is_outside[:, at].any()]
-            warn(f"The state {listing(names)} has left its training range. Do not trust the steps from here on.")
+        encoder, ends = self._dynamics.encoder, self._given_bounds
+        names = [name for name in ends if name in given and _are_outside(given[name], *ends[name]).any()]
+        if encoder.clock.is_uneven:
+            shortest, longest = (
+                encoder.clock.shortest * (1 - OUTPUT_MARGIN),
+                encoder.clock.longest * (1 + OUTPUT_MARGIN),
+            )
+            names += ["dt"] * bool(_are_outside(pace * encoder.clock.usual, shortest, longest).any())
+        if names:
+            subject = listing(names)
+        elif (are_outside := _are_outside(outputs, *self._bounds)).any():
+            subject = "The state " + listing(n for n, at in encoder.output_columns.items() if are_outside[:, at].any())
+        else:
+            return
+        self._has_warned = True
+        warn(f"{subject} has left its training range at step {self._steps:,}. Do not trust the steps from here on.")
+
+
+def _are_outside(values: Tensor, lowest: Tensor | float, highest: Tensor | float) -> Tensor:
+    return (values < lowest) | (values > highest)
 
 
 def _as_tensor(name: str, value: Any) -> Tensor:

@@ -1,25 +1,36 @@
-"""Putting coefficients such as a permeability on a log scale, on which a solution depends far more simply."""
+"""Putting coefficients such as a permeability on a log scale, if the solutions depend on that far more simply."""
 
-import numpy as np
-from scipy import stats
+import warnings
 
 from multiop.data.operator_data import OperatorData, description_of, origin_of, read_spec_of, set_origins, wrap_checked
+from multiop.training.physics.job import Job, error_of
 
-SAMPLES = 256
-# A field counts as log-normal if it is at least this skewed, and its logarithm at most this share as much.
-LEAST_SKEW, SKEW_OF_LOGARITHM = 0.5, 1 / 3
-
-
-def log_normal_inputs(*parts: OperatorData) -> set[str]:
-    """Name the inputs that are positive in all parts, and log-normal in the last. An initial state is never one."""
-    description = description_of(parts[-1])
-    starts = {f"{output.name}{suffix}" for output in description.outputs for suffix in ("0", "_t0")}
-    names = {given.name for given in description.inputs} - starts
-    positive = {name for name in names if all((part.dataset[name].values > 0).all() for part in parts)}
-    return {name for name in positive if _is_log_normal(parts[-1].dataset[name].values[:SAMPLES].ravel())}
+FEWEST_SAMPLES, MOST_SAMPLES = 64, 400
+# An input is tried if its largest value is this many times its least, and is kept if it leaves this share of the error.
+LEAST_RATIO, CLEAR_GAIN = 3.0, 0.7
 
 
-def on_log_scale(data: OperatorData, names: set[str]) -> OperatorData:
+def inputs_for_log_scale(job: Job, samples: OperatorData, unsolved: OperatorData) -> list[str]:
+    """Name the positive inputs whose logarithm makes a linear model of the samples clearly better."""
+    candidates = []
+    for given in description_of(samples).inputs:
+        values = samples.dataset[given.name].values
+        lowest = min(values.min(), unsolved.dataset[given.name].values.min())
+        if not given.log and 0 < LEAST_RATIO * lowest < values.max():
+            candidates.append(given.name)
+    if not candidates or len(samples) < FEWEST_SAMPLES:
+        return []
+
+    def error(names: list[str]) -> float:
+        with warnings.catch_warnings(action="ignore"):
+            some = on_log_scale(samples[-MOST_SAMPLES:], names)
+            return error_of(job.fit(some, model="ridge", steps=1, threads=job.keywords["threads"], progress=False))
+
+    plain = error([])
+    return [name for name in candidates if error([name]) < CLEAR_GAIN * plain]
+
+
+def on_log_scale(data: OperatorData, names: list[str]) -> OperatorData:
     """Return the same samples as if `log` had named these variables."""
     if not names:
         return data
@@ -28,8 +39,3 @@ def on_log_scale(data: OperatorData, names: set[str]) -> OperatorData:
     marked = wrap_checked(data.dataset, description.model_copy(update={"variables": variables}), read_spec_of(data))
     set_origins(marked, [origin_of(data, row) for row in range(len(data))])
     return marked
-
-
-def _is_log_normal(values: np.ndarray) -> bool:
-    skew = stats.skew(values) if np.ptp(values) > 1e-3 * values.max() else 0.0
-    return bool(skew > LEAST_SKEW and abs(stats.skew(np.log(values))) < SKEW_OF_LOGARITHM * skew)

@@ -8,11 +8,11 @@ from multiop import terminal
 from multiop.data.operator_data import OperatorData
 from multiop.devices import checked_device, isolated_torch_state
 from multiop.equations.for_data import EquationForData
-from multiop.errors import MultiopError, argument, warn
+from multiop.errors import MultiopError, argument, listing, warn
 from multiop.surrogate.surrogate import Surrogate, fitted_model
 from multiop.terminal import percent
 from multiop.training.dataset.split import FEWEST_SAMPLES
-from multiop.training.physics.coefficients import log_normal_inputs, on_log_scale
+from multiop.training.physics.coefficients import inputs_for_log_scale, on_log_scale
 from multiop.training.physics.job import AGREEMENT, REQUIRED_LEAD, Job, error_of
 from multiop.training.physics.solving import Solutions, solve_within
 from multiop.training.physics.unsolved import joined, rows_in_random_order, with_outputs
@@ -53,11 +53,13 @@ def fit_to_equation(
 
     solved = with_outputs(unsolved[found.rows], found.outputs)
     samples = solved if runs is None else joined(runs, solved)
-    logs = log_normal_inputs(samples)
     # A model that is trained further keeps its own scales.
-    surrogate = job.fit_with_the_rest(samples if job.keywords["init"] else on_log_scale(samples, logs))
+    logs = [] if job.keywords["init"] else inputs_for_log_scale(job, samples, unsolved)
+    surrogate = job.fit_with_the_rest(on_log_scale(samples, logs))
     count = 0 if runs is None else len(runs)
     sentence = f"Its samples are {count:,} run(s) and {len(solved):,} solutions of the equation"
+    if logs:
+        sentence += f". They follow the logarithm of {listing(logs)} more simply, so that must stay positive"
     return job.recorded(surrogate, sentence, facts | {"runs": count, "solved": len(solved)})
 
 

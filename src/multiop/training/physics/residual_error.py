@@ -126,7 +126,12 @@ class ResidualError:
 
     @torch.enable_grad()
     def _checked_terms(self, given: Given, outputs: Outputs) -> None:
-        terms: list[Any] = self.terms(given, outputs.clone().requires_grad_())
+        try:
+            terms: list[Any] = self.terms(given, outputs.clone().requires_grad_())
+        except RuntimeError as error:
+            if "numpy()" not in str(error):
+                raise
+            raise MultiopError("The residual calls NumPy, which has no gradients. Use torch.sin and so on.") from error
         for number, term in enumerate(terms or [None]):
             subject = "The residual" if len(terms) < 2 else f"Entry {number} of the residual"
             if not isinstance(term, Tensor) or not term.is_floating_point() or term.shape[:1] != outputs.shape[:1]:

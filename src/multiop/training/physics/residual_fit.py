@@ -33,7 +33,6 @@ from multiop.training.dataset.prepare import build_context
 from multiop.training.dataset.scan import DataScan
 from multiop.training.dataset.usable_runs import UsableRuns
 from multiop.training.distributed.group import ProcessGroup
-from multiop.training.physics.coefficients import log_normal_inputs, on_log_scale
 from multiop.training.physics.fields import ResidualGrid
 from multiop.training.physics.job import AGREEMENT, REQUIRED_LEAD, Job, error_of
 from multiop.training.physics.residual_error import Residual, ResidualError
@@ -114,8 +113,6 @@ def _network_kind(choice: Choice, layout: Layout) -> type[Network]:
 
 def _plan(job: Job, choice: Choice, kind: type[Model], runs: OperatorData, unsolved: OperatorData) -> DataPlan:
     """Split the runs, and put the unsolved inputs after them, so that the surrogate's ranges cover those too."""
-    logs = log_normal_inputs(runs, unsolved)
-    runs, unsolved = on_log_scale(runs, logs), on_log_scale(unsolved, logs)
     keywords, layout = job.keywords, layout_of(runs)
     scan = DataScan.of_share(runs, layout, 0, 1, _silent)
     usable = UsableRuns.of(runs, layout, scan, keep_failed=keywords["keep_failed"])

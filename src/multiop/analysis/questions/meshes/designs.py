@@ -67,12 +67,12 @@ def quantities_in(
     return by_suffix
 
 
-def solved_designs(
+def usable_designs(
     fitted: FittedMeshModel, runs: MeshData, keep_failed: bool, progress: bool
 ) -> Iterator[tuple[int, Design]]:
-    """Yield each run that has sound outputs with its number, and warn of the others."""
+    """Yield each run that can be used with its number, and warn of the others."""
     failed = []
-    with terminal.progress("Evaluating", shown=progress) as report:
+    with terminal.progress("Reading", shown=progress) as report:
         for number, name in enumerate(runs.names):
             report(number / len(runs), f"{number:,} of {len(runs):,} runs")
             try:

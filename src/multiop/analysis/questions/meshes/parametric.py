@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from multiop import terminal
+from multiop.analysis.questions.meshes.designs import usable_designs
 from multiop.analysis.questions.quantities import Values
 from multiop.data.meshes.study import MeshData
 from multiop.errors import MultiopError, warn
@@ -29,11 +30,8 @@ class ParametricMesh:
     def __init__(self, fitted: FittedMeshModel, runs: MeshData, progress: bool) -> None:
         self.encoding = fitted.encoding
         numbers = np.unique(np.linspace(0, len(runs) - 1, MOST_DESIGNS).round().astype(int))
-        with terminal.progress("Morphing", shown=progress) as report:
-            designs: list[Design] = []
-            for number in numbers:
-                report(len(designs) / len(numbers) / 2, f"{len(designs):,} of {len(numbers):,} meshes")
-                designs.append(self.encoding.design(runs.run(int(number))))
+        designs = [design for _, design in usable_designs(fitted, runs[numbers], keep_failed=True, progress=progress)]
+        with terminal.progress("Morphing", shown=progress):
             params = np.stack([design.params for design in designs])
             self._centre, self._spread = params.mean(axis=0), np.where(np.ptp(params, axis=0), params.std(axis=0), 1)
             self._anchors = (params - self._centre) / self._spread

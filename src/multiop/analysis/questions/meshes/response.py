@@ -7,6 +7,7 @@ designs that are meshed, and a kernel model of the parameters stands in for them
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -53,14 +54,14 @@ class ResponseSurface:
         _check_has_params(self.fitted)
         self._stated = list(quantities)
         self._measured: dict[ExpressionNode, Quantity] = {}
-        self._wholes: dict[str, Quantity] = {}
-        """For each number that is the extreme of a slice, that of the whole body."""
+        self._extremes: dict[ExpressionNode, Quantity] = {}
+        """Each of these is measured in every slice of the body."""
         self.quantities = [replace(one, expression=self._rewritten(one.expression, one.text)) for one in quantities]
         self.conditions = [
             replace(one, left=self._rewritten(one.left, one.text), right=self._rewritten(one.right, one.text))
             for one in conditions
         ]
-        if not self._measured:
+        if not self._outputs:
             raise MultiopError("Give a quantity of the model's outputs, such as 'peak=max(norm(U))'.")
         self._solved: dict[Path | str, Values] = {}
 
@@ -71,23 +72,15 @@ class ResponseSurface:
             return replace(node, arguments=tuple(self._rewritten(argument, text) for argument in node.arguments))
         if node.operation != "call" or node.name not in ("max", "min") or len(node.arguments) != 1:
             return self._symbol_for(node, text)
-        slices = [replace(one, arguments=(*node.arguments, *one.arguments[1:])) for one in self._slices()]
-        symbols = tuple(self._symbol_for(replace(node, arguments=(one,)), text) for one in slices)
-        self._wholes |= {symbol.name: Quantity(symbol.name, text, node) for symbol in symbols}
-        return replace(node, arguments=symbols)
+        if node not in self._extremes:
+            self._extremes[node] = Quantity(f"extreme {len(self._extremes) + 1}", text, node)
+        return replace(
+            node, arguments=tuple(ExpressionNode("symbol", name=n) for n in _of_slices(self._extremes[node]))
+        )
 
     def _symbol_for(self, node: ExpressionNode, text: str) -> ExpressionNode:
         measured = self._measured.setdefault(node, Quantity(f"measure {len(self._measured) + 1}", text, node))
         return ExpressionNode("symbol", name=measured.name)
-
-    def _slices(self) -> list[ExpressionNode]:
-        """Return selections that cut a typical design into equal slices across its longest side."""
-        features = self.fitted.encoding.features
-        longest = int(np.argmax(features.extents))
-        name, shares = "xyz"[features.axes[longest]], np.arange(1, SLICES) / SLICES - 0.5
-        cuts = (features.origin[longest] + shares * features.extents[longest]).tolist()
-        conditions = [f"{name}<{cuts[0]}", *(f"{a}<={name}<{b}" for a, b in pairwise(cuts)), f"{name}>={cuts[-1]}"]
-        return [one.expression for one in as_quantities([f"field[{condition}]" for condition in conditions])]
 
     def measure(self, meshes: Any, *, predicts_unsolved: bool) -> list[Values]:
         """Return each design's parameters and measured numbers, from the solver's outputs where it has them."""
@@ -117,38 +110,65 @@ class ResponseSurface:
         return row
 
     def _row(self, design: Design, outputs: Values) -> Values:
-        """A slice that holds none of the selected points takes the extreme of the whole, which changes no answer."""
-        scope = scope_of_design(self.task, design, design.run.values | outputs)
-        for quantity in (*self._stated, *self._measured.values()):
-            try:
-                scope.define(quantity)
-            except MultiopError:
-                if quantity.name not in self._wholes:
-                    raise
-                scope.define(self._wholes[quantity.name])
+        """A slice that holds none of the selected points has no extreme, and is left out."""
+        values = design.run.values | outputs
+        scope = scope_of_design(self.task, design, values)
+        for quantity in (*self._stated, *self._measured.values(), *self._extremes.values()):
+            scope.define(quantity)
+        slices = _slices(design, int(np.argmax(self.fitted.encoding.features.extents)))
+        for extreme in self._extremes.values():
+            for name, selection in zip(_of_slices(extreme), slices, strict=True):
+                within = replace(selection, arguments=(*extreme.expression.arguments, *selection.arguments[1:]))
+                with suppress(MultiopError):
+                    scope.define(Quantity(name, extreme.text, replace(extreme.expression, arguments=(within,))))
         check_are_numbers(scope.quantities)
-        arrays = {name: values[None] for name, values in (design.run.values | outputs).items()}
-        row = compute(scope.quantities, reader_of(arrays), 1)
-        for name, whole in self._wholes.items():
-            if np.isnan(row[name]).any():
-                row |= compute({name: scope.define(whole)}, reader_of(arrays), 1)
-        return params_of(self.task, design) | row
+        read = reader_of({name: own[None] for name, own in values.items()})
+        return params_of(self.task, design) | compute(scope.quantities, read, 1)
+
+    @property
+    def _outputs(self) -> list[str]:
+        of_slices = (name for extreme in self._extremes.values() for name in _of_slices(extreme))
+        return [*(quantity.name for quantity in self._measured.values()), *of_slices]
 
     def table(self, rows: Sequence[Values]) -> Values:
-        """Join the designs that have every measured number."""
-        outputs = [quantity.name for quantity in self._measured.values()]
-        complete = [row for row in rows if all(np.isfinite(row[name]).all() for name in outputs)]
-        return joined([{name: row[name] for name in (*self._params, *outputs)} for row in complete]) if complete else {}
+        """Join the designs that have every measured number. Of those with the same parameters, the last counts."""
+        wholes = [quantity.name for quantity in (*self._measured.values(), *self._extremes.values())]
+        complete = {
+            repr([row[name].tolist() for name in self._params]): row
+            for row in rows
+            if all(np.isfinite(row[name]).all() for name in wholes)
+        }.values()
+        if not complete:
+            return {}
+        table = joined([{name: row[name] for name in (*self._params, *wholes)} for row in complete])
+        for extreme in self._extremes.values():
+            whole = table.pop(extreme.name)
+            parts = {n: np.concatenate([row.get(n, [np.nan]) for row in complete]) for n in _of_slices(extreme)}
+            # A slice that only some designs reach would jump, so then each takes the extreme of the whole.
+            table |= parts if np.isfinite(list(parts.values())).all() else dict.fromkeys(parts, whole)
+        return table
 
     def fit(self, rows: Sequence[Values], seed: int) -> FittedModel:
         """Fit the measured numbers to the parameters."""
         table = self.table(rows)
         if (count := len(table[self._params[0]]) if table else 0) < FEWEST_DESIGNS:
             raise MultiopError(f"This needs at least {FEWEST_DESIGNS} meshed designs with values, but has {count}.")
-        outputs = [quantity.name for quantity in self._measured.values()]
+        outputs = self._outputs
         # Volumes and stresses follow powers of the dimensions.
         positive = [name for name in outputs if (table[name] > 0).all()]
         return _kernel_model(self.task, table, outputs, positive, seed)
+
+
+def _of_slices(extreme: Quantity) -> list[str]:
+    return [f"{extreme.name} in slice {number + 1}" for number in range(SLICES)]
+
+
+def _slices(design: Design, axis: int) -> list[ExpressionNode]:
+    """Return selections that cut a design into equal slices across one of its axes."""
+    name, along = "xyz"[design.shape.axes[axis]], design.shape.points[:, axis]
+    cuts = np.linspace(along.min(), along.max(), SLICES + 1)[1:-1].tolist()
+    conditions = [f"{name}<{cuts[0]}", *(f"{a}<={name}<{b}" for a, b in pairwise(cuts)), f"{name}>={cuts[-1]}"]
+    return [one.expression for one in as_quantities([f"field[{condition}]" for condition in conditions])]
 
 
 def _kernel_model(task: MeshTask, table: Values, outputs: list[str], in_logs: list[str], seed: int) -> FittedModel:

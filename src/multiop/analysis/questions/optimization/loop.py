@@ -20,7 +20,7 @@ from multiop.analysis.questions.quantities import Values, count_of, rows_of
 from multiop.data.align.resample import match
 from multiop.data.files.read import read_like
 from multiop.data.files.run_folder import is_run_folder, read_runs
-from multiop.errors import MultiopError, MultiopWarning
+from multiop.errors import MultiopError, MultiopWarning, warn
 from multiop.models import MODEL_NAMES
 from multiop.models.batch import Params
 from multiop.surrogate.fitted import Data, FittedModel
@@ -87,6 +87,7 @@ class SolverLoop:
 
     def run(self, runs: int, batch: int) -> None:
         """Solve up to `runs` designs, `batch` at a time. It ends early when no design promises a gain."""
+        self._warn_of_whole_numbers()
         while (left := runs - len(self.proposed)) > 0:
             self._retrain_if_due()
             with terminal.progress(f"Proposing run {len(self.proposed) + 1} of {runs}", shown=self.progress) as report:
@@ -99,13 +100,25 @@ class SolverLoop:
             if any(outcome.succeeded):
                 self.solved = self._read()
             self.has_failed = ~self._is_solved(self.proposed)
-            if self.has_failed.all() and len(self.proposed) >= min(runs, FAILURES_TO_GIVE_UP):
+            # Where the folder has results, the command works, and the solver only fails in some region.
+            if self.solved is None and len(self.proposed) >= min(runs, FAILURES_TO_GIVE_UP):
                 raise MultiopError(
                     f"The solver gave no result for any of the first {len(self.proposed)} design(s). See "
                     f"'{outcome.runs[-1].log}', and check that the command leaves the model's outputs in {{folder}}."
                 )
             if self.progress:
-                terminal.say(f"Solved {len(self.proposed)} of {runs}. {self._standing()}")
+                terminal.say(f"Ran {len(self.proposed)} of {runs}. {self._standing()}")
+
+    def _warn_of_whole_numbers(self) -> None:
+        if self.solved is None or len(self.solved) < FEWEST_TO_RETRAIN:
+            return
+        columns = self.problem.space.columns(self.solved.given)
+        for name, variation in self.problem.space.variations.items():
+            if not variation.labels and (columns[name] % 1 == 0).all():
+                warn(
+                    f"'{name}' is a whole number in every run so far, but the solver will be given any value in its "
+                    "range. If it needs whole numbers, vary it over a list of them, such as 18,20,22."
+                )
 
     def confirmed(self) -> np.ndarray:
         """Return the rows of the solved designs that are feasible and that no other such design beats."""

@@ -1,7 +1,8 @@
 """`optimize`: the best design that meets some constraints, or the front of two objectives."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,11 @@ from multiop.analysis.questions.results import Destination, check_destinations
 from multiop.analysis.questions.scenarios import check_has_errors, checked_share
 from multiop.analysis.questions.space import RangeCheck, Space, checked_count
 from multiop.analysis.questions.syntax import Condition, Conditions, Quantities, Quantity, as_conditions, as_quantities
-from multiop.data.files.run_folder import is_run_folder
+from multiop.data.files.run_folder import constant_columns, is_run_folder
 from multiop.data.formats import write_file
 from multiop.data.schema.description import SAMPLE
-from multiop.errors import MultiopError, argument, in_callers_terms, warn
+from multiop.equations.custom.expression import ExpressionNode
+from multiop.errors import MultiopError, argument, in_callers_terms, listing, warn
 from multiop.surrogate.fitted import Data
 from multiop.surrogate.meshes.surrogate import MeshSurrogate
 from multiop.surrogate.surrogate import Surrogate
@@ -165,9 +167,31 @@ def _problem(
                 f"'{variation.name}' is given a distribution, but a design is chosen from a range, such as 0.3:0.6. "
                 "To see what scatter does to a design, use propagate."
             )
+    quantities, conditions = _without_fields(space, quantities, signs, conditions)
     problem = Problem(space, quantities, signs, conditions, checked_share("confidence", confidence, 0.5))
     check_are_numbers(terms_of(space.fitted.layout, problem.formulas))
     return problem
+
+
+def _without_fields(
+    space: Space, quantities: list[Quantity], objectives: Collection[str], conditions: list[Condition]
+) -> tuple[list[Quantity], list[Condition]]:
+    """A quantity that is a field cannot be reported for a design, so it is written out where others use it."""
+    terms = terms_of(space.fitted.layout, quantities)
+    fields: dict[str, ExpressionNode] = {}
+
+    def written_out(node: ExpressionNode) -> ExpressionNode:
+        if node.operation == "symbol" and node.name in fields:
+            return fields[node.name]
+        return replace(node, arguments=tuple(map(written_out, node.arguments)))
+
+    numbers = []
+    for quantity in quantities:
+        if terms[quantity.name].axes and quantity.name not in objectives:
+            fields[quantity.name] = written_out(quantity.expression)
+        else:
+            numbers.append(replace(quantity, expression=written_out(quantity.expression)))
+    return numbers, [replace(one, left=written_out(one.left), right=written_out(one.right)) for one in conditions]
 
 
 def _quantities_and_signs(
@@ -195,7 +219,13 @@ def _checked_folder(problem: Problem, command: Sequence[str], path: str | os.Pat
         raise MultiopError(f"The solver's runs need a folder. Pass {fix}.")
     check_can_be_solved(problem, problem.space.fitted)
     # A slip in the command should not wait for the first search to end.
-    SolverCommand(command, problem.space.slots)
+    solver = SolverCommand(command, [*problem.space.slots, *constant_columns(Path(path))])
+    if unused := [name for name in problem.space.variations if not solver.uses(name)]:
+        fixing = in_callers_terms(command="--set", python="fixed=")
+        raise MultiopError(
+            f"The command does not pass {listing(unused)} to the solver, whose results would then be of other designs. "
+            f"Add {{{unused[0]}}} to it, or fix that parameter with {fixing}."
+        )
     return Path(path)
 
 
