@@ -154,3 +154,11 @@ def test_a_model_of_one_record_reads_a_table_of_several_runs(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         result = surrogate.evaluate(tmp_path / "runs.csv")
     assert result["samples"] == 3 and result["relative_l2"] < 1e-4
+
+
+def test_one_history_of_one_point_keeps_its_axes():
+    arrays = driven_systems.lagging(1, 120)
+    arrays["y"] = arrays["y"][..., None]
+    surrogate = driven_systems.fit(arrays, roles={"inputs": "u:sample,t", "outputs": "y:sample,t,x"})
+    predicted = surrogate.predict({"u": arrays["u"], "y": arrays["y"][:, :5]}).y
+    np.testing.assert_allclose(predicted, arrays["y"], atol=1e-4)

@@ -38,7 +38,8 @@ def test_the_equation_teaches_what_the_runs_cannot():
 
 @pytest.mark.parametrize(("text", "is_logarithmic"), [("-u_xx = f", False), ("-u_xx = log(f)", True)])
 def test_a_positive_input_gets_a_log_scale_only_where_that_is_simpler(text, is_logarithmic):
-    inputs = multiop.Unsolved({"x": X, "f": np.exp(loaded(80, 2, solved=False)["f"] / 3)}, **ROLES)
+    loads = loaded(80, 2, solved=False)["f"]
+    inputs = multiop.Unsolved({"x": X, "f": np.exp(0.6 * loads / loads.std())}, **ROLES)
     surrogate = multiop.fit(unsolved=inputs, equation={"equation": text, "boundary": {"all": "u = 0"}}, **QUICK)
     assert ("logarithm of 'f'" in surrogate.describe()["training"]["choice"]) == is_logarithmic
     assert surrogate.describe()["training"]["validation_error"] < 0.01

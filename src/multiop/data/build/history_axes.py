@@ -106,6 +106,9 @@ def _as_stated(name: str, array: Array, stated: Dims, axis: str) -> Array:
             absent = iter(dim for dim in dims if dim not in array.sizes)
             is_by_name = axis in array.dims or set(array.dims) == set(dims)
             return array.named(*((dim if dim in dims else next(absent) for dim in array.dims) if is_by_name else dims))
+    # MATLAB pads a vector to two axes, but a third of length 1 is meant.
+    if len(array.shape) == len(other) > 2:
+        return array.named(*other)
     for dims in (stated, other, ()):
         if len(array.squeezed(len(dims)).shape) == len(dims):
             return with_dims(name, array, dims)

@@ -15,7 +15,7 @@ from multiop.training.meshes.sampling import SampledRun
 # Each member of the average leaves out this share of the runs.
 LEFT_OUT_SHARE = 0.08
 MOST_LEFT_OUT = 40
-ROWS_FOR_WHITENING = 40_000
+ROWS_FOR_WHITENING, POINTS_FOR_INTERVALS = 40_000, 20_000
 ROUNDING = 1e-7
 # An output's level gets a regression of its own if it varies this many times as much as the values within a run.
 DOMINANT_LEVEL = 2.0
@@ -95,9 +95,9 @@ def left_out_predictions(model: FieldModel, run: SampledRun, place: int, member:
 
 def calibrate_intervals(model: FieldModel, name: str, runs: list[SampledRun], predicted: list[np.ndarray]) -> None:
     """Fit an output's intervals to predictions of these runs' sampled points, made without them."""
-    rows, errors = [], []
+    rows, errors, each = [], [], POINTS_FOR_INTERVALS // len(runs) + 1
     for run, values in zip(runs, predicted, strict=True):
-        points = run.points_of(name)
+        points, values = run.points_of(name).first(each), values[:each]
         rows.append(model.rows(points.direct, points.moments, run.params))
         errors.append(model.scaled(name, values - points.values[name], np.zeros(len(model.output_centre))))
     numbers = torch.cat([torch.full((len(own),), number, device=own.device) for number, own in enumerate(rows)])
