@@ -17,7 +17,9 @@ from multiop.training.meshes.morphing import Morphing
 from multiop.training.meshes.sampling import SampledRun
 
 # A run's errors move together, so intervals need many runs. Unlike a network, the morph can leave out any.
-RUNS_FOR_INTERVALS = 32
+RUNS_FOR_INTERVALS = 24
+# The network is judged by single members that lack some runs, and their average errs by about this share of that.
+GAIN_OF_AVERAGING = 0.85
 
 
 class Comparison:
@@ -62,7 +64,9 @@ class Comparison:
                 model: self._error(output, [of_runs[place][name] for place in self.validation_places])
                 for model, of_runs in self._predictions.items()
             }
-            self.chosen[name] = min(errors, key=errors.__getitem__)
+            self.chosen[name] = min(
+                errors, key=lambda model: errors[model] * (1 if model == MORPH else GAIN_OF_AVERAGING)
+            )
             of_chosen = self._predictions[self.chosen[name]]
             runs, predicted = [self.runs[place] for place in of_chosen], [run[name] for run in of_chosen.values()]
             calibrate_intervals(fields, name, runs, predicted)

@@ -15,7 +15,7 @@ from multiop.training.budget import Budget
 from multiop.training.meshes.sampling import Sample, SampledRun
 
 # The share of the budget that it may take under `auto`, and when it is asked for.
-SHARE, SHARE_WHEN_NAMED = 0.3, 0.8
+SHARE, SHARE_WHEN_NAMED = 0.2, 0.8
 
 
 @dataclass(frozen=True)
