@@ -19,6 +19,7 @@ from multiop.surrogate.io.file import built_in_model
 from multiop.training.checkpoints import Checkpoints, State
 from multiop.training.context import FitContext, Outcome
 from multiop.training.journal import Key
+from multiop.training.objective import seeded
 from multiop.training.selection.averaging import plan_members, share_for_fewest_steps, train_members
 from multiop.training.selection.baselines import EXACT_ERROR, ClosedForms
 from multiop.training.selection.candidates import Candidate, CandidatePool
@@ -94,6 +95,10 @@ class ModelSelection:
         # 2. The networks that suit the data race, and the one that is likely to end best wins.
         journal.once(Key.CANDIDATES_BUILT, self._add_proposed_networks)
         winner, ending = Race(self.pool, math.inf if rival is None else rival.error).run()
+        has_lost = self.context.coarse is not None and self.pool.candidates[winner].options != WITH_COARSE_RUNS
+        if has_lost and ending is Ending.TIME and self.context.refit_samples is not None:
+            # Whoever brings coarse runs has few fine ones, even if the race had no time left to show that.
+            ending = Ending.SHORT_OF_SAMPLES
         if ending not in (Ending.OUT_OF_REACH, Ending.TOO_SHORT):
             winner = confirmed_winner(self.pool, winner, self._add_on_fold)
         self.pool.drop_losers(winner)
@@ -147,7 +152,10 @@ class ModelSelection:
         skips_fallbacks = is_large and start > FALLBACKS_UNTIL and not self.choice.prefers_speed
         skipped: list[tuple[str, type[Network], Proposal]] = []
         if context.coarse is not None:
-            self._add_proposed(FIELD_NET, FieldNet, Proposal("it learns from the coarse runs too", WITH_COARSE_RUNS))
+            # The other networks then start from the weights that they would have without the coarse runs.
+            with seeded(context.seed):
+                proposal = Proposal("it learns from the coarse runs too", WITH_COARSE_RUNS)
+                self._add_proposed(FIELD_NET, FieldNet, proposal)
             if len(context.validation.samples) < FEWEST_TO_DOUBT_COARSE_RUNS:
                 return
         # The registry lists the general models first. Where time is short, those that suit this data's form come first.

@@ -1,6 +1,6 @@
 """Comparing networks by their learning curves: each turn of training goes to the one that could end best.
 
-No network is dropped while the race lasts, so one that was behind gets turns again when the leader flattens.
+A network is not dropped while the race lasts, so one that was behind gets turns again when the leader flattens.
 """
 
 import math
@@ -42,6 +42,9 @@ STEPS_FOR_GAP = 300
 SUBSET_UNTIL = 0.12
 VALUES_IN_SUBSET = 16_000_000
 FEWEST_IN_SUBSET = 512
+# Coarse runs that help do so at once. So a network that has them gets no more turns while it errs this many times as
+# much as the leader, and the fit then goes nearly as it would without them.
+COARSE_RUNS_TRAIL = 1.25
 # A model's own view of where it will settle is hopeful. So it counts only while the real error says little.
 DRIFTING = 0.5
 FORESEEN_SAMPLES = 32
@@ -202,9 +205,15 @@ class Race:
             if candidates[number].curve and not run.has_given_up
         }
         leader = min(alone.values(), key=lambda forecast: forecast.curve[-1].error, default=None)
+        if leader is not None:
+            bar = COARSE_RUNS_TRAIL * leader.curve[-1].error
+            alone = {n: of for n, of in alone.items() if not (self._has_coarse_runs(n) and of.curve[-1].error > bar)}
         if leader is None or not leader.is_warmed_up:
             return alone
         return {number: forecast.in_light_of(leader, left) for number, forecast in alone.items()}
+
+    def _has_coarse_runs(self, number: int) -> bool:
+        return bool(self.pool.candidates[number].options.get("with_coarse_runs"))
 
     def _likely_winner(self) -> int:
         if (favourite := self._unjudged_favourite()) is not None:
