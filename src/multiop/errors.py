@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 
 LISTED_NAMES = 20
 # The keywords whose flags are not simply their names with dashes.
@@ -72,3 +73,10 @@ def unknown(kind: str, name: str, known: Iterable[str], where: str = "") -> Mult
     near = difflib.get_close_matches(name.casefold(), folded, n=1, cutoff=0.5)
     hint = f" Did you mean '{folded[near[0]]}'?" if near else ""
     return MultiopError(f"There is no {kind} '{name}'{where}.{hint} The choices are: {listing(known)}.")
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """Return `value` as an int, or raise an error that calls it `name` if it is not one from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise MultiopError(f"{name} must be a whole number from {least:,} to {most:,}, but is {value!r}.")
+    return int(value)

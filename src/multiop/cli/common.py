@@ -22,7 +22,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A surrogate th
 DataFiles = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Data files, or one TOML description.")]
 RunTable = Annotated[
     Path | None,
-    typer.Option("--table", metavar="FILE", help="A table of parameters whose first column names the runs."),
+    typer.Option("--table", metavar="FILE", help="A table of parameters with a column that names the runs."),
 ]
 EMBEDS_TRAINING_DATA = "This model stores its training inputs and parameters. Whoever gets the file can read them."
 

@@ -8,13 +8,6 @@ import numpy as np
 from multiop.errors import MultiopError, in_callers_terms
 
 
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    """Return `value` as an int, or raise an error that calls it `name` if it is not one from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        raise MultiopError(f"{name} must be a whole number from {least:,} to {most:,}, but is {value!r}.")
-    return int(value)
-
-
 def positive_number(name: str, value: Any) -> float:
     """Return `value` as a float, or raise an error that calls it `name` if it is not finite and above 0."""
     if not isinstance(value, int | float | np.integer | np.floating) or not 0 < float(value) < math.inf:

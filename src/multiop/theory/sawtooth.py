@@ -10,7 +10,7 @@ import numpy as np
 from gmpy2 import mpq
 from torch import nn
 
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, whole_number
 from multiop.models.published.modules.subnetworks import MLP
 from multiop.theory import checks
 from multiop.theory.ir.activations import RELU
@@ -24,7 +24,7 @@ Piece = tuple[Any, Any, np.ndarray]
 
 
 def _folds(k: int) -> int:
-    return checks.whole_number("k", k, 1, LARGEST_K) ** 3 + 3
+    return whole_number("k", k, 1, LARGEST_K) ** 3 + 3
 
 
 def sawtooth(k: int) -> PreciseNetwork:

@@ -204,6 +204,26 @@ def test_a_table_with_decimal_commas_gives_plain_numbers(solver):
     assert [run.values for run in runs.runs] == [{"a": "0.25", "cells": "20"}, {"a": "1.5", "cells": "40"}]
 
 
+@pytest.mark.parametrize("text", ["case,a\n007,0.5\n010,1.5\n", "case;a\n007;0,5\n010;1,5\n"])
+def test_a_case_number_keeps_its_zeros(tmp_path, text):
+    (tmp_path / "designs.csv").write_text(text)
+    assert design_rows(tmp_path / "designs.csv") == [{"case": "007", "a": "0.5"}, {"case": "010", "a": "1.5"}]
+
+
+@pytest.mark.parametrize(
+    "rows", ['"1,250.5",mild\n-4.5,hard', "1250.5,mild\n\u22124.5,hard", "1250.5, mild\n-4.5, hard"]
+)
+def test_a_spreadsheets_spellings_reach_the_solver_as_plain_values(tmp_path, rows):
+    (tmp_path / "designs.csv").write_text(f"a,steel\n{rows}\n", encoding="utf-8")
+    assert design_rows(tmp_path / "designs.csv") == [{"a": "1250.5", "steel": "mild"}, {"a": "-4.5", "steel": "hard"}]
+
+
+@pytest.mark.parametrize("gap", ["n/a", "#DIV/0!"])
+def test_a_gap_among_numbers_is_not_given_to_the_solver(gap):
+    with pytest.raises(MultiopError, match=f"Design 2 .* has '{gap}' for 'a'"):
+        design_rows({"a": ["0.5", gap]})
+
+
 def test_an_edited_table_cannot_have_other_folders_emptied(solver):
     Path("runs/mine").mkdir(parents=True)
     Path("runs/mine/keep.txt").touch()

@@ -77,6 +77,12 @@ def test_names_in_quotes_keep_every_character():
     assert found == pytest.approx(5 * X[-1] * A)
 
 
+@pytest.mark.parametrize("text", ["U:0", "max(U:0)", "mean(S.Mises)", "max(p[U:0>1])"])
+def test_a_name_that_needs_quotes_is_said_to(text):
+    with pytest.raises(multiop.MultiopError, match="quotes round a name"):
+        parse_quantity(text)
+
+
 def test_von_mises_is_the_same_in_every_layout_of_a_tensor():
     tensors = np.random.default_rng(0).normal(size=(2, 3, 3))
     tensors += tensors.transpose(0, 2, 1)

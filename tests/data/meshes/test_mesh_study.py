@@ -57,6 +57,12 @@ def test_rows_may_hold_only_the_numbers_of_the_runs(runs):
         study.run(1)
 
 
+def test_the_names_of_the_runs_may_stand_in_any_column(runs):
+    Path("later.csv").write_text("no,load,file\n1,30,run_10.vtu\n2,10,run_1.vtu\n3,20,run_2.vtu\n")
+    study = read_meshes(runs, table="later.csv", outputs="T")
+    assert [v.name for v in study.task.with_role("param")] == ["load"] and values_of(study, "load") == [10, 20, 30]
+
+
 def test_files_of_one_name_are_called_by_their_folders(tmp_path):
     for name in ("aoa_1.5", "aoa_2"):
         (tmp_path / name / "out").mkdir(parents=True)
@@ -131,7 +137,7 @@ def test_a_mistake_is_explained(runs, arguments, message):
 
 def test_a_table_of_other_runs_is_refused(runs):
     Path("other.csv").write_text("name,load\nalpha,1\nbeta,2\n")
-    with pytest.raises(MultiopError, match=r"no row for 'run_1'.*first column, 'name'"):
+    with pytest.raises(MultiopError, match=r"no row for 'run_1'.*was tried, 'name'"):
         read_meshes(runs, table="other.csv", outputs="T")
 
 
@@ -203,11 +209,12 @@ def test_a_study_keeps_no_run_in_memory(tmp_path):
     assert peak < 5 * one_run and len(pickle.dumps(study)) < 5000
 
 
-def test_a_table_serves_a_folder_of_plain_tables_too(tmp_path):
+@pytest.mark.parametrize("table", ["run,speed\nrun_3,3\nrun_1,1\nrun_2,2\n", "speed,run\n3,run_3\n1,run_1\n2,run_2\n"])
+def test_a_table_serves_a_folder_of_plain_tables_too(tmp_path, table):
     x = np.linspace(0, 1, 5)
     for speed in (1, 2, 3):
         np.savetxt(tmp_path / f"run_{speed}.csv", np.c_[x, speed * x], delimiter=",", header="x,p", comments="")
-    (tmp_path / "runs.csv").write_text("run,speed\nrun_3,3\nrun_1,1\nrun_2,2\n")
+    (tmp_path / "runs.csv").write_text(table)
     for sources in (tmp_path, tmp_path / "*.csv"):
         data = multiop.read(sources, table=tmp_path / "runs.csv", params="speed", coords="x", outputs="p").dataset
         np.testing.assert_allclose(data["p"], np.outer(data["speed"], x))

@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from multiop.data.contents import CELLS, Contents
 from multiop.data.files.run_folder import FOLDER, SECONDS, STATUS, read_rows, write_rows
 from multiop.data.formats import check_readable, open_file
 from multiop.data.formats.table import members_of_families
+from multiop.data.formats.table.numbers import MISSING, SPREADSHEET_ERROR
 from multiop.data.schema.checks import reads_as_number
 from multiop.errors import MultiopError
 
 Columns = Mapping[str, Sequence[Any] | np.ndarray]
 Designs = Columns | str | os.PathLike[str]
 
-DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+# Spreadsheets write numbers with commas or a typographic minus, which no solver reads.
+RESPELLED_NUMBER = re.compile(r"([-+\u2212]?[\d.]+,|\u2212)[\d.,]+([eE][-+]?\d+)?")
+ZERO_PADDED = re.compile(r"0\d+")
 
 
 def spelled(value: Any) -> str:
@@ -45,10 +49,18 @@ def design_rows(designs: Designs) -> list[dict[str, str]]:
     if not any(lengths.values()):
         raise MultiopError(f"There is no design in {origin}. It needs a heading for each parameter, and a row per run.")
     for name, cells in columns.items():
+        has_numbers = any(map(reads_as_number, cells))
         for number, cell in enumerate(cells, start=1):
-            if not cell.strip() or "\0" in cell or (reads_as_number(cell) and not math.isfinite(float(cell))):
+            if _is_no_value(cell, has_numbers):
                 raise MultiopError(f"Design {number} of {origin} has {cell!r} for '{name}'. Give it a value.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _is_no_value(cell: str, among_numbers: bool) -> bool:
+    if reads_as_number(cell):
+        return not math.isfinite(float(cell))
+    is_gap = cell in MISSING or bool(SPREADSHEET_ERROR.fullmatch(cell))
+    return not cell.strip() or "\0" in cell or (among_numbers and is_gap)
 
 
 def _cells(name: str, column: Any) -> list[str]:
@@ -66,11 +78,12 @@ def _read_columns(path: Path) -> Columns:
     headings, *rows = (read_rows(path) if path.suffix.lower() == ".csv" else []) or [[]]
     names = [heading.strip() for heading in headings]
     are_names = all(name and not reads_as_number(name) and not set(name) & set(";\t#") for name in names)
-    has_decimal_commas = any(DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row)
-    if names and are_names and not has_decimal_commas and all(len(row) == len(names) for row in rows):
+    rows = [[cell.strip() for cell in row] for row in rows]
+    needs_respelling = any(RESPELLED_NUMBER.fullmatch(cell) for row in rows for cell in row)
+    if names and are_names and not needs_respelling and all(len(row) == len(names) for row in rows):
         if len(set(names)) < len(names):
             raise MultiopError(f"'{path}' has two columns with one heading. Give each its own.")
-        return {name: [_stripped_if_number(row[place]) for row in rows] for place, name in enumerate(names)}
+        return {name: [row[place] for row in rows] for place, name in enumerate(names)}
     contents = open_file(path)
     columns: dict[str, np.ndarray] = {}
     repeats = members_of_families(contents)
@@ -80,12 +93,17 @@ def _read_columns(path: Path) -> Columns:
         if len(array.shape) == 2 and name not in repeats:
             columns |= {f"{name}_{entry}": column for entry, column in enumerate(contents.load(name).T)}
         elif array.shape:
-            columns[name] = contents.load(name)
+            columns[name] = _column(contents, name)
     return {name: _whole_if_possible(values) for name, values in columns.items()}
 
 
-def _stripped_if_number(cell: str) -> str:
-    return cell.strip() if reads_as_number(cell) else cell
+def _column(contents: Contents, name: str) -> np.ndarray:
+    """A number such as 007 names a case or a file, so the solver must get its zeros."""
+    values, attributes = contents.load(name), contents.arrays[name].attributes
+    if values.dtype.kind not in "iu" or CELLS not in attributes:
+        return values
+    cells = attributes[CELLS]
+    return cells if any(ZERO_PADDED.fullmatch(spelled(cell)) for cell in cells) else values
 
 
 def _whole_if_possible(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from multiop import terminal
 from multiop.analysis.experiments.space_filling import METHODS, designs_at, unit_design
 from multiop.analysis.questions.distributions import Variations, as_variations
-from multiop.errors import MultiopError, argument, in_callers_terms, listing
+from multiop.errors import MultiopError, argument, in_callers_terms, listing, whole_number
 
 if TYPE_CHECKING:
     from multiop.analysis.experiments.columns import DesignColumns, Table
@@ -62,8 +61,8 @@ def suggest(
     Returns:
         The values of each parameter, which `run_designs` takes. With a surrogate, the most useful design comes first.
     """
-    _check_whole("count", count, 1, MOST_DESIGNS if surrogate is None else MOST_WITH_MODEL)
-    _check_whole("seed", seed, 0, 2**63 - 1)
+    whole_number(argument("count"), count, 1, MOST_DESIGNS if surrogate is None else MOST_WITH_MODEL)
+    whole_number(argument("seed"), seed, 0, 2**63 - 1)
     variations, constants = as_variations(vary), dict(fixed or {})
     names = [*(variation.name for variation in variations), *constants]
     if repeated := {name for name in names if names.count(name) > 1}:
@@ -122,11 +121,6 @@ def _without_meshes(
         fix = in_callers_terms(command="Give the folder of the runs after the model", python="Pass data='runs'")
         raise MultiopError(f"A quantity is measured on meshes, and this surrogate keeps none. {fix}.")
     return *model_of_parameters(surrogate, data, quantities, events, 0, progress), None
-
-
-def _check_whole(keyword: str, value: Any, least: int, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise MultiopError(f"{argument(keyword)} must be a whole number from {least} to {most:,}, but is {value!r}.")
 
 
 def _runs_so_far(space: "DesignColumns", data: "Data | None") -> "Table":

@@ -15,7 +15,7 @@ from multiop.data.align.resample import match
 from multiop.data.arrays.labels import tidy_labels
 from multiop.data.contents import Array
 from multiop.data.schema.description import Variable
-from multiop.errors import MultiopError, argument, in_callers_terms, unknown, warn
+from multiop.errors import MultiopError, argument, in_callers_terms, unknown, warn, whole_number
 from multiop.surrogate.fitted import Data, FittedModel
 from multiop.surrogate.inference.predictor import Arrays
 from multiop.terminal import percent
@@ -39,11 +39,7 @@ class Slot:
 
 def checked_count(keyword: str, count: Any, fewest: int) -> int:
     """Return a number of samples or runs."""
-    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not fewest <= count <= MOST_SAMPLES:
-        raise MultiopError(
-            f"{argument(keyword)} must be a whole number from {fewest} to {MOST_SAMPLES:,}, but is {count!r}."
-        )
-    return int(count)
+    return whole_number(argument(keyword), count, fewest, MOST_SAMPLES)
 
 
 def sobol_points(count: int, dimensions: int, seed: int) -> np.ndarray:

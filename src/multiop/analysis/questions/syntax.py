@@ -68,6 +68,12 @@ class QuantityParser(Parser):
         pieces[::2] = [re.sub(r"\s+", " ", piece.translate(SPELLINGS | SIGNS)) for piece in pieces[::2]]
         return "".join(pieces)
 
+    def syntax_error(self, wanted: str) -> MultiopError:
+        """Solvers put colons and dots into names, which end a name here unless it is quoted."""
+        if self.token.startswith((":", ".")):
+            wanted += ", or quotes round a name such as 'U:0'"
+        return super().syntax_error(wanted)
+
     def sum(self) -> ExpressionNode:
         """Parse a sum, and return a lone term as it is."""
         terms = self.terms()
@@ -76,7 +82,7 @@ class QuantityParser(Parser):
     def whole(self) -> ExpressionNode:
         """Parse all of the text."""
         node = self.comparisons()
-        self.expect("", "an operator, such as * for a product, or quotes round a name such as 'U:0'")
+        self.expect("", "an operator, such as * for a product")
         return node
 
     def comparisons(self) -> ExpressionNode:

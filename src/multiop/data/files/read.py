@@ -70,7 +70,7 @@ def read(
         split: `train` or `test`, where a description or a file holds both.
         stream: Whether to read the values of NetCDF and HDF5 files only as they are needed, so that `fit` can train
             on more than fits in memory.
-        table: A table of parameters whose first column names the runs. Each file is then one sample.
+        table: A table of parameters with a column that names the runs. Each file is then one sample.
     """
     if split not in ("train", "test"):
         raise unknown("split", split, ("train", "test"))

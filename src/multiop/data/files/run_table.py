@@ -1,4 +1,4 @@
-"""A table of parameters that is given beside the runs, without a description. Its first column names them."""
+"""A table of parameters that is given beside the runs, without a description. One of its columns names them."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ import numpy as np
 from multiop.data.arrays.labels import tidy_labels
 from multiop.data.arrays.unit_conversion import Target, units_of
 from multiop.data.build.variables import lookup
+from multiop.data.contents import Contents
 from multiop.data.files.run_names import namings
-from multiop.data.files.run_rows import Keys, rows_by_path
+from multiop.data.files.run_rows import Keys, loose_spelling, rows_by_path
 from multiop.data.files.toml_spec import Job, ParameterTable, expand_pattern
 from multiop.data.formats import open_file
 from multiop.data.formats.folders import usual_pattern
@@ -22,9 +23,9 @@ from multiop.errors import MultiopError, argument, listing
 
 
 class RunTable:
-    """The columns of a table with a row for each run."""
+    """The columns of a table with a row for each run. Its key is the column that spells `run_names`, or the first."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], run_names: Sequence[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise MultiopError(f"{argument('table')} needs the path of a table, but got {type(path).__name__}.")
         self.path = Path(path)
@@ -32,14 +33,25 @@ class RunTable:
         # A family such as w_0 … w_9 is listed ahead of the columns, and so is its coordinate.
         plain = [name for name, a in self._contents.arrays.items() if len(a.shape) == 1 and a.dims != (name,)]
         if not plain:
-            raise MultiopError(f"'{path}' is no table with a row for each run. Its first column must name the runs.")
-        self.key = plain[0]
+            raise MultiopError(f"'{path}' is no table with a row for each run. One column must name the runs.")
+        self.key = self._column_that_spells(plain, run_names) or plain[0]
         self._keys = Keys(as_text(self._contents.load(self.key)).tolist(), self.key, self.path)
         repeats = members_of_families(self._contents)
         families = [name for name, a in self._contents.arrays.items() if len(a.shape) == 2 and name not in repeats]
-        self.columns = [name for name in plain[1:] if name not in repeats]
+        # A table that numbers its rows as well as naming them has no parameter in those numbers.
+        names = {self.key, plain[0]} if _counts_rows(self._contents, plain[0]) else {self.key}
+        self.columns = [name for name in plain if name not in names and name not in repeats]
         """The columns besides the runs' names. A long family of numbered ones counts as one."""
         self.columns += [name for name in families if any(member.startswith(name) for member in repeats)]
+
+    def _column_that_spells(self, columns: list[str], run_names: Sequence[str]) -> str | None:
+        wanted = set(map(loose_spelling, run_names))
+        for name in columns:
+            if self._contents.arrays[name].dtype.kind in "SUO":
+                found = wanted.intersection(map(loose_spelling, as_text(self._contents.load(name)).tolist()))
+                if 2 * len(found) > len(run_names):
+                    return name
+        return None
 
     def __len__(self) -> int:
         return len(self._keys.names)
@@ -82,9 +94,13 @@ class RunTable:
         if not any(rows):
             raise MultiopError(
                 f"'{self.path}' has no row for {listing(names[:3])}{' or any other run' if len(names) > 3 else ''}. "
-                f"Its first column, '{self.key}', must name the runs, but holds {listing(keys.names[:3])}."
+                f"A column must name the runs. The one that was tried, '{self.key}', holds {listing(keys.names[:3])}."
             )
         return rows
+
+
+def _counts_rows(contents: Contents, name: str) -> bool:
+    return contents.arrays[name].dtype.kind in "iu" and bool((np.diff(contents.load(name)) == 1).all())
 
 
 def _names_each_once(way: list[str | float], keys: Keys) -> bool:
@@ -97,8 +113,9 @@ def with_run_table(job: Job, table: str | os.PathLike[str] | None) -> Job:
         return job
     if job.table is not None:
         raise MultiopError(f"The description has a table of its own. Leave out {argument('table')}, or that one.")
-    found = RunTable(table)
-    paths = [file for path in job.paths for file in _files_of(path) if file.resolve() != found.path.resolve()]
+    files = [file for path in job.paths for file in _files_of(path)]
+    found = RunTable(table, [file.name for file in files])
+    paths = [file for file in files if file.resolve() != found.path.resolve()]
     if not paths:
         raise MultiopError(f"There are no runs besides the table '{table}'. Give their files, or their folder.")
     read_spec = job.read_spec.with_changes(one_sample_per_file=True)

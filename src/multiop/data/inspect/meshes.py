@@ -36,7 +36,7 @@ def describe_meshes(paths: list[Path], table: Path | None) -> dict[str, Any]:
     kind = mesh_format(source.source)
     times = times_of(source.source) if kind else mesh.times
     outputs = _outputs(mesh)
-    run_table = RunTable(table) if table is not None else _table_beside(sources)
+    run_table = RunTable(table, [run.name for run in sources]) if table is not None else _table_beside(sources)
     params = [] if run_table is None else [name for name in parameter_columns(run_table) if name not in mesh.fields]
     facts = {
         "files": [str(run.source) for run in sources],
@@ -122,7 +122,7 @@ def _table_beside(sources: list[RunSource]) -> RunTable | None:
     holder = next((folder for folder in paths[0].parents if all(path.is_relative_to(folder) for path in paths)), None)
     for path in sorted(holder.glob("*.csv"))[:MOST_TABLES_TRIED] if holder else ():
         with suppress(MultiopError):
-            table = RunTable(path)
+            table = RunTable(path, [source.name for source in sources])
             rows = table.rows_of([source.name for source in sources], paths)
             if 2 * sum(len(own) == 1 for own in rows) > len(rows):
                 return table

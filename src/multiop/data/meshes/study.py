@@ -97,7 +97,7 @@ def read_meshes(
         params: Columns of the table or field data of the meshes, or a dict from each name to its value in every run.
             If the table is given and none of its columns is named, they are all parameters.
         outputs: Fields, fields of one boundary as `BOUNDARY/FIELD`, columns of the table, or field data.
-        table: A table whose first column names the runs.
+        table: A table with a column that names the runs.
         log: The variables whose logarithm the model sees. `Run.values` holds them as they are.
         labels: The parameters to read as categories, even if they are numbers.
         times: Whether the times are an axis of the output fields, as `NAME:t` also asks. Otherwise the last counts.
@@ -113,7 +113,7 @@ def read_meshes(
             f"No output is named. Name at least one with {argument('outputs')}. The fields of the run '{first.name}' "
             f"are: {listing(first.fields)}."
         )
-    run_table = None if table is None else RunTable(table)
+    run_table = None if table is None else RunTable(table, [run.name for run in runs])
     columns = {name: _for_each_run(name, value, len(runs)) for name, value in values.items()}
     rows: list[list[int]] = []
     if run_table is not None:
@@ -135,7 +135,7 @@ def meshes_for(
     Args:
         task: The task of a trained model.
         sources: As for `read_meshes`, or a study that it returned.
-        table: A table whose first column names the runs.
+        table: A table with a column that names the runs.
         params: One value, or one for each mesh, by name. These overrule the table, and that the meshes' field data.
         with_outputs: Whether the runs must hold the outputs. Otherwise `Run.values` lacks them.
     """
@@ -150,7 +150,7 @@ def meshes_for(
         sources, table = with_folder_of_runs(sources, table)
         runs = [RunSource(name, source) for name, source in find_runs(sources, table).items()]
     variables = [variable for variable in task.variables if with_outputs or variable.role != "output"]
-    run_table = None if table is None else RunTable(table)
+    run_table = None if table is None else RunTable(table, [run.name for run in runs])
     needs_rows = run_table is not None and any(v.name in run_table and v.name not in (params or ()) for v in variables)
     rows = _rows(run_table, runs) if run_table is not None and needs_rows else []
     return MeshData(task, _with_values(runs, variables, run_table, rows, params or {}), with_outputs=with_outputs)

@@ -104,7 +104,7 @@ def _task_of(request: Request, reader: RunReader, sources: Sequence[RunSource]) 
 def _lacking(name: str, request: Request, mesh: Mesh, advice: str = "") -> MultiopError:
     table = request.table
     if table is not None and name == table.key:
-        return MultiopError(f"The first column of '{table.path}', '{name}', names the runs, and is no variable.")
+        return MultiopError(f"The column '{name}' of '{table.path}' names the runs, and is no variable.")
     choices = [*(key for key, own in mesh.fields.items() if own.boundary is None), *numbers_of(mesh)]
     choices += [*(table.columns if table else ()), *(key for key, own in mesh.fields.items() if own.boundary)]
     where = f" in the run '{mesh.name}'" + (f" or in '{table.path}'" if table else "")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from multiop.errors import MultiopError, argument
+from multiop.errors import MultiopError, argument, whole_number
 from multiop.theory import checks
 from multiop.theory.ir.activations import RELU
 from multiop.theory.ir.box import Box, Truncation
@@ -94,7 +94,7 @@ def digits_for(circuit: Circuit, kappa: int | None, tol: float | None) -> int:
     if kappa is not None:
         if tol is not None:
             raise MultiopError(f"{argument('tol')} chooses kappa, so give only one of them.")
-        return checks.whole_number("kappa", kappa, 1, MOST_DIGITS)
+        return whole_number("kappa", kappa, 1, MOST_DIGITS)
     tol = checks.positive_number("tol", DEFAULT_TOLERANCE if tol is None else tol)
     best = certificate(circuit, MOST_DIGITS)
     if not best <= tol:

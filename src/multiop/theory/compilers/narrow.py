@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from multiop.errors import MultiopError, argument, unknown
+from multiop.errors import MultiopError, argument, unknown, whole_number
 from multiop.theory import checks
 from multiop.theory.compilers.cosine_decoder import cosine_plan
 from multiop.theory.compilers.fixed_point import MOST_DIGITS
@@ -40,7 +40,7 @@ def narrow_plan(
             f"Only the packed ReLU network has a certificate to meet {argument('tol')} by. "
             f"Give {argument('kappa')} instead."
         )
-    kappa = checks.whole_number("kappa", DEFAULT_DIGITS[base] if kappa is None else kappa, 1, MOST_DIGITS)
+    kappa = whole_number("kappa", DEFAULT_DIGITS[base] if kappa is None else kappa, 1, MOST_DIGITS)
     if encoding == "rotating":
         return rotating_plan(source, kappa, base)
     if source.activation.name == "tanh":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from multiop.errors import MultiopError, argument, warn
+from multiop.errors import MultiopError, argument, warn, whole_number
 from multiop.theory import checks
 from multiop.theory.ir.compiled import CompiledNetwork, Plan
 from multiop.theory.ir.networks import FLOAT64_BITS, DenseNetwork
@@ -70,7 +70,7 @@ def register_plan(source: Source, folds: int | None = None, tol: float | None = 
             raise MultiopError("tol chooses folds, so give only one of them.")
         needed = math.log(2 * net.output_bound, 4) - math.log(checks.positive_number("tol", tol), 4)
         folds = int(np.clip(math.ceil(needed), 1, MOST_FOLDS))
-    folds = checks.whole_number("folds", FOLDS if folds is None else folds, 1, MOST_FOLDS)
+    folds = whole_number("folds", FOLDS if folds is None else folds, 1, MOST_FOLDS)
     pass_through, multiply, product_layers = _building_blocks(activation.name, folds)
 
     def build() -> DenseNetwork:

@@ -11,8 +11,7 @@ import numpy as np
 from torch import nn
 
 from multiop.data.schema.description import Record
-from multiop.errors import MultiopError
-from multiop.theory import checks
+from multiop.errors import MultiopError, whole_number
 from multiop.theory.ir import compiled_file
 from multiop.theory.ir.box import Box, Truncation
 from multiop.theory.ir.networks import DenseNetwork, PreciseNetwork
@@ -146,7 +145,7 @@ class Plan:
     def compiled(self, precision: int | None = None) -> CompiledNetwork:
         """Build the network and measure its error, unless it is too deep or needs more bits than `precision`."""
         size = f"width {self.width}, depth {self.depth:,}, {self.precision:,} bits and {self.memory / 1e6:,.0f} MB"
-        if precision is not None and checks.whole_number("precision, in bits,", precision, 1, 2**62) < self.precision:
+        if precision is not None and whole_number("precision, in bits,", precision, 1, 2**62) < self.precision:
             raise MultiopError(f"The network would have {size}. With {precision} bits its values would be wrong.")
         if self.depth > self.most_depth:
             raise MultiopError(

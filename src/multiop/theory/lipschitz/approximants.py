@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from multiop.errors import MultiopError, listing
+from multiop.errors import MultiopError, listing, whole_number
 from multiop.models.published.low_rank import fixed_linear
 from multiop.models.published.modules.mno import ExactMNO
 from multiop.theory import checks
@@ -179,4 +179,4 @@ def _number(value: Any) -> float:
 
 
 def _intervals(count: Any) -> int:
-    return checks.whole_number("A grid's intervals", count, 1, MOST_INTERVALS)
+    return whole_number("A grid's intervals", count, 1, MOST_INTERVALS)

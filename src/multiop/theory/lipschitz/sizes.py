@@ -4,7 +4,7 @@ from typing import Any
 
 from mpmath import mp
 
-from multiop.errors import MultiopError, unknown
+from multiop.errors import MultiopError, unknown, whole_number
 from multiop.theory import checks
 
 THEOREMS = {
@@ -53,7 +53,7 @@ def network_size(
     if theorem not in THEOREMS:
         raise unknown("theorem", theorem, THEOREMS)
     dimensions = output_dimension, input_dimension, parameter_dimension
-    d_v, d_u, d_w = (checks.whole_number("A dimension", value, 1, LARGEST_DIMENSION) for value in dimensions)
+    d_v, d_u, d_w = (whole_number("A dimension", value, 1, LARGEST_DIMENSION) for value in dimensions)
     if not SMALLEST_EPS <= checks.positive_number("eps", eps) < 1:
         raise MultiopError(f"eps must be from {SMALLEST_EPS:g} to below 1, but is {eps}.")
     for name, value in (("radius", radius), ("grid_constant", grid_constant), ("sensor_constant", sensor_constant)):

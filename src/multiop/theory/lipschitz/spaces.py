@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from multiop.errors import MultiopError
+from multiop.errors import MultiopError, whole_number
 from multiop.theory import checks
 from multiop.theory.lipschitz.hats import Grid
 
@@ -40,7 +40,7 @@ class Space:
     basis: Sequence[Function] = ()
 
     def __post_init__(self) -> None:
-        checks.whole_number("dimension", self.dimension, 1, 32)
+        whole_number("dimension", self.dimension, 1, 32)
         for name in ("radius", "bound", "lipschitz", "sensitivity"):
             checks.positive_number(name, getattr(self, name))
 

@@ -5,6 +5,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from multiop.errors import whole_number
 from multiop.theory import checks
 
 # Each level of the tree may lose a factor cos(π/16), and 1.5 / cos(π/16)¹⁴ is just below 2.
@@ -40,7 +41,7 @@ def clipping_network(dimension: int, radius: float) -> nn.Sequential:
         dimension: The length of z, which is at most 16,384.
         radius: The norm up to which z is left unchanged.
     """
-    size = checks.whole_number("dimension", dimension, 1, LARGEST_DIMENSION)
+    size = whole_number("dimension", dimension, 1, LARGEST_DIMENSION)
     radius = checks.positive_number("radius", radius)
     identity = sparse.eye_array(size, format="csr")
     layers = [SparseLinear(sparse.vstack([identity, -identity]))]

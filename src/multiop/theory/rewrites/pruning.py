@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from multiop.data.align.resample import match
-from multiop.errors import MultiopError, argument
+from multiop.errors import MultiopError, argument, whole_number
 from multiop.models import name_of
 from multiop.models.published.adapter import AssembledModel
 from multiop.models.published.low_rank import reduced, trunk_coefficients
@@ -57,7 +57,7 @@ class TrunkSVD:
         if rank is not None:
             if tol is not None:
                 raise MultiopError(f"{argument('tol')} chooses the rank, so give only one of them.")
-            return min(checks.whole_number("rank", rank, 1, 4096), len(self.singular))
+            return min(whole_number("rank", rank, 1, 4096), len(self.singular))
         limit = size * checks.positive_number("tol", DEFAULT_TOLERANCE if tol is None else tol)
         return next(kept for kept in range(1, len(self.singular) + 1) if self.error(kept) <= limit)
 
