@@ -2,7 +2,7 @@
 
 python benchmarks/meshes.py FOLDER [STUDY...] [--runs N...] [--time SECONDS] [--seeds N]
 
-FOLDER has STUDY-train and STUDY-test for each of plate, flow and bracket. docs/meshes.md describes the studies.
+FOLDER has STUDY-train and STUDY-test for each of plate, flow and bracket. docs/mesh-benchmarks.md describes them.
 """
 
 import argparse

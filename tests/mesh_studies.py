@@ -46,6 +46,15 @@ def design(seed, holes=1, spacing=0.07):
     return mesh
 
 
+def with_nodal_averages(mesh):
+    """Add `S`, a wave that is known on the cells and averaged to the nodes, as solvers do with a stress."""
+    x, y, _ = mesh.cell_centers().points.T
+    mesh.cell_data["S"] = np.sin(6 * x) + np.cos(5 * y)
+    mesh.point_data["S"] = mesh.cell_data_to_point_data()["S"]
+    del mesh.cell_data["S"]
+    return mesh
+
+
 def designs(count, first=0, **how):
     return [design(seed, **how) for seed in range(first, first + count)]
 

@@ -71,6 +71,10 @@ def show_mesh_training(facts: dict[str, Any]) -> None:
     show(", ".join(summary))
     if axes := training["mirrored_axes"]:
         show(f"The study is symmetric in {' and '.join(axes)}, so the runs' mirror images were learned too.")
+    if names := facts["speckled_outputs"]:
+        show(
+            f"The solver's values of {' and '.join(names)} depend on the cells round each node, which was learned too."
+        )
     if left_out := sum(run["left_out"] for run in training["named_runs"]):
         show(f"Left out: {left_out:,} run(s).")
     show(

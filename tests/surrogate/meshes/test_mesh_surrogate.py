@@ -59,6 +59,7 @@ def test_a_mesh_twice_as_fine_is_predicted_within_two_percent(surrogate):
 
 
 def test_refining_a_mesh_leaves_the_answer_at_its_old_points(surrogate):
+    assert not surrogate.describe()["speckled_outputs"]
     mesh = design(100)
     fine = mesh.extract_surface(algorithm=None).subdivide(1, "linear")
     fine.field_data["speed"] = mesh["speed"]

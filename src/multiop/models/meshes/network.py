@@ -43,8 +43,8 @@ class Whitening(nn.Module):
 
     def measure(self, direct: Tensor, moments: Tensor) -> None:
         """Take the statistics of these rows."""
-        self.direct_mean, self.direct_factor = direct.mean(dim=0), _inverse_deviations(direct)
-        self.moment_mean, factors = moments.mean(dim=0), _inverse_deviations(moments)
+        self.direct_mean, self.direct_factor = direct.mean(dim=0), inverse_deviations(direct)
+        self.moment_mean, factors = moments.mean(dim=0), inverse_deviations(moments)
         standard = ((moments - self.moment_mean) * factors).double()
         variances, directions = torch.linalg.eigh(standard.T @ standard / len(standard))
         kept = self.projection.shape[1]
@@ -57,8 +57,8 @@ class Whitening(nn.Module):
         return torch.cat(parts, dim=1).clamp_(-FARTHEST_FEATURE, FARTHEST_FEATURE)
 
 
-def _inverse_deviations(rows: Tensor) -> Tensor:
-    """A feature that is constant in training is ignored."""
+def inverse_deviations(rows: Tensor) -> Tensor:
+    """Return the factor that standardises each feature. One that is constant in training is ignored."""
     deviations = rows.std(dim=0, correction=0)
     return torch.where(deviations > SMALLEST_DEVIATION, 1 / deviations, 0.0)
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from multiop.data.meshes.geometry import places, shape_of
 from multiop.data.meshes.shape import HOLES, Shape
+from multiop.data.meshes.stencils import stencils_at
 from multiop.data.meshes.task import MeshTask, MeshVariable, Run
 from multiop.data.schema.description import Record
 from multiop.errors import MultiopError, listing
@@ -61,6 +64,12 @@ class Design:
     def places(self, variable: MeshVariable) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions and the measures of the points or cells that carry a field."""
         return _places(self.run, self.shape, variable)
+
+    def stencils(self, variable: MeshVariable, places: np.ndarray) -> Tensor | None:
+        """Return the stencils of some of a field's places, or None unless those are nodes of surfaces or volumes."""
+        if variable.location != "points" or variable.boundary is not None or self.shape.cell_dimension < 2:
+            return None
+        return torch.from_numpy(stencils_at(self.run.mesh, self.shape, places)).float()
 
 
 class Encoding(Record):

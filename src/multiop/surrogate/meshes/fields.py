@@ -8,6 +8,7 @@ from torch.nn import functional
 from multiop.data.meshes.task import MeshTask
 from multiop.data.schema.description import Record
 from multiop.models.meshes.network import MeshMNO, NetworkOptions, Whitening
+from multiop.models.meshes.speckle import Speckle
 from multiop.surrogate.meshes.design import channels_of_fields
 from multiop.surrogate.meshes.intervals import FieldIntervals
 from multiop.surrogate.meshes.levels import RunLevels
@@ -25,6 +26,8 @@ class FieldSizes(Record):
     level_runs: int
     """The number of runs in the regression of their levels, which is 0 if no output needs one."""
     options: NetworkOptions
+    stencil_figures: int = 0
+    """The number of figures in a node's stencil, which is 0 if no output is corrected for its speckle."""
 
 
 class FieldModel(nn.Module):
@@ -44,11 +47,36 @@ class FieldModel(nn.Module):
         features = self.whitening.width + sizes.params + MIRROR_MARKS
         self.network = MeshMNO(features, count, sizes.options)
         self.intervals = FieldIntervals(features, self.channels)
+        self.speckle = Speckle(features, sizes.stencil_figures, count) if sizes.stencil_figures else None
         self.levels = RunLevels(sizes.level_runs, sizes.params, count)
         self.register_buffer("param_centre", torch.zeros(sizes.params, dtype=torch.float64))
         self.register_buffer("param_factor", torch.ones(sizes.params, dtype=torch.float64))
         self.register_buffer("output_centre", torch.zeros(count, dtype=torch.float64))
         self.register_buffer("output_scale", torch.ones(count, dtype=torch.float64))
+
+    def add_speckle(self, stencils: Tensor) -> Speckle:
+        """Give the model an untrained correction, with the statistics of these stencils."""
+        self.sizes = self.sizes.model_copy(update={"stencil_figures": stencils.shape[1]})
+        features = self.whitening.width + self.sizes.params + MIRROR_MARKS
+        self.speckle = Speckle(features, stencils.shape[1], len(self.output_centre)).to(stencils.device)
+        self.speckle.measure(stencils)
+        return self.speckle
+
+    def remove_speckle(self) -> None:
+        """Undo `add_speckle`."""
+        self.sizes, self.speckle = self.sizes.model_copy(update={"stencil_figures": 0}), None
+
+    def speckled_outputs(self) -> list[str]:
+        """Name the outputs that are corrected for the cells round each node."""
+        return [
+            name for name, channels in self.channels.items() if self.speckle and self.speckle.scales[channels].any()
+        ]
+
+    @torch.no_grad()
+    def by_member(self, rows: Tensor, stencils: Tensor | None) -> Tensor:
+        """Return each member's (member, point, channel), with any speckle if the points are nodes."""
+        smooth = self.network.by_member(rows)
+        return smooth if self.speckle is None or stencils is None else smooth + self.speckle(rows, stencils.to(rows))
 
     def standard_params(self, params: np.ndarray) -> Tensor:
         """Centre and scale a design's parameters."""

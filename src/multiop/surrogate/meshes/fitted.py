@@ -127,9 +127,10 @@ class FittedMeshModel:
         positions, centres = design.places(outputs[0])[0], model.centres(design.params)
         parts: dict[str, list[list[np.ndarray]]] = {output.name: [] for output in outputs}
         for start in range(0, len(positions), POINTS_AT_ONCE):
-            points = slice(start, start + POINTS_AT_ONCE)
+            points = np.arange(start, min(start + POINTS_AT_ONCE, len(positions)))
             rows = model.rows(*design.geometry.features(positions[points]), design.params)
-            average = model.network.by_member(rows).mean(dim=0)
+            stencils = design.stencils(outputs[0], points) if model.speckle else None
+            average = model.by_member(rows, stencils).mean(dim=0)
             for name, of_output in parts.items():
                 centre = average[:, model.channels[name]]
                 if name in morphed:
@@ -146,6 +147,7 @@ class FittedMeshModel:
         task, features, chosen = self.encoding.task, self.encoding.features, list(self.training.chosen.values())
         training = self.training.model_dump(mode="json", exclude={"seen", "held_out"})
         errors = [self.training.errors[name][model] for name, model in self.training.chosen.items()]
+        speckled = self.fields.speckled_outputs() if self.fields else []
         measured = [error for error in errors if error is not None]
         return {
             "model": MESH_MNO if MESH_MNO in chosen else chosen[0],
@@ -160,6 +162,7 @@ class FittedMeshModel:
                 "times": list(task.times),
                 "ranges": self.familiarity.ranges,
             },
+            "speckled_outputs": [name for name in speckled if self.training.chosen[name] == MESH_MNO],
             "training": training | {"validation_error": float(np.mean(measured)) if measured else None},
             "format_version": FORMAT_VERSION,
         }

@@ -88,7 +88,7 @@ def left_out_predictions(model: FieldModel, run: SampledRun, place: int, member:
     levels = model.levels.left_out
     centres = model.centres(run.params) if levels is None else model.output_centre.cpu().numpy() + levels[place]
     for points in run.supports:
-        scaled = model.network.by_member(model.rows(points.direct, points.moments, run.params))[member]
+        scaled = model.by_member(model.rows(points.direct, points.moments, run.params), points.stencils)[member]
         predictions |= {name: model.unscaled(name, scaled[:, model.channels[name]], centres) for name in points.values}
     return predictions
 

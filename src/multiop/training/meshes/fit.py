@@ -35,6 +35,7 @@ from multiop.training.meshes.request import MeshChoice
 from multiop.training.meshes.rows import Mirror, TrainingRows
 from multiop.training.meshes.sampling import Sample, SampledRun, Sampler
 from multiop.training.meshes.screening import FEWEST_RUNS, usable_runs
+from multiop.training.meshes.speckle import SPECKLE_SHARE, has_stencils, keep_confirmed_speckle, train_speckle
 from multiop.training.meshes.symmetry import PILOT_STEPS, find_mirrors
 from multiop.training.record import versions
 from multiop.training.selection.train_config import FINE_TUNING_RATE
@@ -43,8 +44,8 @@ from multiop.training.threads import ThreadTuner, use_free_cores
 # Judging the models and fitting the intervals take about this long, and at most a fifth of the budget is kept for it.
 SECONDS_AT_THE_END = 2.0
 MOST_AT_THE_END = 0.2
-# The search for mirrors takes a second or two, which a shorter budget cannot spare.
-FEWEST_SECONDS_FOR_MIRRORS = 15.0
+# The search for mirrors and the speckle each take a second or two, which a shorter budget cannot spare.
+FEWEST_SECONDS_FOR_EXTRAS = 15.0
 
 
 @dataclass
@@ -142,6 +143,7 @@ class MeshFit:
                     fields.load_state_dict(part_of(stored[1], "fields"))
                 mirrors = self._mirrors(fields, sample, runs)
                 self._train_network(encoding, fields.to(device), runs, mirrors, stored, tuner, report)
+                self._learn_speckle(fields, runs, comparison.validation_places, report)
                 comparison.add_network(fields)
             comparison.conclude(fields)
             fields.cpu()
@@ -166,9 +168,23 @@ class MeshFit:
         return try_morphing(self.data.task, fields, sample, runs, self.budget, self.choice.name == MORPH)
 
     def _mirrors(self, fields: FieldModel, sample: Sample, runs: list[SampledRun]) -> list[Mirror]:
-        seconds, steps = self.budget.seconds or 0, self.budget.steps or 0
-        has_time = seconds >= FEWEST_SECONDS_FOR_MIRRORS or steps > PILOT_STEPS
-        return find_mirrors(fields, runs, sample.mirror_signs) if has_time else []
+        return find_mirrors(fields, runs, sample.mirror_signs) if self._has_time_for_extras() else []
+
+    def _has_time_for_extras(self) -> bool:
+        return (self.budget.seconds or 0) >= FEWEST_SECONDS_FOR_EXTRAS or (self.budget.steps or 0) > PILOT_STEPS
+
+    def _tries_speckle(self, runs: list[SampledRun]) -> bool:
+        return self._has_time_for_extras() and has_stencils(runs)
+
+    def _learn_speckle(self, fields: FieldModel, runs: list[SampledRun], left_out: list[int], report: Report) -> None:
+        others = [run for place, run in enumerate(runs) if place not in left_out]
+        if others and self._tries_speckle(runs) and not self.budget.interrupted:
+            report(self.budget.spent, "the meshes' speckle")
+            train_speckle(fields, others, self.budget, self._end_of_training(), self.arguments.seed)
+        keep_confirmed_speckle(fields, [runs[place] for place in left_out])
+
+    def _end_of_training(self) -> float:
+        return 1 - min(MOST_AT_THE_END, self.budget.share(SECONDS_AT_THE_END))
 
     def _left_out(self, runs: list[SampledRun]) -> list[np.ndarray]:
         return left_out_runs(self._are_new(runs), self.choice.options.members, self.arguments.seed)
@@ -203,7 +219,7 @@ class MeshFit:
             content |= {"encoding": encoding.model_dump(), "sizes": fields.sizes.model_dump()}
             content["mirrors"] = [mirror.model_dump() for mirror in mirrors]
             self.process_group.order(TRAIN, content | {"runs": [run.number for run in runs]}, tensors)
-        until = 1 - min(MOST_AT_THE_END, self.budget.share(SECONDS_AT_THE_END))
+        until = self._end_of_training() - (SPECKLE_SHARE if self.budget.seconds and self._tries_speckle(runs) else 0)
         training.run(self.budget, until, self.checkpoints, tuner, report)
 
     def _record(

@@ -45,13 +45,15 @@ class SampledPoints:
     positions: np.ndarray
     direct: Tensor
     moments: Tensor
+    stencils: Tensor | None
     values: dict[str, np.ndarray]
 
     def first(self, count: int) -> "SampledPoints":
         """Return a smaller sample. The points are in random order."""
         values = {name: of_output[:count] for name, of_output in self.values.items()}
+        stencils = None if self.stencils is None else self.stencils[:count]
         return SampledPoints(
-            self.indices[:count], self.positions[:count], self.direct[:count], self.moments[:count], values
+            self.indices[:count], self.positions[:count], self.direct[:count], self.moments[:count], stencils, values
         )
 
 
@@ -194,4 +196,5 @@ def _drawn(design: Design, outputs: list[MeshVariable], count: int, random: np.r
     in_order = np.argsort(positions @ SORTING_DIRECTION[: positions.shape[1]])
     chosen = in_order[random.choice(len(in_order), min(count, len(in_order)), replace=False)]
     values = {output.name: as_learned(output, design.run)[chosen] for output in outputs}
-    return SampledPoints(chosen, positions[chosen], *design.geometry.features(positions[chosen]), values)
+    direct, moments = design.geometry.features(positions[chosen])
+    return SampledPoints(chosen, positions[chosen], direct, moments, design.stencils(outputs[0], chosen), values)
