@@ -194,15 +194,18 @@ class ClosedForms:
         )
         held_out = validation.samples, predictions
         validated = Outcome(solution.model, validation.error(predictions), reason, held_out, folds=self.folds)
-        if context.refit_samples is None or not self._has_time_to_refit(name):
+        if context.refit_samples is None or not self._has_time_to_refit(name, solution):
             return validated
         refitted = solution.model.refit(context.refit_samples).to(context.loader.device)
         if self._refit_does_harm(solution, refitted, context.refit_samples):
             return replace(validated, refit_did_harm=True)
         return replace(validated, model=refitted, refitted=True)
 
-    def _has_time_to_refit(self, name: str) -> bool:
+    def _has_time_to_refit(self, name: str, solution: Solution) -> bool:
         budget, seconds = self.context.budget, self.baselines[name].seconds
+        if len(self.context.training) > MOST_SAMPLES_FOR_ALL_FOLDS and self._has_suspect_sample(solution):
+            # Checking such a sample takes two more refits, and so many samples gain little from the others.
+            seconds *= 3
         return self.context.journal.once(
             Key.HAS_TIME_FOR_REFIT.format(model=name),
             lambda: seconds < NEGLIGIBLE_SECONDS or budget.share(budget.elapsed + seconds) < LATEST_END,
@@ -274,11 +277,13 @@ class ClosedForms:
         is_sound = validation.quick(refitted) <= max(HARMFUL_FACTOR * error_before, SUSPECT_ERROR)
         if not is_sound:
             return True
-        errors = validation.variation(solution.predictions).by_sample
-        suspect_error = min(max(SUSPECT_FACTOR * np.median(errors), EXACT_ERROR), SUSPECT_ERROR)
-        if errors.max() < suspect_error or len(self.context.training) < FEWEST_SAMPLES_FOR_FOLDS:
+        if not self._has_suspect_sample(solution) or len(self.context.training) < FEWEST_SAMPLES_FOR_FOLDS:
             return False
         return self._validation_samples_spoil_folds(solution.model, samples)
+
+    def _has_suspect_sample(self, solution: Solution) -> bool:
+        errors = self.context.validation.variation(solution.predictions).by_sample
+        return not errors.max() < min(max(SUSPECT_FACTOR * np.median(errors), EXACT_ERROR), SUSPECT_ERROR)
 
     def _validation_samples_spoil_folds(self, model: ClosedForm, samples: Samples) -> bool:
         """Cross-validate on the training samples, once with the validation samples to learn from and once without."""
