@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from multiop.data.arrays.views import replace_values
-from multiop.data.build.long_table import POINT, number_rows
+from multiop.data.build.long_table import POINT, number_rows, run_column
 from multiop.data.contents import Array, Contents, check_fits
-from multiop.data.inspect.columns import run_column
 from multiop.data.schema import checks
 from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import ParsedRoles

@@ -1,6 +1,7 @@
 """Long data, with a row for each point, grouped into samples."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,18 @@ POINT = "point"
 # Samples share one set of points, with gaps masked, if that set is at most this much larger than theirs.
 MOST_GAPS = 1.25
 FEWEST_IN_A_COLUMN = 4
+RUN_HEADING = re.compile(r"(?:sample|run|case)(?:[ _]?(?:id|no\.?|number))?|id", re.IGNORECASE)
+
+
+def run_column(contents: Contents) -> str | None:
+    """Find the column that only numbers a table's samples, and so is no parameter."""
+    if not contents.is_table:
+        return None
+    columns = [name for name, array in contents.arrays.items() if len(array.shape) == 1 and array.dims is None]
+    if SAMPLE in columns:
+        return SAMPLE
+    candidates = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
+    return candidates[0] if candidates and len(columns) > 2 else None
 
 
 def is_long_table(contents: Contents, roles: ParsedRoles) -> bool:

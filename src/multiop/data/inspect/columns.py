@@ -4,26 +4,13 @@ import re
 
 import numpy as np
 
-from multiop.data.build.long_table import POINT
+from multiop.data.build.long_table import POINT, run_column
 from multiop.data.contents import Contents
-from multiop.data.schema.description import SAMPLE
 from multiop.data.schema.roles import Roles
 from multiop.errors import MultiopError
 
 ROWS_LOOKED_AT = 10_000
 MEMBER = re.compile(r"(.{1,200}?)(?:[_:]?-?\d[\d.]{0,20}|_[xyz]{1,2}|\.[A-Z]{1,8}\d{1,2}| @ .*)")
-RUN_HEADING = re.compile(r"(?:sample|run|case)(?:[ _]?(?:id|no\.?|number))?|id", re.IGNORECASE)
-
-
-def run_column(contents: Contents) -> str | None:
-    """Find the column that only numbers a table's samples, and so is no parameter."""
-    if not contents.is_table:
-        return None
-    columns = [name for name, array in contents.arrays.items() if len(array.shape) == 1 and array.dims is None]
-    if SAMPLE in columns:
-        return SAMPLE
-    candidates = [name for name in columns if RUN_HEADING.fullmatch(name) and contents[name].dtype.kind in "iu"]
-    return candidates[0] if candidates and len(columns) > 2 else None
 
 
 def without_family_members(contents: Contents, names: list[str]) -> list[str]:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from multiop.data.build.long_table import run_column
 from multiop.data.contents import Array, Contents
 from multiop.data.formats.table import members_of_families
-from multiop.data.inspect.columns import roles_of_columns, run_column, without_family_members
+from multiop.data.inspect.columns import roles_of_columns, without_family_members
 from multiop.data.inspect.histories import roles_of_histories
 from multiop.data.inspect.sweeps import roles_of_sweep
 from multiop.data.schema.description import SAMPLE

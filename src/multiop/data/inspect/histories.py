@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from multiop.data.build.long_table import run_column
 from multiop.data.build.padding import CELL, with_cells_padded
 from multiop.data.contents import Array, Contents
-from multiop.data.inspect.columns import run_column
 from multiop.data.schema.description import SAMPLE, Description
 from multiop.data.schema.roles import Roles, format_spec
 from multiop.data.schema.time_names import means_time
