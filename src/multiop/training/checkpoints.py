@@ -83,7 +83,12 @@ class Checkpoints:
         is_due = budget.steps_taken % self.every == 0 if self.every else time.monotonic() >= self._due
         is_last = budget.interrupted
         budget.owes_checkpoint = self.path is not None and not is_last
-        if self.path is None or not (is_due or is_last):
+        if is_due or is_last:
+            self.write(budget, device, state)
+
+    def write(self, budget: Budget, device: torch.device, state: Callable[[], State]) -> None:
+        """Write the `state` now."""
+        if self.path is None:
             return
         started = time.monotonic()
         content, tensors = state()

@@ -218,6 +218,12 @@ def test_a_spreadsheets_spellings_reach_the_solver_as_plain_values(tmp_path, row
     assert design_rows(tmp_path / "designs.csv") == [{"a": "1250.5", "steel": "mild"}, {"a": "-4.5", "steel": "hard"}]
 
 
+def test_only_the_numbers_that_need_it_are_respelled(tmp_path):
+    (tmp_path / "designs.csv").write_text('a,b,grade,on,cells\n0.5,1e\u22123,1.10,TRUE,"1,2,3"\n', encoding="utf-8")
+    (design,) = design_rows(tmp_path / "designs.csv")
+    assert design == {"a": "0.5", "b": "1e-3", "grade": "1.10", "on": "TRUE", "cells": "1,2,3"}
+
+
 @pytest.mark.parametrize("gap", ["n/a", "#DIV/0!"])
 def test_a_gap_among_numbers_is_not_given_to_the_solver(gap):
     with pytest.raises(MultiopError, match=f"Design 2 .* has '{gap}' for 'a'"):

@@ -57,10 +57,31 @@ def test_rows_may_hold_only_the_numbers_of_the_runs(runs):
         study.run(1)
 
 
-def test_the_names_of_the_runs_may_stand_in_any_column(runs):
-    Path("later.csv").write_text("no,load,file\n1,30,run_10.vtu\n2,10,run_1.vtu\n3,20,run_2.vtu\n")
+@pytest.mark.parametrize(
+    "table",
+    [
+        "no,load,file\n1,30,run_10.vtu\n2,10,run_1.vtu\n10,20,run_2.vtu\n",
+        "no,load,file\n1,30,runs/run_10.vtu\n2,10,runs/run_1.vtu\n3,20,runs/run_2.vtu\n",
+        "no,load,case\n1,30,10\n2,10,1\n3,20,2\n",
+        "load,file\n10,run_1\n20,run_2\n30,run_10\n",
+    ],
+)
+def test_the_names_of_the_runs_may_stand_in_any_column(runs, table):
+    Path("later.csv").write_text(table)
     study = read_meshes(runs, table="later.csv", outputs="T")
     assert [v.name for v in study.task.with_role("param")] == ["load"] and values_of(study, "load") == [10, 20, 30]
+
+
+def test_a_column_that_mentions_other_runs_does_not_name_them(runs):
+    Path("restarts.csv").write_text("run,load,restart\n1,10,none\n2,20,run_1\n10,30,run_2\n")
+    assert values_of(read_meshes(runs, table="restarts.csv", params="load", outputs="T"), "load") == [10, 20, 30]
+    with pytest.raises(MultiopError, match=r"'run' and 'restart' .* both name the runs"):
+        read_meshes(runs / "run_1.vtu", table="restarts.csv", params="load", outputs="T")
+
+
+def test_a_first_column_that_rises_by_one_is_a_parameter(runs):
+    Path("angles.csv").write_text("angle,file\n0,run_1\n1,run_2\n2,run_10\n")
+    assert values_of(read_meshes(runs, table="angles.csv", outputs="T"), "angle") == [0, 1, 2]
 
 
 def test_files_of_one_name_are_called_by_their_folders(tmp_path):

@@ -1,14 +1,18 @@
 """The part of a solver's nodal values that follows the cells round each node."""
 
+import signal
+
 import numpy as np
 import paths
 import pytest
 import pyvista
+import torch
 from mesh_studies import design, designs, fit, relative_error, renumbered, with_nodal_averages
 
 import multiop
 from multiop.data.meshes.geometry import shape_of
 from multiop.data.meshes.stencils import stencils_at
+from multiop.models.meshes.speckle import Speckle
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike those of training")
 
@@ -34,6 +38,31 @@ def test_a_stencil_is_the_plain_formula():
         length = np.sqrt(np.mean(x**2 + y**2))
         x, y = x / length, y / length
         assert stencil == pytest.approx([*np.mean([x, y, x * x, x * y, y * y], axis=1), 1 / len(x), length])
+
+
+def test_copies_of_a_node_share_its_stencil():
+    whole = design(0)
+    whole["number"] = np.arange(whole.n_points)
+    pieces = whole.separate_cells()
+    meshes = [multiop.OperatorData([grid], outputs="U").run(0).mesh for grid in (whole, pieces)]
+    of_whole, of_pieces = (stencils_at(mesh, shape_of(mesh), np.arange(mesh.grid.n_points)) for mesh in meshes)
+    np.testing.assert_allclose(of_pieces, of_whole[pieces["number"]], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_signal_ends_it_and_leaves_a_checkpoint(tmp_path, monkeypatch):
+    steps = []
+
+    def interrupting(self, rows, stencils, forward=Speckle.forward):
+        if torch.is_grad_enabled() and len(steps) == 2:
+            signal.raise_signal(signal.SIGINT)
+        steps.extend([1] * torch.is_grad_enabled())
+        return forward(self, rows, stencils)
+
+    monkeypatch.setattr(Speckle, "forward", interrupting)
+    with pytest.warns(multiop.MultiopWarning, match="interrupted"):
+        fit(averaged(8), ("S",), steps=320, checkpoint=tmp_path / "fit.checkpoint")
+    assert len(steps) == 3 and (tmp_path / "fit.checkpoint").exists()
 
 
 @pytest.mark.slow

@@ -20,8 +20,8 @@ from multiop.errors import MultiopError
 Columns = Mapping[str, Sequence[Any] | np.ndarray]
 Designs = Columns | str | os.PathLike[str]
 
-# Spreadsheets write numbers with commas or a typographic minus, which no solver reads.
-RESPELLED_NUMBER = re.compile(r"([-+\u2212]?[\d.]+,|\u2212)[\d.,]+([eE][-+]?\d+)?")
+# Spreadsheets write decimal commas, or commas between thousands, which no solver reads.
+WITH_COMMA = re.compile(r"[-+\u2212]?(\d+,\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3})+\.\d+)")
 ZERO_PADDED = re.compile(r"0\d+")
 
 
@@ -59,8 +59,8 @@ def design_rows(designs: Designs) -> list[dict[str, str]]:
 def _is_no_value(cell: str, among_numbers: bool) -> bool:
     if reads_as_number(cell):
         return not math.isfinite(float(cell))
-    is_gap = cell in MISSING or bool(SPREADSHEET_ERROR.fullmatch(cell))
-    return not cell.strip() or "\0" in cell or (among_numbers and is_gap)
+    is_gap = not cell.strip() or (among_numbers and cell in MISSING)
+    return is_gap or "\0" in cell or bool(SPREADSHEET_ERROR.fullmatch(cell))
 
 
 def _cells(name: str, column: Any) -> list[str]:
@@ -79,11 +79,22 @@ def _read_columns(path: Path) -> Columns:
     names = [heading.strip() for heading in headings]
     are_names = all(name and not reads_as_number(name) and not set(name) & set(";\t#") for name in names)
     rows = [[cell.strip() for cell in row] for row in rows]
-    needs_respelling = any(RESPELLED_NUMBER.fullmatch(cell) for row in rows for cell in row)
-    if names and are_names and not needs_respelling and all(len(row) == len(names) for row in rows):
-        if len(set(names)) < len(names):
-            raise MultiopError(f"'{path}' has two columns with one heading. Give each its own.")
-        return {name: [row[place] for row in rows] for place, name in enumerate(names)}
+    if not (names and are_names and all(len(row) == len(names) for row in rows)):
+        return _parsed_columns(path)
+    if len(set(names)) < len(names):
+        raise MultiopError(f"'{path}' has two columns with one heading. Give each its own.")
+    written = {name: [_with_plain_minus(row[place]) for row in rows] for place, name in enumerate(names)}
+    if not (with_commas := [name for name, cells in written.items() if any(map(WITH_COMMA.fullmatch, cells))]):
+        return written
+    parsed = _parsed_columns(path)
+    return written | {name: parsed[name] for name in with_commas} if parsed.keys() >= {*with_commas} else parsed
+
+
+def _with_plain_minus(cell: str) -> str:
+    return plain if reads_as_number(plain := cell.replace("\u2212", "-")) else cell
+
+
+def _parsed_columns(path: Path) -> dict[str, Any]:
     contents = open_file(path)
     columns: dict[str, np.ndarray] = {}
     repeats = members_of_families(contents)

@@ -20,7 +20,7 @@ def _exact(name: str) -> Key:
     return float(text) if re.fullmatch(NUMBER, text) else posixpath.normpath(text.replace("\\", "/"))
 
 
-def loose_spelling(name: str) -> Key:
+def _loose(name: str) -> Key:
     """Normalise a name so that `DP 3`, `dp3` and `dp_3.cas.h5` are alike."""
     key = _exact(name)
     if isinstance(key, float):
@@ -71,7 +71,7 @@ def rows_by_path(paths: list[Path], kinds: list[str | None], keys: Keys) -> list
     exact = keys.of_each(namings(paths, keys.table))
     if naming := _best_naming(exact, paths, kinds, keys):
         return rows_by_name(naming.names, paths, keys)
-    loosely = replace(keys, spelling=loose_spelling)
+    loosely = replace(keys, spelling=_loose)
     loose = loosely.of_each([*(naming for naming in exact if naming.is_whole), *shortened_namings(paths)])
     loose = {naming: file_keys for naming, file_keys in loose.items() if all(isinstance(key, str) for key in file_keys)}
     if naming := _best_naming(loose, paths, kinds, loosely):

@@ -17,7 +17,7 @@ from multiop.data.meshes.lookup import numbers_of
 from multiop.data.meshes.mesh import Mesh, MeshField
 from multiop.data.meshes.runs import RunSource, UnusableRunError, holds_initial_values
 from multiop.data.meshes.sources import find_runs
-from multiop.data.meshes.study import parameter_columns, read_meshes
+from multiop.data.meshes.study import parameter_columns, read_meshes, table_of
 from multiop.errors import MultiopError, listing
 
 PROBED_RUNS = 4
@@ -36,7 +36,7 @@ def describe_meshes(paths: list[Path], table: Path | None) -> dict[str, Any]:
     kind = mesh_format(source.source)
     times = times_of(source.source) if kind else mesh.times
     outputs = _outputs(mesh)
-    run_table = RunTable(table, [run.name for run in sources]) if table is not None else _table_beside(sources)
+    run_table = table_of(sources, table) if table is not None else _table_beside(sources)
     params = [] if run_table is None else [name for name in parameter_columns(run_table) if name not in mesh.fields]
     facts = {
         "files": [str(run.source) for run in sources],
@@ -122,8 +122,8 @@ def _table_beside(sources: list[RunSource]) -> RunTable | None:
     holder = next((folder for folder in paths[0].parents if all(path.is_relative_to(folder) for path in paths)), None)
     for path in sorted(holder.glob("*.csv"))[:MOST_TABLES_TRIED] if holder else ():
         with suppress(MultiopError):
-            table = RunTable(path, [source.name for source in sources])
-            rows = table.rows_of([source.name for source in sources], paths)
+            table = table_of(sources, path)
+            rows = table.rows()
             if 2 * sum(len(own) == 1 for own in rows) > len(rows):
                 return table
     return None

@@ -113,7 +113,7 @@ def read_meshes(
             f"No output is named. Name at least one with {argument('outputs')}. The fields of the run '{first.name}' "
             f"are: {listing(first.fields)}."
         )
-    run_table = None if table is None else RunTable(table, [run.name for run in runs])
+    run_table = None if table is None else table_of(runs, table)
     columns = {name: _for_each_run(name, value, len(runs)) for name, value in values.items()}
     rows: list[list[int]] = []
     if run_table is not None:
@@ -150,7 +150,7 @@ def meshes_for(
         sources, table = with_folder_of_runs(sources, table)
         runs = [RunSource(name, source) for name, source in find_runs(sources, table).items()]
     variables = [variable for variable in task.variables if with_outputs or variable.role != "output"]
-    run_table = None if table is None else RunTable(table, [run.name for run in runs])
+    run_table = None if table is None else table_of(runs, table)
     needs_rows = run_table is not None and any(v.name in run_table and v.name not in (params or ()) for v in variables)
     rows = _rows(run_table, runs) if run_table is not None and needs_rows else []
     return MeshData(task, _with_values(runs, variables, run_table, rows, params or {}), with_outputs=with_outputs)
@@ -167,12 +167,18 @@ def parameter_columns(table: RunTable) -> list[str]:
     return names
 
 
+def table_of(runs: Sequence[RunSource], path: str | os.PathLike[str]) -> RunTable:
+    """Read the table of these runs."""
+    paths = [run.path for run in runs if run.path is not None]
+    return RunTable(path, [run.name for run in runs], paths if len(paths) == len(runs) else None)
+
+
 def _rows(table: RunTable, runs: Sequence[RunSource]) -> list[list[int]]:
     paths = [run.path for run in runs if run.path is not None]
     is_unnamed = not paths and all(run.name in ("mesh", f"mesh_{number}") for number, run in enumerate(runs))
     if is_unnamed and len(table) == len(runs):
         return [[row] for row in range(len(runs))]
-    return table.rows_of([run.name for run in runs], paths if len(paths) == len(runs) else None)
+    return table.rows()
 
 
 def _with_values(

@@ -179,8 +179,7 @@ class MeshFit:
     def _learn_speckle(self, fields: FieldModel, runs: list[SampledRun], left_out: list[int], report: Report) -> None:
         others = [run for place, run in enumerate(runs) if place not in left_out]
         if others and self._tries_speckle(runs) and not self.budget.interrupted:
-            report(self.budget.spent, "the meshes' speckle")
-            train_speckle(fields, others, self.budget, self._end_of_training(), self.arguments.seed)
+            train_speckle(fields, others, self.budget, self._end_of_training(), self.arguments.seed, report)
         keep_confirmed_speckle(fields, [runs[place] for place in left_out])
 
     def _end_of_training(self) -> float:
@@ -221,6 +220,9 @@ class MeshFit:
             self.process_group.order(TRAIN, content | {"runs": [run.number for run in runs]}, tensors)
         until = self._end_of_training() - (SPECKLE_SHARE if self.budget.seconds and self._tries_speckle(runs) else 0)
         training.run(self.budget, until, self.checkpoints, tuner, report)
+        if self._tries_speckle(runs):
+            # The speckle has no checkpoints, so a resumed fit repeats it from here.
+            self.checkpoints.write(self.budget, fields.output_centre.device, training.state)
 
     def _record(
         self, runs: list[SampledRun], comparison: Comparison, mirrored_axes: list[str], device: torch.device

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from multiop.models.meshes.speckle import Speckle
 from multiop.surrogate.meshes.fields import FieldModel
+from multiop.terminal import Report
 from multiop.training.budget import Budget
+from multiop.training.meshes.loop import STEPS_PER_REPORT
 from multiop.training.meshes.sampling import SampledPoints, SampledRun
 from multiop.training.objective import seeded
 from multiop.training.optim.schedules import WARM_UP_STEPS
@@ -30,7 +32,9 @@ def has_stencils(runs: list[SampledRun]) -> bool:
     return any(points.stencils is not None for points in runs[0].supports)
 
 
-def train_speckle(model: FieldModel, runs: list[SampledRun], budget: Budget, until: float, seed: int) -> None:
+def train_speckle(
+    model: FieldModel, runs: list[SampledRun], budget: Budget, until: float, seed: int, report: Report
+) -> None:
     """Train until the share `until` of a budget in time is spent. A model that has a speckle trains it further."""
     nodes = min(MOST_NODES, NODES_PER_SECOND * SPECKLE_SHARE * budget.seconds) if budget.seconds else MOST_NODES
     parts = [_left_over(model, run, int(nodes / len(runs)) + 1) for run in runs]
@@ -45,6 +49,10 @@ def train_speckle(model: FieldModel, runs: list[SampledRun], budget: Budget, unt
         speckle.scales = is_output[0] * (speckle.scales.max() or errors.square().mean().sqrt())
         optimiser = Soap(speckle.parameters(), steps_per_basis=STEPS_PER_BASIS)
         for step, progress in enumerate(_progress(budget, until), start=1):
+            if budget.interrupted:
+                return
+            if step % STEPS_PER_REPORT == 1:
+                report(budget.spent, f"the meshes' speckle, step {step:,}")
             drawn = torch.searchsorted(cumulative, torch.rand(BATCH).to(cumulative) * cumulative[-1])
             misses = (speckle(rows[drawn], stencils[drawn]) - errors[drawn]) / sizes.mean()
             (misses.square().sum(dim=1) / chances[drawn]).mean().backward()

@@ -204,7 +204,7 @@ class ClosedForms:
     def _has_time_to_refit(self, name: str, solution: Solution) -> bool:
         budget, seconds = self.context.budget, self.baselines[name].seconds
         if len(self.context.training) > MOST_SAMPLES_FOR_ALL_FOLDS and self._has_suspect_sample(solution):
-            # Checking such a sample takes two more refits, and so many samples gain little from the others.
+            # Checking it takes two more refits. A smaller set refits quickly, and gains too much to leave that out.
             seconds *= 3
         return self.context.journal.once(
             Key.HAS_TIME_FOR_REFIT.format(model=name),
