@@ -66,7 +66,7 @@ class Transolver(torch.nn.Module):
 
     SEARCH = tuple(
         {"rate": rate, "points": 512, "width": width, "layers": layers}
-        for rate, (width, layers) in itertools.product((2e-3, 6e-3), ((48, 2), (64, 4)))
+        for rate, (width, layers) in itertools.product((2e-3, 6e-3, 1.5e-2), ((48, 2), (64, 4)))
     )
 
     def __init__(self, designs, channels, width, layers):
@@ -102,7 +102,7 @@ class Gino(torch.nn.Module):
 
     SEARCH = tuple(
         {"rate": rate, "points": 256, "width": width, "modes": modes}
-        for rate, (width, modes) in itertools.product((2e-3, 8e-3), ((16, 8), (32, 12)))
+        for rate, (width, modes) in itertools.product((2e-3, 8e-3, 2e-2), ((16, 8), (32, 12)))
     )
 
     def __init__(self, designs, channels, width, modes):

@@ -55,7 +55,7 @@ def test_the_bounds_of_a_probability_include_the_surrogates_error(front_model):
 
 
 def test_an_event_that_never_happened_is_not_called_impossible(line_model):
-    with pytest.warns(multiop.MultiopWarning, match="Only 0 of 1,000"):
+    with pytest.warns(multiop.MultiopWarning, match="0 of the 1,000 designs fail"):
         found = multiop.propagate(line_model, events="max(y)>9", samples=1000)
     assert (found["probability"], found["lower"], found["upper"]) == pytest.approx((0, 0, 1 - 0.05 ** (1 / 1000)))
 

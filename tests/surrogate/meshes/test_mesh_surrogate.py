@@ -29,13 +29,20 @@ def files(surrogate, tmp_path):
     return ["m.safetensors", "new", "--table", "runs.csv"]
 
 
-def test_new_designs_are_predicted_far_better_than_by_the_baselines_and_intervals_cover(surrogate):
+def test_new_designs_are_predicted_far_better_than_by_the_baselines(surrogate):
     result = surrogate.evaluate(designs(20, first=100))
     errors = surrogate.describe()["training"]["errors"]
     for name in ("U", "p"):
         assert result["outputs"][name]["relative_l2"] < errors[name]["nearest run"] / 4 < errors[name]["mean"]
-        assert 0.85 < result["outputs"][name]["coverage"] < 0.98
     assert result["outputs"]["drag"]["relative_l2"] < 0.03
+
+
+def test_intervals_cover_on_average_over_the_runs_that_are_left_out():
+    # Six runs calibrate each fit, so one fit's share can be anywhere from 80 to 99%.
+    train, test = designs(40), designs(20, first=100)
+    results = [mesh_studies.fit(train, seed=seed).evaluate(test)["outputs"] for seed in range(5)]
+    for name in ("U", "p"):
+        assert 0.85 < np.mean([result[name]["coverage"] for result in results]) < 0.98
 
 
 def test_evaluate_reports_the_plain_formulas(surrogate):

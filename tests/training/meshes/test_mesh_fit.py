@@ -34,6 +34,19 @@ def test_holes_may_come_and_go():
         fit(study(0)[:6], model="morph", options={})
 
 
+def test_structured_meshes_are_learned_between_their_nodes_too():
+    def rectangle(seed, cells):
+        width, speed = np.random.default_rng(seed).uniform([0.8, 1], [1.2, 2])
+        grid = pyvista.ImageData(dimensions=(cells + 1, cells + 1, 1), spacing=(width / cells, 1 / cells, 1))
+        grid = grid.cast_to_unstructured_grid()
+        grid["U"] = np.sin(3 * speed * grid.points[:, 0]) + np.cos(5 * grid.points[:, 1])
+        grid.field_data["speed"] = [speed]
+        return grid
+
+    surrogate = fit([rectangle(seed, 12) for seed in range(24)], outputs=["U"], steps=700)
+    assert error_of(surrogate, [rectangle(seed, 24) for seed in (100, 101, 102)]) < 0.05
+
+
 def test_units_change_nothing():
     def in_other_units(mesh):
         other = mesh.scale(1000).translate((5000, -300, 0))

@@ -26,8 +26,10 @@ def new_field_model(task: MeshTask, runs: list[SampledRun], options: NetworkOpti
     """Make an untrained model with the statistics of these runs."""
     supports = [points for run in runs for points in run.supports]
     each = max(1, ROWS_FOR_WHITENING // len(supports))
-    direct = torch.cat([points.direct[:each] for points in supports])
-    moments = torch.cat([points.moments[:each] for points in supports])
+    measured = [points.first(each) for points in supports]
+    measured += [points.first(each // 4 + 1) for run in runs for points in run.between]
+    direct = torch.cat([points.direct for points in measured])
+    moments = torch.cat([points.moments for points in measured])
     params = np.stack([run.params for run in runs])
     values = {name: [run.points_of(name).values[name] for run in runs] for name in channels_of_fields(task)}
     centres = np.hstack([np.concatenate(of_runs).mean(axis=0) for of_runs in values.values()])

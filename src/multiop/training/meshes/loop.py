@@ -16,7 +16,8 @@ from multiop.training.meshes.rows import TrainingRows
 from multiop.training.optim.schedules import optimiser_for, rate_factor
 from multiop.training.threads import ThreadTuner
 
-RECIPE = TrainConfig(learning_rate=1e-2, batch_size=1024, weight_decay=0.1)
+# A rate of 1e-2 does as well on real studies, but the loss can explode where the fields are very smooth.
+RECIPE = TrainConfig(learning_rate=6e-3, batch_size=1024, weight_decay=0.1)
 # A batch is picked from this many times as many rows. A row's chance is a floor, plus its last error as a multiple of
 # the typical one, up to a limit.
 CANDIDATES_PER_ROW, LEAST_CHANCE, MOST_DIFFICULTY = 6, 0.4, 30.0

@@ -17,6 +17,8 @@ from multiop.training.meshes.sampling import SampledPoints, SampledRun
 WEAKEST_RUN = 0.2
 # A mirrored row has this in a feature of its own, so that the network can learn where a symmetry is not exact.
 MIRROR_MARK = 0.5
+# An interpolated value is less exact than the solver's, so it yields to those wherever both are near.
+WEIGHT_BETWEEN = 0.3
 
 
 class Mirror(Record):
@@ -53,13 +55,15 @@ class TrainingRows:
 
     @classmethod
     def _of_views(cls, model: FieldModel, runs: Sequence[SampledRun], views: list[tuple[Mirror | None, slice]]) -> Self:
-        supports = [(place, points) for place, run in enumerate(runs) for points in run.supports]
-        count = sum(len(points.direct[chosen]) for _, points in supports for _, chosen in views)
+        supports = [(place, points, 1.0) for place, run in enumerate(runs) for points in run.supports]
+        supports += [(place, points, WEIGHT_BETWEEN) for place, run in enumerate(runs) for points in run.between]
+        count = sum(len(points.direct[chosen]) for _, points, _ in supports for _, chosen in views)
         # Joining the parts afterwards would hold them all twice.
         tables: list[Tensor] = []
         start = 0
-        for (place, points), (mirror, chosen) in itertools.product(supports, views):
-            parts = _rows_of(model, runs[place], points, place, mirror, chosen)
+        for (place, points, weight), (mirror, chosen) in itertools.product(supports, views):
+            features, targets, weights, places = _rows_of(model, runs[place], points, place, mirror, chosen)
+            parts = features, targets, weight * weights, places
             tables = tables or [part.new_empty(count, *part.shape[1:]) for part in parts]
             for table, part in zip(tables, parts, strict=True):
                 table[start : start + len(part)] = part

@@ -1,9 +1,11 @@
 """One pass over the runs, which keeps a sample of each one's points with their features."""
 
+import math
 import time
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from multiop.data.meshes.geometry import shape_of
@@ -35,6 +37,9 @@ FEATURE_MEMORY, SHAPE_MEMORY = 0.75, 0.25
 # A point is also held in about this many whitened features, once as it is and once mirrored.
 WHITENED_VALUES = 2 * 150
 FEATURE_TIME = 0.2
+# Positions between the places are added as this share of those that are drawn, and up to so many for a small mesh.
+SHARE_BETWEEN, ENOUGH_BETWEEN = 0.1, 300
+MOST_PLACES_FOR_BETWEEN = 200_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ class SampledRun:
     box: tuple[np.ndarray, np.ndarray]
     boundaries: frozenset[str]
     supports: list[SampledPoints]
+    between: list[SampledPoints]
+    """Positions between the places of each support, with interpolated values."""
     numbers: dict[str, np.ndarray]
     spans: dict[str, float]
     """For each output field, its highest value less its lowest."""
@@ -138,7 +145,9 @@ class Sampler:
         random = np.random.default_rng([self.seed, number])
         started = time.monotonic()
         supports = [_drawn(design, outputs, count, random) for outputs in self._supports]
-        drawn = sum(len(points.positions) for points in supports)
+        pairs = zip(self._supports, supports, strict=True)
+        between = [points for outputs, own in pairs if (points := _between(design, outputs, own, count, random))]
+        drawn = sum(len(points.positions) for points in (*supports, *between))
         self._seconds_per_point = (time.monotonic() - started) / max(drawn, 1)
         return SampledRun(
             number=number,
@@ -150,6 +159,7 @@ class Sampler:
             box=(design.shape.points.min(axis=0), design.shape.points.max(axis=0)),
             boundaries=frozenset(design.shape.named),
             supports=supports,
+            between=between,
             numbers={output.name: as_learned(output, run)[0] for output in output_numbers(self.encoding.task)},
             spans={v.name: float(np.ptp(as_learned(v, run))) for outputs in self._supports for v in outputs},
             summary=_summary(self.encoding.task, design),
@@ -193,8 +203,36 @@ def _summary(task: MeshTask, design: Design) -> RunSummary:
 def _drawn(design: Design, outputs: list[MeshVariable], count: int, random: np.random.Generator) -> SampledPoints:
     """Draw points by their positions, so that renumbering a mesh does not change which are drawn."""
     positions = design.places(outputs[0])[0]
-    in_order = np.argsort(positions @ SORTING_DIRECTION[: positions.shape[1]])
+    in_order = _in_order(positions)
     chosen = in_order[random.choice(len(in_order), min(count, len(in_order)), replace=False)]
     values = {output.name: as_learned(output, design.run)[chosen] for output in outputs}
     direct, moments = design.geometry.features(positions[chosen])
     return SampledPoints(chosen, positions[chosen], direct, moments, design.stencils(outputs[0], chosen), values)
+
+
+def _between(
+    design: Design, outputs: list[MeshVariable], drawn: SampledPoints, room: int, random: np.random.Generator
+) -> SampledPoints | None:
+    """Interpolate between some of the drawn places and two of their neighbours.
+
+    Structured meshes and wall layers have their places at the same few distances from a wall in every run. From those
+    alone, a network would learn nothing of the other distances that a finer mesh has.
+    """
+    positions = design.places(outputs[0])[0]
+    if not 1 < len(positions) <= MOST_PLACES_FOR_BETWEEN:
+        return None
+    wanted = max(math.ceil(SHARE_BETWEEN * len(drawn.indices)), min(ENOUGH_BETWEEN, room - len(drawn.indices)))
+    own = drawn.indices[:wanted]
+    in_order = _in_order(positions)
+    # On a grid, these are the place itself and the nearest along each axis.
+    count = min(1 + 2 * (design.shape.cell_dimension or positions.shape[1]), len(positions))
+    near = in_order[KDTree(positions[in_order], balanced_tree=False).query(positions[own], count)[1]]
+    corners = np.column_stack([own, np.take_along_axis(near, random.integers(1, count, (len(own), 2)), axis=1)])
+    weights = random.dirichlet(np.full(3, 0.7), len(own))[:, :, None]
+    inside = (weights * positions[corners]).sum(axis=1)
+    values = {output.name: (weights * as_learned(output, design.run)[corners]).sum(axis=1) for output in outputs}
+    return SampledPoints(own, inside, *design.geometry.features(inside), None, values)
+
+
+def _in_order(positions: np.ndarray) -> np.ndarray:
+    return np.argsort(positions @ SORTING_DIRECTION[: positions.shape[1]])

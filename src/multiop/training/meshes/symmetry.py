@@ -59,7 +59,8 @@ def find_mirrors(model: FieldModel, runs: Sequence[SampledRun], signs: Sequence[
 
 
 def _thinned(runs: Sequence[SampledRun], points: int) -> list[SampledRun]:
-    return [replace(run, supports=[own.first(points // len(runs) + 1) for own in run.supports]) for run in runs]
+    each = points // len(runs) + 1
+    return [replace(run, supports=[own.first(each) for own in run.supports], between=[]) for run in runs]
 
 
 def _trained_pilot(model: FieldModel, runs: Sequence[SampledRun]) -> FieldModel:
