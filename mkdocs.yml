@@ -35,6 +35,7 @@ nav:
       - commands.md
       - api.md
       - benchmarks.md
+      - mesh-benchmarks.md
       - formats.md
       - architecture.md
 plugins:
