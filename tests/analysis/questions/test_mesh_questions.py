@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import paths
 import pytest
 
 import multiop
@@ -53,6 +54,15 @@ def test_a_peak_is_followed_on_a_body_that_grows_and_a_repeated_design_counts_on
     surface = ResponseSurface(surrogate, as_quantities("top=max(T)"), [], progress=False)
     rows = surface.measure(runs, predicts_unsolved=False)
     assert len(surface.table(rows + rows)["width"]) == len(rows)
+
+
+def test_the_errors_of_two_components_do_not_cancel_in_their_difference():
+    path = paths.FIXTURES / "meshes-v2" / "mesh-mno.safetensors"
+    formulas = ["first=mean(U[0])", "second=mean(U[1])", "gap=mean(U[0]-U[1])"]
+    found = multiop.predict_quantities(multiop.load(path), path.with_suffix(".vtu"), formulas, interval=0.9)
+    first, second, gap = (found[f"{name}_upper"] - found[name] for name in ("first", "second", "gap"))
+    np.testing.assert_allclose(gap, np.hypot(first, second), rtol=1e-4)
+    assert (first > 0).all()
 
 
 def test_quantities_are_those_of_each_mesh(study):

@@ -1,13 +1,13 @@
 """Quantities on designs that each have their own mesh: predicted, solved, or one against the other."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from multiop import terminal
 from multiop.analysis.questions.fields.from_mesh import scope_of_design
-from multiop.analysis.questions.fields.terms import reader_of
+from multiop.analysis.questions.fields.terms import Term, reader_of
 from multiop.analysis.questions.quantities import Values, check_are_numbers, compute
 from multiop.analysis.questions.syntax import Quantity
 from multiop.data.meshes.study import MeshData, UnusableRunError
@@ -28,20 +28,20 @@ class PredictedDesign:
     doubt: str | None
 
 
-def quantities_of(
-    task: MeshTask, design: Design, quantities: Sequence[Quantity], versions: Sequence[Mapping[str, np.ndarray]]
-) -> Values:
-    """Evaluate the quantities for each version of a design's outputs."""
-    whole = [design.run.values | dict(version) for version in versions]
-    scope = scope_of_design(task, design, whole[0])
+def _terms(task: MeshTask, design: Design, quantities: Sequence[Quantity], values: Values) -> dict[str, Term]:
+    scope = scope_of_design(task, design, values)
     terms = {quantity.name: scope.define(quantity) for quantity in quantities}
     check_are_numbers(terms)
-    return compute(terms, reader_of({name: np.stack([one[name] for one in whole]) for name in whole[0]}), len(whole))
+    return terms
+
+
+def _computed(terms: dict[str, Term], values: Values) -> Values:
+    return compute(terms, reader_of({name: array[None] for name, array in values.items()}), 1)
 
 
 def solved_quantities(task: MeshTask, design: Design, quantities: Sequence[Quantity]) -> Values:
     """Evaluate the quantities on the solver's own outputs."""
-    return quantities_of(task, design, quantities, [design.run.values])
+    return _computed(_terms(task, design, quantities, design.run.values), design.run.values)
 
 
 def predicted_quantities(
@@ -55,16 +55,24 @@ def predicted_quantities(
 def quantities_in(
     fitted: FittedMeshModel, design: Design, prediction: Prediction, quantities: Sequence[Quantity]
 ) -> dict[str, Values]:
-    """An interval spans the quantity with every value at the lower end of its own interval, and at the upper."""
-    ends = [{name: pair[end] for name, pair in prediction.bounds.items()} for end in (0, 1) if prediction.bounds]
-    found = quantities_of(fitted.encoding.task, design, quantities, [prediction.values, *ends])
-    by_suffix = {"": {name: values[:1] for name, values in found.items()}}
-    if ends:
-        # Both ends raise a magnitude such as a stress, though the truth may as well be lower.
-        reach = {name: np.abs(values - values[0]).max() for name, values in found.items()}
-        by_suffix[LOWER] = {name: values - reach[name] for name, values in by_suffix[""].items()}
-        by_suffix[UPPER] = {name: values + reach[name] for name, values in by_suffix[""].items()}
-    return by_suffix
+    """Each component in turn goes to either end of its interval, and the quantity's changes add in quadrature.
+
+    Moving all at once would only add a pressure to a stress, which von Mises' measure ignores.
+    """
+    values = design.run.values | prediction.values
+    terms = _terms(fitted.encoding.task, design, quantities, values)
+    found = _computed(terms, values)
+    if not prediction.bounds:
+        return {"": found}
+    squares = dict.fromkeys(found, np.zeros(1))
+    for output, ends in prediction.bounds.items():
+        for is_moved in np.eye(values[output].shape[-1], dtype=bool):
+            moved = [_computed(terms, values | {output: np.where(is_moved, end, values[output])}) for end in ends]
+            # Both ends may raise a magnitude, though the truth may as well be lower.
+            for name, centre in found.items():
+                squares[name] = squares[name] + np.maximum(*(np.square(one[name] - centre) for one in moved))
+    lower, upper = ({name: found[name] + sign * np.sqrt(squares[name]) for name in found} for sign in (-1, 1))
+    return {"": found, LOWER: lower, UPPER: upper}
 
 
 def usable_designs(
