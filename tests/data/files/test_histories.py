@@ -156,4 +156,6 @@ def test_the_commands_describe_sweep_and_extend_a_field(run):
 def test_rows_that_repeat_a_time_need_a_column_of_runs(run):
     path, _ = long_table("train", 0)
     flags = ["--input", "u", "--output", "y", "--causal", "t", "-o", "m.safetensors"]
+    assert "Read 10 samples" in run("train", path, *flags).err
+    pd.read_csv(path).rename(columns={"run": "cell"}).to_csv(path, index=False)
     assert "--sample-id" in run("train", path, *flags, status=2).err
